@@ -1,14 +1,21 @@
 package harness
 
 import (
+	"os"
 	"time"
 
 	"sigs.k8s.io/yaml"
 )
 
 // Patience is how long anything is awaited. It is generous, because it bounds
-// only a failing test, and the machine may be busy.
-const Patience = 2 * time.Minute
+// only a failing test, and the machine may be busy. SEXTON_TEST_PATIENCE
+// shortens it, for a test that is expected to fail.
+var Patience = func() time.Duration {
+	if patience, err := time.ParseDuration(os.Getenv("SEXTON_TEST_PATIENCE")); err == nil {
+		return patience
+	}
+	return 2 * time.Minute
+}()
 
 // Quiet is long enough for Sexton to have acted, if it were going to.
 const Quiet = 3 * time.Second

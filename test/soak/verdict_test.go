@@ -27,7 +27,7 @@ func (v *verdict) await(holds bool, format string, args ...any) {
 // is awaited. A thing fails once: when something is wrong with it, or when it is
 // stuck, which is that nothing at all has come closer for a long while.
 func settle[T comparable](dwell time.Duration, judge func() map[T]verdict, fail func(thing T, complaints string)) {
-	const longWhile = harness.Patience / 2
+	var longWhile = harness.Patience / 2
 	began, failed := time.Now(), map[T]bool{}
 	for fewest, progressed := -1, began; ; {
 		looked := time.Now()
