@@ -22,9 +22,10 @@ import (
 type kinds struct {
 	mu      sync.RWMutex
 	running map[schema.GroupKind]*kind
-	// served and namespaces are what the observer last offered.
+	// served, namespaces and queued are what the observer last offered.
 	served     []*policy.Policy
 	namespaces []string
+	queued     func()
 	changed    chan struct{}
 	// steps counts those in flight.
 	steps atomic.Int64
@@ -38,9 +39,9 @@ type kind struct {
 	resynced    time.Time
 }
 
-func (k *kinds) offer(served []*policy.Policy, namespaces []string) {
+func (k *kinds) offer(served []*policy.Policy, namespaces []string, queued func()) {
 	k.mu.Lock()
-	k.served, k.namespaces = served, append(k.namespaces, namespaces...)
+	k.served, k.namespaces, k.queued = served, append(k.namespaces, namespaces...), queued
 	k.mu.Unlock()
 	select {
 	case k.changed <- struct{}{}:
@@ -66,7 +67,7 @@ func (c *Controllers) reconcileKinds(ctx, working context.Context) {
 		case <-c.kinds.changed:
 		}
 		c.kinds.mu.Lock()
-		served, namespaces := c.kinds.served, c.kinds.namespaces
+		served, namespaces, queued := c.kinds.served, c.kinds.namespaces, c.kinds.queued
 		c.kinds.namespaces = nil
 		c.kinds.mu.Unlock()
 
@@ -84,6 +85,7 @@ func (c *Controllers) reconcileKinds(ctx, working context.Context) {
 			c.settingsChanged(ctx, previous, current, namespaces)
 			previous = current
 		}
+		queued()
 	}
 }
 

@@ -11,6 +11,7 @@ var (
 	SettingsErrors = gauge("settings_errors", "Bad keys and values in a kind's settings.", "kind")
 	BadNamespaces  = gauge("namespace_label_errors", "Namespaces whose sexton.dev/mode label has a bad value.")
 	WatchFailing   = gauge("watch_failing", "1 while a resource cannot be listed or watched.", "resource")
+	WatchVersion   = gauge("watch_resource_version", "The resource version up to which every change has been queued, or 0 before the first list.", "resource")
 	Terminating    = gauge("owners_terminating", "Deletions that are not finished.", "kind", "phase")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
 

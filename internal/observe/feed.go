@@ -3,6 +3,8 @@ package observe
 import (
 	"context"
 	"math/rand/v2"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"sexton.dev/sexton/internal/metrics"
 )
 
 // A feed lists and watches one resource into a sink. It is not an informer,
@@ -61,8 +65,8 @@ func (f feed[T]) relist(ctx context.Context) (string, error) {
 	return version, err
 }
 
-// run keeps the sink current until ctx ends.
-func (f feed[T]) run(ctx context.Context) {
+// run keeps the sink current until ctx ends. It calls reached once the sink has everything up to a version.
+func (f feed[T]) run(ctx context.Context, reached func(version string)) {
 	const firstPause, longestPause = 100 * time.Millisecond, 15 * time.Second
 	var version string
 	// Where only the watch is forbidden, lists stand in for it, and one that works ends no failure.
@@ -76,7 +80,8 @@ func (f feed[T]) run(ctx context.Context) {
 			}
 		}
 		if err == nil {
-			version, err = f.follow(ctx, version)
+			reached(version)
+			version, err = f.follow(ctx, version, reached)
 			if watchRefused = apierrors.IsForbidden(err); watchRefused {
 				f.report(ctx, err)
 			}
@@ -95,7 +100,7 @@ func (f feed[T]) run(ctx context.Context) {
 }
 
 // follow watches from a version. It returns the one to go on from, or none if a new list is needed.
-func (f feed[T]) follow(ctx context.Context, version string) (string, error) {
+func (f feed[T]) follow(ctx context.Context, version string, reached func(string)) (string, error) {
 	options := f.selection
 	options.ResourceVersion, options.AllowWatchBookmarks = version, true
 	options.TimeoutSeconds = new(300 + rand.Int64N(300)) // Only spreads out reconnections.
@@ -116,14 +121,42 @@ func (f feed[T]) follow(ctx context.Context, version string) (string, error) {
 			return "", err
 		}
 		version = accessor.GetResourceVersion()
-		if event.Type == watch.Bookmark {
-			continue
+		if event.Type != watch.Bookmark {
+			f.deliver(event)
 		}
-		if item, keep := f.trim(event.Object); keep && event.Type != watch.Deleted {
-			f.sink.put(item)
-		} else {
-			f.sink.remove(item)
-		}
+		reached(version)
 	}
 	return version, nil
+}
+
+func (f feed[T]) deliver(event watch.Event) {
+	if item, keep := f.trim(event.Object); keep && event.Type != watch.Deleted {
+		f.sink.put(item)
+	} else {
+		f.sink.remove(item)
+	}
+}
+
+// versionGauge sets a feed's gauge to 0, and returns the function that moves it on.
+func versionGauge(resource string) func(version string) {
+	gauge := metrics.WatchVersion.WithLabelValues(resource)
+	gauge.Set(0)
+	return func(version string) {
+		// An aggregated API's versions need not be numbers.
+		if number, err := strconv.ParseFloat(version, 64); err == nil {
+			gauge.Set(number)
+		}
+	}
+}
+
+// A heldVersion is one that a feed has reached, and that Run has yet to act on.
+type heldVersion struct {
+	latest atomic.Value
+	show   func(string)
+}
+
+// take returns a function that shows the version reached by now.
+func (h *heldVersion) take() func() {
+	version, _ := h.latest.Load().(string)
+	return func() { h.show(version) }
 }

@@ -46,7 +46,8 @@ type Listener struct {
 	// Owner is called when an owner's witness or record changes.
 	Owner func(types.UID)
 	// Policies is called with the kinds that need workers, and the namespaces whose opt-in changed.
-	Policies func(served []*policy.Policy, namespaces []string)
+	// The listener calls queued once it has queued the work that they call for.
+	Policies func(served []*policy.Policy, namespaces []string, queued func())
 	// Unreadable is called when a resource starts to fail.
 	Unreadable func(*object.Resource, error)
 }

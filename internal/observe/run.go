@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -30,8 +31,9 @@ const (
 func (o *Observer) Run(ctx context.Context) {
 	r := &runner{Observer: o, watches: map[schema.GroupKind]*running{}}
 	defer r.group.Wait()
-	r.group.Go(func() { o.definitionFeed().run(ctx) })
-	r.group.Go(func() { o.namespaceFeed().run(ctx) })
+	definitions, namespaces := r.hold(&r.definitionsAt, cluster.Definitions), r.hold(&r.namespacesAt, cluster.Namespaces)
+	r.group.Go(func() { o.definitionFeed().run(ctx, definitions) })
+	r.group.Go(func() { o.namespaceFeed().run(ctx, namespaces) })
 	r.group.Go(func() { r.keepDiscovering(ctx) })
 
 	for {
@@ -73,6 +75,16 @@ type runner struct {
 	discovered atomic.Bool
 	// namespaces have changed since the listener was last told.
 	namespaces []string
+
+	definitionsAt, namespacesAt heldVersion
+}
+
+func (r *runner) hold(held *heldVersion, resource *object.Resource) func(string) {
+	held.show = versionGauge(resource.String())
+	return func(version string) {
+		held.latest.Store(version)
+		r.poke()
+	}
 }
 
 var errSettling = errors.New("the first lists are not in yet")
@@ -83,11 +95,17 @@ func (r *runner) step(ctx context.Context) error {
 	if !definitions || !namespaces || !r.discovered.Load() {
 		return errSettling
 	}
+	showDefinitions, showNamespaces := r.definitionsAt.take(), r.namespacesAt.take()
+	queued := func() {
+		showDefinitions()
+		showNamespaces()
+	}
 	listener := r.listener.Load()
 	if listener != nil && !r.leading {
 		r.leading = true
-		r.group.Go(func() { r.recordFeed().run(ctx) })
-		r.group.Go(func() { r.witnessFeed("").run(ctx) })
+		records, witnesses := versionGauge(cluster.Records.String()), versionGauge("witnesses")
+		r.group.Go(func() { r.recordFeed().run(ctx, records) })
+		r.group.Go(func() { r.witnessFeed("").run(ctx, witnesses) })
 	}
 	r.rebuild()
 	unfinished := r.unfinished()
@@ -96,6 +114,7 @@ func (r *runner) step(ctx context.Context) error {
 	r.watch(ctx, r.wants(served))
 	r.settled.Store(true)
 	if listener == nil {
+		queued()
 		return nil
 	}
 	// Planning without the records would start their clocks again. But a
@@ -103,7 +122,7 @@ func (r *runner) step(ctx context.Context) error {
 	if !r.tracesListed() {
 		return errSettling
 	}
-	listener.Policies(served, r.namespaces)
+	listener.Policies(served, r.namespaces, queued)
 	r.namespaces = nil
 	return nil
 }
@@ -175,5 +194,5 @@ func (o *Observer) Follow(ctx context.Context, resource *object.Resource, name s
 		source: sourceOf(o.clients.Objects(resource, ""), named(name)),
 		trim:   func(obj runtime.Object) (string, bool) { return metadataOf(obj).GetResourceVersion(), true },
 		sink:   newMirror(func(string) string { return name }, func(string, bool) { changed() }),
-	}.run(ctx)
+	}.run(ctx, versionGauge(resource.String()+"/"+name))
 }

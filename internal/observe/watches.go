@@ -20,8 +20,9 @@ import (
 
 // running is one resource's feed.
 type running struct {
-	spec string
-	stop func()
+	resource string
+	spec     string
+	stop     func()
 }
 
 // want is a resource that should be watched.
@@ -89,6 +90,7 @@ func (r *runner) watch(ctx context.Context, wants map[schema.GroupKind]want) {
 			w.stop()
 			delete(r.watches, kind)
 			r.objects.drop(kind)
+			metrics.WatchVersion.DeleteLabelValues(w.resource)
 		}
 	}
 	for kind, w := range wants {
@@ -105,12 +107,13 @@ func (r *runner) watch(ctx context.Context, wants map[schema.GroupKind]want) {
 		t.restart(func(err error) { r.watchTurned(ctx, w, t, err) })
 		feedCtx, cancel := context.WithCancel(ctx)
 		done := make(chan struct{})
+		reached := versionGauge(w.resource.String())
 		r.group.Go(func() {
 			defer close(done)
-			r.objectFeed(w, t, "").run(feedCtx)
+			r.objectFeed(w, t, "").run(feedCtx, reached)
 			metrics.WatchFailing.DeleteLabelValues(w.resource.String())
 		})
-		r.watches[kind] = &running{spec: spec, stop: func() { cancel(); <-done }}
+		r.watches[kind] = &running{resource: w.resource.String(), spec: spec, stop: func() { cancel(); <-done }}
 	}
 }
 
