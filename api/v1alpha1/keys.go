@@ -35,6 +35,7 @@ const (
 	DependentNamesKey        = Prefix + "dependent-names"
 	OwnedByKey               = Prefix + "owned-by"
 	ExtraDependentsKey       = Prefix + "extra-dependents"
+	KeepIfKey                = Prefix + "keep-if"
 	ReleaseAfterGoneKey      = Prefix + "release-after-gone"
 	ReleaseAfterDownKey      = Prefix + "release-after-down"
 	ReleaseAfterKey          = Prefix + "release-after"

@@ -114,3 +114,22 @@ var toolManagers = []Glob{
 	"argocd*", "Terraform", "terraform*", "HashiCorp", "pulumi*", "kapp*", "velero*", "k9s", "Mozilla",
 	"kube-controller-manager", "sexton", object.BareManager,
 }
+
+// sharedManagers are in lower case. A write that names no field manager gets
+// its user agent up to the first slash, and in Go that is the binary's name.
+var sharedManagers = []Glob{
+	"manager", "main", "operator", "controller", "controller-manager", "app", "server", "ko-app", "__debug_bin*",
+	"kopf", "ansible-operator", "helm-operator", "shell-operator", "metacontroller",
+	"go-http-client", "openapi-generator", "swagger-codegen", "python*", "pykube*", "kr8s", "lightkube",
+	"fabric8*", "kubernetes java client", "okhttp", "java", "java-http-client", "vert.x-webclient",
+	"kube-rs", "node", "node-fetch", "undici", "axios", "kubernetes-client*",
+}
+
+var sharedFinalizers = []string{
+	"kopf.zalando.org/KopfFinalizerMarker", "KopfFinalizerMarker",
+	"helm.sdk.operatorframework.io/uninstall-release", "uninstall-helm-release",
+	"finalizer.managedresource.crossplane.io",
+}
+
+// policyEngines match anywhere in a name, because charts add their release's name.
+var policyEngines = []Glob{"*kyverno*", "*gatekeeper*", "*kubewarden*"}

@@ -86,9 +86,6 @@ func AppliedByArgo(m *object.Meta) bool {
 		(namespace == m.Namespace || !m.Resource.Namespaced)
 }
 
-// OperatorManager reports whether a field manager could be an operator's.
-func OperatorManager(name string) bool { return !matchAny(toolManagers, name) }
-
 func matchAny(globs []Glob, text string) bool {
 	return slices.ContainsFunc(globs, func(g Glob) bool { return g.Match(text) })
 }

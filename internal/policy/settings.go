@@ -30,6 +30,7 @@ type Settings struct {
 	DependentNames        []Pattern
 	OwnedBy               []OwnedBy
 	ExtraDependents       []string
+	KeepIf                *Condition
 	ReleaseAfterGone      Deadline
 	ReleaseAfterDown      Deadline
 	ReleaseAfter          Deadline
@@ -77,6 +78,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.DependentNamesKey:        into(&s.DependentNames, listOf(ParsePattern)),
 		v1alpha1.OwnedByKey:               into(&s.OwnedBy, parseOwnedByList),
 		v1alpha1.ExtraDependentsKey:       into(&s.ExtraDependents, listOf(parseResourceName)),
+		v1alpha1.KeepIfKey:                into(&s.KeepIf, parseCondition),
 		v1alpha1.ReleaseAfterGoneKey:      into(&s.ReleaseAfterGone, parseDeadline),
 		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
 		v1alpha1.ReleaseAfterKey:          into(&s.ReleaseAfter, parseDeadline),

@@ -1,0 +1,22 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+)
+
+// OperatorManager reports whether a field manager could be an operator's.
+func OperatorManager(name string) bool { return !matchAny(toolManagers, name) }
+
+// SharedManager reports whether many programs write under a field manager's
+// name, so that it does not show which of them did.
+func SharedManager(name string) bool { return matchAny(sharedManagers, strings.ToLower(name)) }
+
+// SharedFinalizer reports whether a framework gives a finalizer's name to all its operators.
+func SharedFinalizer(name string) bool { return slices.Contains(sharedFinalizers, name) }
+
+// PolicyEngine reports whether any of a webhook's names (its own, its
+// configuration's, its Service's) is that of Kyverno, Gatekeeper or Kubewarden.
+func PolicyEngine(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return matchAny(policyEngines, strings.ToLower(name)) })
+}
