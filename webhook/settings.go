@@ -34,5 +34,11 @@ func (h handlers) settings(ctx context.Context, req *admissionv1.AdmissionReques
 		return answer{}, fmt.Errorf("decoding the CRD: %w", err)
 	}
 	p := h.observer.Policies().Try(observe.DefinitionOf(&crd))
-	return answer{warnings: append(p.Problems(), h.observer.Warnings(ctx, p)...)}, nil
+	warnings := append(p.Problems(), h.observer.Warnings(ctx, p)...)
+	if p.Stance > policy.Off {
+		for _, profile := range p.Profiles {
+			warnings = append(warnings, profile.String())
+		}
+	}
+	return answer{warnings: warnings}, nil
 }

@@ -12,7 +12,7 @@ imagePullSecrets: []
 # The most that Sexton may do anywhere: enforce, audit or off.
 mode: enforce
 
-# Settings by CRD name. They win over the CRD's annotations.
+# Settings by CRD name, or by "*.GROUP". They win over the CRD's annotations.
 #   memcacheds.cache.example.com:
 #     mode: enforce
 #     operator: memcached-system/controller-manager

@@ -47,17 +47,32 @@ var claimCreators = []string{"system:serviceaccount:kube-system:statefulset-cont
 
 const claimManager = "kube-controller-manager"
 
-// Finalizers that are Kubernetes' own, and never released.
-var (
-	kubernetesFinalizers = []Glob{"kubernetes", "orphan", "foregroundDeletion", "external-attacher/*"}
-	kubernetesDomains    = []string{"kubernetes.io", "k8s.io"}
-)
-
-// guardedDomains hold finalizers that guard data or billed infrastructure.
-var guardedDomains = []string{
-	"ceph.rook.io", "k8s.aws", "gke.io", "gke.networking.io", "cnrm.cloud.google.com",
-	"serviceoperator.azure.com", "crossplane.io", "cluster.x-k8s.io", "karpenter.sh",
+// kubernetesFinalizers are those of Kubernetes' own controllers and of its CSI sidecars.
+var kubernetesFinalizers = []Glob{
+	"kubernetes", "orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io",
+	"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "kubernetes.io/vac-protection", "kubernetes.io/pv-controller",
+	"batch.kubernetes.io/job-tracking", "scheduling.k8s.io/podgroup-protection",
+	"service.kubernetes.io/load-balancer-cleanup", "networking.k8s.io/service-cidr-finalizer",
+	"resource.kubernetes.io/delete-protection", "dra.k8s.io/delete-protection",
+	"external-attacher/*", "external-provisioner.volume.kubernetes.io/finalizer", "provisioner.storage.kubernetes.io/*",
+	"snapshot.storage.kubernetes.io/*", "groupsnapshot.storage.kubernetes.io/*",
 }
+
+// kubernetesDomains also hold other projects' finalizers, such as the Gateway API's.
+var kubernetesDomains = []string{"kubernetes.io", "k8s.io"}
+
+// Finalizers that guard data or billed infrastructure.
+var (
+	guardedDomains = []string{
+		"ceph.rook.io", "objectbucket.io", "longhorn.io", "zfs.openebs.io",
+		"k8s.aws", "gke.io", "gke.networking.io", "cnrm.cloud.google.com",
+		"serviceoperator.azure.com", "azure.microsoft.com", "finalizers.oci.oracle.com",
+		"crossplane.io", "finalizers.tf.contrib.fluxcd.io", "app.terraform.io", "finalizer.stack.pulumi.com",
+		"cluster.x-k8s.io", "karpenter.sh", "karpenter.azure.com", "baremetalhost.metal3.io", "machine.sapcloud.io",
+		"machine.openshift.io", "hive.openshift.io", "hypershift.openshift.io",
+	}
+	guardedFinalizers = []string{"mongodbatlas/finalizer"}
+)
 
 // A mark is an annotation, or where noted a label, with one of its values.
 // One without values counts whatever it holds.
@@ -72,6 +87,11 @@ var keepMarks = []mark{
 	{key: "argocd.argoproj.io/sync-options", values: []string{"prune=false", "delete=false", "prune=confirm", "delete=confirm"}},
 	{key: "kustomize.toolkit.fluxcd.io/prune", values: []string{"disabled"}},
 	{key: "kustomize.toolkit.fluxcd.io/prune", values: []string{"disabled"}, label: true},
+	{key: "kustomize.toolkit.fluxcd.io/reconcile", values: []string{"disabled"}},
+	{key: "kustomize.toolkit.fluxcd.io/reconcile", values: []string{"disabled"}, label: true},
+	{key: "kustomize.toolkit.fluxcd.io/ssa", values: []string{"ignore"}},
+	{key: "kustomize.toolkit.fluxcd.io/ssa", values: []string{"ignore"}, label: true},
+	{key: "mongodb.com/atlas-resource-policy", values: []string{"keep"}},
 	{key: "strimzi.io/delete-claim", values: []string{"false"}},
 	{key: "services.k8s.aws/deletion-policy", values: []string{"retain"}},
 	{key: "kapp.k14s.io/delete-strategy", values: []string{"orphan"}},
@@ -85,13 +105,21 @@ var pauseMarks = []mark{
 	{key: "cnpg.io/reconciliationLoop", values: []string{"disabled"}},
 	{key: "eck.k8s.elastic.co/managed", values: []string{"false"}},
 	{key: "argocd.argoproj.io/skip-reconcile", values: []string{"true"}},
+	{key: "baremetalhost.metal3.io/paused"},
+	{key: "mongodb.com/atlas-reconciliation-policy", values: []string{"skip"}},
+	{key: "serviceoperator.azure.com/reconcile-policy", values: []string{"skip"}},
+	{key: "app.terraform.io/paused", values: []string{"true"}},
 	{key: "rabbitmq.com/pauseReconciliation", values: []string{"true"}, label: true},
-	{key: "ceph.rook.io/do-not-reconcile", values: []string{"true"}, label: true},
+	{key: "ceph.rook.io/do-not-reconcile", label: true},
+	{key: "do_not_reconcile", values: []string{"true"}, label: true},
 }
 
 const (
 	movingAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 	argoTrackingID   = "argocd.argoproj.io/tracking-id"
+	argoLabel        = "app.kubernetes.io/instance"
+	// argoManager is argocd-controller, and in older versions argocd-application-controller.
+	argoManager Glob = "argocd*controller"
 )
 
 // VeleroRestoreLabel is on whatever Velero restores. It puts back the old field managers, so those do not show it.

@@ -15,8 +15,8 @@ import (
 
 // Config is the file that --config names. Its keys carry the annotation prefix.
 type Config struct {
-	defaults map[string]string
-	kinds    map[string]map[string]string
+	defaults layer
+	kinds    byKinds[layer]
 }
 
 // ParseConfig reads and checks a configuration file. Every scalar is taken as
@@ -26,7 +26,7 @@ func ParseConfig(data []byte) (Config, error) {
 	if err != nil || root == nil {
 		return Config{}, err
 	}
-	config := Config{kinds: map[string]map[string]string{}}
+	config := Config{kinds: byKinds[layer]{}}
 	err = eachEntry(root, func(key *yaml.Node, section string, value *yaml.Node) (err error) {
 		switch section {
 		case "defaults":
@@ -34,8 +34,8 @@ func ParseConfig(data []byte) (Config, error) {
 			return err
 		case "kinds":
 			return eachEntry(value, func(key *yaml.Node, crd string, value *yaml.Node) (err error) {
-				if !validCRDName(crd) {
-					return errorAt(key, "%s is not a CRD's name: write PLURAL.GROUP", quote(key.Value))
+				if !validKinds(crd) {
+					return errorAt(key, "%s is not a CRD's name: write PLURAL.GROUP, or *.GROUP for all its kinds", quote(key.Value))
 				}
 				config.kinds[crd], err = parseSection(value, crd)
 				return err
@@ -54,7 +54,7 @@ func singleDocument(data []byte) (*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; indent with plain spaces, and put quotes around a value that begins with { or *", err)
+			return nil, fmt.Errorf("%w; indent with plain spaces, and put quotes around an expression, and around text that begins with { or *", err)
 		}
 		if len(document.Content) == 0 || isNull(document.Content[0]) {
 			continue
@@ -66,8 +66,8 @@ func singleDocument(data []byte) (*yaml.Node, error) {
 	}
 }
 
-func parseSection(node *yaml.Node, section string, forbidden ...string) (map[string]string, error) {
-	values := map[string]string{}
+func parseSection(node *yaml.Node, section string, forbidden ...string) (layer, error) {
+	values := layer{}
 	err := eachEntry(node, func(key *yaml.Node, name string, value *yaml.Node) error {
 		name = v1alpha1.Prefix + name
 		if slices.Contains(forbidden, name) {
@@ -78,7 +78,7 @@ func parseSection(node *yaml.Node, section string, forbidden ...string) (map[str
 			return err
 		}
 		values[name] = text
-		if errs := new(Settings).apply(map[string]string{name: text}); len(errs) > 0 {
+		if errs := new(Settings).apply(layer{name: text}); len(errs) > 0 {
 			return errorAt(key, "%s: %v", section, errs[0])
 		}
 		return nil
@@ -122,6 +122,10 @@ func valueText(node *yaml.Node) (string, error) {
 	for _, item := range items {
 		if item = unalias(item); item.Kind != yaml.ScalarNode {
 			return "", errorAt(item, "expected text or a list: put quotes around a value that begins with {")
+		}
+		// YAML would take !has(self.x) for a tag on an empty value.
+		if !strings.HasPrefix(item.Tag, "!!") {
+			return "", errorAt(item, "put quotes around a value that begins with !")
 		}
 		if !isNull(item) {
 			texts = append(texts, item.Value)

@@ -80,6 +80,19 @@ func TestConfigKindsWinOverAnnotationsWhichWinOverConfigDefaults(t *testing.T) {
 	}
 }
 
+func TestMoreExactKindWinsOverAWildcardKeyByKey(t *testing.T) {
+	p := configured(t, `kinds:
+  `+memcacheds+`: {resync: 3h}
+  "*.cache.example.com": {resync: 2h, workers: 3}
+  "*.example.com": {mode: audit, resync: 1h, workers: 2}
+  "*.ample.com": {collect-timeout: 1h}
+  "*.memcacheds.cache.example.com": {collect-timeout: 1h}
+`, "mode=enforce")
+	if p.Stance != policy.Audit || p.Resync != 3*time.Hour || p.Workers != 3 || p.CollectTimeout != time.Minute {
+		t.Errorf("stance %v, settings %+v", p.Stance, p.Settings)
+	}
+}
+
 func TestBadConfigIsRefusedWithItsLineAndCause(t *testing.T) {
 	const kind = "kinds:\n  " + memcacheds + ":\n    "
 	for file, want := range map[string][2]string{
@@ -94,6 +107,12 @@ func TestBadConfigIsRefusedWithItsLineAndCause(t *testing.T) {
 		kind + "relase-after: never":        {"line 3", "the closest is sexton.dev/release-after"},
 		kind + "dependent-names: {name}":    {"line 3", "put quotes around"},
 		kind + "mode: off\n    Mode: audit": {"line 4", "given twice"},
+		kind + "keep-if: self.spec.":        {"line 3", "does not compile"},
+		kind + "keep-if: !has(self.spec)":   {"line 3", "put quotes around"},
+		kind + "keep-if: self.a ? b : c":    {"line 3", "put quotes around"},
+		"kinds:\n  '*': {}":                 {"line 2", "*.GROUP"},
+		"kinds:\n  '*.com': {}":             {"line 2", "*.GROUP"},
+		"kinds:\n  'mem*.a.b': {}":          {"line 2", "*.GROUP"},
 		kind + "operator: &a [*a]":          {"line 3", "expected text or a list"},
 
 		kind + "operator: [" + strings.Repeat("ops/a,", 65) + "]": {"line 3", "limit of 64"},

@@ -20,7 +20,8 @@ const (
 	ProtectedByKubernetes
 	// ProtectedBySetting is on the kind's protect-finalizers.
 	ProtectedBySetting
-	// ProtectedByDefault guards data or billed infrastructure, until allow-finalizers names it.
+	// ProtectedByDefault guards data or billed infrastructure, or is another project's
+	// in a domain of Kubernetes', until allow-finalizers names it.
 	ProtectedByDefault
 )
 
@@ -31,15 +32,42 @@ func (s *Settings) Protection(finalizer string) Protection {
 		return ProtectedByKubernetes
 	case matchAny(s.ProtectFinalizers, finalizer):
 		return ProtectedBySetting
-	case inDomains(finalizer, guardedDomains) && !matchAny(s.AllowFinalizers, finalizer):
+	case inDomains(finalizer, kubernetesDomains) && !matchAny(s.allowedInKubernetesDomains(), finalizer),
+		guarded(finalizer) && !matchAny(s.AllowFinalizers, finalizer):
 		return ProtectedByDefault
 	}
 	return Unprotected
 }
 
-// KubernetesFinalizer reports whether a finalizer is Kubernetes' own.
-func KubernetesFinalizer(finalizer string) bool {
-	return matchAny(kubernetesFinalizers, finalizer) || inDomains(finalizer, kubernetesDomains)
+// KubernetesFinalizer reports whether a finalizer is Kubernetes' own, and so never released.
+func KubernetesFinalizer(finalizer string) bool { return matchAny(kubernetesFinalizers, finalizer) }
+
+func guarded(finalizer string) bool {
+	return inDomains(finalizer, guardedDomains) || slices.Contains(guardedFinalizers, finalizer)
+}
+
+// allowedInKubernetesDomains are the entries of allow-finalizers that spell out such a
+// domain. A bare * must not reach a finalizer that a later Kubernetes brings.
+func (s *Settings) allowedInKubernetesDomains() []Glob {
+	return slices.DeleteFunc(slices.Clone(s.AllowFinalizers), func(entry Glob) bool { return !entry.namesKubernetesDomain() })
+}
+
+func (g Glob) namesKubernetesDomain() bool {
+	return slices.ContainsFunc(kubernetesDomains, func(domain string) bool { return strings.Contains(string(g), domain) })
+}
+
+// checkAllowedFinalizers warns of each entry that asks for what is never released.
+func (p *Policy) checkAllowedFinalizers() {
+	for _, entry := range p.AllowFinalizers {
+		covered := slices.IndexFunc(kubernetesFinalizers, func(own Glob) bool { return entry.Match(string(own)) })
+		switch {
+		case KubernetesFinalizer(string(entry)):
+			p.warn("%s: %s is Kubernetes' own, and is never released", v1alpha1.AllowFinalizersKey, quote(string(entry)))
+		case covered >= 0 && entry.namesKubernetesDomain():
+			p.warn("%s: %s also matches Kubernetes' own finalizers, such as %s, which are never released",
+				v1alpha1.AllowFinalizersKey, quote(string(entry)), kubernetesFinalizers[covered])
+		}
+	}
 }
 
 func inDomains(finalizer string, domains []string) bool {

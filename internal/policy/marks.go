@@ -76,9 +76,21 @@ func Orphaning(owner *object.Meta) bool {
 	return moving || owner.HasFinalizer(metav1.FinalizerOrphanDependents)
 }
 
-// AppliedByArgo reports whether Argo CD tracks this very object. Operators copy
-// annotations to their children, so a tracking ID of another object does not count.
+// AppliedByArgo reports whether Argo CD tracks this very object, by annotation or by label.
 func AppliedByArgo(m *object.Meta) bool {
+	return hasOwnTrackingID(m) ||
+		HasArgoLabel(m) && slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return argoManager.Match(w.Name) })
+}
+
+// HasArgoLabel reports whether an object has the label by which Argo CD may
+// track it. Alone it shows little, since Helm charts and operators set it too.
+func HasArgoLabel(m *object.Meta) bool {
+	_, set := m.Labels.Get(argoLabel)
+	return set
+}
+
+// hasOwnTrackingID ignores another object's ID, because operators copy annotations to their children.
+func hasOwnTrackingID(m *object.Meta) bool {
 	_, tracked, _ := strings.Cut(m.Annotations[argoTrackingID], ":")
 	kind, path, _ := strings.Cut(tracked, ":")
 	namespace, name, _ := strings.Cut(path, "/")

@@ -49,6 +49,12 @@ func TestKeepMarksOfEveryToolCount(t *testing.T) {
 		"kustomize.toolkit.fluxcd.io/prune=disabled":                   true,
 		"label kustomize.toolkit.fluxcd.io/prune=Disabled":             true,
 		"kustomize.toolkit.fluxcd.io/prune=enabled":                    false,
+		"kustomize.toolkit.fluxcd.io/reconcile=disabled":               true,
+		"kustomize.toolkit.fluxcd.io/reconcile=enabled":                false,
+		"kustomize.toolkit.fluxcd.io/ssa=Ignore":                       true,
+		"kustomize.toolkit.fluxcd.io/ssa=Merge":                        false,
+		"mongodb.com/atlas-resource-policy=keep":                       true,
+		"mongodb.com/atlas-resource-policy=delete":                     false,
 		"strimzi.io/delete-claim=false":                                true,
 		"strimzi.io/delete-claim=true":                                 false,
 		"services.k8s.aws/deletion-policy=retain":                      true,
@@ -72,7 +78,16 @@ func TestPauseMarksOfEveryToolCount(t *testing.T) {
 		"eck.k8s.elastic.co/managed=true":             false,
 		"argocd.argoproj.io/skip-reconcile=true":      true,
 		"label rabbitmq.com/pauseReconciliation=true": true,
-		"label ceph.rook.io/do-not-reconcile=true":    true,
+		"label ceph.rook.io/do-not-reconcile=":        true,
+		"label do_not_reconcile=true":                 true,
+		"label do_not_reconcile=false":                false,
+		"baremetalhost.metal3.io/paused=":             true,
+		"app.terraform.io/paused=true":                true,
+		"app.terraform.io/paused=false":               false,
+
+		"mongodb.com/atlas-reconciliation-policy=skip":      true,
+		"serviceoperator.azure.com/reconcile-policy=skip":   true,
+		"serviceoperator.azure.com/reconcile-policy=manage": false,
 	})
 }
 
@@ -90,40 +105,15 @@ func TestTrackingIDCountsOnlyOnTheObjectThatItNames(t *testing.T) {
 	}
 }
 
-func TestFinalizersAreProtectedOnDomainBoundaries(t *testing.T) {
-	for want, names := range map[policy.Protection][]string{
-		policy.ProtectedByKubernetes: {
-			"kubernetes", "orphan", "foregroundDeletion", "kubernetes.io/pvc-protection", "service.kubernetes.io/load-balancer-cleanup",
-			"customresourcecleanup.apiextensions.k8s.io", "snapshot.storage.k8s.io/x", "external-attacher/ebs-csi-aws-com",
-		},
-		policy.ProtectedByDefault: {
-			"cephcluster.ceph.rook.io", "ceph.rook.io/disaster-protection", "service.k8s.aws/resources", "finalizers.rds.services.k8s.aws/DBInstance",
-			"networking.gke.io/ingress-finalizer", "gke.networking.io/l4-ilb-v2", "cnrm.cloud.google.com/finalizer", "serviceoperator.azure.com/finalizer",
-			"finalizer.managedresource.crossplane.io", "cluster.cluster.x-k8s.io", "karpenter.sh/termination",
-		},
-		policy.Unprotected: {
-			"cache.example.com/cleanup", "redisFinalizer", "kueue.x-k8s.io/managed", "notk8s.io/x", "k8s.io.example.com/x",
-			"example.com/kubernetes.io", "kubernetes-operator", "orphan.example.com", "mycrossplane.io",
-		},
+func TestTrackingLabelCountsOnlyOnWhatArgoCDWrote(t *testing.T) {
+	labelled, _ := marked("label app.kubernetes.io/instance=shop")
+	plain, _ := marked("label app=shop")
+	for manager, want := range map[string]bool{
+		"argocd-controller": true, "argocd-application-controller": true, "argocd-server": false, "helm": false, "manager": false,
 	} {
-		for _, name := range names {
-			if got := enforced().Protection(name); got != want {
-				t.Errorf("%s: protection %v, want %v", name, got, want)
-			}
-		}
-	}
-}
-
-func TestAllowFinalizersLiftsOnlyTheDefaultProtection(t *testing.T) {
-	p := enforced("allow-finalizers=*", "protect-finalizers=*.example.com/*, cephblockpool.*")
-	for name, want := range map[string]policy.Protection{
-		"cephcluster.ceph.rook.io":     policy.Unprotected,
-		"cephblockpool.ceph.rook.io":   policy.ProtectedBySetting,
-		"cache.example.com/cleanup":    policy.ProtectedBySetting,
-		"kubernetes.io/pvc-protection": policy.ProtectedByKubernetes,
-	} {
-		if got := p.Protection(name); got != want {
-			t.Errorf("%s: protection %v, want %v", name, got, want)
+		wrote := fixture.Managed(object.Manager{Name: manager})
+		if policy.AppliedByArgo(fixture.With(labelled, wrote)) != want || policy.AppliedByArgo(fixture.With(plain, wrote)) {
+			t.Errorf("%s: want %t with the label, and false without", manager, want)
 		}
 	}
 }

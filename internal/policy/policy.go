@@ -48,6 +48,8 @@ type Policy struct {
 	// Errors are bad keys and values. Warnings are settings that work, but hardly as meant.
 	Errors   []error
 	Warnings []string
+	// Profiles are those that hold for the kind, the most exact last.
+	Profiles []Profile
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"maps"
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -31,22 +30,21 @@ func (o Options) cap() Stance {
 	return stanceOf(o.Mode)
 }
 
-// resolve layers a kind's settings: defaults, annotations, the file, the environment.
+// resolve lays a kind's layers over the built-in defaults, and the environment over those.
 func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	p := &Policy{Definition: definition, Settings: defaultSettings()}
 	if options.Workers > 0 {
 		p.Workers = options.Workers
 	}
-	values := map[string]string{}
-	maps.Copy(values, options.Config.defaults)
-	maps.Copy(values, definition.Annotations)
-	maps.Copy(values, options.Config.kinds[definition.Name()])
+	values := flatten(layersOf(definition, options.Config))
+	for _, profile := range profiles.matching(definition.Name()) {
+		p.Profiles = append(p.Profiles, profile.under(values))
+	}
 	p.Errors = p.apply(values)
 	p.resolveExtras(catalog)
 	p.resolveWorkers(options.Environment)
-	if (p.OwnerLabel != "" || len(p.DependentNames) > 0) && len(p.Operators) == 0 {
-		p.warn("the rule links nothing until %s names the ServiceAccount that creates the dependents", v1alpha1.OperatorKey)
-	}
+	p.checkRule()
+	p.checkAllowedFinalizers()
 
 	p.Stance = stanceOf(p.Mode)
 	if mode, set := values[v1alpha1.ModeKey]; set {
@@ -62,6 +60,18 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 		p.Stance = Off
 	}
 	return p
+}
+
+func (p *Policy) checkRule() {
+	if p.OwnerLabel == "" && len(p.DependentNames) == 0 {
+		return
+	}
+	if len(p.Operators) == 0 {
+		p.warn("the rule links nothing until %s names the ServiceAccount that creates the dependents", v1alpha1.OperatorKey)
+	}
+	if warning, unsafe := p.RuleWarning(); unsafe {
+		p.warn("%s", warning)
+	}
 }
 
 func (p *Policy) resolveExtras(catalog Catalog) {

@@ -107,7 +107,7 @@ func into[T any](field *T, parse func(string) (T, error)) func(string) error {
 func Keys() []string { return slices.Sorted(maps.Keys(new(Settings).setters())) }
 
 // apply sets what values gives, and returns an error for each bad key or value.
-func (s *Settings) apply(values map[string]string) []error {
+func (s *Settings) apply(values layer) []error {
 	if len(values) == 0 {
 		return nil
 	}

@@ -28,6 +28,14 @@ type Sample struct {
 
 // Suggest proposes the settings that fit a kind's existing objects.
 func Suggest(s *Sample) *report.Report {
+	r := s.suggest()
+	for _, profile := range s.Policy.Profiles {
+		note(r, "Built in, "+profile.String()+".")
+	}
+	return r
+}
+
+func (s *Sample) suggest() *report.Report {
 	crd := s.Policy.Name()
 	operators, why := s.operators()
 	if len(operators) == 0 {
@@ -40,6 +48,9 @@ func Suggest(s *Sample) *report.Report {
 	if best.score() > 0 {
 		settings = append(settings, best.key+"="+best.value)
 		reasons = append(reasons, fact(report.Setting, "%s=%s: it ties the most of the operator's objects to their owners", best.key, best.value))
+		if warning, unsafe := s.Policy.RuleWarning(); unsafe {
+			reasons = append(reasons, fact(report.SettingsWarning, "before you apply this rule, mind that %s", warning))
+		}
 		for _, other := range ruleKeys {
 			if _, set := s.Policy.Annotations[other]; set && other != best.key {
 				settings = append(settings, other+"-")
