@@ -2,8 +2,10 @@ package webhook
 
 import (
 	"context"
+	"encoding/json"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/internal/link"
 )
@@ -22,7 +24,9 @@ func (h handlers) owner(ctx context.Context, req *admissionv1.AdmissionRequest) 
 	if p == nil || h.observer.Forbidden(p.Resource.GroupKind()) {
 		return answer{}, nil
 	}
-	writer := link.Writer{Username: req.UserInfo.Username, InPod: len(req.UserInfo.Extra[podNameExtra]) > 0}
+	var options metav1.UpdateOptions
+	_ = json.Unmarshal(req.Options.Raw, &options) // Without options, the request names no field manager.
+	writer := link.Writer{Username: req.UserInfo.Username, InPod: len(req.UserInfo.Extra[podNameExtra]) > 0, Manager: options.FieldManager}
 	edit := link.Hold(w.object, w.old, writer, p, w.policies.Stance(p, req.Namespace))
 	return answer{patch: patchFor(w.incoming, edit)}, nil
 }

@@ -135,6 +135,9 @@ type CleanupStatus struct {
 type FinalizerStatus struct {
 	// name is the finalizer.
 	Name string `json:"name"`
+	// manager is the field manager that added it, if that is known.
+	// +optional
+	Manager string `json:"manager,omitempty"`
 	// state is Waiting, Protected, Held, WouldRelease, Releasing, Released or Removed.
 	State FinalizerState `json:"state"`
 	// operatorState is Running, Unknown, Down or Gone.

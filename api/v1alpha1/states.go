@@ -106,6 +106,7 @@ const (
 	ReasonDetached   Reason = "Detached"
 	ReasonCopy       Reason = "Copy"
 	ReasonNamesake   Reason = "Namesake"
+	ReasonVolume     Reason = "Volume"
 )
 
 // Why a dependent is left in doubt.
@@ -116,6 +117,7 @@ const (
 	ReasonCreatorUnknown Reason = "CreatorUnknown"
 	ReasonSeveralOwners  Reason = "SeveralOwners"
 	ReasonOwnerUnknown   Reason = "OwnerUnknown"
+	ReasonLaterSettings  Reason = "LaterSettings"
 )
 
 // Why a dependent is pending.

@@ -15,6 +15,13 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - pods
   - serviceaccounts
   - services

@@ -25,6 +25,7 @@ import (
 var (
 	Namespaces  = &object.Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace"}
 	Secrets     = &object.Resource{Version: "v1", Plural: "secrets", Kind: "Secret", Namespaced: true}
+	Claims      = &object.Resource{Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true}
 	Leases      = &object.Resource{Group: "coordination.k8s.io", Version: "v1", Plural: "leases", Kind: "Lease", Namespaced: true}
 	Definitions = &object.Resource{Group: "apiextensions.k8s.io", Version: "v1", Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition"}
 	Records     = &object.Resource{Group: v1alpha1.GroupVersion.Group, Version: v1alpha1.GroupVersion.Version, Plural: "cleanups", Kind: "Cleanup"}

@@ -29,6 +29,8 @@ type Options struct {
 	ReleasesPerMinute int
 	// Forced acts on a person's word: without opt-in and without waiting, but with every other guard.
 	Forced bool
+	// IgnorePause sets pause marks aside too.
+	IgnorePause bool
 	// Recorder, if set, takes the records in the cluster's place.
 	Recorder Recorder
 	// Approve, if set, sees each plan before its writes. An error ends the step with none made.

@@ -76,7 +76,7 @@ type step struct {
 
 func (st *step) decide(ctx context.Context, fresh observe.Freshness) error {
 	s, err := st.observer.Snapshot(ctx, observe.Question{
-		Owner: st.cached, Previous: st.status, Recorded: st.stored != nil, AssumeOptIn: st.options.Forced,
+		Owner: st.cached, Previous: st.status, Recorded: st.stored != nil, AssumeOptIn: st.options.Forced, IgnorePause: st.options.IgnorePause,
 	}, fresh)
 	if err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,7 +58,7 @@ func broken(policies *policy.Set, resource *object.Resource) bool {
 func (e *Engine) StrayWitnesses(ctx context.Context) error {
 	var errs []error
 	for _, witness := range e.observer.StrayWitnesses() {
-		errs = append(errs, e.actor.DropWitness(ctx, witness))
+		errs = append(errs, client.IgnoreNotFound(e.actor.Edit(ctx, witness, link.LetGo(witness))))
 	}
 	return errors.Join(errs...)
 }

@@ -127,5 +127,5 @@ func (d *draft) link(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) 
 
 // takesReference reports whether the link can be an owner reference. Argo CD stops pruning an object that has one.
 func (d *draft) takesReference(owner Owner, p *policy.Policy) bool {
-	return p.InjectOwnerReferences && !owner.Gone && Legal(d.Object, owner.Meta) && !d.trackedByArgo(owner, p)
+	return p.WritesReferences() && !owner.Gone && Legal(d.Object, owner.Meta) && !d.trackedByArgo(owner, p)
 }

@@ -31,9 +31,9 @@ func (d *draft) mend(kept bool) {
 		switch {
 		case kept:
 			d.dropIllegal(ref)
-		case legal && p.InjectOwnerReferences:
+		case legal && p.WritesReferences():
 			d.repair(ref, owner)
-		case fatal || !legal && p.InjectOwnerReferences:
+		case fatal || !legal && p.WritesReferences():
 			d.replace(ref, owner, p)
 		}
 	}
@@ -98,7 +98,5 @@ func (d *draft) copied(owner Owner, p *policy.Policy) bool {
 
 // writtenByOperator reports whether the request is by a declared operator, or by one that put a finalizer on the owner.
 func (d *draft) writtenByOperator(owner Owner, p *policy.Policy) bool {
-	account, isAccount := policy.AccountOf(d.Write.Username)
-	return isAccount && (slices.Contains(p.Operators, account) ||
-		slices.ContainsFunc(NotesOf(owner.Meta), func(n Note) bool { return n.Account == account.String() }))
+	return isOperator(d.Write.Username, owner.Meta, p)
 }

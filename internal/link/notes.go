@@ -16,6 +16,10 @@ type Note struct {
 	Account string `json:"account"`
 	// InPod is true if the account's token belonged to a pod.
 	InPod bool `json:"inPod,omitempty"`
+	// Manager is the field manager that the request named, if it named one.
+	Manager string `json:"manager,omitempty"`
+	// ByHand is true once a person's tool has taken the finalizer off the terminating owner.
+	ByHand bool `json:"byHand,omitempty"`
 }
 
 const maxNotes = 16
@@ -33,6 +37,8 @@ func NotesOf(owner *object.Meta) []Note {
 type Writer struct {
 	Username string
 	InPod    bool
+	// Manager is empty unless the request names a field manager, as every tool's does.
+	Manager string
 }
 
 // Hold decides what admission does to an owner: it keeps Sexton's finalizer on
@@ -53,7 +59,7 @@ func Hold(owner, old *object.Meta, writer Writer, p *policy.Policy, stance polic
 	if stance == policy.Frozen && !owner.HasFinalizer(v1alpha1.Finalizer) {
 		writer = Writer{} // Sexton never held this owner, so it only keeps what notes there are.
 	}
-	edit.Annotate(owner, v1alpha1.AddedByKey, nextNotes(owner, old, writer))
+	edit.Annotate(owner, v1alpha1.AddedByKey, nextNotes(owner, old, writer, p))
 	return edit
 }
 
@@ -73,17 +79,28 @@ func wantsFinalizer(owner, old *object.Meta, p *policy.Policy, stance policy.Sta
 }
 
 // nextNotes starts from the stored notes, so that no writer can drop or invent one.
-func nextNotes(owner, old *object.Meta, writer Writer) string {
+func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string {
 	if old == nil {
 		return ""
 	}
 	notes := NotesOf(old)
-	if account, isAccount := policy.AccountOf(writer.Username); isAccount {
-		for _, name := range policy.OperatorFinalizers(owner) {
-			if !old.HasFinalizer(name) {
-				notes = slices.DeleteFunc(notes, func(n Note) bool { return n.Finalizer == name })
-				notes = append(notes, Note{Finalizer: name, Account: account.String(), InPod: writer.InPod})
-			}
+	// An operator may copy the annotation into a pod template, so a note keeps its place.
+	noteOf := func(finalizer string) *Note {
+		i := slices.IndexFunc(notes, func(n Note) bool { return n.Finalizer == finalizer })
+		if i < 0 {
+			i, notes = len(notes), append(notes, Note{Finalizer: finalizer})
+		}
+		return &notes[i]
+	}
+	account, isAccount := policy.AccountOf(writer.Username)
+	for _, name := range policy.OperatorFinalizers(owner) {
+		if isAccount && !old.HasFinalizer(name) {
+			*noteOf(name) = Note{Finalizer: name, Account: account.String(), InPod: writer.InPod, Manager: writer.Manager}
+		}
+	}
+	for _, name := range policy.OperatorFinalizers(old) {
+		if old.Terminating() && !owner.HasFinalizer(name) && isTool(writer.Manager) && !isOperator(writer.Username, old, p) {
+			noteOf(name).ByHand = true
 		}
 	}
 	text, err := json.Marshal(notes[max(0, len(notes)-maxNotes):])
@@ -91,4 +108,35 @@ func nextNotes(owner, old *object.Meta, writer Writer) string {
 		return ""
 	}
 	return string(text)
+}
+
+func isTool(manager string) bool { return manager != "" && !policy.OperatorManager(manager) }
+
+// isOperator reports whether a user is a declared operator, or one that put a finalizer on the owner.
+func isOperator(username string, owner *object.Meta, p *policy.Policy) bool {
+	account, isAccount := policy.AccountOf(username)
+	return isAccount && (slices.Contains(p.Operators, account) ||
+		slices.ContainsFunc(NotesOf(owner), func(n Note) bool { return n.Account == account.String() }))
+}
+
+// Adder names the field manager that added a finalizer to an owner, if that is known.
+func Adder(owner *object.Meta, finalizer string) string {
+	for _, note := range NotesOf(owner) {
+		if note.Finalizer == finalizer && note.Manager != "" {
+			return note.Manager
+		}
+	}
+	return owner.ManagerOf(finalizer)
+}
+
+// AddedByPipeline reports whether a finalizer came through a tool, or from
+// whoever wrote the owner's spec. Such an account may go while the operator stays.
+func AddedByPipeline(owner *object.Meta, finalizer string) bool {
+	adder := Adder(owner, finalizer)
+	return isTool(adder) || slices.ContainsFunc(owner.Managers, func(m object.Manager) bool { return m.Name == adder && m.Content })
+}
+
+// RemovedByHand reports whether a person took a finalizer off the owner, which is no progress of its operator's.
+func RemovedByHand(owner *object.Meta, finalizer string) bool {
+	return slices.ContainsFunc(NotesOf(owner), func(n Note) bool { return n.Finalizer == finalizer && n.ByHand })
 }

@@ -81,3 +81,36 @@ func TestNotesStayShortWhenFinalizersComeAndGo(t *testing.T) {
 		t.Errorf("%d bytes of notes: %+v", size, notes)
 	}
 }
+
+func TestAccountThatUsesAToolOrWritesTheSpecIsAPipeline(t *testing.T) {
+	held := func(manager object.Manager) *object.Meta {
+		manager.Finalizers = []string{theirs}
+		return fixture.With(cache, fixture.Finalizers(theirs), fixture.Managed(manager))
+	}
+	for owner, want := range map[*object.Meta]bool{
+		held(object.Manager{Name: "manager"}):                   false,
+		held(object.Manager{Name: "kubectl-client-side-apply"}): true,
+		held(object.Manager{Name: "deployer", Content: true}):   true,
+		fixture.With(cache, fixture.Annotation(v1alpha1.AddedByKey, `[{"finalizer":"`+theirs+`","account":"ci/a","manager":"helm"}]`)): true,
+		fixture.With(cache, fixture.Finalizers(theirs)): false,
+	} {
+		if got := link.AddedByPipeline(owner, theirs); got != want {
+			t.Errorf("%+v: got %t", *owner, got)
+		}
+	}
+}
+
+func TestOnlyARemovalThroughAToolByAStrangerIsNotedAsByHand(t *testing.T) {
+	p := fixture.Policies("operator=ops/manager").Kind(fixture.Memcached.GroupKind())
+	before, after := fixture.With(dying, fixture.Finalizers(theirs, ours)), fixture.With(dying, fixture.Finalizers(ours))
+	for writer, want := range map[link.Writer]bool{
+		{Username: person, Manager: "kubectl-patch"}:     true,
+		{Username: "system:serviceaccount:ops:renamed"}:  false,
+		{Username: operator, Manager: "helm-controller"}: false,
+	} {
+		stored := fixture.With(after, fixture.Edited(link.Hold(after, before, writer, p, p.Stance)))
+		if got := link.RemovedByHand(stored, theirs); got != want {
+			t.Errorf("%+v: got %t", writer, got)
+		}
+	}
+}

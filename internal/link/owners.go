@@ -21,8 +21,10 @@ type Owner struct {
 	Went time.Time
 	// Orphaning is true if its deletion asked that the dependents stay.
 	Orphaning bool
-	// Hearsay is true if only a witness, which any tenant could forge, ties this UID to this name.
-	Hearsay bool
+	// Settings are those under which Sexton saw it go, if it did.
+	Settings *policy.Set
+	// Witnessed is true if only a witness tells of it, which anybody who may create a Lease can forge.
+	Witnessed bool
 }
 
 // Owners is what was found for an object's evidence.

@@ -33,8 +33,10 @@ func Explain(reason v1alpha1.Reason, m, owner *object.Meta) string {
 	}
 	switch reason {
 	case v1alpha1.ReasonKeepMark:
-		key, _ := policy.KeepMark(m)
-		return "it is marked with " + key + "."
+		if key, marked := policy.KeepMark(m); marked {
+			return "it is marked with " + key + "."
+		}
+		return v1alpha1.KeepIfKey + " is true of its owner, or could not be evaluated."
 	case v1alpha1.ReasonCopy:
 		return "it is a copy of a dependent. To let it be linked: " + unmark(m)
 	case v1alpha1.ReasonDetached:

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
@@ -26,12 +28,37 @@ type Tie struct {
 	Late bool
 	// MaybeShared is true if the operator may use the object for other owners too.
 	MaybeShared bool
+	// Later is true if the tie rests on settings that may have come after the owner went.
+	Later bool
 }
 
 // TieTo says how an object belongs to an owner, if it does. It weighs the
 // evidence again, so that nothing is deleted on a link that is about to be
 // withdrawn. rivals is what was found for the object's claims.
 func TieTo(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Tie, bool) {
+	tie, found := weigh(m, owner, rivals, policies)
+	if !found || owner.Witnessed && !tie.Linked {
+		return Tie{}, false
+	}
+	// A link was made before the owner went, and Kubernetes follows a reference whatever the settings.
+	tie.Later = owner.Gone && !tie.Linked && !tie.Followed && !tiedWhenItWent(m, owner, rivals, policies)
+	return tie, true
+}
+
+// tiedWhenItWent reports whether the settings under which an owner went reached the object as today's do.
+func tiedWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy.Set) bool {
+	if owner.Settings == nil {
+		return false
+	}
+	stance := func(policies *policy.Set) policy.Stance {
+		return policies.Stance(policies.Kind(owner.Resource.GroupKind()), owner.Namespace, m.Namespace)
+	}
+	tie, found := weigh(m, owner, rivals, owner.Settings)
+	return found && tie.Against == "" && stance(owner.Settings) >= stance(today) &&
+		owner.Settings.Kind(owner.Resource.GroupKind()).Covers(m.Resource.GroupKind())
+}
+
+func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Tie, bool) {
 	p := policies.Kind(owner.Resource.GroupKind())
 	if p == nil || m.UID == owner.UID {
 		return Tie{}, false
@@ -45,10 +72,6 @@ func TieTo(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ti
 	ref, referenced := m.ReferenceTo(owner.UID)
 	tie := Tie{Evidence: v1alpha1.EvidenceReference, Referenced: referenced}
 	tie.Followed = referenced && Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)
-	if owner.Hearsay && referenced && !tie.Followed {
-		return Tie{}, false
-	}
-
 	found := true
 	switch i := indexOf(links, owner.UID); {
 	case i >= 0 && (!referenced || links[i].referenced() && plain(ref)):
@@ -58,7 +81,7 @@ func TieTo(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ti
 	case indexOf(foreign, owner.UID) >= 0:
 		tie.Against, tie.Linked = v1alpha1.ReasonCopy, true
 	}
-	if _, kept := policy.KeepMark(m); kept {
+	if _, kept := policy.KeepMark(m); kept || p.Keeps(owner.Meta) {
 		tie.Against = v1alpha1.ReasonKeepMark
 	}
 	tie.MaybeShared = tie.Evidence == v1alpha1.EvidenceSDK && !namedAfter(m, owner)
@@ -66,7 +89,7 @@ func TieTo(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ti
 }
 
 func (t *Tie) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
-	// The key is checked because the owner may be Hearsay.
+	// The key is checked because a witness can pair any name with any UID.
 	if restored(m, l, owner) || l.Form != Bare && l.Key != owner.Key().Digest() {
 		return false
 	}
@@ -113,4 +136,10 @@ func holdsWord(name, word string) bool {
 		}
 	}
 	return false
+}
+
+// PointsAt reports whether an object has a reference or a link to an owner.
+func PointsAt(m *object.Meta, owner types.UID) bool {
+	_, referenced := m.ReferenceTo(owner)
+	return referenced || indexOf(Of(m), owner) >= 0
 }

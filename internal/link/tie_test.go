@@ -9,6 +9,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -76,11 +77,47 @@ func TestOtherOwnersDependentsAndRestoredOnesHaveNoTie(t *testing.T) {
 	}
 }
 
-func TestWitnessAloneCannotClaimWhatReferencesAnotherKind(t *testing.T) {
-	web := fixture.Object(fixture.Deployment, "depot/cache")
-	owner := link.Owner{Meta: fixture.With(dying, fixture.UID(web.UID)), Gone: true, Hearsay: true}
-	if tie, tied := link.TieTo(configMap("depot/conf", fixture.References(web.AsOwner())), owner, nil, newWorld().policies); tied {
-		t.Errorf("got %+v", tie)
+func TestWitnessSpeaksOnlyForWhatCarriesSextonsOwnLink(t *testing.T) {
+	owner := link.Owner{Meta: dying, Gone: true, Witnessed: true}
+	for m, want := range map[*object.Meta]bool{
+		linked("depot/linked", annotated):                                           true,
+		configMap("shop/named", annotated):                                          false,
+		configMap("shop/cache-conf", byOperator):                                    false,
+		configMap("shop/referenced", fixture.References(fixture.Controller(cache))): false,
+	} {
+		if tie, tied := link.TieTo(m, owner, nil, newWorld().policies); tied != want {
+			t.Errorf("%s: got %+v, %t", m, tie, tied)
+		}
+	}
+}
+
+func TestTieSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testing.T) {
+	today := fixture.Policies("extra-dependents=pvc")
+	claim := fixture.Object(fixture.Claim, "shop/data", annotated)
+	for name, c := range map[string]struct {
+		then *policy.Set
+		want bool
+	}{
+		"the same":           {today, false},
+		"a shorter list":     {fixture.Policies(), true},
+		"no collection":      {fixture.Policies("extra-dependents=pvc", "collect-dependents=false"), true},
+		"audit mode":         {fixture.Policies("extra-dependents=pvc", "mode=audit"), true},
+		"a keep-if":          {fixture.Policies("extra-dependents=pvc", "keep-if=true"), true},
+		"none that is known": {nil, true},
+	} {
+		if tie, tied := link.TieTo(claim, link.Owner{Meta: dying, Gone: true, Settings: c.then}, nil, today); !tied || tie.Later != c.want {
+			t.Errorf("%s: got %+v, %t", name, tie, tied)
+		}
+	}
+}
+
+func TestKeepIfKeepsUnlessThisVeryExpressionWasFoundFalse(t *testing.T) {
+	const expression = "self.spec.keep"
+	for found, want := range map[string]v1alpha1.Reason{expression: "", "": v1alpha1.ReasonKeepMark, "self.spec.other": v1alpha1.ReasonKeepMark} {
+		owner := link.Owner{Meta: fixture.With(dying, func(m *object.Meta) { m.FalseKeepIf = found })}
+		if tie, _ := link.TieTo(linked("depot/conf", annotated), owner, nil, fixture.Policies("keep-if="+expression)); tie.Against != want {
+			t.Errorf("with %q found false: got %+v", found, tie)
+		}
 	}
 }
 

@@ -89,3 +89,13 @@ func (m *Manager) readFields(raw []byte) {
 		}
 	}
 }
+
+// ManagerOf names the field manager that added a finalizer. It is empty if none is recorded.
+func (m *Meta) ManagerOf(finalizer string) string {
+	for _, manager := range m.Managers {
+		if slices.Contains(manager.Finalizers, finalizer) {
+			return manager.Name
+		}
+	}
+	return ""
+}

@@ -27,6 +27,9 @@ type Meta struct {
 	Managers    []Manager
 	// Fields has the values of the kind's owned-by fields, by path.
 	Fields map[string]string
+	// FalseKeepIf is the keep-if expression that was found false of this version
+	// of the object. Any other counts as true.
+	FalseKeepIf string
 }
 
 // Trim makes a Meta, with the annotations that relevant accepts.

@@ -2,7 +2,6 @@ package observe
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -69,7 +68,7 @@ func webhookFix(verb string, webhooks []plan.Webhook) string {
 	}
 	w := webhooks[0]
 	// Only an operator's leftover is safe to delete. Any other may come back, or be somebody's policy.
-	if !w.ServiceMissing || slices.Contains(w.Groups, "*") {
+	if !w.ServiceMissing || !w.Leftover() {
 		verb = "edit"
 	}
 	return object.Kubectl(verb, strings.ToLower(w.Configuration.Kind), w.Object)

@@ -68,7 +68,8 @@ func (o *Observer) readGrants(ctx context.Context) ([]grant, error) {
 		if _, err := objects.each(ctx, func(obj runtime.Object) error {
 			switch obj := obj.(type) {
 			case *rbacv1.ClusterRole:
-				if obj.AggregationRule == nil {
+				// Kubernetes' admin, edit and view gather everybody's rules, and are no operator's own.
+				if obj.AggregationRule == nil || obj.Labels["kubernetes.io/bootstrapping"] == "" {
 					roles[types.NamespacedName{Name: obj.Name}] = o.namedIn(obj.Rules)
 				}
 			case *rbacv1.Role:
@@ -86,16 +87,16 @@ func (o *Observer) readGrants(ctx context.Context) ([]grant, error) {
 	return grants, nil
 }
 
-// namedIn lists the custom resources that rules name without a wildcard.
+// namedIn lists the custom resources that rules name, by their group, their plural or both.
 func (o *Observer) namedIn(rules []rbacv1.PolicyRule) []schema.GroupResource {
 	policies := o.Policies()
 	var named []schema.GroupResource
 	for _, rule := range rules {
-		for _, group := range rule.APIGroups {
-			for _, resource := range rule.Resources {
-				if name := (schema.GroupResource{Group: group, Resource: resource}); policies.Named(name.String()) != nil {
-					named = append(named, name)
-				}
+		anyGroup, anyPlural := slices.Contains(rule.APIGroups, rbacv1.APIGroupAll), slices.Contains(rule.Resources, rbacv1.ResourceAll)
+		for _, p := range policies.All() {
+			group, plural := slices.Contains(rule.APIGroups, p.Resource.Group), slices.Contains(rule.Resources, p.Resource.Plural)
+			if group && (plural || anyPlural) || plural && anyGroup {
+				named = append(named, p.Resource.GVR().GroupResource())
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
 )
 
 const (
@@ -21,11 +22,13 @@ type grave struct {
 	owner *object.Meta
 	seen  v1alpha1.Propagation
 	dug   time.Time
+	// settings are those that held when the owner went.
+	settings *policy.Set
 }
 
 func (g *grave) asOwner() link.Owner {
 	owner := asOwner(g.owner, g.seen)
-	owner.Gone, owner.Went = true, g.dug
+	owner.Gone, owner.Went, owner.Settings = true, g.dug, g.settings
 	return owner
 }
 
@@ -40,9 +43,9 @@ func newGraveyard() graveyard {
 	return graveyard{byUID: map[types.UID]*grave{}, byKey: map[object.Digest]*grave{}}
 }
 
-func (y *graveyard) add(last *object.Meta, seen v1alpha1.Propagation) {
+func (y *graveyard) add(last *object.Meta, seen v1alpha1.Propagation, settings *policy.Set) {
 	y.prune()
-	g := &grave{owner: deletedBy(last, time.Now()), seen: seen, dug: time.Now()}
+	g := &grave{owner: deletedBy(last, time.Now()), seen: seen, dug: time.Now(), settings: settings}
 	y.byUID[last.UID], y.byKey[last.Key().Digest()], y.oldest = g, g, append(y.oldest, g)
 }
 

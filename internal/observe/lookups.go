@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -12,6 +13,7 @@ import (
 type lookups struct {
 	namespaces  memo[string, policy.Namespace]
 	definitions memo[string, map[string]string]
+	claims      memo[string, []*object.Meta]
 	owners      memo[ownerLookup, bool]
 
 	accounts  memo[policy.Account, presence]

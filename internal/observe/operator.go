@@ -33,7 +33,7 @@ func (o *Observer) Operator(ctx context.Context, owner *object.Meta, p *policy.P
 	}
 	for _, note := range link.NotesOf(owner) {
 		if account, err := policy.ParseAccount(note.Account); err == nil && note.Finalizer == finalizer &&
-			consider(plan.Candidate{Account: account, Named: true, InCluster: note.InPod}) {
+			consider(plan.Candidate{Account: account, Named: !link.AddedByPipeline(owner, finalizer), InCluster: note.InPod}) {
 			return operator
 		}
 	}

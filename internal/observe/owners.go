@@ -25,7 +25,7 @@ func (o *Observer) Owner(uid types.UID) (link.Owner, bool) {
 	}
 	// A record has the owner's manifest only if Sexton read the owner itself.
 	record, recorded := o.records.get(uid)
-	return link.Owner{Meta: deletedBy(owner, time.Now()), Gone: true, Hearsay: !recorded || record.Spec.Manifest == nil}, true
+	return link.Owner{Meta: deletedBy(owner, time.Now()), Gone: true, Witnessed: !recorded || record.Spec.Manifest == nil}, true
 }
 
 // traced returns the owner that a record or a witness names, which may still exist.
@@ -36,8 +36,10 @@ func (o *Observer) traced(uid types.UID) (*object.Meta, bool) {
 			return &object.Meta{Resource: p.Resource, Namespace: id.Namespace, Name: id.Name, UID: uid, Deleted: record.Spec.DeletedAt.Time}, true
 		}
 	}
-	if witness, found := o.witnesses.get(uid); found && witnessed(witness) == uid && (plan.Witness{Meta: witness}).Sealed() {
-		return o.witnessedOwner(witness)
+	for _, witness := range o.witnesses.of(uid) {
+		if owner, placed := o.witnessedOwner(witness); placed && (plan.Witness{Meta: witness}).Sealed() {
+			return owner, true
+		}
 	}
 	return nil, false
 }

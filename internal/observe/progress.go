@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -64,7 +65,7 @@ func (p *progress) note(before, after *object.Meta, now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, name := range policy.OperatorFinalizers(before) {
-		if _, own := p.released[releasedFinalizer{before.UID, name}]; own || after != nil && after.HasFinalizer(name) {
+		if _, own := p.released[releasedFinalizer{before.UID, name}]; own || after != nil && (after.HasFinalizer(name) || link.RemovedByHand(after, name)) {
 			continue
 		}
 		key := finalizerOfKind{before.Resource.GroupKind(), name}

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
@@ -25,12 +28,13 @@ type Question struct {
 	Recorded bool
 	// AssumeOptIn treats the owner's kind and namespace as enforcing.
 	AssumeOptIn bool
+	IgnorePause bool
 }
 
 // Snapshot assembles what plan needs. Dependents always come from the cache,
 // since every write to one is guarded by its resource version.
 func (o *Observer) Snapshot(ctx context.Context, q Question, fresh Freshness) (*plan.Snapshot, error) {
-	s := &plan.Snapshot{Owner: q.Owner, Previous: q.Previous, Recorded: q.Recorded}
+	s := &plan.Snapshot{Owner: q.Owner, Previous: q.Previous, Recorded: q.Recorded, IgnorePause: q.IgnorePause}
 	if err := o.readOwner(ctx, s, fresh); err != nil {
 		return nil, err
 	}
@@ -45,6 +49,12 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh Freshness) (*
 			s.Operators[finalizer] = o.Operator(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
 		}
 	}
+	if fresh == Live && s.Stance == policy.Enforce {
+		if s.Claims, err = o.claims(ctx, s.Held()); err != nil {
+			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
+		}
+	}
+
 	// The owner was read first, so a witness that still references it shows
 	// that no orphaning had finished by then.
 	s.Witness, _ = o.witness(ctx, s.Owner.Meta, Cached)
@@ -70,11 +80,11 @@ func (o *Observer) readOwner(ctx context.Context, s *plan.Snapshot, fresh Freshn
 			func(other link.Owner) bool { return !other.Gone })
 		return nil
 	}
-	live, err := o.Get(ctx, cached.Resource, cached.Namespace, cached.Name)
+	live, err := o.getOwner(ctx, cached.Meta)
 	if err != nil {
 		return err
 	}
-	if exists := live != nil && live.UID == cached.UID; exists == cached.Gone || exists && !live.Terminating() {
+	if exists := live != nil && live.UID == cached.UID; exists == cached.Gone || exists && live.Terminating() != cached.Terminating() {
 		return ErrBehind
 	}
 	if cached.Gone {
@@ -92,7 +102,8 @@ func (o *Observer) readStance(ctx context.Context, s *plan.Snapshot, assume bool
 	policies, kind, name := o.Policies(), s.Owner.Resource.GroupKind(), s.Owner.Namespace
 	// A release cannot be undone, so it does not trust cached settings.
 	held := func(m *object.Meta) bool { return m.Terminating() && len(policy.OperatorFinalizers(m)) > 0 }
-	releasing := fresh == Live && (len(s.Holding()) > 0 || slices.ContainsFunc(o.Candidates(s.Owner.Meta), held))
+	// Nor does the deletion of an owner that only its namespace's deletion calls for.
+	releasing := fresh == Live && (!s.Owner.Terminating() || len(s.Holding()) > 0 || slices.ContainsFunc(o.Candidates(s.Owner.Meta), held))
 	if namespace := policies.Namespace(name); releasing || namespace.Gone || fresh == Live && namespace.Stance != policy.Enforce {
 		var err error
 		if policies, err = o.PoliciesIn(ctx, name, fresh); err != nil {
@@ -116,4 +127,15 @@ func (o *Observer) readStance(ctx context.Context, s *plan.Snapshot, assume bool
 	s.Policy, s.Namespace = policies.Kind(kind), policies.Namespace(name)
 	s.Stance = policies.Stance(s.Policy, name)
 	return policies, nil
+}
+
+// getOwner is Get, with keep-if evaluated.
+func (o *Observer) getOwner(ctx context.Context, owner *object.Meta) (*object.Meta, error) {
+	if p := o.Policies().Kind(owner.Resource.GroupKind()); p.KeepIf != nil {
+		whole, err := o.clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		if err == nil {
+			return p.TrimWhole(whole), nil
+		}
+	}
+	return o.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
 }

@@ -24,6 +24,8 @@ type store struct {
 	index       index
 	indexed     *policy.Set
 	fingerprint string
+	// current are the latest settings, which may differ from indexed in what yields no claim.
+	current *policy.Set
 	// seen is the propagation that the watch showed for terminating owners.
 	seen   map[types.UID]v1alpha1.Propagation
 	graves graveyard
@@ -41,7 +43,7 @@ func (s *store) indexBy(policies *policy.Set) {
 	fingerprint := policies.Fingerprint()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.indexed != nil && fingerprint == s.fingerprint {
+	if s.current = policies; s.indexed != nil && fingerprint == s.fingerprint {
 		return
 	}
 	s.index, s.indexed, s.fingerprint = index{}, policies, fingerprint

@@ -84,7 +84,7 @@ func (t *table) remove(m *object.Meta) {
 		if t.owners && !last.Terminating() && !m.HasFinalizer(metav1.FinalizerOrphanDependents) {
 			t.store.seen[last.UID] = v1alpha1.PropagationCascade
 		}
-		return []change{t.bury(key, last)}
+		return []change{t.bury(key, last, true)}
 	})
 }
 
@@ -102,7 +102,7 @@ func (t *table) replace(items []*object.Meta) {
 		}
 		for key, m := range t.objects {
 			if !listed[m] {
-				changes = append(changes, t.bury(key, m))
+				changes = append(changes, t.bury(key, m, false))
 			}
 		}
 		t.listed = true
@@ -116,7 +116,7 @@ func (t *table) vanish() {
 	t.update(func() (changes []change) {
 		for key, m := range t.objects {
 			if m.Terminating() && len(policy.OperatorFinalizers(m)) == 0 {
-				changes = append(changes, t.bury(key, m))
+				changes = append(changes, t.bury(key, m, false))
 			} else {
 				t.forget(key, m)
 			}
@@ -131,7 +131,7 @@ func (t *table) insert(changes []change, m *object.Meta, watched bool) []change 
 	s, key := t.store, m.Key().Digest()
 	before := t.objects[key]
 	if before != nil && before.UID != m.UID {
-		changes, before = append(changes, t.bury(key, before)), nil
+		changes, before = append(changes, t.bury(key, before, false)), nil
 	}
 	if before != nil {
 		s.index.remove(before, s.indexed)
@@ -149,9 +149,13 @@ func (t *table) insert(changes []change, m *object.Meta, watched bool) []change 
 	return append(changes, change{before, m})
 }
 
-func (t *table) bury(key object.Digest, m *object.Meta) change {
-	if t.owners {
-		t.store.graves.add(m, t.store.seen[m.UID])
+// bury forgets an object that went. watched says that m is known to be its last version.
+func (t *table) bury(key object.Digest, m *object.Meta, watched bool) change {
+	if last := *m; t.owners {
+		if !watched {
+			last.FalseKeepIf = ""
+		}
+		t.store.graves.add(&last, t.store.seen[m.UID], t.store.current)
 	}
 	t.forget(key, m)
 	return change{before: m}

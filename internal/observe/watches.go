@@ -97,7 +97,7 @@ func (r *runner) watch(ctx context.Context, wants map[schema.GroupKind]want) {
 		t := r.objects.table(kind, w.owners)
 		spec := fmt.Sprint(w.resource.GVR(), w.narrow)
 		if custom := r.Policies().Kind(kind); custom != nil {
-			spec += fmt.Sprint(custom.UID, custom.Paths())
+			spec += fmt.Sprint(custom.UID, custom.Paths(), custom.KeepIf)
 		}
 		if old := r.watches[kind]; old != nil && old.spec == spec {
 			continue
@@ -135,20 +135,17 @@ func (o *Observer) watchTurned(ctx context.Context, w want, t *table, err error)
 	}
 }
 
-// objectFeed reads metadata only, unless the kind's owned-by needs a field.
+// objectFeed reads metadata only, unless the kind's settings need more.
 func (o *Observer) objectFeed(w want, t *table, namespace string) feed[*object.Meta] {
-	var paths []string
-	if custom := o.Policies().Kind(w.resource.GroupKind()); custom != nil {
-		paths = custom.Paths()
-	}
+	custom := o.Policies().Kind(w.resource.GroupKind())
 	f := feed[*object.Meta]{source: sourceOf(o.clients.Objects(w.resource, namespace), metav1.ListOptions{}), sink: t}
-	if len(paths) > 0 {
+	if custom != nil && custom.ReadsContent() {
 		f.source = sourceOf(o.clients.Dynamic.Resource(w.resource.GVR()).Namespace(namespace), metav1.ListOptions{})
 	}
 	f.trim = func(obj runtime.Object) (*object.Meta, bool) {
 		m := policy.Trim(w.resource, metadataOf(obj))
 		if whole, ok := obj.(*unstructured.Unstructured); ok {
-			m.Fields = object.FieldsOf(whole, paths)
+			m = custom.TrimWhole(whole)
 		}
 		return m, !IsWitness(m) && (!w.narrow || o.referencesCustom(m))
 	}

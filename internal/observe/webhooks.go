@@ -42,7 +42,7 @@ func (o *Observer) Webhook(ctx context.Context, configuration cluster.WebhookCon
 		return w, nil
 	}
 	b, err := o.backend(ctx, types.NamespacedName{Namespace: hook.ClientConfig.Service.Namespace, Name: hook.ClientConfig.Service.Name})
-	w.ServiceMissing, w.UnreadySince = b.missing, b.unreadySince
+	w.Service, w.ServiceMissing, w.UnreadySince = hook.ClientConfig.Service.Name, b.missing, b.unreadySince
 	return w, err
 }
 

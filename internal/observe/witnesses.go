@@ -2,7 +2,9 @@ package observe
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,19 +18,42 @@ import (
 	"sexton.dev/sexton/internal/policy"
 )
 
-// witnesses holds each witness by its owner's UID. One that is not where it
-// belongs is held by its own, so that a copy cannot displace the real one.
-type witnesses = mirror[types.UID, *object.Meta]
+// witnesses holds every Lease with a witness's label, by its own UID, so that no forgery displaces the real one.
+type witnesses struct {
+	*mirror[types.UID, *object.Meta]
+
+	indexing sync.Mutex
+	byOwner  map[types.UID][]types.UID
+}
 
 func (o *Observer) newWitnesses() *witnesses {
-	key := func(m *object.Meta) types.UID {
-		owner, err := link.ParseOwner(m.Annotations[v1alpha1.WitnessOfKey])
-		if at := o.WitnessAt(&object.Meta{Namespace: owner.Namespace, UID: witnessed(m)}); err != nil || at.Namespace != m.Namespace || at.Name != m.Name {
-			return m.UID
+	w := &witnesses{byOwner: map[types.UID][]types.UID{}}
+	w.mirror = newMirror(func(m *object.Meta) types.UID { return m.UID }, func(m *object.Meta, gone bool) {
+		defer o.ownerTouched(witnessed(m))
+		w.indexing.Lock()
+		defer w.indexing.Unlock()
+		leases := slices.DeleteFunc(w.byOwner[witnessed(m)], func(uid types.UID) bool { return uid == m.UID })
+		if !gone {
+			leases = append(leases, m.UID)
 		}
-		return witnessed(m)
+		if w.byOwner[witnessed(m)] = leases; len(leases) == 0 {
+			delete(w.byOwner, witnessed(m))
+		}
+	})
+	return w
+}
+
+// of lists the Leases that claim to be an owner's witness, oldest first.
+func (w *witnesses) of(owner types.UID) (leases []*object.Meta) {
+	w.indexing.Lock()
+	defer w.indexing.Unlock()
+	for _, uid := range w.byOwner[owner] {
+		if m, found := w.get(uid); found && witnessed(m) == owner {
+			leases = append(leases, m)
+		}
 	}
-	return newMirror(key, func(m *object.Meta, _ bool) { o.ownerTouched(witnessed(m)) })
+	slices.SortFunc(leases, func(a, b *object.Meta) int { return a.Created.Compare(b.Created) })
+	return leases
 }
 
 func witnessed(m *object.Meta) types.UID {
@@ -64,8 +89,10 @@ func (o *Observer) WitnessAt(owner *object.Meta) types.NamespacedName {
 func (o *Observer) witness(ctx context.Context, owner *object.Meta, fresh Freshness) (plan.Witness, error) {
 	at := o.WitnessAt(owner)
 	if fresh == Cached || at.Namespace == "" {
-		if m, found := o.witnesses.get(owner.UID); found && m.Namespace == at.Namespace {
-			return plan.Witness{Meta: m}, nil
+		for _, m := range o.witnesses.of(owner.UID) {
+			if m.Namespace == at.Namespace && m.Name == at.Name {
+				return plan.Witness{Meta: m}, nil
+			}
 		}
 		return plan.Witness{}, nil
 	}
@@ -84,14 +111,16 @@ func (o *Observer) witnessedOwner(witness *object.Meta) (*object.Meta, bool) {
 	return owner, o.WitnessAt(owner) == types.NamespacedName{Namespace: witness.Namespace, Name: witness.Name}
 }
 
-// StrayWitnesses lists those that no kind answers for, and unsealed ones, as from a backup, whose owner is not known.
+// StrayWitnesses lists the Leases that Sexton's finalizer holds although no owner's plan will ever come to them.
 func (o *Observer) StrayWitnesses() []*object.Meta {
-	var strays []*object.Meta
-	for _, witness := range o.witnesses.values() {
-		owner, placed := o.witnessedOwner(witness)
-		if _, known := o.Owner(witnessed(witness)); !placed || !known && o.objects.listed(owner.Resource.GroupKind()) {
-			strays = append(strays, witness)
+	return slices.DeleteFunc(o.witnesses.values(), func(witness *object.Meta) bool {
+		if !witness.HasFinalizer(v1alpha1.Finalizer) {
+			return true
 		}
-	}
-	return strays
+		if owner, known := o.Owner(witnessed(witness)); known {
+			return o.WitnessAt(owner.Meta) == types.NamespacedName{Namespace: witness.Namespace, Name: witness.Name}
+		}
+		owner, placed := o.witnessedOwner(witness)
+		return placed && len(o.objects.unread([]*object.Resource{owner.Resource})) > 0
+	})
 }

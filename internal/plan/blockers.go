@@ -43,28 +43,27 @@ type Webhook struct {
 	Object, Name  string
 	// Groups are the API groups that its rules name.
 	Groups []string
-	// ServiceMissing is true if it calls a Service that does not exist.
+	// Service names the one that it calls, if any. ServiceMissing is true if that does not exist.
 	// UnreadySince is set while its Service has no ready endpoint.
+	Service        string
 	ServiceMissing bool
 	UnreadySince   time.Time
 }
 
 func (w Webhook) String() string { return w.Configuration.Plural + "/" + w.Object + "/" + w.Name }
 
+// Leftover reports whether a webhook can only be an operator's: its rules name one API
+// group, and it is no policy engine's. Any other may be a policy, which must hold even while it is down.
+func (w Webhook) Leftover() bool {
+	return len(w.Groups) > 0 && w.Groups[0] != "*" && !policy.PolicyEngine(w.Name, w.Object, w.Service) &&
+		!slices.ContainsFunc(w.Groups, func(group string) bool { return group != w.Groups[0] })
+}
+
 // Bypassable reports whether Sexton may exempt its writes for a kind from a
-// webhook. One that names the kind's group is its operator's; one with a
-// wildcard is somebody's policy, and must hold even while it is down.
-// forced skips the wait for a Service's endpoints.
+// webhook. forced skips the wait for a Service's endpoints.
 func (w Webhook) Bypassable(p *policy.Policy, forced bool, now time.Time) bool {
-	named := false
-	for _, group := range w.Groups {
-		if group == "*" {
-			return false
-		}
-		named = named || group == p.Resource.Group
-	}
 	unready := !w.UnreadySince.IsZero() && (forced || now.Sub(w.UnreadySince) >= time.Duration(p.ReleaseAfterGone))
-	return p.BypassDeadWebhooks && named && (w.ServiceMissing || unready)
+	return p.BypassDeadWebhooks && w.Leftover() && w.Groups[0] == p.Resource.Group && (w.ServiceMissing || unready)
 }
 
 // MayLeaveForeground reports whether a foreground deletion may be turned into

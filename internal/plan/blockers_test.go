@@ -9,7 +9,7 @@ import (
 )
 
 func TestOnlyTheOperatorsOwnDeadWebhookIsBypassed(t *testing.T) {
-	own := []string{"apps", "cache.example.com"}
+	own := []string{"cache.example.com", "cache.example.com"}
 	for name, c := range map[string]struct {
 		webhook      plan.Webhook
 		setting      string
@@ -22,6 +22,8 @@ func TestOnlyTheOperatorsOwnDeadWebhookIsBypassed(t *testing.T) {
 		"a ready endpoint":      {plan.Webhook{Groups: own}, "mode=enforce", false, false},
 		"a wildcard":            {plan.Webhook{Groups: []string{"*"}, ServiceMissing: true}, "mode=enforce", false, false},
 		"a wildcard as well":    {plan.Webhook{Groups: []string{"cache.example.com", "*"}, ServiceMissing: true}, "mode=enforce", false, false},
+		"another group as well": {plan.Webhook{Groups: []string{"cache.example.com", "apps"}, ServiceMissing: true}, "mode=enforce", false, false},
+		"a policy engine":       {plan.Webhook{Name: "validate.kyverno.svc-fail", Groups: own, ServiceMissing: true}, "mode=enforce", false, false},
 		"another group":         {plan.Webhook{Groups: []string{"", "example.com"}, ServiceMissing: true}, "mode=enforce", false, false},
 		"the bypass is off":     {plan.Webhook{Groups: own, ServiceMissing: true}, "bypass-dead-webhooks=false", false, false},
 	} {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,7 @@ import (
 )
 
 // runClocks starts, stops and restarts the three clocks.
-func (p *planner) runClocks(entry *v1alpha1.FinalizerStatus, verdict Health, operator Operator) {
+func (p *planner) runClocks(entry *v1alpha1.FinalizerStatus, verdict Health, restart time.Time) {
 	if p.Previous.Mode != p.Status.Mode {
 		// Time in audit mode does not count, so that enforcing gives a backlog its full deadline.
 		entry.WaitingSince, entry.DownSince, entry.GoneSince = nil, nil, nil
@@ -27,9 +28,13 @@ func (p *planner) runClocks(entry *v1alpha1.FinalizerStatus, verdict Health, ope
 	// Neither a crash loop's ready moment nor a reinstall that fails again resets the Down clock.
 	gone := verdict.State == v1alpha1.OperatorGone
 	down := verdict.State == v1alpha1.OperatorDown || (gone || verdict.Shaky) && entry.DownSince != nil
-	entry.GoneSince = p.run(entry.GoneSince, gone, operator.FinishedEarlier)
+	operator := p.Operators[entry.Name]
+	if gone {
+		operator = Operator{} // Whoever finishes deletions now is not the operator.
+	}
+	entry.GoneSince = p.run(entry.GoneSince, gone)
 	entry.DownSince = p.run(entry.DownSince, down, operator.FinishedEarlier, operator.FinishedNearby)
-	entry.WaitingSince = p.run(entry.WaitingSince, true, operator.FinishedEarlier)
+	entry.WaitingSince = p.run(entry.WaitingSince, true, operator.FinishedEarlier, restart)
 }
 
 func stopClocks(entry *v1alpha1.FinalizerStatus) {
@@ -72,16 +77,16 @@ func clocksOf(entry *v1alpha1.FinalizerStatus, p *policy.Policy) []clock {
 // process waits as long, to see for itself whether the operator makes progress.
 func (c clock) slack() time.Duration { return time.Duration(c.limit) / 10 }
 
-func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus) {
+// setDeadline takes the earliest of the clocks, each of which will start again at notBefore.
+func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Time) {
 	entry.ReleaseAt = nil
 	for _, c := range clocksOf(entry, p.Policy) {
 		if c.since == nil || c.limit == policy.Never || !c.applies {
 			continue
 		}
-		at := c.since.Add(time.Duration(c.limit))
-		if earliest := p.WatchingSince.Add(c.slack()); at.Before(earliest) {
-			at = earliest
-		}
+		at := slices.MaxFunc([]time.Time{
+			c.since.Add(time.Duration(c.limit)), notBefore.Add(time.Duration(c.limit)), p.WatchingSince.Add(c.slack()),
+		}, time.Time.Compare)
 		if entry.ReleaseAt == nil || at.Before(entry.ReleaseAt.Time) {
 			entry.ReleaseAt, entry.Reason = stamp(at), c.key+" is "+c.limit.String()
 		}

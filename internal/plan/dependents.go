@@ -21,10 +21,37 @@ type Fate struct {
 
 // FateOf decides about one dependent, once no operator's finalizer holds the owner.
 func (s *Snapshot) FateOf(d Dependent) Fate {
-	return s.fate(d, s.Propagation(), s.Paused())
+	var before v1alpha1.DependentStatus
+	if i := slices.IndexFunc(s.Previous.Dependents, func(entry v1alpha1.DependentStatus) bool { return entry.UID == d.UID }); i >= 0 {
+		before = s.Previous.Dependents[i]
+	}
+	return s.fate(d, before, s.propagationFor(d, before, s.Propagation()), s.Paused())
 }
 
-func (s *Snapshot) fate(d Dependent, propagation v1alpha1.Propagation, paused bool) Fate {
+// propagationFor narrows what is known of the deletion to one dependent: a
+// witness speaks only for those that carry Sexton's own link.
+func (s *Snapshot) propagationFor(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) v1alpha1.Propagation {
+	if propagation == v1alpha1.PropagationCascade && s.Seen != propagation && !d.Linked && !s.condemned(before) {
+		return ""
+	}
+	return propagation
+}
+
+// condemned reports whether a dependent was already to go when its owner went.
+func (s *Snapshot) condemned(before v1alpha1.DependentStatus) bool {
+	return s.Owner.Gone && before.Outcome == v1alpha1.OutcomePending && slices.Contains([]v1alpha1.Reason{
+		"", v1alpha1.ReasonDeleteFailed, v1alpha1.ReasonFinalizer, v1alpha1.ReasonRecreated, v1alpha1.ReasonMaybeShared,
+	}, before.Reason)
+}
+
+// spared reports whether a deletion that has ended let a dependent stay, which nothing changes afterwards.
+// The exception is one that stayed for another owner, who may be going at the same moment.
+func (s *Snapshot) spared(before v1alpha1.DependentStatus) bool {
+	return s.Owner.Gone && s.Previous.Mode == v1alpha1.ModeEnforce && before.Reason != v1alpha1.ReasonOtherOwner &&
+		(before.Outcome == v1alpha1.OutcomeKept || before.Outcome == v1alpha1.OutcomeLeft)
+}
+
+func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation, paused bool) Fate {
 	kept := func(reason v1alpha1.Reason, message string) Fate { return Fate{v1alpha1.OutcomeKept, reason, message} }
 	left := func(reason v1alpha1.Reason, message string) Fate { return Fate{v1alpha1.OutcomeLeft, reason, message} }
 	pending := func(reason v1alpha1.Reason, message string) Fate {
@@ -33,6 +60,8 @@ func (s *Snapshot) fate(d Dependent, propagation v1alpha1.Propagation, paused bo
 	explain := func(reason v1alpha1.Reason) string { return link.Explain(reason, d.Meta, s.Owner.Meta) }
 
 	switch {
+	case s.spared(before) || before.Reason == v1alpha1.ReasonVolume:
+		return Fate{before.Outcome, before.Reason, before.Message}
 	case d.Against == v1alpha1.ReasonKeepMark || d.Against == v1alpha1.ReasonCopy:
 		return kept(d.Against, explain(d.Against))
 	case propagation == v1alpha1.PropagationOrphan:
@@ -43,6 +72,8 @@ func (s *Snapshot) fate(d Dependent, propagation v1alpha1.Propagation, paused bo
 		return left(d.Against, explain(d.Against))
 	case d.Stance < s.Stance:
 		return left(v1alpha1.ReasonNotOptedIn, explain(v1alpha1.ReasonNotOptedIn))
+	case d.Later && !s.Forced && before.Outcome != v1alpha1.OutcomePending:
+		return left(v1alpha1.ReasonLaterSettings, "nothing shows that the settings covered it when its owner went. To delete it: "+d.Command("delete"))
 	case paused:
 		return left(v1alpha1.ReasonPaused, "the owner is paused.")
 	case d.LookupFailed:
@@ -79,6 +110,9 @@ func (p *planner) dependents() {
 	}
 	for _, d := range p.Dependents {
 		before, seen := previous[d.UID]
+		if d.Later && !seen && !p.Forced && p.Previous.Phase == v1alpha1.PhaseFinished {
+			continue // It was no part of the deletion.
+		}
 		if before.Outcome == v1alpha1.OutcomeDeleted {
 			continue // The cache has yet to see it go.
 		}
@@ -86,7 +120,7 @@ func (p *planner) dependents() {
 			continue // Sexton detached it, and the entry says why.
 		}
 		entry := v1alpha1.DependentStatus{ObjectReference: d.Identity(), Evidence: d.Evidence, ReleasedFinalizers: before.ReleasedFinalizers}
-		if p.decide(d, &entry, seen) {
+		if p.decide(d, &entry, before) {
 			delete(previous, d.UID)
 			p.Status.Dependents = append(p.Status.Dependents, entry)
 		}
@@ -109,8 +143,9 @@ func (p *planner) dependents() {
 }
 
 // decide fills in a dependent's entry and plans its writes. It returns false if there is nothing to say of it yet.
-func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, seenBefore bool) bool {
-	fate := p.fate(d, p.Status.Propagation, p.Status.Paused)
+func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus) bool {
+	propagation := p.propagationFor(d, before, p.Status.Propagation)
+	fate := p.fate(d, before, propagation, p.Status.Paused)
 	entry.Outcome, entry.Reason, entry.Message = fate.Outcome, fate.Reason, fate.Message
 	if p.Stance != policy.Enforce {
 		audit(entry)
@@ -122,7 +157,7 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, seenBefor
 	}
 	switch fate.Reason {
 	case "":
-		p.collect(d, entry, seenBefore)
+		p.collect(d, entry, before)
 	case v1alpha1.ReasonFinalizer:
 		p.holds = true
 		if name, released := p.releaseFrom(d); released && !slices.Contains(entry.ReleasedFinalizers, name) {
@@ -145,7 +180,7 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, seenBefor
 	case v1alpha1.ReasonPaused, v1alpha1.ReasonIntentUnknown:
 		p.spare(d, entry)
 	case v1alpha1.ReasonSeveralOwners:
-		if p.Status.Propagation == "" {
+		if propagation == "" {
 			p.spare(d, entry)
 		}
 	default:
@@ -174,11 +209,11 @@ func audit(entry *v1alpha1.DependentStatus) {
 	}
 }
 
-func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, seenBefore bool) {
+func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus) {
 	entry.Outcome = v1alpha1.OutcomePending
 	since := p.Status.CollectingSince.Truncate(time.Second)
-	recreated := !seenBefore && p.Previous.Totals.Deleted > 0 && !d.Created.Before(since)
-	if !p.Owner.Gone && (recreated || p.wasRecreated[d.UID]) {
+	recreated := before.UID == "" && p.Previous.Totals.Deleted > 0 && !d.Created.Before(since)
+	if !p.Owner.Gone && (recreated || before.Reason == v1alpha1.ReasonRecreated) {
 		entry.Reason, entry.Message = v1alpha1.ReasonRecreated, "the operator created it again, so it goes after the owner."
 		return
 	}
@@ -194,7 +229,7 @@ func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, seenBefo
 // part plans to take back the link of a dependent that stays, and reports whether there is one.
 func (p *planner) part(d Dependent, how link.Parting) bool {
 	// What may be an orphan needs the mark even if it was never linked, or its name might give it to another owner.
-	claimed := p.Status.Propagation != v1alpha1.PropagationCascade && how == link.Detach && !d.Referenced && !d.Late &&
+	claimed := (p.Status.Propagation != v1alpha1.PropagationCascade || p.Seen == "") && !d.Later && how == link.Detach && !d.Referenced && !d.Late &&
 		(d.Against == "" || d.Against == v1alpha1.ReasonSeveralOwners)
 	if !d.Linked && !claimed || d.Stance != policy.Enforce {
 		return false

@@ -54,6 +54,7 @@ func TestEachReasonToSpareADependentIsRecorded(t *testing.T) {
 		v1alpha1.ReasonNotOptedIn:     {func(_ *deletion, d *plan.Dependent) { d.Stance = policy.Audit }, left},
 		v1alpha1.ReasonPaused:         {func(s *deletion, _ *plan.Dependent) { s.change(pausedMark) }, left},
 		v1alpha1.ReasonIntentUnknown:  {func(s *deletion, _ *plan.Dependent) { s.Seen = "" }, left},
+		v1alpha1.ReasonLaterSettings:  {func(_ *deletion, d *plan.Dependent) { d.Later = true }, left},
 		v1alpha1.ReasonLookupFailed:   {func(_ *deletion, d *plan.Dependent) { d.LookupFailed = true }, pending},
 		v1alpha1.ReasonMaybeShared:    {func(s *deletion, d *plan.Dependent) { s.Siblings, d.MaybeShared = true, true }, pending},
 	} {
@@ -85,9 +86,8 @@ func TestPropagationIsKnownOnlyFromEvidenceAndOrphanWins(t *testing.T) {
 		"a recorded orphan":              {func(d *deletion) { d.Seen, d.Previous.Propagation = cascade, orphan }, orphan},
 		"a cascade that may be outdated": {func(d *deletion) { d.Previous.Propagation = cascade }, ""},
 		"a cascade that is final":        {func(d *deletion) { d.Previous.Propagation, d.Owner.Gone = cascade, true }, cascade},
-		"its namespace's deletion":       {func(d *deletion) { d.Namespace.Deleted = start.Add(-time.Second) }, cascade},
-		"its CRD's deletion":             {func(d *deletion) { d.Policy.Deleted = start.Add(-time.Second) }, cascade},
-		"a namespace deleted later":      {func(d *deletion) { d.Namespace.Deleted = start.Add(time.Second) }, ""},
+		"its namespace's deletion":       {func(d *deletion) { d.Namespace.Deleted = start.Add(-time.Second) }, ""},
+		"its CRD's deletion":             {func(d *deletion) { d.Policy.Deleted = start.Add(-time.Second) }, ""},
 	} {
 		d := newDeletion()
 		d.Seen = ""
@@ -241,5 +241,28 @@ func TestDependentThatAnotherOwnerHoldsByLabelLosesSextonsReference(t *testing.T
 	shared.Referenced, shared.OtherOwner = true, "Region north"
 	if p := newDeletion().with(shared).at(0); len(p.Unlinks) != 1 || len(p.Deletes) > 0 {
 		t.Errorf("got %+v", p)
+	}
+}
+
+func TestWitnessVouchesOnlyForLinkedDependents(t *testing.T) {
+	unlinked := referenced("named", fixture.References())
+	unlinked.Tie = link.Tie{Evidence: v1alpha1.EvidenceAnnotation}
+	d := newDeletion().with(labelled("linked"), unlinked)
+	d.Seen, d.Witness = "", witness()
+	if got, want := fmt.Sprint(d.at(0).Deletes), "[ConfigMap depot/linked]"; got != want {
+		t.Errorf("deletes %s, want %s", got, want)
+	}
+}
+
+func TestWhatAFinishedDeletionSparedStaysSpared(t *testing.T) {
+	outside, later := labelled("outside"), referenced("later", fixture.References())
+	outside.Stance, later.Tie = policy.Off, link.Tie{Evidence: v1alpha1.EvidenceRule, Later: true}
+	d := newDeletion().with(outside)
+	d.Owner.Gone = true
+	finished := d.at(0).Status
+
+	outside.Stance, d.Unread = policy.Enforce, []string{"persistentvolumeclaims"}
+	if p := d.with(outside, later).at(time.Minute); p.Acts() || plan.Outdated(finished, p.Status, d.Policy) {
+		t.Errorf("%+v\nbecame %+v", finished, p)
 	}
 }

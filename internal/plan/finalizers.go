@@ -47,57 +47,111 @@ func EntryOf(status v1alpha1.CleanupStatus, finalizer string) *v1alpha1.Finalize
 	return nil
 }
 
-// finalizers brings the entry of each finalizer up to date.
+// finalizers brings the entry of each finalizer up to date, and plans the release that is due.
 func (p *planner) finalizers() {
-	holding, pending := p.Holding(), p.Finalizers()
+	pending := p.Finalizers()
 	for _, name := range p.known() {
-		entry := v1alpha1.FinalizerStatus{Name: name}
-		if previous := EntryOf(p.Previous, name); previous != nil {
-			entry = *previous
+		p.Status.Finalizers = append(p.Status.Finalizers, p.carryOver(name, slices.Contains(pending, name)))
+	}
+
+	// A stale finalizer may be all that keeps a living operator from its clean-up. So the clocks of
+	// one that may be alive start again with each release, including those that are still to come.
+	var lastRelease time.Time
+	for _, entry := range p.Status.Finalizers {
+		if entry.ReleasedAt != nil && entry.ReleasedAt.After(lastRelease) {
+			lastRelease = entry.ReleasedAt.Time
 		}
-		state, reason := entry.State, entry.Reason
-		if slices.Contains(pending, name) {
-			state = p.timeFinalizer(&entry)
+	}
+	nextRelease, released := lastRelease, false
+	for _, turn := range p.turns(pending) {
+		entry, announced := turn.entry, *turn.entry
+		if !mayBeAlive(turn.verdict.State) || !slices.Contains(p.Holding(), entry.Name) {
+			turn.restart, turn.notBefore = time.Time{}, time.Time{}
+		} else {
+			turn.restart, turn.notBefore = lastRelease, nextRelease
+		}
+		state := p.timeFinalizer(turn)
+		if entry.State == v1alpha1.FinalizerReleased || !slices.Contains(p.Holding(), entry.Name) {
+			continue
+		}
+		if entry.State = state; state != v1alpha1.FinalizerWaiting {
+			continue
+		}
+		if entry.ReleaseAt.After(nextRelease) {
+			nextRelease = entry.ReleaseAt.Time
 		}
 		switch {
-		case entry.State == v1alpha1.FinalizerReleased: // A cache may still show it, but it cannot come back.
-		case slices.Contains(holding, name):
-			// A person's command may have announced a release that is on its way.
-			if entry.State != v1alpha1.FinalizerReleasing || state != v1alpha1.FinalizerWaiting {
-				entry.State = state
-			} else if !p.due(&entry) {
-				entry.Reason = reason
-			}
-		case entry.State == v1alpha1.FinalizerReleasing:
-			// The write went through, and its reply or this process was lost.
-			entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, stamp(p.now)
-		default:
-			entry.State = v1alpha1.FinalizerRemoved
-			if !slices.Contains(pending, name) && len(p.Unread) == 0 {
-				stopClocks(&entry) // Its operator was in time, and gets a new deadline for the dependents.
-			}
-		}
-		p.Status.Finalizers = append(p.Status.Finalizers, entry)
-	}
-	for i := range p.Status.Finalizers {
-		// Each release changes the resource version that guards the next.
-		entry := &p.Status.Finalizers[i]
-		if waiting := entry.State == v1alpha1.FinalizerWaiting || entry.State == v1alpha1.FinalizerReleasing; waiting && p.due(entry) && len(p.Releases) == 0 && p.allowed() {
-			entry.State = v1alpha1.FinalizerReleasing
+		case p.due(entry) && !released && p.allowed():
+			// Each release changes the resource version that guards the next.
+			entry.State, released = v1alpha1.FinalizerReleasing, true
 			p.Releases = append(p.Releases, Release{Object: p.Owner.Meta, Finalizer: entry.Name})
+		case announced.State == v1alpha1.FinalizerReleasing:
+			// A person's command has announced a release that is on its way.
+			entry.State, entry.Reason = announced.State, announced.Reason
 		}
 	}
 }
 
-// timeFinalizer judges the operator and runs the clocks. It returns the state that goes with them.
-func (p *planner) timeFinalizer(entry *v1alpha1.FinalizerStatus) v1alpha1.FinalizerState {
-	operator := p.Operators[entry.Name]
-	verdict := operator.Judge(p.now)
-	manager, wrote := lastWrite(p.Owner.Meta, entry.Name)
+// carryOver is a finalizer's last entry, with the news of whether it is still on the owner.
+func (p *planner) carryOver(name string, pending bool) v1alpha1.FinalizerStatus {
+	entry := v1alpha1.FinalizerStatus{Name: name}
+	if previous := EntryOf(p.Previous, name); previous != nil {
+		entry = *previous
+	}
+	entry.Manager = p.adder(name)
+	switch {
+	case slices.Contains(p.Holding(), name):
+	case entry.State == v1alpha1.FinalizerReleased:
+	case entry.State == v1alpha1.FinalizerReleasing:
+		// The write went through, and its reply or this process was lost.
+		entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, stamp(p.now)
+	default:
+		entry.State = v1alpha1.FinalizerRemoved
+		if !pending && len(p.Unread) == 0 {
+			stopClocks(&entry) // Its operator was in time, and gets a new deadline for the dependents.
+		}
+	}
+	return entry
+}
+
+// A turn is one finalizer's in the order of release.
+type turn struct {
+	entry   *v1alpha1.FinalizerStatus
+	verdict Health
+	// restart is when another finalizer's release last started its clocks again, and notBefore when one next will.
+	restart, notBefore time.Time
+}
+
+// turns orders finalizers: those whose operator cannot work, and then the last in the list first.
+func (p *planner) turns(names []string) []turn {
+	var dead, alive []turn
+	for _, name := range slices.Backward(names) {
+		if t := (turn{entry: EntryOf(p.Status, name), verdict: p.judge(name)}); mayBeAlive(t.verdict.State) {
+			alive = append(alive, t)
+		} else {
+			dead = append(dead, t)
+		}
+	}
+	return append(dead, alive...)
+}
+
+func mayBeAlive(state v1alpha1.OperatorState) bool {
+	return state == v1alpha1.OperatorRunning || state == v1alpha1.OperatorUnknown
+}
+
+func (p *planner) judge(finalizer string) Health {
+	verdict := p.Operators[finalizer].Judge(p.now)
+	manager, wrote := lastWrite(p.Owner.Meta, finalizer)
 	if fresh := min(freshWrite, time.Duration(p.Policy.ReleaseAfterGone)); p.now.Sub(wrote) < fresh && verdict.State != v1alpha1.OperatorRunning {
 		verdict = health(v1alpha1.OperatorRunning, "%q has just written to the owner", manager)
 		verdict.Shaky = true
 	}
+	return verdict
+}
+
+// timeFinalizer runs a finalizer's clocks. It returns the state that goes with them.
+func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
+	entry, verdict := t.entry, t.verdict
 	entry.OperatorState, entry.Evidence = verdict.State, clip(verdict.Evidence)
 	p.wake(p.now.Add(PollInterval(p.Policy)))
 
@@ -106,8 +160,8 @@ func (p *planner) timeFinalizer(entry *v1alpha1.FinalizerStatus) v1alpha1.Finali
 		stopClocks(entry)
 		return state
 	}
-	p.runClocks(entry, verdict, operator)
-	p.setDeadline(entry)
+	p.runClocks(entry, verdict, t.restart)
+	p.setDeadline(entry, t.notBefore)
 	switch {
 	case entry.ReleaseAt == nil:
 		entry.Reason = "no deadline applies while the operator is " + string(verdict.State)
@@ -157,18 +211,14 @@ func (p *planner) allowed() bool {
 // releaseFrom releases a finalizer that holds a terminating dependent, if it
 // was on the owner too and its deadline has passed. It returns that finalizer.
 func (p *planner) releaseFrom(d Dependent) (string, bool) {
-	if _, paused := policy.PauseMark(d.Meta); d.OwnPolicy || paused {
-		return "", false
-	}
 	for i := range p.Status.Finalizers {
 		entry := &p.Status.Finalizers[i]
-		if !d.HasFinalizer(entry.Name) || !p.due(entry) {
+		if !p.answersFor(d, entry.Name) || !p.due(entry) {
 			continue
 		}
 		// The deadline may have passed on the owner, so an operator that may still be there gets a moment.
 		grace := min(recordAfter, time.Duration(p.Policy.ReleaseAfter)/10)
-		there := entry.OperatorState == v1alpha1.OperatorRunning || entry.OperatorState == v1alpha1.OperatorUnknown
-		if at := d.Deleted.Add(time.Second + grace); there && !p.Forced && p.now.Before(at) {
+		if at := d.Deleted.Add(time.Second + grace); mayBeAlive(entry.OperatorState) && !p.Forced && p.now.Before(at) {
 			p.wake(at)
 			continue
 		}
@@ -179,4 +229,30 @@ func (p *planner) releaseFrom(d Dependent) (string, bool) {
 		return entry.Name, true
 	}
 	return "", false
+}
+
+// answersFor reports whether a finalizer on a dependent is the very one that was on the owner.
+// The same name from another writer is another finalizer.
+func (s *Snapshot) answersFor(d Dependent, finalizer string) bool {
+	_, paused := policy.PauseMark(d.Meta)
+	if !d.HasFinalizer(finalizer) || d.OwnPolicy || paused && !s.IgnorePause {
+		return false
+	}
+	theirs, ours := d.ManagerOf(finalizer), link.OperatorManagers(s.Owner.Meta)
+	if adder := s.adder(finalizer); adder != "" {
+		ours = []string{adder}
+	}
+	if policy.SharedFinalizer(finalizer) {
+		// Its name says nothing of who wrote it, so the field manager has to.
+		return slices.Contains(ours, theirs) && policy.OperatorManager(theirs) && !policy.SharedManager(theirs)
+	}
+	return theirs == "" || len(ours) == 0 || slices.Contains(ours, theirs)
+}
+
+// adder names the field manager that added a finalizer to the owner, which forgets that along with the finalizer.
+func (s *Snapshot) adder(finalizer string) string {
+	if previous := EntryOf(s.Previous, finalizer); previous != nil && previous.Manager != "" {
+		return previous.Manager
+	}
+	return link.Adder(s.Owner.Meta, finalizer)
 }

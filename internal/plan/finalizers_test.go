@@ -255,3 +255,54 @@ func TestOperatorThatMayBeThereGetsAMomentForADependent(t *testing.T) {
 		d.expectRelease(t, time.Hour+31*time.Second)
 	}
 }
+
+func TestFinalizersOfAnOperatorThatMayBeAliveGoOneAtATimeTheLastFirst(t *testing.T) {
+	const stale = "cache.example.com/dependency"
+	for _, operator := range []plan.Candidate{runningOperator, unknownOperator} {
+		d := newDeletion(theirs, stale).operatedBy(operator)
+		if at := plan.EntryOf(d.at(0).Status, theirs).ReleaseAt; !at.Time.Equal(start.Add(2 * time.Hour)) {
+			t.Errorf("the first is announced for %v", at)
+		}
+		if p := d.expectRelease(t, time.Hour); plan.EntryOf(p.Status, stale).State != v1alpha1.FinalizerReleased {
+			t.Errorf("got %+v", p.Status)
+		}
+		d.change(fixture.Finalizers(theirs, ours)).expectRelease(t, 2*time.Hour)
+	}
+
+	d := newDeletion(stale, theirs).operatedBy(goneOperator)
+	d.at(0)
+	d.expectRelease(t, 2*time.Minute)
+	if p := d.change(fixture.Finalizers(stale, ours)).at(2 * time.Minute); len(p.Releases) != 1 {
+		t.Errorf("an operator that is Gone got a second deadline: %s", p.Status.Message)
+	}
+}
+
+func TestNobodysProgressCountsForAnOperatorThatIsGone(t *testing.T) {
+	d := waiting(goneOperator)
+	d.Operators[theirs] = plan.Operator{Candidates: []plan.Candidate{goneOperator}, FinishedEarlier: start.Add(time.Minute)}
+	d.expectRelease(t, 2*time.Minute)
+}
+
+func TestSameNameFromAnotherWriterIsAnotherFinalizer(t *testing.T) {
+	const kopf = "kopf.zalando.org/KopfFinalizerMarker"
+	for _, c := range []struct {
+		finalizer, onOwner, onDependent string
+		released                        bool
+	}{
+		{theirs, "manager", "manager", true},
+		{theirs, "cache-operator", "backup-operator", false},
+		{kopf, "kopf", "kopf", false},
+		{kopf, "cache-operator", "cache-operator", true},
+	} {
+		by := func(name string) fixture.Change {
+			return fixture.Managed(object.Manager{Name: name, Finalizers: []string{c.finalizer}})
+		}
+		d := newDeletion(c.finalizer).change(by(c.onOwner)).operatedBy(goneOperator)
+		d.at(0)
+		d.change(fixture.Finalizers(ours), func(m *object.Meta) { m.Managers = nil })
+		d.with(referenced("conf", fixture.Deleted(start), fixture.Finalizers(c.finalizer), by(c.onDependent)))
+		if p := d.at(year); (len(p.Releases) > 0) != c.released {
+			t.Errorf("%+v: releases %+v", c, p.Releases)
+		}
+	}
+}

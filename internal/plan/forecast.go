@@ -49,9 +49,8 @@ func Foresee(s, later *Snapshot, now time.Time) Forecast {
 	known := s.known()
 	for _, d := range later.Dependents {
 		prospect := Prospect{Dependent: d, Fate: later.FateOf(d)}
-		_, paused := policy.PauseMark(d.Meta)
 		for _, name := range policy.OperatorFinalizers(d.Meta) {
-			if prospect.Goes() && !d.OwnPolicy && !paused && slices.Contains(known, name) && releasable(name) {
+			if prospect.Goes() && s.answersFor(d, name) && slices.Contains(known, name) && releasable(name) {
 				prospect.Releasable = append(prospect.Releasable, name)
 			} else {
 				prospect.Foreign = append(prospect.Foreign, name)

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -70,11 +69,15 @@ type planner struct {
 	operatorFirst bool
 	// holds is true if something keeps Sexton's finalizer on, until it is overdue.
 	holds, overdue bool
-	wasRecreated   map[types.UID]bool
 }
 
 // For plans the next step.
 func For(s *Snapshot, now time.Time) Plan {
+	if s.Owner.Gone && s.Previous.Phase == v1alpha1.PhaseFinished {
+		// Only wider settings bring more to read, and they do not open a finished deletion again.
+		finished := *s
+		s, finished.Unread = &finished, nil
+	}
 	p := &planner{Snapshot: s, now: now, operatorFirst: len(s.Holding()) > 0}
 	p.Status = v1alpha1.CleanupStatus{
 		Mode:        s.Stance.Mode(),
@@ -147,14 +150,6 @@ func (p *planner) startCollecting() {
 	// The timeout may have run out while Sexton was down, and its first lists may bring links to take back.
 	starting := p.holds && p.now.Before(p.WatchingSince.Add(p.Policy.CollectTimeout))
 	p.overdue = p.Owner.Gone || !starting && !p.now.Before(LetGoBy(p.Status, p.Policy))
-	for _, entry := range p.Previous.Dependents {
-		if entry.Reason == v1alpha1.ReasonRecreated {
-			if p.wasRecreated == nil {
-				p.wasRecreated = map[types.UID]bool{}
-			}
-			p.wasRecreated[entry.UID] = true
-		}
-	}
 }
 
 // LetGoBy is when Sexton stops waiting for dependents, early enough to be done within collect-timeout.

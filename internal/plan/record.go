@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,26 +84,29 @@ func Outdated(stored, next v1alpha1.CleanupStatus, p *policy.Policy) bool {
 	return !equality.Semantic.DeepEqual(stored, next)
 }
 
-// Expired lists the records to delete: those that finished longer ago than
-// ttl, and then, while there are more than most, other finished ones. Those
-// with a release go last, since they may be all that tells of a leak.
+// Expired lists the records to delete: those that finished longer ago than ttl,
+// and then, while there are more than most, the oldest finished ones. One with
+// a release may be all that tells of a leak, so it makes room only for its like.
 func Expired(records []*v1alpha1.Cleanup, ttl time.Duration, most int, now time.Time) []*v1alpha1.Cleanup {
-	var expired, finished []*v1alpha1.Cleanup
+	var expired, plain, released []*v1alpha1.Cleanup
 	for _, record := range records {
 		switch at := record.Status.FinishedAt; {
 		case at == nil:
 		case now.Sub(at.Time) >= ttl:
 			expired = append(expired, record)
+		case record.Status.Totals.Released > 0:
+			released = append(released, record)
 		default:
-			finished = append(finished, record)
+			plain = append(plain, record)
 		}
 	}
-	excess := min(len(records)-len(expired)-most, len(finished))
-	if excess <= 0 {
-		return expired
+	return slices.Concat(expired, oldest(plain, len(records)-len(expired)-most), oldest(released, len(released)-most))
+}
+
+func oldest(finished []*v1alpha1.Cleanup, count int) []*v1alpha1.Cleanup {
+	if count <= 0 {
+		return nil
 	}
-	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int {
-		return cmp.Or(cmp.Compare(min(a.Status.Totals.Released, 1), min(b.Status.Totals.Released, 1)), a.Status.FinishedAt.Compare(b.Status.FinishedAt.Time))
-	})
-	return append(expired, finished[:excess]...)
+	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return a.Status.FinishedAt.Compare(b.Status.FinishedAt.Time) })
+	return finished[:min(count, len(finished))]
 }

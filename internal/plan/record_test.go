@@ -112,7 +112,7 @@ func TestOldRecordsExpireOpenOnesNeverAndThoseWithAReleaseLast(t *testing.T) {
 		finished("new", time.Minute, 0), finished("released", 3*time.Hour, 1), finished("old", time.Hour, 0), finished("expired", year, 1),
 	}
 	for most, want := range map[int][]string{
-		10: {"expired"}, 4: {"expired"}, 3: {"expired", "old"}, 2: {"expired", "old", "new"}, 0: {"expired", "old", "new", "released"},
+		10: {"expired"}, 4: {"expired"}, 3: {"expired", "old"}, 2: {"expired", "old", "new"}, 1: {"expired", "old", "new"}, 0: {"expired", "old", "new", "released"},
 	} {
 		var got []string
 		for _, record := range plan.Expired(records, 24*time.Hour, most, start) {

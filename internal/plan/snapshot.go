@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
@@ -48,6 +50,19 @@ type Snapshot struct {
 	Allowance int
 	// Forced skips every deadline, and no other guard.
 	Forced bool
+	// IgnorePause sets pause marks aside, on a person's word.
+	IgnorePause bool
+
+	// Claims has, for each of Held, those that would go with it. It is read only before a write.
+	Claims       map[types.UID][]Claim
+	ClaimsUnread *Failure
+}
+
+// Failure is a read or a write that did not work.
+type Failure struct {
+	Err error
+	// Blocker is set if something will keep refusing it.
+	Blocker *v1alpha1.Blocker
 }
 
 // Witness is the object that references an owner so as to show how it was deleted.
@@ -76,21 +91,19 @@ func (w Witness) Sealed() bool {
 }
 
 // Propagation is what the owner's deletion asked for, or empty if that cannot
-// be known. Any sign of orphaning wins.
+// be known. Any sign of orphaning wins. That its namespace or its CRD is going
+// is no sign of anything: an orphan request may have come just before, or after.
 func (s *Snapshot) Propagation() v1alpha1.Propagation {
 	var attached, stripped bool
 	if s.Witness.Sealed() {
 		_, attached = s.Witness.ReferenceTo(s.Owner.UID)
 		stripped = !attached
 	}
-	// Deleting a namespace or a CRD never orphans, but an owner that was deleted earlier may have been.
-	sweptAlong := func(began time.Time) bool { return !began.IsZero() && !s.Owner.Deleted.Before(began) }
-
 	switch {
 	case stripped, policy.Orphaning(s.Owner.Meta), s.Seen == v1alpha1.PropagationOrphan,
 		s.Previous.Propagation == v1alpha1.PropagationOrphan:
 		return v1alpha1.PropagationOrphan
-	case attached, s.Seen == v1alpha1.PropagationCascade, sweptAlong(s.Namespace.Deleted), sweptAlong(s.Policy.Deleted):
+	case attached, s.Seen == v1alpha1.PropagationCascade:
 		return v1alpha1.PropagationCascade
 	case s.Owner.Gone:
 		// While the owner exists, a second DELETE can still change the answer.
@@ -105,7 +118,7 @@ func (s *Snapshot) Paused() bool {
 	if s.Owner.Gone && s.Witness.Meta != nil && !paused {
 		_, paused = policy.PauseMark(s.Witness.Meta)
 	}
-	return paused || s.Owner.Gone && s.Previous.Paused
+	return !s.IgnorePause && (paused || s.Owner.Gone && s.Previous.Paused)
 }
 
 // Holding lists the operators' finalizers that are still on the owner.

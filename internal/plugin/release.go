@@ -15,8 +15,8 @@ import (
 )
 
 type releaseFlags struct {
-	yes, dryRun bool
-	record      string
+	yes, dryRun, ignorePause bool
+	record                   string
 }
 
 func (a *app) newRelease() *cobra.Command {
@@ -38,11 +38,13 @@ asks, and stores each owner's manifest in a Cleanup record before it acts.`,
 	})
 	command.Flags().BoolVarP(&flags.yes, "yes", "y", false, "Go ahead without asking")
 	command.Flags().BoolVar(&flags.dryRun, "dry-run", false, "Only show the plan")
+	command.Flags().BoolVar(&flags.ignorePause, "ignore-pause", false, "Act as if no pause mark were set, for one that cannot be taken off")
 	command.Flags().StringVar(&flags.record, "record", "", "Add the records to this file, not to the cluster. Required where the Cleanup CRD is not installed")
 	return command
 }
 
 func (a *app) release(ctx context.Context, session *gather.Session, target gather.Target, flags releaseFlags) error {
+	session.IgnorePause = flags.ignorePause
 	family, err := session.Release(ctx, target)
 	if err != nil {
 		return err

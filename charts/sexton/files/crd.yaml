@@ -252,6 +252,10 @@ spec:
                         last started.
                       format: date-time
                       type: string
+                    manager:
+                      description: manager is the field manager that added it, if
+                        that is known.
+                      type: string
                     name:
                       description: name is the finalizer.
                       type: string

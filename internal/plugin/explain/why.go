@@ -194,6 +194,12 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 			if c.Outlook != nil && plan.MayLeaveForeground(o.Snapshot) {
 				q.offerRelease(o)
 			}
+			if o.Snapshot.Paused() {
+				add(&q.forces, report.Step{
+					Purpose: "The webhook also refuses the write that would end the pause. To release and collect in spite of the pause",
+					Command: q.releaseCommand(o.Snapshot.Owner.Meta) + " --ignore-pause",
+				})
+			}
 			return f
 		}
 	}

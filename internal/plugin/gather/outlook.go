@@ -37,7 +37,7 @@ func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose suppositi
 	}
 	snapshot := func(owner object.Meta) (*plan.Snapshot, error) {
 		previous, recorded := s.records[m.UID]
-		question := observe.Question{Owner: link.Owner{Meta: &owner, Gone: suppose.gone}, Previous: previous, Recorded: recorded, AssumeOptIn: true}
+		question := observe.Question{Owner: link.Owner{Meta: &owner, Gone: suppose.gone}, Previous: previous, Recorded: recorded, AssumeOptIn: true, IgnorePause: s.IgnorePause}
 		question.Owner.Orphaning = policy.Orphaning(m)
 		found, err := s.Observer.Snapshot(ctx, question, observe.Cached)
 		if err != nil {

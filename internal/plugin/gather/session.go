@@ -40,6 +40,8 @@ type Session struct {
 	Observer *observe.Observer
 	// User is whom the clients speak for.
 	User string
+	// IgnorePause makes every forecast set pause marks aside.
+	IgnorePause bool
 
 	namespace  string
 	controller observe.Controller

@@ -49,7 +49,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	defer stopSending()
 
 	e := engine.New(session.Observer, actor, events, engine.Options{
-		Forced: true, ReleasesPerMinute: releasesPerMinute, Recorder: options.Recorder, Approve: options.Consent.Covers,
+		Forced: true, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute, Recorder: options.Recorder, Approve: options.Consent.Covers,
 	})
 	var all []*progress
 	for _, owner := range family.Members {

@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
+)
+
+// Claim is a PersistentVolumeClaim that would go with another object.
+type Claim struct {
+	*object.Meta
+	// Through are the owners by which it would: that object, or descendants of it.
+	Through []types.UID
+}
+
+// Held lists the objects from which a finalizer may have to be released.
+func (s *Snapshot) Held() []*object.Meta {
+	if len(s.Holding()) > 0 {
+		return []*object.Meta{s.Owner.Meta}
+	}
+	var held []*object.Meta
+	for _, d := range s.Dependents {
+		if d.Terminating() && len(policy.OperatorFinalizers(d.Meta)) > 0 {
+			held = append(held, d.Meta)
+		}
+	}
+	return held
+}
+
+// ClaimsOf picks the claims that reference an object or one of its descendants.
+// candidates lists the objects that may be another's dependents.
+func ClaimsOf(root *object.Meta, claims []*object.Meta, candidates func(owner *object.Meta) []*object.Meta) []Claim {
+	if len(claims) == 0 {
+		return nil
+	}
+	going := map[types.UID]bool{root.UID: true}
+	for queue := []*object.Meta{root}; len(queue) > 0; queue = queue[1:] {
+		for _, m := range candidates(queue[0]) {
+			// A pod's claim is scratch space, which is meant to go with it.
+			if !going[m.UID] && m.Resource.GroupKind() != podKind && link.PointsAt(m, queue[0].UID) {
+				going[m.UID], queue = true, append(queue, m)
+			}
+		}
+	}
+	var found []Claim
+	for _, m := range claims {
+		claim := Claim{Meta: m}
+		for _, ref := range m.References {
+			if going[ref.UID] {
+				claim.Through = append(claim.Through, ref.UID)
+			}
+		}
+		if len(claim.Through) > 0 && !m.Terminating() {
+			found = append(found, claim)
+		}
+	}
+	return found
+}
+
+var podKind = schema.GroupKind{Kind: "Pod"}
