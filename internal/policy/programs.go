@@ -17,6 +17,6 @@ func SharedFinalizer(name string) bool { return slices.Contains(sharedFinalizers
 
 // PolicyEngine reports whether any of a webhook's names (its own, its
 // configuration's, its Service's) is that of Kyverno, Gatekeeper or Kubewarden.
-func PolicyEngine(names ...string) bool {
+func PolicyEngine(names ...string) bool { //nolint:revive // A policy engine is a kind of product, not the engine of this package.
 	return slices.ContainsFunc(names, func(name string) bool { return matchAny(policyEngines, strings.ToLower(name)) })
 }

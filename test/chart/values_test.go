@@ -60,6 +60,8 @@ kinds:
     dependent-names: |
       {name}
       {name}-*
+  "*.example.com": {keep-if: "!has(self.spec)"}
+  cs.example.com: {keep-if: ""}
   removed.example.com: null
 `)
 	type settings map[string]string
@@ -68,6 +70,8 @@ kinds:
 		Kinds    map[string]settings
 	}
 	want := config{settings{"release-after": "never"}, map[string]settings{
+		"*.example.com":  {"keep-if": "!has(self.spec)"},
+		"cs.example.com": {"keep-if": ""},
 		"as.example.com": {"mode": "off", "workers": "4", "inject-finalizer": "false"},
 		"bs.example.com": {"mode": "enforce", "protect-finalizers": "*.example.com/*, legacy", "dependent-names": "{name}\n{name}-*\n"},
 	}}
