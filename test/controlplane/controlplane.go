@@ -25,6 +25,8 @@ import (
 type Options struct {
 	APIServerFlags         []string
 	ControllerManagerFlags []string
+	// Env has variables for every process, as NAME=VALUE.
+	Env []string
 }
 
 // ControlPlane is a running cluster without nodes. Its methods that stop or
@@ -139,6 +141,11 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 	return c.StartAPIServer(ctx)
 }
 
+// Collecting tells whether the garbage collector runs.
+func (c *ControlPlane) Collecting() bool {
+	return c.controller.Running()
+}
+
 // StopControllerManager stops garbage collection and namespace deletion.
 func (c *ControlPlane) StopControllerManager() {
 	c.controller.Kill()
@@ -218,7 +225,7 @@ func (c *ControlPlane) writeCredentials() error {
 }
 
 func (c *ControlPlane) run(tool string, args []string) (*Process, error) {
-	return StartProcess(filepath.Join(c.tools, tool), args, nil, c.path(tool+".log"))
+	return StartProcess(filepath.Join(c.tools, tool), args, c.options.Env, c.path(tool+".log"))
 }
 
 func (c *ControlPlane) path(name string) string {

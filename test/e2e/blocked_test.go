@@ -65,12 +65,14 @@ func TestLiveWebhookThatDeniesIsQuotedRetriedSlowlyAndNeverBypassed(t *testing.T
 	blocker := s.awaitBlocker(t, cache, v1alpha1.BlockedWebhookDenied, webhook.Name)
 	expectMention(t, "the blocker", blocker.Message, denial)
 	expectMention(t, "the fix", blocker.Fix, configuration.GetName())
-	s.staysStuck(cache)
+	stuck := func() bool { return hasOperatorFinalizer(s.Get(cache)) }
+	s.Consistently(2*harness.Quiet, "the operator's finalizer is on the owner", stuck)
 	before := calls.Load()
-	s.Untouched(configuration, child)
+	s.Throughout(harness.Quiet, "the operator's finalizer is on the owner", stuck)
 	if retries := calls.Load() - before; retries > 3 {
 		t.Errorf("after backing off, Sexton still tried %d times in %v", retries, harness.Quiet)
 	}
+	s.Untouched(configuration, child)
 	s.Delete(configuration)
 	s.AwaitGone(cache, child)
 	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); record.Status.Blocker != nil || len(record.Status.Bypassed) > 0 {

@@ -115,7 +115,7 @@ func TestOwnerInANamespaceThatWasForcedAwayIsReportedWithARemedyThatWorks(t *tes
 
 	blocker := s.awaitBlocker(t, cache, v1alpha1.BlockedNamespaceGone, s.namespace)
 	before := s.requestsAboutKind(t)
-	s.staysStuck(cache)
+	s.Throughout(2*harness.Quiet, "the owner is stranded", func() bool { return hasOperatorFinalizer(s.Get(cache)) })
 	if requests := s.requestsAboutKind(t) - before; requests > 100 {
 		t.Errorf("the stranded owner drew %v requests, this test's own few included", requests)
 	}

@@ -30,7 +30,7 @@ func (s memcachedShop) expectOrphanedForGood(f *families) {
 		namesakes = append(namesakes, s.owner(owner.GetName()))
 		s.operator.Update(f.children[i], harness.Label("touched", "true"))
 	}
-	s.Consistently(harness.Quiet, "the orphans are unlinked", func() bool {
+	s.Stays("the orphans are unlinked", func() bool {
 		return !slices.ContainsFunc(f.children, func(child *harness.Object) bool { return !freeOfSexton(s.Get(child)) })
 	})
 	s.deleteEach(namesakes)

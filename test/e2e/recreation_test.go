@@ -104,7 +104,7 @@ func deleteAndCreateAgainManyTimes(t *testing.T, s memcachedShop) {
 			}
 		}
 		// Lifetimes differ, so that the clean-up of the last owner meets this one at different steps.
-		s.Consistently(time.Duration(round%4)*40*time.Millisecond, "the new owner's children are there", func() bool {
+		s.Throughout(time.Duration(round%4)*40*time.Millisecond, "the new owner's children are there", func() bool {
 			for _, child := range children {
 				if s.Find(child) == nil {
 					return false

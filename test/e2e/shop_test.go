@@ -59,9 +59,9 @@ func hasOperatorFinalizer(owner *harness.Object) bool {
 	return slices.Contains(owner.GetFinalizers(), memcachedFinalizer)
 }
 
-// staysStuck checks that, for a while, the owner keeps the operator's finalizer.
+// staysStuck checks that the owner keeps the operator's finalizer, also past the test's short deadlines.
 func (s memcachedShop) staysStuck(owner *harness.Object) {
-	s.Consistently(2*harness.Quiet, "the operator's finalizer is on "+harness.Describe(owner), func() bool {
+	s.Stays("the operator's finalizer is on "+harness.Describe(owner), func() bool {
 		return hasOperatorFinalizer(s.Get(owner))
 	})
 }

@@ -123,7 +123,7 @@ func TestEveryToolsPauseMarkStopsARelease(t *testing.T) {
 	s.deleteEach(append(paused, resumed))
 
 	s.AwaitGone(resumed)
-	s.Consistently(harness.Quiet, "every paused owner has its finalizer", func() bool {
+	s.Stays("every paused owner has its finalizer", func() bool {
 		return !slices.ContainsFunc(paused, func(owner *harness.Object) bool { return !hasOperatorFinalizer(s.Get(owner)) })
 	})
 }
@@ -209,7 +209,7 @@ func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
 	s.Untouched(append(children, s.Get(cache))...)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(append(children, cache)...)
-	s.Consistently(harness.Quiet, "there is no record", func() bool { return s.Record(cache) == nil })
+	s.Stays("there is no record", func() bool { return s.Record(cache) == nil })
 	if warnings := s.operator.Warnings(); len(warnings) > 0 {
 		t.Errorf("the operator was warned: %s", strings.Join(warnings, "\n"))
 	}

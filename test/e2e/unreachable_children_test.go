@@ -118,7 +118,7 @@ func TestLabelledChildrenOfAnOperatorThatComparesMetadataLookUnchangedAndAreColl
 	workload, spared := build(cache)
 	namedWorkload, namedData := build(main)
 
-	s.Consistently(harness.Quiet, "the operator has no cause to replace a child", func() bool {
+	s.Stays("the operator has no cause to replace a child", func() bool {
 		for _, child := range workload {
 			current := s.Get(child)
 			if len(current.GetOwnerReferences())+len(current.GetAnnotations()) > 0 || !maps.Equal(current.GetLabels(), child.GetLabels()) {

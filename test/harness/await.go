@@ -17,25 +17,27 @@ var Patience = func() time.Duration {
 	return 2 * time.Minute
 }()
 
-// Quiet is long enough for Sexton to have acted, if it were going to.
-const Quiet = 3 * time.Second
-
 // poll reports whether done became true within limit. It slows down, so that
 // many waiting tests do not load the API server.
 func (c *Client) poll(limit time.Duration, done func() bool) bool {
 	c.t.Helper()
 	deadline := time.Now().Add(limit)
 	for pause := 20 * time.Millisecond; !done(); pause = min(pause*3/2, 500*time.Millisecond) {
-		if time.Now().After(deadline) {
+		if !time.Now().Before(deadline) {
 			return false
 		}
-		select {
-		case <-c.t.Context().Done():
-			c.t.Fatalf("interrupted: %v", c.t.Context().Err())
-		case <-time.After(pause):
-		}
+		c.sleep(pause)
 	}
 	return true
+}
+
+func (c *Client) sleep(period time.Duration) {
+	c.t.Helper()
+	select {
+	case <-c.t.Context().Done():
+		c.t.Fatalf("interrupted: %v", c.t.Context().Err())
+	case <-time.After(period):
+	}
 }
 
 // Eventually waits for a condition. what completes "waiting until ...".
@@ -43,14 +45,6 @@ func (c *Client) Eventually(what string, holds func() bool) {
 	c.t.Helper()
 	if !c.poll(Patience, holds) {
 		c.t.Fatalf("gave up waiting until %s", what)
-	}
-}
-
-// Consistently checks that a condition holds throughout a period, such as [Quiet].
-func (c *Client) Consistently(period time.Duration, what string, holds func() bool) {
-	c.t.Helper()
-	if c.poll(period, func() bool { return !holds() }) {
-		c.t.Fatalf("it is no longer true that %s", what)
 	}
 }
 
@@ -73,34 +67,6 @@ func (c *Client) AwaitGone(objects ...*Object) {
 			c.t.Fatalf("gave up waiting until %s has gone:\n%s", Describe(object), show(current))
 		}
 	}
-}
-
-// Survive checks that, for the period [Quiet], no object goes or begins to.
-func (c *Client) Survive(objects ...*Object) {
-	c.t.Helper()
-	c.throughout(objects, "is being deleted", func(_, current *Object) bool { return !Terminating(current) })
-}
-
-// Untouched checks that nothing has written to the objects since these
-// versions of them, and that nothing does for the period [Quiet].
-func (c *Client) Untouched(objects ...*Object) {
-	c.t.Helper()
-	c.throughout(objects, "was written to", func(given, current *Object) bool {
-		return given.GetResourceVersion() == current.GetResourceVersion()
-	})
-}
-
-func (c *Client) throughout(objects []*Object, complaint string, holds func(given, current *Object) bool) {
-	c.t.Helper()
-	c.poll(Quiet, func() bool {
-		c.t.Helper()
-		for _, object := range objects {
-			if current := c.Get(object); !holds(object, current) {
-				c.t.Fatalf("%s %s:\n%s", Describe(object), complaint, show(current))
-			}
-		}
-		return false
-	})
 }
 
 func show(value any) string {

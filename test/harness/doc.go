@@ -36,6 +36,10 @@
 //     flags, count its requests, or break something cluster-wide, such as discovery.
 //   - [New] is the same outside of a parallel test, as under [Run] in a program.
 //
+// To check that something does not happen, use [Env.Survive], [Env.Untouched] or
+// [Env.Stays]. They wait until Sexton has caught up ([Env.CatchUp]), so they
+// cannot pass because it is slow.
+//
 // Kubernetes' garbage collector ignores a new kind for up to 30 seconds. A test
 // that relies on it (orphan and foreground deletion do) calls [Env.AwaitCollector].
 package harness

@@ -39,6 +39,10 @@ type Env struct {
 	scope string
 	// enforced is the latest kind whose owners were seen to get the finalizer.
 	enforced atomic.Pointer[Kind]
+	kinds    kindList
+	journal  *journal
+	// lane is nil unless the test may lend its place.
+	lane *lane
 }
 
 // New starts a control plane and installs Sexton's CRD, account and rights.
@@ -47,6 +51,7 @@ func New(t T, options controlplane.Options) *Env {
 	t.Helper()
 	env := Bare(t, options)
 	env.Sexton = install(env)
+	env.Sexton.inherited = options.Env
 	return env
 }
 
@@ -57,7 +62,7 @@ func Bare(t T, options controlplane.Options) *Env {
 	must(t, err, "starting the control plane")
 	t.Cleanup(plane.Stop)
 	env := Attach(t, plane.Config)
-	env.Plane = plane
+	env.Plane, env.journal = plane, &journal{}
 	return env
 }
 
@@ -85,11 +90,12 @@ func (e *Env) Scope(t T) *Env {
 		}
 	})
 	return &Env{
-		Client: newClient(t, e.Plane.Config, e.mapper, "kubectl"),
-		Plane:  e.Plane,
-		Sexton: e.Sexton,
-		mapper: e.mapper,
-		scope:  scope,
+		Client:  newClient(t, e.Plane.Config, e.mapper, "kubectl"),
+		Plane:   e.Plane,
+		Sexton:  e.Sexton,
+		mapper:  e.mapper,
+		scope:   scope,
+		journal: e.journal,
 	}
 }
 

@@ -3,12 +3,12 @@ package harness
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -35,6 +35,24 @@ func (k *Kind) New(namespace, name string, edits ...Edit) *Object {
 		object.SetNamespace(namespace)
 	}
 	return edited(object, edits)
+}
+
+// kindList has the kinds that one Env has made.
+type kindList struct {
+	mu    sync.Mutex
+	kinds []*Kind
+}
+
+func (l *kindList) add(kind *Kind) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.kinds = append(l.kinds, kind)
+}
+
+func (l *kindList) all() []*Kind {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.kinds)
 }
 
 // KindOption shapes a kind in [Env.Kind].
@@ -106,6 +124,7 @@ func (e *Env) Kind(name string, options ...KindOption) *Kind {
 		operator.Grant("", kind.Rights())
 	}
 	kind.CRD = e.Create(Build(&request.crd, "", kind.Name))
+	e.kinds.add(kind)
 	e.awaitServed(kind.GroupVersionKind)
 	if e.Sexton.Running() {
 		e.AwaitKind(kind)
@@ -189,11 +208,13 @@ func (e *Env) AwaitCollector(kinds ...*Kind) {
 	if ownsPlane := e.scope == "" && e.Plane.Dir != ""; ownsPlane {
 		must(e.t, e.Plane.RestartControllerManager(), "restarting the controller manager")
 	}
-	// The collector deletes an object whose owner never existed, once it watches the object's kind.
-	nobody := metav1.OwnerReference{APIVersion: "v1", Kind: "Namespace", Name: "nobody", UID: uuid.NewUUID()}
 	canaries := make([]*Object, 0, len(kinds))
 	for _, kind := range kinds {
-		canaries = append(canaries, e.Create(kind.New(metav1.NamespaceDefault, "canary", Reference(nobody))))
+		canaries = append(canaries, e.Create(kind.New(metav1.NamespaceDefault, "canary", ownedByNobody)))
 	}
-	e.AwaitGone(canaries...)
+	if e.lane == nil {
+		e.AwaitGone(canaries...)
+		return
+	}
+	e.lane.standAside(func() { e.AwaitGone(canaries...) })
 }

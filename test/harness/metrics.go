@@ -1,9 +1,12 @@
 package harness
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -15,13 +18,51 @@ type Metrics model.Vector
 // Metrics scrapes Sexton. In a scope, only series with a `kind` label are the test's own.
 func (e *Env) Metrics() Metrics {
 	e.t.Helper()
-	request, err := http.NewRequestWithContext(e.t.Context(), http.MethodGet, "http://"+e.Sexton.MetricsAddress+"/metrics", nil)
+	metrics, err := e.Sexton.scrape(e.t.Context())
 	must(e.t, err, "scraping Sexton")
-	// Protobuf without gzip is the cheapest for a Sexton under the race detector.
+	return metrics
+}
+
+// scrapes lets the tests that ask at the same time share an answer, which is
+// costly for a Sexton under the race detector.
+type scrapes struct {
+	mu     sync.Mutex
+	began  time.Time
+	latest Metrics
+}
+
+// scrape returns nothing that is older than the call.
+func (s *Sexton) scrape(ctx context.Context) (Metrics, error) {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	s.scrapes.mu.Lock()
+	defer s.scrapes.mu.Unlock()
+	if s.scrapes.began.After(asked) {
+		return s.scrapes.latest, nil
+	}
+	const leastApart = 100 * time.Millisecond
+	time.Sleep(time.Until(s.scrapes.began.Add(leastApart)))
+	began := time.Now()
+	metrics, err := readMetrics(ctx, "http://"+s.MetricsAddress+"/metrics")
+	if err == nil {
+		s.scrapes.began, s.scrapes.latest = began, metrics
+	}
+	return metrics, err
+}
+
+func readMetrics(ctx context.Context, url string) (Metrics, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	// Protobuf without gzip is the cheapest.
 	request.Header.Set("Accept", string(expfmt.NewFormat(expfmt.TypeProtoDelim)))
 	request.Header.Set("Accept-Encoding", "identity")
 	response, err := http.DefaultClient.Do(request)
-	must(e.t, err, "scraping Sexton")
+	if err != nil {
+		return nil, err
+	}
 	defer response.Body.Close()
 
 	decoder := expfmt.SampleDecoder{
@@ -31,11 +72,12 @@ func (e *Env) Metrics() Metrics {
 	var metrics Metrics
 	for {
 		var family model.Vector
-		err := decoder.Decode(&family)
-		if errors.Is(err, io.EOF) {
-			return metrics
+		switch err := decoder.Decode(&family); {
+		case errors.Is(err, io.EOF):
+			return metrics, nil
+		case err != nil:
+			return nil, err
 		}
-		must(e.t, err, "decoding Sexton's metrics")
 		metrics = append(metrics, family...)
 	}
 }

@@ -21,7 +21,7 @@ var sharedOutage = sync.OnceValues(func() (*outage, error) {
 	o := &outage{}
 	o.changed = sync.NewCond(&o.mu)
 	return o, suite.do(func(t T) {
-		o.env = New(t, briskCollector)
+		o.env = New(t, thrifty)
 		o.env.Sexton.Start()
 	})
 })
@@ -30,9 +30,10 @@ var sharedOutage = sync.OnceValues(func() (*outage, error) {
 // call [Env.WhileSextonIsDown]. Sexton is up at all other times.
 func Interruptible(t *testing.T) *Env {
 	t.Helper()
-	takeSlots(t, 1)
+	interruptibleLane.enter(t)
 	o, err := sharedOutage()
 	must(t, err, "starting the interruptible control plane")
+	must(t, starts.Wait(t.Context()), "waiting for a turn")
 	o.step(func() { o.users++ }, o.isOver)
 	t.Cleanup(func() { o.step(func() { o.users-- }, func() bool { return true }) })
 	return o.env.Scope(t)

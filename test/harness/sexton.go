@@ -32,9 +32,12 @@ type Sexton struct {
 	// Where it listens, on loopback. Metrics are plain HTTP.
 	WebhookAddress, HealthAddress, MetricsAddress string
 
-	t       T
-	dir     string
-	process atomic.Pointer[controlplane.Process]
+	t   T
+	dir string
+	// inherited are the control plane's variables.
+	inherited []string
+	scrapes   scrapes
+	process   atomic.Pointer[controlplane.Process]
 }
 
 func newSexton(e *Env, credentials *rest.Config) *Sexton {
@@ -79,7 +82,7 @@ func (s *Sexton) Launch(flags ...string) {
 		args = append(args, "--config="+config)
 	}
 	process, err := controlplane.StartProcess(Binary(s.t, "sexton"),
-		slices.Concat(args, s.Flags, flags), append([]string{raceOptions}, s.Env...), s.LogPath())
+		slices.Concat(args, s.Flags, flags), slices.Concat([]string{raceOptions}, s.inherited, s.Env), s.LogPath())
 	must(s.t, err, "starting Sexton")
 	s.process.Store(process)
 }

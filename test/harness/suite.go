@@ -8,28 +8,27 @@ import (
 	"os"
 	"testing"
 
-	"golang.org/x/sync/semaphore"
-
 	"sexton.dev/sexton/test/controlplane"
 )
 
-// Tests mostly wait, so far more run at once than there are cores. The slots
-// keep their bursts from starving the webhook, or deadlines of a few seconds.
-var slots = semaphore.NewWeighted(14)
-
-// privateWeight is how many slots a control plane of one's own takes.
-const privateWeight = 4
-
-// briskCollector lifts the limit of 20 calls a second, which tests would share.
-var briskCollector = controlplane.Options{
+// thrifty saves the processor time that a control plane would spend on what no test needs.
+var thrifty = controlplane.Options{
+	Env: []string{lazyCollection},
+	APIServerFlags: []string{
+		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0",
+	},
+	// The limit is otherwise 20 calls a second, which tests would share.
 	ControllerManagerFlags: []string{"--kube-api-qps=200", "--kube-api-burst=400"},
 }
+
+// lazyCollection trades memory for processor time.
+const lazyCollection = "GOGC=300"
 
 var suite = &program{ctx: context.Background()}
 
 // Main is the body of TestMain in a package that uses [Shared] or [Private].
 func Main(m *testing.M) {
-	// The slots set the limits. A -parallel on the command line is parsed later, and wins.
+	// The lanes set the limits. A -parallel on the command line is parsed later, and wins.
 	err := flag.Set("test.parallel", "1000")
 	status := m.Run()
 	if err := errors.Join(err, endLastGeneration(), suite.close()); err != nil {
@@ -43,7 +42,7 @@ func Main(m *testing.M) {
 // running Sexton that it shares with others.
 func Shared(t *testing.T) *Env {
 	t.Helper()
-	takeSlots(t, 1)
+	sharedLane.enter(t)
 	env, err := joinGeneration(t)
 	if err != nil {
 		t.Fatalf("starting the shared control plane: %v", err)
@@ -51,20 +50,16 @@ func Shared(t *testing.T) *Env {
 	if !env.Sexton.Running() {
 		t.Fatalf("the shared Sexton has ended:\n%s", lastLines(env.Sexton.Log(), ""))
 	}
-	return env.Scope(t)
+	must(t, starts.Wait(t.Context()), "waiting for a turn")
+	env = env.Scope(t)
+	env.lane = sharedLane
+	return env
 }
 
 // Private makes t parallel, and gives it a control plane of its own.
 // Sexton is installed there, and runs from env.Sexton.Start().
 func Private(t *testing.T) *Env {
 	t.Helper()
-	takeSlots(t, privateWeight)
-	return New(t, briskCollector)
-}
-
-func takeSlots(t *testing.T, weight int64) {
-	t.Helper()
-	t.Parallel()
-	must(t, slots.Acquire(t.Context(), weight), "waiting for a turn")
-	t.Cleanup(func() { slots.Release(weight) })
+	privateLane.enter(t)
+	return New(t, thrifty)
 }

@@ -18,7 +18,7 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 			unknown := th.newScene()
 			all := []*scene{known, unknown}
 			th.deleteOwners(all)
-			th.Consistently(2*harness.Quiet, "nothing wrong has happened", func() bool {
+			th.Throughout(2*harness.Quiet, "nothing wrong has happened", func() bool {
 				cluster := th.look()
 				return len(th.judge(cluster, known).wrong)+len(th.judge(cluster, unknown).wrong) == 0
 			})
@@ -35,6 +35,8 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 	th.run("spares the namesake of a dependent", sparesNamesake)
 	th.run("neither releases nor collects for a paused owner", sparesNewlyPaused)
 	th.run("links a child to the namesake of an owner", linksToNamesake)
+	th.run("holds up the barrier", barrierOutlastsALaggingWatch)
+	th.run("as a frozen Sexton does", barrierOutlastsAFrozenSexton)
 }
 
 // A family has label links only, so Kubernetes deletes nothing of it. Sexton has seen all of it.
@@ -100,7 +102,7 @@ func sparesNewlyPaused(th theatre) {
 		return slices.Contains(th.Get(owner).GetFinalizers(), operatorFinalizer)
 	}
 	th.Eventually("the owner without a pause mark is released", func() bool { return len(th.proxy.deedsTo(unpaused.GetUID())) > 0 })
-	th.Consistently(harness.Quiet, "the paused owner has its finalizer", func() bool { return stillHeld(waiting) })
+	th.Throughout(harness.Quiet, "the paused owner has its finalizer", func() bool { return stillHeld(waiting) })
 	catchUp()
 	th.AwaitGone(f.owner)
 	th.Survive(f.child, f.sibling)

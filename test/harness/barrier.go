@@ -1,0 +1,159 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+)
+
+const watchVersion = "sexton_watch_resource_version"
+
+// CatchUp waits until Sexton has seen every write that bears on this test, has
+// done the work that they called for, and has done the same for its own writes.
+// Work that Sexton has put off until a later time is not waited for.
+//
+// It returns false, at once, if there is no Sexton to ask.
+func (e *Env) CatchUp() bool {
+	e.t.Helper()
+	// A write of Sexton's leads to at most a few more, but a test may write without end.
+	const rounds = 5
+	var seen versions
+	for range rounds {
+		if !e.Sexton.Running() {
+			return false
+		}
+		written := e.written()
+		if seen != nil && !written.beyond(seen) {
+			break
+		}
+		if seen = e.awaitWatches(written); seen == nil || !e.awaitQueues() {
+			return false
+		}
+	}
+	return true
+}
+
+func (e *Env) written() versions {
+	e.t.Helper()
+	ctx, cancel := context.WithTimeout(e.t.Context(), Patience)
+	defer cancel()
+	written, err := e.journal.of(ctx, e.Plane, e.scope)
+	must(e.t, err, "finding the latest writes")
+	return written
+}
+
+// beyond tells whether any of the watches has a write to bring.
+func (v versions) beyond(watches versions) bool {
+	return len(v.awaited(watches)) > 0
+}
+
+func (v versions) awaited(watches versions) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(watches)), func(watch string) bool { return watches[watch] >= v.at(watch) })
+}
+
+// awaitWatches returns the writes that Sexton has queued the work for, or nil if it does not tell.
+func (e *Env) awaitWatches(written versions) versions {
+	e.t.Helper()
+	var reached versions
+	caughtUp := e.poll(Patience, func() bool {
+		metrics := e.metricsUnlessEnded()
+		reached = versions{}
+		for _, sample := range metrics.matching(watchVersion, nil) {
+			// A failing watch is the test's doing, and will bring nothing.
+			if watch := string(sample.Metric["resource"]); metrics.Sum("sexton_watch_failing", "resource", watch) == 0 {
+				reached[watch] = int64(sample.Value)
+			}
+		}
+		return !written.beyond(reached)
+	})
+	if !caughtUp {
+		e.t.Fatalf("gave up waiting until Sexton has seen the writes to %s", written.awaited(reached))
+	}
+	if len(reached) == 0 {
+		return nil
+	}
+	// What a watch has brought beyond these may not have been worked on yet.
+	for watch := range reached {
+		reached[watch] = written.at(watch)
+	}
+	return reached
+}
+
+// awaitQueues waits until each queue has been empty and idle. It returns false if Sexton ends first.
+func (e *Env) awaitQueues() bool {
+	e.t.Helper()
+	var busy []string
+	wasIdle := map[string]bool{}
+	if !e.poll(Patience, func() bool {
+		busy = nil
+		metrics := e.metricsUnlessEnded()
+		for _, added := range metrics.matching("workqueue_adds_total", nil) {
+			queue := string(added.Metric["name"])
+			stopped := strings.Contains(queue, ".") && !metrics.Has("sexton_kind_workers", "kind", queue)
+			if wasIdle[queue] || stopped || !concerns(scopeMark.FindString(queue), e.scope) {
+				continue
+			}
+			unfinished := float64(added.Value) - metrics.Sum("workqueue_work_duration_seconds_count", "name", queue)
+			if wasIdle[queue] = unfinished <= 0; !wasIdle[queue] {
+				busy = append(busy, fmt.Sprintf("%s (%v)", queue, unfinished))
+			}
+		}
+		return len(busy) == 0
+	}) {
+		e.t.Fatalf("gave up waiting until Sexton has worked off the queues %s", busy)
+	}
+	return e.Sexton.Running()
+}
+
+// metricsUnlessEnded waits for a Sexton that has only just been launched.
+func (e *Env) metricsUnlessEnded() Metrics {
+	e.t.Helper()
+	var metrics Metrics
+	var err error
+	if !e.poll(Patience, func() bool { metrics, err = e.Sexton.scrape(e.t.Context()); return err == nil || !e.Sexton.Running() }) {
+		e.t.Fatalf("scraping Sexton: %v", err)
+	}
+	return metrics
+}
+
+// catchUpCollector waits until Kubernetes' garbage collector has come as far as the present.
+func (e *Env) catchUpCollector() {
+	e.t.Helper()
+	if e.Plane.Collecting() {
+		e.AwaitGone(e.Create(ConfigMap(metav1.NamespaceDefault, e.Unique("canary-"+string(uuid.NewUUID())), ownedByNobody)))
+	}
+}
+
+// ownedByNobody makes a canary: the collector deletes an object whose owner never existed.
+func ownedByNobody(o *Object) {
+	Reference(metav1.OwnerReference{APIVersion: "v1", Kind: "Namespace", Name: "nobody", UID: uuid.NewUUID()})(o)
+}
+
+// shortDeadline is the longest of the durations in the settings that a test can
+// mean to outlast, or zero if there is none.
+func (e *Env) shortDeadline() time.Duration {
+	e.t.Helper()
+	const short = 5 * time.Second
+	var longest time.Duration
+	if e.Sexton.Config != "" {
+		longest = Quiet
+	}
+	for _, kind := range e.kinds.all() {
+		crd := e.Find(kind.CRD)
+		if crd == nil {
+			crd = kind.CRD // Sexton remembers a deleted kind's settings.
+		}
+		for _, value := range crd.GetAnnotations() {
+			if duration, err := time.ParseDuration(value); err == nil && duration <= short {
+				longest = max(longest, duration)
+			}
+		}
+	}
+	return longest
+}
