@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -87,6 +88,8 @@ func New(o Options) (*Keeper, error) {
 	if o.WebhookConfiguration == "" {
 		return nil, errors.New("the name of the webhook configuration is empty")
 	}
+	o.Config = rest.CopyConfig(o.Config)
+	o.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &relisting{next: next} })
 	client, err := kubernetes.NewForConfig(o.Config)
 	if err != nil {
 		return nil, fmt.Errorf("making a client for certificates: %w", err)

@@ -10,9 +10,7 @@ import (
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -44,7 +42,7 @@ type Clients struct {
 	Metadata    metadata.Interface
 	Dynamic     dynamic.Interface
 	Definitions apiextensions.CustomResourceDefinitionInterface
-	Records     *gentype.ClientWithList[*v1alpha1.Cleanup, *v1alpha1.CleanupList]
+	Records     RecordClient
 }
 
 // New makes the clients. It does not contact the cluster.
@@ -74,21 +72,7 @@ func New(config *rest.Config) (*Clients, error) {
 		return nil, err
 	}
 	c.Definitions = extensions.CustomResourceDefinitions()
-
-	scheme := runtime.NewScheme()
-	if err := v1alpha1.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	own := rest.CopyConfig(config)
-	own.APIPath, own.GroupVersion = "/apis", &v1alpha1.GroupVersion
-	own.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	records, err := rest.RESTClientForConfigAndClient(own, httpClient)
-	if err != nil {
-		return nil, err
-	}
-	c.Records = gentype.NewClientWithList(Records.Plural, records, runtime.NewParameterCodec(scheme), "",
-		func() *v1alpha1.Cleanup { return &v1alpha1.Cleanup{} },
-		func() *v1alpha1.CleanupList { return &v1alpha1.CleanupList{} })
+	c.Records = RecordClient{c.Dynamic.Resource(Records.GVR())}
 	return c, nil
 }
 

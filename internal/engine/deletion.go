@@ -15,6 +15,8 @@ type deletion struct {
 	// stored is the record as last read or written, without its manifest. doubted says that it must be read again.
 	stored  *v1alpha1.Cleanup
 	doubted bool
+	// watched is the record's version when the cache was last asked.
+	watched string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
 

@@ -75,6 +75,7 @@ func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (tim
 	case owner.Terminating():
 		return e.finish(ctx, owner, since)
 	}
+	e.cases.forget(uid) // Restoring etcd undoes a deletion, and the next one must start afresh.
 	return e.keep(ctx, owner.Meta, since)
 }
 

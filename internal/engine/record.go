@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
@@ -17,7 +16,9 @@ import (
 // recall takes over the record's status if somebody else has written it: an earlier leader, or a person's command.
 func (e *Engine) recall(ctx context.Context, d *deletion, owner link.Owner) error {
 	if heading, found := e.observer.Heading(owner.UID); found && !d.doubted {
-		d.doubted = d.stored == nil || newer(heading.ResourceVersion, d.stored.ResourceVersion)
+		// Versions have no order to rely on, since restoring etcd sets them back.
+		d.doubted = d.stored == nil || heading.ResourceVersion != d.stored.ResourceVersion && heading.ResourceVersion != d.watched
+		d.watched = heading.ResourceVersion
 	}
 	if d.doubted = d.doubted && e.options.Recorder == nil; !d.doubted {
 		return nil
@@ -40,11 +41,6 @@ func (e *Engine) recall(ctx context.Context, d *deletion, owner link.Owner) erro
 func slim(record v1alpha1.Cleanup) *v1alpha1.Cleanup {
 	record.Spec.Manifest, record.ManagedFields = nil, nil
 	return &record
-}
-
-func newer(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return order > 0 || err != nil && a != b
 }
 
 // recordIfNeeded reports whether the record, if the plan wants one, is now current.

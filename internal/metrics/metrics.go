@@ -20,6 +20,7 @@ var (
 	Links         = counter("links_total", "Writes that linked a dependent or repaired its reference.", "source")
 	NotLinked     = counter("not_linked_total", "Objects whose evidence did not lead to a link.", "reason")
 	Refused       = counter("writes_refused_total", "Writes that something blocked.", "reason")
+	Unreadable    = counter("objects_unreadable_total", "Times that a watch met an object that it could not read whole.", "resource")
 	WebhookMissed = counter("webhook_missed_total", "New owners that arrived without the finalizer, so the webhook was not reached.", "kind")
 	Admissions    = counter("admission_requests_total", "Admission requests. Every one is allowed, whatever its result.", "webhook", "result")
 

@@ -1,19 +1,18 @@
 package observe
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"math/rand/v2"
-	"strconv"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"sexton.dev/sexton/internal/metrics"
 )
 
 // A feed lists and watches one resource into a sink. It is not an informer,
@@ -31,27 +30,34 @@ type sink[T any] interface {
 	put(T)
 	remove(T)
 	replace([]T)
-	// failed is told of every error, and of nil once a list or a watch has worked.
+	// failed is told of every error, and of nil once they have ended.
 	failed(error)
 }
 
+const (
+	firstPause, longestPause = 100 * time.Millisecond, 15 * time.Second
+	// provenAfter is how long a watch without events must stay open to count as working.
+	provenAfter = time.Second
+)
+
+var errCutShort = errors.New("the watch ended as soon as it began")
+
 // load lists once.
 func (f feed[T]) load(ctx context.Context) (string, error) {
-	version, err := f.relist(ctx)
-	f.report(ctx, err)
-	return version, err
+	var skipped error
+	version, err := f.relist(ctx, func(obj runtime.Object, err error) {
+		skipped = fmt.Errorf("reading %s: %w", metadataOf(obj).GetName(), err)
+	})
+	f.sink.failed(err)
+	return version, cmp.Or(err, skipped)
 }
 
-func (f feed[T]) report(ctx context.Context, err error) {
-	if ctx.Err() == nil {
-		f.sink.failed(err)
-	}
-}
-
-func (f feed[T]) relist(ctx context.Context) (string, error) {
+func (f feed[T]) relist(ctx context.Context, skipped func(runtime.Object, error)) (string, error) {
 	var items []T
 	version, err := f.each(ctx, func(obj runtime.Object) error {
-		if item, keep := f.trim(obj); keep {
+		if item, keep, err := f.safelyTrim(obj); err != nil {
+			skipped(obj, err)
+		} else if keep {
 			items = append(items, item)
 		}
 		return nil
@@ -65,25 +71,41 @@ func (f feed[T]) relist(ctx context.Context) (string, error) {
 	return version, err
 }
 
-// run keeps the sink current until ctx ends. It calls reached once the sink has everything up to a version.
-func (f feed[T]) run(ctx context.Context, reached func(version string)) {
-	const firstPause, longestPause = 100 * time.Millisecond, 15 * time.Second
+// safelyTrim keeps one object from crashing every replica, at every start.
+func (f feed[T]) safelyTrim(obj runtime.Object) (item T, keep bool, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	item, keep = f.trim(obj)
+	return item, keep, nil
+}
+
+// run keeps the sink current until ctx ends.
+func (f feed[T]) run(ctx context.Context, h *health) {
+	report := func(err error) {
+		if ctx.Err() == nil {
+			f.sink.failed(err)
+			h.report(err)
+		}
+	}
 	var version string
-	// Where only the watch is forbidden, lists stand in for it, and one that works ends no failure.
-	watchRefused := false
+	// While only the watch fails, lists stand in for it, and one that works ends no failure.
+	var watchErr error
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		began := time.Now()
 		var err error
-		if version == "" {
-			if version, err = f.relist(ctx); err != nil || !watchRefused {
-				f.report(ctx, err)
+		if version == "" || !f.resumable(ctx, version) {
+			if version, err = f.relist(ctx, h.unreadable); err != nil || watchErr == nil {
+				report(err)
 			}
 		}
-		if err == nil {
-			reached(version)
-			version, err = f.follow(ctx, version, reached)
-			if watchRefused = apierrors.IsForbidden(err); watchRefused {
-				f.report(ctx, err)
+		if version != "" {
+			h.reached(version)
+			version, err = f.follow(ctx, version, h, func() { report(nil) })
+			if watchErr = err; err != nil {
+				report(err)
 			}
 		}
 		if utilnet.IsConnectionRefused(err) {
@@ -99,64 +121,71 @@ func (f feed[T]) run(ctx context.Context, reached func(version string)) {
 	}
 }
 
-// follow watches from a version. It returns the one to go on from, or none if a new list is needed.
-func (f feed[T]) follow(ctx context.Context, version string, reached func(string)) (string, error) {
+// resumable reports whether a watch may go on from a version. Restoring etcd
+// sets versions back, and the API server accepts a watch from the future and
+// sends nothing. The cluster may even have reached the version again by other
+// writes, so an API server that was out of reach calls for a new list too.
+func (f feed[T]) resumable(ctx context.Context, version string) bool {
+	current, err := f.version(ctx)
+	if err != nil {
+		return apierrors.IsTooManyRequests(err)
+	}
+	order, err := resourceversion.CompareResourceVersion(current, version)
+	return order >= 0 || err != nil // An aggregated API's versions need not be numbers.
+}
+
+// follow watches from a version, and calls working once the watch has proved itself. It returns
+// the version to go on from, or none if a new list is needed, and an error if the watch never worked.
+func (f feed[T]) follow(ctx context.Context, version string, h *health, working func()) (string, error) {
 	options := f.selection
 	options.ResourceVersion, options.AllowWatchBookmarks = version, true
 	options.TimeoutSeconds = new(300 + rand.Int64N(300)) // Only spreads out reconnections.
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(*options.TimeoutSeconds)*time.Second+time.Minute)
+	defer cancel()
 	watcher, err := f.watch(ctx, options)
-	if utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err) {
+	if apierrors.IsTooManyRequests(err) {
 		return version, err
 	} else if err != nil {
 		return "", err
 	}
 	defer watcher.Stop()
-	f.report(ctx, nil)
-	for event := range watcher.ResultChan() {
-		if event.Type == watch.Error {
-			return "", apierrors.FromObject(event.Object)
+
+	proven, proof := false, time.After(provenAfter)
+	for {
+		select {
+		case <-proof:
+		case event, open := <-watcher.ResultChan():
+			switch {
+			case ctx.Err() != nil:
+				return "", ctx.Err()
+			case !open && proven:
+				return version, nil
+			case !open:
+				return version, errCutShort
+			case event.Type == watch.Error && proven:
+				return "", nil
+			case event.Type == watch.Error:
+				return "", apierrors.FromObject(event.Object)
+			case event.Type != watch.Bookmark:
+				f.deliver(event, h)
+			}
+			version = metadataOf(event.Object).GetResourceVersion()
+			h.reached(version)
 		}
-		accessor, err := meta.Accessor(event.Object)
-		if err != nil || ctx.Err() != nil {
-			return "", err
+		if !proven {
+			proven = true
+			working()
 		}
-		version = accessor.GetResourceVersion()
-		if event.Type != watch.Bookmark {
-			f.deliver(event)
-		}
-		reached(version)
 	}
-	return version, nil
 }
 
-func (f feed[T]) deliver(event watch.Event) {
-	if item, keep := f.trim(event.Object); keep && event.Type != watch.Deleted {
+func (f feed[T]) deliver(event watch.Event, h *health) {
+	switch item, keep, err := f.safelyTrim(event.Object); {
+	case err != nil:
+		h.unreadable(event.Object, err)
+	case keep && event.Type != watch.Deleted:
 		f.sink.put(item)
-	} else {
+	default:
 		f.sink.remove(item)
 	}
-}
-
-// versionGauge sets a feed's gauge to 0, and returns the function that moves it on.
-func versionGauge(resource string) func(version string) {
-	gauge := metrics.WatchVersion.WithLabelValues(resource)
-	gauge.Set(0)
-	return func(version string) {
-		// An aggregated API's versions need not be numbers.
-		if number, err := strconv.ParseFloat(version, 64); err == nil {
-			gauge.Set(number)
-		}
-	}
-}
-
-// A heldVersion is one that a feed has reached, and that Run has yet to act on.
-type heldVersion struct {
-	latest atomic.Value
-	show   func(string)
-}
-
-// take returns a function that shows the version reached by now.
-func (h *heldVersion) take() func() {
-	version, _ := h.latest.Load().(string)
-	return func() { h.show(version) }
 }

@@ -53,7 +53,9 @@ func (y *graveyard) prune() {
 	for len(y.oldest) > 0 && time.Since(y.oldest[0].dug) > GraveLifetime {
 		g := y.oldest[0]
 		y.oldest[0], y.oldest = nil, y.oldest[1:]
-		delete(y.byUID, g.owner.UID)
+		if y.byUID[g.owner.UID] == g {
+			delete(y.byUID, g.owner.UID)
+		}
 		if key := g.owner.Key().Digest(); y.byKey[key] == g {
 			delete(y.byKey, key)
 		}

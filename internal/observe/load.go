@@ -174,13 +174,13 @@ var ErrNoRecords = errors.New("the Cleanup CRD is not installed")
 // LoadRecords reads the headings of all records, and returns the status of those that are open, by their owner's UID.
 func (o *Observer) LoadRecords(ctx context.Context) (map[types.UID]v1alpha1.CleanupStatus, error) {
 	statuses := map[types.UID]v1alpha1.CleanupStatus{}
-	f := o.recordFeed()
-	heading := f.trim
+	f := o.recordFeed(nil)
 	f.trim = func(obj runtime.Object) (*v1alpha1.Cleanup, bool) {
-		if record, ok := obj.(*v1alpha1.Cleanup); ok && open(record) {
+		record, _ := decodeRecord(obj) // What can be read of it will do.
+		if open(record) {
 			statuses[record.Spec.Owner.UID] = record.Status
 		}
-		return heading(obj)
+		return headingOf(record), true
 	}
 	if o.Policies().Named(cluster.Records.String()) == nil {
 		return statuses, ErrNoRecords

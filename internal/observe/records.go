@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
@@ -26,26 +27,38 @@ func newRecords(touched func(types.UID)) *records {
 	return newMirror(owner, func(record *v1alpha1.Cleanup, _ bool) { touched(owner(record)) })
 }
 
-func (o *Observer) recordFeed() feed[*v1alpha1.Cleanup] {
+func (o *Observer) recordFeed(damaged func(runtime.Object, error)) feed[*v1alpha1.Cleanup] {
 	return feed[*v1alpha1.Cleanup]{
 		source: sourceOf(o.clients.Records, metav1.ListOptions{}),
 		sink:   o.records,
 		trim: func(obj runtime.Object) (*v1alpha1.Cleanup, bool) {
-			record, _ := obj.(*v1alpha1.Cleanup)
-			heading := &v1alpha1.Cleanup{
-				ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID, ResourceVersion: record.ResourceVersion},
-				Spec:       record.Spec,
-				Status:     v1alpha1.CleanupStatus{Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals},
+			record, damage := decodeRecord(obj)
+			if damage != nil {
+				damaged(obj, damage)
 			}
-			if heading.Spec.Manifest != nil {
-				heading.Spec.Manifest = &runtime.RawExtension{}
-			}
-			if !open(heading) {
-				heading.Spec.Settings = nil
-			}
-			return heading, true
+			return headingOf(record), true
 		},
 	}
+}
+
+func decodeRecord(obj runtime.Object) (*v1alpha1.Cleanup, error) {
+	whole, _ := obj.(*unstructured.Unstructured)
+	return cluster.DecodeRecord(whole)
+}
+
+func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
+	heading := &v1alpha1.Cleanup{
+		ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID, ResourceVersion: record.ResourceVersion},
+		Spec:       record.Spec,
+		Status:     v1alpha1.CleanupStatus{Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals},
+	}
+	if heading.Spec.Manifest != nil {
+		heading.Spec.Manifest = &runtime.RawExtension{}
+	}
+	if !open(heading) {
+		heading.Spec.Settings = nil
+	}
+	return heading
 }
 
 func open(record *v1alpha1.Cleanup) bool { return record.Status.Phase != v1alpha1.PhaseFinished }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -31,7 +32,7 @@ const (
 func (o *Observer) Run(ctx context.Context) {
 	r := &runner{Observer: o, watches: map[schema.GroupKind]*running{}}
 	defer r.group.Wait()
-	definitions, namespaces := r.hold(&r.definitionsAt, cluster.Definitions), r.hold(&r.namespacesAt, cluster.Namespaces)
+	definitions, namespaces := r.hold(ctx, &r.definitionsAt, cluster.Definitions), r.hold(ctx, &r.namespacesAt, cluster.Namespaces)
 	r.group.Go(func() { o.definitionFeed().run(ctx, definitions) })
 	r.group.Go(func() { o.namespaceFeed().run(ctx, namespaces) })
 	r.group.Go(func() { r.keepDiscovering(ctx) })
@@ -79,12 +80,26 @@ type runner struct {
 	definitionsAt, namespacesAt heldVersion
 }
 
-func (r *runner) hold(held *heldVersion, resource *object.Resource) func(string) {
-	held.show = versionGauge(resource.String())
-	return func(version string) {
+// A heldVersion is one that a feed has reached, and that Run has yet to act on.
+type heldVersion struct {
+	latest atomic.Value
+	show   func(string)
+}
+
+// take returns a function that shows the version reached by now.
+func (h *heldVersion) take() func() {
+	version, _ := h.latest.Load().(string)
+	return func() { h.show(version) }
+}
+
+func (r *runner) hold(ctx context.Context, held *heldVersion, resource *object.Resource) *health {
+	h := newHealth(ctx, resource.String())
+	held.show = h.showVersion
+	h.reached = func(version string) {
 		held.latest.Store(version)
 		r.poke()
 	}
+	return h
 }
 
 var errSettling = errors.New("the first lists are not in yet")
@@ -103,8 +118,8 @@ func (r *runner) step(ctx context.Context) error {
 	listener := r.listener.Load()
 	if listener != nil && !r.leading {
 		r.leading = true
-		records, witnesses := versionGauge(cluster.Records.String()), versionGauge("witnesses")
-		r.group.Go(func() { r.recordFeed().run(ctx, records) })
+		records, witnesses := newHealth(ctx, cluster.Records.String()), newHealth(ctx, "witnesses")
+		r.group.Go(func() { r.recordFeed(records.unreadable).run(ctx, records) })
 		r.group.Go(func() { r.witnessFeed("").run(ctx, witnesses) })
 	}
 	r.rebuild()
@@ -172,12 +187,15 @@ func (r *runner) served(unfinished map[string]bool) []*policy.Policy {
 }
 
 func (r *runner) keepDiscovering(ctx context.Context) {
+	const name = "discovery"
 	for ctx.Err() == nil {
 		pause := wait.Jitter(rediscovery, 0.1)
 		if err := r.discover(); err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Cannot discover the API")
+			metrics.WatchFailing.WithLabelValues(name).Set(1)
 			pause = time.Second
 		} else {
+			metrics.WatchFailing.DeleteLabelValues(name)
 			r.discovered.Store(true)
 			r.poke()
 		}
@@ -194,5 +212,5 @@ func (o *Observer) Follow(ctx context.Context, resource *object.Resource, name s
 		source: sourceOf(o.clients.Objects(resource, ""), named(name)),
 		trim:   func(obj runtime.Object) (string, bool) { return metadataOf(obj).GetResourceVersion(), true },
 		sink:   newMirror(func(string) string { return name }, func(string, bool) { changed() }),
-	}.run(ctx, versionGauge(resource.String()+"/"+name))
+	}.run(ctx, newHealth(ctx, resource.String()+"/"+name))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,13 +44,19 @@ const (
 	pageBytes = 2 << 20
 )
 
+// maxRestarts bounds a list whose continue tokens expire, from a server that offers no new ones.
+const maxRestarts = 3
+
 // errEnough ends a list early.
 var errEnough = errors.New("enough")
 
 // each visits every object, a page at a time, and returns the list's resource version.
+// If the list outlives its snapshot it goes on in a later one, and returns no version,
+// since there is none from which a watch would miss nothing. An object may then come twice.
 func (s source) each(ctx context.Context, visit func(runtime.Object) error) (string, error) {
 	options := s.selection
 	options.Limit = firstPage
+	expired, restarts := false, 0
 	for {
 		pageCtx, cancel := context.WithTimeout(ctx, time.Minute)
 		if options.Limit > minPage {
@@ -59,6 +66,12 @@ func (s source) each(ctx context.Context, visit func(runtime.Object) error) (str
 		cancel()
 		if errors.Is(err, cluster.ErrTooLarge) {
 			options.Limit = max(options.Limit/10, minPage)
+			continue
+		} else if apierrors.IsResourceExpired(err) && options.Continue != "" && restarts < maxRestarts {
+			status, _ := statusOf(err)
+			if options.Continue, expired = status.Continue, true; status.Continue == "" {
+				restarts++
+			}
 			continue
 		} else if err != nil {
 			return "", err
@@ -72,13 +85,26 @@ func (s source) each(ctx context.Context, visit func(runtime.Object) error) (str
 		if err != nil {
 			return "", err
 		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
+		if options.Continue = list.GetContinue(); options.Continue == "" && expired {
+			return "", nil
+		} else if options.Continue == "" {
 			return list.GetResourceVersion(), nil
 		}
 		if sized, ok := page.(interface{ Size() int }); ok {
 			options.Limit = min(max(options.Limit*pageBytes/int64(sized.Size()), minPage), 4*options.Limit, maxPage)
 		}
 	}
+}
+
+// version returns the resource version that a list would have now.
+func (s source) version(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	page, err := s.list(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		return "", err
+	}
+	return meta.NewAccessor().ResourceVersion(page)
 }
 
 // metadataOf returns the metadata of something that a typed, dynamic or metadata client has decoded.

@@ -23,7 +23,7 @@ type table struct {
 	listed       bool
 	err          error
 	failingSince time.Time
-	// onError is told of the first error in a row, and of nil when they end.
+	// onError is told of the first error of each sort in a row, and of nil when they end.
 	onError func(error)
 }
 
@@ -170,7 +170,7 @@ func (t *table) forget(key object.Digest, m *object.Meta) {
 
 func (t *table) failed(err error) { //nolint:unused // Called through the generic sink.
 	t.store.mu.Lock()
-	turned := (err == nil) != (t.err == nil) || apierrors.IsNotFound(err)
+	turned := (err == nil) != (t.err == nil) || apierrors.ReasonForError(err) != apierrors.ReasonForError(t.err) || apierrors.IsNotFound(err)
 	if t.err == nil {
 		t.failingSince = time.Now()
 	}
@@ -200,7 +200,8 @@ func (s *store) unread(resources []*object.Resource) []string {
 func (t *table) hopeless() bool {
 	const patience = 3 * time.Second
 	return apierrors.IsForbidden(t.err) || apierrors.IsMethodNotSupported(t.err) || time.Since(t.failingSince) > patience &&
-		(apierrors.IsNotFound(t.err) || apierrors.IsServiceUnavailable(t.err) || apierrors.IsInternalError(t.err) || isConversionFailure(t.err))
+		(apierrors.IsNotFound(t.err) || apierrors.IsServiceUnavailable(t.err) || apierrors.IsInternalError(t.err) ||
+			apierrors.IsStoreReadError(t.err) || isConversionFailure(t.err))
 }
 
 // Forbidden reports whether Sexton lacks the right to watch a kind.

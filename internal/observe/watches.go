@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,16 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/internal/link"
-	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
 
 // running is one resource's feed.
 type running struct {
-	resource string
-	spec     string
-	stop     func()
+	spec string
+	stop func()
 }
 
 // want is a resource that should be watched.
@@ -90,7 +87,6 @@ func (r *runner) watch(ctx context.Context, wants map[schema.GroupKind]want) {
 			w.stop()
 			delete(r.watches, kind)
 			r.objects.drop(kind)
-			metrics.WatchVersion.DeleteLabelValues(w.resource)
 		}
 	}
 	for kind, w := range wants {
@@ -104,33 +100,31 @@ func (r *runner) watch(ctx context.Context, wants map[schema.GroupKind]want) {
 		} else if old != nil {
 			old.stop()
 		}
-		t.restart(func(err error) { r.watchTurned(ctx, w, t, err) })
+		t.restart(func(err error) { r.watchTurned(w, t, err) })
 		feedCtx, cancel := context.WithCancel(ctx)
 		done := make(chan struct{})
-		reached := versionGauge(w.resource.String())
+		h := newHealth(ctx, w.resource.String())
+		// A resource that is only searched while some CRD is being deleted may well be out of reach.
+		h.expected = func(err error) bool { return r.vanished(w, err) || w.narrow && apierrors.IsForbidden(err) }
 		r.group.Go(func() {
 			defer close(done)
-			r.objectFeed(w, t, "").run(feedCtx, reached)
-			metrics.WatchFailing.DeleteLabelValues(w.resource.String())
+			r.objectFeed(w, t, "").run(feedCtx, h)
 		})
-		r.watches[kind] = &running{resource: w.resource.String(), spec: spec, stop: func() { cancel(); <-done }}
+		r.watches[kind] = &running{spec: spec, stop: func() { cancel(); <-done; h.end() }}
 	}
 }
 
-func (o *Observer) watchTurned(ctx context.Context, w want, t *table, err error) {
-	if custom := o.Policies().Kind(w.resource.GroupKind()); apierrors.IsNotFound(err) && custom != nil && custom.Gone {
+func (o *Observer) vanished(w want, err error) bool {
+	custom := o.Policies().Kind(w.resource.GroupKind())
+	return apierrors.IsNotFound(err) && custom != nil && custom.Gone
+}
+
+func (o *Observer) watchTurned(w want, t *table, err error) {
+	if o.vanished(w, err) {
 		t.vanish()
-		err = nil
 	}
-	// A resource that is only searched while some CRD is being deleted may well be out of reach.
-	if err == nil || w.narrow && apierrors.IsForbidden(err) {
-		metrics.WatchFailing.DeleteLabelValues(w.resource.String())
-		return
-	}
-	logr.FromContextOrDiscard(ctx).Error(err, "Cannot watch", "resource", w.resource.String())
-	metrics.WatchFailing.WithLabelValues(w.resource.String()).Set(1)
 	// A new CRD takes a moment to be served.
-	if listener := o.listener.Load(); listener != nil && !w.narrow && !apierrors.IsNotFound(err) {
+	if listener := o.listener.Load(); listener != nil && err != nil && !w.narrow && !apierrors.IsNotFound(err) {
 		listener.Unreadable(w.resource, err)
 	}
 }

@@ -27,7 +27,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Sexton cannot see a resource, and so cannot clean it up.
-          description: 'Watching {{ $labels.resource }} fails. Check the chart value rbac.apiGroups, and the conversion webhook if there is one.'
+          description: 'Watching {{ $labels.resource }} fails, and the log says why. Check the chart value rbac.apiGroups, and the conversion webhook if there is one.'
       - alert: SextonWebhookNotReached
         # increase() misses the first event, which is the one that creates the series.
         expr: |-

@@ -1,0 +1,137 @@
+package e2e
+
+import (
+	"encoding/json"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/test/controlplane"
+	"sexton.dev/sexton/test/harness"
+)
+
+// refusing is a proxy before the API server. It answers a request itself if refuse gives an error for it.
+func refusing(t *testing.T, upstream *rest.Config, refuse func(*http.Request) *apierrors.StatusError) *rest.Config {
+	t.Helper()
+	address, err := url.Parse(upstream.Host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	proxy := httputil.NewSingleHostReverseProxy(address)
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	if proxy.Transport, err = rest.TransportFor(upstream); err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		refusal := refuse(r)
+		if refusal == nil {
+			proxy.ServeHTTP(w, r)
+			return
+		}
+		status := refusal.Status()
+		status.APIVersion, status.Kind = "v1", "Status"
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(int(status.Code))
+		_ = json.NewEncoder(w).Encode(status)
+	}))
+	t.Cleanup(func() {
+		_ = server.Config.Close() // Close would wait for the watches.
+	})
+	return &rest.Config{Host: server.URL}
+}
+
+func TestEveryWatchThatCannotProceedSaysSo(t *testing.T) {
+	s := openShop(harness.Private(t), childrenByName, labelLinksOnly)
+	var throttling atomic.Bool
+	throttling.Store(true)
+	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+		switch resource, query := path.Base(r.URL.Path), r.URL.Query(); {
+		case resource == "services":
+			return &apierrors.StatusError{ErrStatus: metav1.Status{
+				Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Reason: metav1.StatusReasonStoreReadError,
+				Message: "failed to read /services/shop/garbled",
+			}}
+		case throttling.Load() && query.Has("watch") && resource != "secrets" && resource != "mutatingwebhookconfigurations":
+			return apierrors.NewTooManyRequests("too many requests", 0)
+		}
+		return nil
+	})
+	watched := []string{
+		"customresourcedefinitions.apiextensions.k8s.io", "namespaces", "cleanups.sexton.dev", "witnesses", s.memcached.Name, "configmaps",
+	}
+
+	s.Sexton.Start()
+
+	for _, resource := range append(watched, "services") {
+		s.AwaitMetric(1, "sexton_watch_failing", "resource", resource)
+		if !slices.ContainsFunc(strings.Split(s.Sexton.Log(), "\n"), func(line string) bool {
+			return strings.Contains(line, "Cannot watch") && strings.Contains(line, strconv.Quote(resource))
+		}) {
+			t.Errorf("the log does not say that %s cannot be watched", resource)
+		}
+	}
+	expectMention(t, "the log", s.Sexton.Log(), "/services/shop/garbled")
+
+	throttling.Store(false)
+	for _, resource := range watched {
+		s.AwaitMetric(0, "sexton_watch_failing", "resource", resource)
+	}
+	// The object that the API server cannot read holds up no other resource.
+	cache, child := s.owner("cache"), s.child("cache-settings")
+	s.Delete(cache)
+	s.AwaitGone(cache, child)
+}
+
+func TestListsOutliveTheirContinueTokens(t *testing.T) {
+	s := openShop(harness.Private(t), childrenByName, labelLinksOnly)
+	// Every token expires at once. Like the API server, the proxy offers another that goes on from the same place.
+	const renewed = "renewed:"
+	expiring := func(r *http.Request) *apierrors.StatusError {
+		query := r.URL.Query()
+		token, fresh := strings.CutPrefix(query.Get("continue"), renewed)
+		if token != "" && !fresh {
+			refusal := apierrors.NewResourceExpired("the provided continue parameter is too old")
+			refusal.ErrStatus.Continue = renewed + token
+			return refusal
+		} else if fresh {
+			query.Set("continue", token)
+			r.URL.RawQuery = query.Encode()
+		}
+		return nil
+	}
+	kubeconfig := t.TempDir() + "/kubeconfig"
+	if err := controlplane.WriteKubeconfig(kubeconfig, refusing(t, s.Plane.Config, expiring)); err != nil {
+		t.Fatal(err)
+	}
+	s.Sexton.Kube = refusing(t, s.Sexton.Kube, expiring)
+	for i := range 60 {
+		s.Create(harness.ConfigMap(s.namespace, "a-"+strconv.Itoa(i)))
+	}
+	cache, onTheSecondPage := s.owner("cache"), s.Create(harness.ConfigMap(s.namespace, "settings"))
+	onTheSecondPage = s.Update(onTheSecondPage, harness.NamesOwner(cache))
+
+	s.terminal(t).ask(target("preview", cache, "--kubeconfig", kubeconfig)...).expectListed(report.Collected, onTheSecondPage)
+
+	s.startSexton()
+	s.Await(onTheSecondPage, "is linked", func(current *harness.Object) bool { return harness.Linked(current, cache) })
+
+	s.Sexton.Stop()
+	if result := s.Exec(harness.Binary(t, "sexton"), "uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace); result.Status != 0 {
+		t.Fatalf("uninstall exited with %d:\n%s%s", result.Status, result.Stdout, result.Stderr)
+	}
+	expectFreeOfSexton(t, s.Get(cache), s.Get(onTheSecondPage))
+}
