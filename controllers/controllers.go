@@ -46,6 +46,7 @@ type Controllers struct {
 	strays *pool[stray]
 	// registration has one key, which stands for the webhook configuration.
 	registration *pool[struct{}]
+	registrar    registrar
 	registered   atomic.Bool
 	draining     atomic.Bool
 }

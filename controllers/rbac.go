@@ -31,7 +31,8 @@ package controllers
 // +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
 
 // In its own namespace: the certificate authority, leader election and uninstalling.
-// +kubebuilder:rbac:namespace=sexton-system,groups="",resources=secrets,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:namespace=sexton-system,groups="",resources=secrets,verbs=get;list;watch;create;update;patch;delete
+// +kubebuilder:rbac:namespace=sexton-system,groups=cert-manager.io,resources=certificates,verbs=get
 // +kubebuilder:rbac:namespace=sexton-system,groups="",resources=events,verbs=create;patch
 // +kubebuilder:rbac:namespace=sexton-system,groups=coordination.k8s.io,resources=leases,verbs=update
 // +kubebuilder:rbac:namespace=sexton-system,groups=apps,resources=deployments,verbs=patch

@@ -2,22 +2,50 @@ package controllers
 
 import (
 	"context"
+	"reflect"
 	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
 
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/scope"
 )
+
+// A scope that somebody keeps rewriting is put back a few times at once, and then only now and then.
+const (
+	restoreBurst = 5
+	restoreEvery = time.Minute
+)
+
+// registrar is what register remembers. Its pool has one key, so it needs no lock.
+type registrar struct {
+	scopes map[string]scope.Scope
+	writes *rate.Limiter
+}
 
 // register makes the webhook's rules follow the opted-in kinds.
 func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, error) {
 	if err := c.observer.Ready(); err != nil {
 		return 0, nil // The first settings queue it again.
 	}
-	err := c.actor.Register(ctx, c.options.WebhookConfiguration, c.options.WebhookURL, scope.Of(c.observer.Policies(), c.options.Username))
-	if err == nil {
-		c.registered.Store(true)
+	r := &c.registrar
+	if scopes := scope.Of(c.observer.Policies(), c.options.Username); !reflect.DeepEqual(scopes, r.scopes) {
+		*r = registrar{scopes: scopes, writes: rate.NewLimiter(rate.Every(restoreEvery), restoreBurst)}
 	}
-	return 0, err
+	if missing := 1 - r.writes.Tokens(); missing > 0 {
+		return time.Duration(missing*float64(restoreEvery)) + time.Second, nil
+	}
+	changed, err := c.actor.Register(ctx, c.options.WebhookConfiguration, c.options.WebhookURL, r.scopes)
+	if err != nil {
+		return 0, err
+	}
+	c.registered.Store(true)
+	if changed && r.writes.Allow() && r.writes.Tokens() < 1 {
+		logr.FromContextOrDiscard(ctx).Info("Something keeps rewriting the webhook's scope, so Sexton will wait before it puts it back again",
+			"configuration", c.options.WebhookConfiguration, "wait", restoreEvery.String())
+	}
+	return 0, nil
 }
 
 // followRegistration puts the rules back if an upgrade or a person takes them out.

@@ -44,8 +44,9 @@ func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest)
 		return w, fmt.Errorf("decoding the object: %w", err)
 	}
 	if req.Operation == admissionv1.Update {
-		// Only the stored managers can be trusted, and they matter only for a bare reference.
-		if _, w.old, err = decodeObject(req.OldObject.Raw, resource, req.Namespace, paths, resource.Group == policy.RBACGroup); err != nil {
+		// Only the stored managers can be trusted, and they matter only for a bare reference or a prompt.
+		withManagers := resource.Group == policy.RBACGroup || isPrompt(req)
+		if _, w.old, err = decodeObject(req.OldObject.Raw, resource, req.Namespace, paths, withManagers); err != nil {
 			return w, fmt.Errorf("decoding the old object: %w", err)
 		}
 	}

@@ -2,12 +2,16 @@ package webhook
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
+	"sexton.dev/sexton/internal/object"
 )
 
 // dependent links an object to its owner, and keeps the links that it has.
@@ -17,23 +21,71 @@ func (h handlers) dependent(ctx context.Context, req *admissionv1.AdmissionReque
 		return answer{}, err
 	}
 	in := link.Input{Object: w.object, Policies: w.policies, Write: &link.Write{Old: w.old, Username: req.UserInfo.Username}}
-	verdict, err := h.judge(ctx, req, in)
-	if err != nil {
-		// A quiet write may be the garbage collector's, which must not get its reference back.
-		if in.Write.Quiet(w.object) {
-			return answer{}, err
-		}
-		// Keeping stored links and disarming copied ones needs no look-up, and
-		// without it a blind PUT might be refused, or a restored object deleted.
-		in.Write.Restricted = w.old != nil
-		edit := link.Decide(in).Edit
-		delete(edit.Annotations, v1alpha1.OwnerKey)
-		return answer{patch: patchFor(w.incoming, edit)}, err
+	var verdict link.Verdict
+	if isPrompt(req) && in.Write.Quiet(w.object) && len(w.object.References) == len(w.old.References) {
+		verdict, err = h.judgeStored(ctx, w)
+	} else if verdict, err = h.judge(ctx, req, in); err != nil {
+		verdict = h.judgeByCache(in)
 	}
 	if verdict.Linked && !verdict.Edit.Empty() && (req.DryRun == nil || !*req.DryRun) {
 		metrics.Links.WithLabelValues("webhook").Inc()
 	}
-	return answer{patch: patchFor(w.incoming, verdict.Edit), warnings: verdict.Warnings}, nil
+	patch := patchFor(w.incoming, verdict.Edit)
+	if len(patch) > 0 && takesTemplateLabels(req, w) {
+		patch = patchForJob(w, verdict.Edit)
+	}
+	return answer{patch: patch, warnings: verdict.Warnings}, err
+}
+
+// isPrompt reports whether the controller asks for a stored object to be linked.
+// Whoever else asks gets only what the controller would do anyway.
+func isPrompt(req *admissionv1.AdmissionRequest) bool {
+	var options metav1.UpdateOptions
+	return req.Operation == admissionv1.Update && json.Unmarshal(req.Options.Raw, &options) == nil && options.FieldManager == object.PromptManager
+}
+
+// judgeStored decides as the controller does.
+func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error) {
+	if !h.observer.Recalls(w.old) {
+		return link.Verdict{}, nil
+	}
+	owners, err := h.observer.LiveOwners(ctx, w.old, link.Wanted(w.old, nil, w.policies), w.policies)
+	if err != nil {
+		return link.Verdict{}, err
+	}
+	if verdict := link.Decide(link.Input{Object: w.old, Policies: w.policies, Owners: owners}); link.NeedsAdmission(w.old, verdict.Edit) {
+		return verdict, nil
+	}
+	return link.Verdict{}, nil
+}
+
+// judgeByCache does what cannot wait for a look-up that has failed. Without it a
+// blind PUT might be refused, or a restored or cross-namespace object deleted.
+func (h handlers) judgeByCache(in link.Input) link.Verdict {
+	// A quiet write may be the garbage collector's, which must not get its reference back.
+	if in.Write.Quiet(in.Object) {
+		return link.Verdict{}
+	}
+	// A reference to a stale UID kills, but these owners can be linked by label only. The
+	// cache is read this late so that it has had time to hear of an owner that is new.
+	cached := h.observer.CachedOwners(link.Lookups{References: in.Object.References}, in.Policies)
+	in.Owners = slices.DeleteFunc(cached, func(owner link.Owner) bool { return link.Legal(in.Object, owner.Meta) })
+	// The object may be somebody's copy, so only the operator's gets a link.
+	in.Write.Twins = nil
+	for _, owner := range in.Owners {
+		if in.Object.Namespace != "" && in.Object.Name != "" {
+			in.Write.Twins = append(in.Write.Twins, owner.UID)
+		}
+	}
+	in.Write.Restricted = in.Write.Old != nil
+	verdict := link.Decide(in)
+	delete(verdict.Edit.Annotations, v1alpha1.OwnerKey)
+	// Decide's warnings would state as a fact what was only assumed.
+	verdict.Warnings = nil
+	if verdict.Edit.Annotations[v1alpha1.UnlinkedKey] != nil {
+		verdict.Warnings = []string{"the object is not linked: a look-up failed, and it may be a copy of a dependent"}
+	}
+	return verdict
 }
 
 func (h handlers) judge(ctx context.Context, req *admissionv1.AdmissionRequest, in link.Input) (verdict link.Verdict, err error) {

@@ -47,12 +47,18 @@ type endpoint struct {
 	log    logr.Logger
 }
 
-const (
-	// An update carries two objects, and the API server takes 3 MiB for each.
-	maxRequest = 7 << 20
-	// The API server waits 5 s. An answer without look-ups is better than none.
-	decideTimeout = 3 * time.Second
-)
+// An update carries two objects, and the API server takes 3 MiB for each.
+const maxRequest = 7 << 20
+
+// lookupTime is how long a decision may take. An answer without look-ups is
+// better than none, so it leaves time for that to reach a busy API server.
+func lookupTime(r *http.Request) time.Duration {
+	patience, err := time.ParseDuration(r.URL.Query().Get("timeout"))
+	if err != nil || patience <= 0 {
+		patience = scope.TimeoutSeconds * time.Second
+	}
+	return patience / 2
+}
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
@@ -81,6 +87,8 @@ func (e endpoint) answer(w http.ResponseWriter, r *http.Request, response *admis
 			err = fmt.Errorf("panic: %v", cause)
 		}
 	}()
+	ctx, cancel := context.WithTimeout(r.Context(), lookupTime(r))
+	defer cancel()
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxRequest)+bytes.MinRead))
 	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxRequest)); err != nil {
 		return fmt.Errorf("reading the request: %w", err)
@@ -97,8 +105,6 @@ func (e endpoint) answer(w http.ResponseWriter, r *http.Request, response *admis
 		return nil
 	}
 
-	ctx, cancel := context.WithTimeout(r.Context(), decideTimeout)
-	defer cancel()
 	decision, err := e.decide(ctx, review.Request)
 	for _, warning := range decision.warnings {
 		response.Warnings = append(response.Warnings, "sexton: "+warning)

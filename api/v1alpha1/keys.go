@@ -65,6 +65,9 @@ const (
 	// LinkKey is the label that describes the link, and binds it to the object
 	// that carries it. It is numbered like OwnerUIDKey.
 	LinkKey = Prefix + "link"
+	// DeferredLinksKey is the annotation that holds a new Job's link labels
+	// until Kubernetes has given the Job its own.
+	DeferredLinksKey = Prefix + "deferred-links"
 	// UnlinkedKey is the annotation that stops an object from being linked by
 	// name: "copy" on a copy of a dependent, "detached" on one that was orphaned.
 	// An empty value lifts it.

@@ -85,6 +85,9 @@ networkPolicy:
 uninstallHook:
   # Takes back Sexton's finalizers and links before Helm deletes anything.
   enabled: true
+  # Also removes sexton.dev/finalizers-added-by from owners. An operator that
+  # copies an owner's annotations into a pod template then restarts those pods.
+  purge: false
 
 shutdown:
   # How long a stopping pod still answers admission requests.

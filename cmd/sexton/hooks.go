@@ -22,6 +22,7 @@ import (
 
 func newUninstall(o *options) *cobra.Command {
 	var deployment string
+	var purge bool
 	command := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Stop Sexton and take back its finalizers and links",
@@ -35,11 +36,12 @@ func newUninstall(o *options) *cobra.Command {
 				return err
 			}
 			return engine.Uninstall(command.Context(), clients, engine.Installation{
-				Namespace: o.namespace, Deployment: deployment, WebhookConfiguration: o.webhookConfiguration, CASecret: o.caSecret,
+				Namespace: o.namespace, Deployment: deployment, WebhookConfiguration: o.webhookConfiguration, CASecret: o.caSecret, Purge: purge,
 			}, func(line string) { command.Println(line) })
 		},
 	}
 	command.Flags().StringVar(&deployment, "deployment", "sexton", "name of Sexton's Deployment")
+	command.Flags().BoolVar(&purge, "purge", false, "also remove the annotation "+v1alpha1.AddedByKey+", which may make operators restart pods")
 	return command
 }
 

@@ -163,6 +163,7 @@ rules:
   - delete
   - get
   - list
+  - patch
   - update
   - watch
 - apiGroups:
@@ -171,6 +172,12 @@ rules:
   - deployments
   verbs:
   - patch
+- apiGroups:
+  - cert-manager.io
+  resources:
+  - certificates
+  verbs:
+  - get
 - apiGroups:
   - coordination.k8s.io
   resources:

@@ -31,6 +31,18 @@ func New(clients *cluster.Clients, self string) *Actor {
 
 // Edit changes an object's metadata.
 func (a *Actor) Edit(ctx context.Context, m *object.Meta, edit object.Edit) error {
+	if addsBareReference(m, edit) {
+		return a.editAs(ctx, object.BareManager, m, edit)
+	}
+	return a.editAs(ctx, v1alpha1.FieldManager, m, edit)
+}
+
+// Prompt makes a write that changes nothing, but that Sexton's own webhook gets to see.
+func (a *Actor) Prompt(ctx context.Context, m *object.Meta) error {
+	return a.editAs(ctx, object.PromptManager, m, object.Edit{})
+}
+
+func (a *Actor) editAs(ctx context.Context, manager string, m *object.Meta, edit object.Edit) error {
 	type guarded struct {
 		UID             types.UID `json:"uid"`
 		ResourceVersion string    `json:"resourceVersion"`
@@ -40,10 +52,7 @@ func (a *Actor) Edit(ctx context.Context, m *object.Meta, edit object.Edit) erro
 	if err != nil {
 		return err
 	}
-	options := metav1.PatchOptions{FieldManager: v1alpha1.FieldManager}
-	if addsBareReference(m, edit) {
-		options.FieldManager = object.BareManager
-	}
+	options := metav1.PatchOptions{FieldManager: manager}
 	_, err = a.clients.Objects(m.Resource, m.Namespace).Patch(ctx, m.Name, types.MergePatchType, patch, options)
 	return err
 }

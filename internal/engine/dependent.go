@@ -52,10 +52,23 @@ func (e *Engine) Dependent(ctx context.Context, uid types.UID) (time.Duration, e
 	} else if wait := e.slowDown(string(uid)); wait > 0 {
 		return wait, nil
 	}
+	if link.NeedsAdmission(m, verdict.Edit) {
+		return e.prompt(ctx, m)
+	}
 	result := e.editLinks(ctx, m, verdict.Edit, b)
 	if result.Err == nil && verdict.Linked {
 		metrics.Links.WithLabelValues("controller").Inc()
 		logr.FromContextOrDiscard(ctx).V(1).Info("Linked", "resource", m.Resource.String(), "namespace", m.Namespace, "name", m.Name)
+	}
+	return e.outcome(ctx, m, result)
+}
+
+// prompt has the webhook make an object's links. It comes back to the object,
+// because a webhook that is not reached, or has yet to get its rules, fails open.
+func (e *Engine) prompt(ctx context.Context, m *object.Meta) (time.Duration, error) {
+	result := e.attempt(ctx, "patch", m, nil, func() error { return e.actor.Prompt(ctx, m) })
+	if result.Err == nil {
+		return awaitEvent, nil
 	}
 	return e.outcome(ctx, m, result)
 }

@@ -22,7 +22,7 @@ import (
 // Swept is what a pass over unwatched objects did.
 type Swept struct{ Seen, Edited int }
 
-// StrayFinalizers takes Sexton's finalizer and notes off the objects of a kind that is not opted in.
+// StrayFinalizers takes Sexton's finalizer off the objects of a kind that is not opted in.
 func (e *Engine) StrayFinalizers(ctx context.Context, p *policy.Policy) (Swept, error) {
 	return e.sweep(ctx, p.Resource, metav1.ListOptions{}, func(m *object.Meta) object.Edit {
 		if current := e.observer.Policies().Named(p.Name()); current.Stance > policy.Off {

@@ -23,11 +23,13 @@ const LeaderLease = "sexton"
 // Installation names the objects of one Sexton.
 type Installation struct {
 	Namespace, Deployment, WebhookConfiguration, CASecret string
+	// Purge asks that the owners' notes go too.
+	Purge bool
 }
 
-// Uninstall stops Sexton, and then takes back everything that it put on other
-// objects. Records stay. It tells say of its progress, and of each resource
-// that it could not read, which fails it only if it might succeed next time.
+// Uninstall stops Sexton, and then takes back what it put on other objects.
+// Records stay. It tells say of its progress, and of each resource that it
+// could not read, which fails it only if it might succeed next time.
 func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, say func(string)) error {
 	self, err := clients.Username(ctx)
 	if err != nil {
@@ -52,9 +54,13 @@ func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, s
 	errs := []error{e.observer.Each(ctx, cluster.Leases, "", metav1.ListOptions{LabelSelector: v1alpha1.WitnessKey}, func(witness *object.Meta) error {
 		return e.actor.DropWitness(ctx, witness)
 	})}
+	erase := link.Erase
+	if in.Purge {
+		erase = link.Purge
+	}
 	skipped := false
 	for _, resource := range observe.Sweepable(e.observer.Policies()) {
-		swept, err := e.sweep(ctx, resource, metav1.ListOptions{}, link.Erase)
+		swept, err := e.sweep(ctx, resource, metav1.ListOptions{}, erase)
 		if swept.Edited > 0 {
 			say(fmt.Sprintf("Took Sexton's marks off %d %s", swept.Edited, resource))
 		}
@@ -72,10 +78,17 @@ func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, s
 	if err := errors.Join(e.actor.Remove(ctx, cluster.Leases, in.Namespace, LeaderLease), e.actor.Remove(ctx, cluster.Secrets, in.Namespace, in.CASecret)); err != nil {
 		return err
 	}
-	if skipped || e.unwritable.Len() > 0 {
+	// A Secret that stays is no reason to keep Sexton.
+	if err := e.actor.TieSecretToCertificate(ctx, in.Namespace, in.Deployment); err != nil {
+		say(fmt.Sprintf("If cert-manager issued Sexton's certificate, its Secret will stay: %v", err))
+	}
+	switch {
+	case skipped || e.unwritable.Len() > 0:
 		say("Sexton has taken back all that it could. What it had to leave is named above.")
-	} else {
+	case in.Purge:
 		say("Nothing of Sexton's is left on other objects.")
+	default:
+		say("Nothing of Sexton's is left on other objects but the annotation " + v1alpha1.AddedByKey + ", which --purge removes.")
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func (d *draft) adopt() {
 			if len(d.links) > 0 || !d.mayJudgeRule(c) {
 				continue
 			}
-			if doubt := ruleDoubt(d.Object, owner, d.claims, d.Owners, d.Write != nil); doubt != "" {
+			if doubt := ruleDoubt(d.Object, owner, d.claims, d.Owners, d.Policies, d.Write != nil); doubt != "" {
 				d.report(owner.Meta, doubt)
 				continue
 			}
@@ -79,9 +79,9 @@ func (w *Write) creates(m *object.Meta, p *policy.Policy) bool {
 }
 
 // ruleDoubt says why a match of the rule is not enough, if it is not.
-func ruleDoubt(m *object.Meta, owner Owner, claims []Claim, owners Owners, creatorSeen bool) v1alpha1.Reason {
+func ruleDoubt(m *object.Meta, owner Owner, claims []Claim, owners Owners, policies *policy.Set, creatorSeen bool) v1alpha1.Reason {
 	switch {
-	case !creatorSeen && !madeByOperator(m, owner.Meta):
+	case !creatorSeen && !madeByOperator(m, owner.Meta), fitsForeignSet(m, owner, owners, policies):
 		return v1alpha1.ReasonCreatorUnknown
 	case hasRival(owner, claims, owners):
 		return v1alpha1.ReasonSeveralOwners

@@ -118,6 +118,7 @@ func (d *draft) finish() Verdict {
 	}
 	d.verdict.Edit.Labels = labelEdit(d.Object, d.links)
 	d.verdict.Edit.Annotate(d.Object, v1alpha1.UnlinkedKey, d.mark)
+	d.verdict.Edit.Annotate(d.Object, v1alpha1.DeferredLinksKey, "")
 	d.verdict.NeedsDeleteRight = d.verdict.NeedsDeleteRight || d.referencesDifferFromOld()
 	return d.verdict
 }

@@ -90,14 +90,16 @@ func TestRuleNeedsTheOperatorToBeTheCreator(t *testing.T) {
 	for _, stored := range []*object.Meta{
 		m,
 		fixture.With(m, byKubectl),
-		fixture.With(m, byKubectl, fixture.Managed(object.Manager{Name: "manager"})),
+		fixture.With(m, byKubectl, fixture.Managed(object.Manager{Name: "memcached-operator"})),
 		fixture.With(m, byKubectl, byOperator),
 		fixture.With(m, labelledAfter(0), byOperator),
-		fixture.With(m, labelledAfter(time.Hour), fixture.Managed(object.Manager{Name: "manager", Content: true, Wrote: m.Created.Add(time.Minute)})),
+		fixture.With(m, labelledAfter(time.Hour), fixture.Managed(object.Manager{Name: "memcached-operator", Content: true, Wrote: m.Created.Add(time.Minute)})),
 		fixture.With(m, byOperator, fixture.Created(cache.Created.Add(-time.Second))),
 	} {
 		expectReport(t, w, stored, v1alpha1.ReasonCreatorUnknown, adopt)
 	}
+	underSharedName := fixture.With(cache, fixture.Managed(object.Manager{Name: "manager", Status: true}))
+	expectReport(t, w.with(underSharedName), fixture.With(m, fixture.Managed(object.Manager{Name: "manager", Content: true})), v1alpha1.ReasonCreatorUnknown, adopt)
 	helm := object.Manager{Name: "helm", Content: true, Status: true, Finalizers: []string{"example.com/x"}}
 	expectReport(t, w.with(fixture.With(cache, fixture.Managed(helm))), fixture.With(m, fixture.Managed(helm)), v1alpha1.ReasonCreatorUnknown, adopt)
 }

@@ -23,7 +23,7 @@ const (
 )
 
 var (
-	cache    = fixture.Object(fixture.Memcached, "shop/cache", fixture.Managed(object.Manager{Name: "manager", Status: true}))
+	cache    = fixture.Object(fixture.Memcached, "shop/cache", fixture.Managed(object.Manager{Name: "memcached-operator", Status: true}))
 	reborn   = fixture.With(cache, fixture.UID("reborn"))
 	sibling  = fixture.With(fixture.Object(fixture.Memcached, "shop/cache-2"), func(m *object.Meta) { m.Managers = cache.Managers })
 	region   = fixture.Object(fixture.Region, "north")
@@ -32,7 +32,7 @@ var (
 
 	annotated  = fixture.Annotation(v1alpha1.OwnerKey, "Memcached.cache.example.com/shop/cache")
 	kept       = fixture.Annotation(v1alpha1.KeepKey, "true")
-	byOperator = fixture.Managed(object.Manager{Name: "manager", Content: true})
+	byOperator = fixture.Managed(object.Manager{Name: "memcached-operator", Content: true})
 	touched    = fixture.Label("touched", "true")
 	twoParents = fixture.Fields(map[string]string{".spec.cache": "cache", ".spec.region": "north"})
 )
@@ -88,6 +88,7 @@ func (w world) decide(m *object.Meta, write *link.Write) link.Verdict {
 	in := link.Input{Object: m, Policies: w.policies, Write: write, Owners: slices.DeleteFunc(slices.Clone(w.owners), func(o link.Owner) bool {
 		return !slices.ContainsFunc(wanted.Claims, func(c link.Claim) bool { return c.Owner == o.Key() }) &&
 			!slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Owner == o.UID || l.Key == o.Key().Digest() }) &&
+			!slices.Contains(wanted.Sets, o.Key()) &&
 			!slices.ContainsFunc(wanted.References, func(ref metav1.OwnerReference) bool { return ref.UID == o.UID })
 	})}
 	verdict := link.Decide(in)

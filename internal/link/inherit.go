@@ -124,6 +124,8 @@ func (d *draft) review(kept bool) {
 		case stripped:
 			d.withdraw(l)
 			d.mark = markDetached
+		case !owner.Terminating() && l.Evidence == v1alpha1.EvidenceRule && fitsForeignSet(d.Object, owner, d.Owners, d.Policies):
+			d.withdraw(l)
 		case !owner.Terminating():
 			d.reform(l, owner, p)
 		}

@@ -4,6 +4,7 @@ package link
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -143,9 +144,17 @@ func slots(labels map[string]string) []string {
 	return slices.Compact(all)
 }
 
+// linkLabels are the link labels that an object has, or else those that it is yet to get.
 func linkLabels(m *object.Meta) map[string]string {
+	if labels := linksAmong(m.Labels.All()); labels != nil {
+		return labels
+	}
+	return deferredLabels(m)
+}
+
+func linksAmong(all iter.Seq2[string, string]) map[string]string {
 	var labels map[string]string
-	for key, value := range m.Labels.All() {
+	for key, value := range all {
 		if _, isLink := slotOf(key); isLink {
 			if labels == nil {
 				labels = map[string]string{}
@@ -169,7 +178,7 @@ func labelEdit(m *object.Meta, links []Link) map[string]*string {
 		}
 		want[v1alpha1.OwnerUIDKey+slot], want[v1alpha1.LinkKey+slot] = string(l.Owner), l.value(m, m.Name)
 	}
-	have := linkLabels(m)
+	have := linksAmong(m.Labels.All())
 	if maps.Equal(have, want) {
 		return nil
 	}

@@ -189,7 +189,7 @@ func TestErasingLeavesOnlyWhatOthersWrote(t *testing.T) {
 		fixture.References(fixture.Controller(fixture.Object(fixture.Deployment, "shop/web"))))
 	marked := fixture.With(newWorld().create(original, person), fixture.Finalizers(v1alpha1.Finalizer, "example.com/x"),
 		fixture.Annotation(v1alpha1.AddedByKey, "[]"), fixture.Annotation(v1alpha1.UnlinkedKey, "copy"))
-	if got := fixture.With(marked, fixture.Edited(link.Erase(marked))); !reflect.DeepEqual(got, original) {
+	if got := fixture.With(marked, fixture.Edited(link.Purge(marked))); !reflect.DeepEqual(got, original) {
 		t.Errorf("got %+v, want %+v", *got, *original)
 	}
 }

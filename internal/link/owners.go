@@ -27,7 +27,8 @@ type Owner struct {
 	Witnessed bool
 }
 
-// Owners is what was found for an object's evidence.
+// Owners is what was found for an object's evidence. For a PersistentVolumeClaim
+// that includes the StatefulSets that it may belong to instead.
 type Owners []Owner
 
 func (owners Owners) find(match func(Owner) bool) (Owner, bool) {
@@ -61,11 +62,20 @@ func Wellformed(ref metav1.OwnerReference, owner *object.Meta, p *policy.Policy)
 // it must be no older than the owner, and by the field manager that writes the
 // owner's status or finalizer. A part of it is not enough: an operator may
 // edit a user's object, and Kubernetes binds a user's claim.
+// Nor is a name that other programs write under too.
 func madeByOperator(m, owner *object.Meta) bool {
+	return madeBy(m, owner, slices.DeleteFunc(OperatorManagers(owner), policy.SharedManager))
+}
+
+// LooksMadeByOperator reports whether the operator created an object, if no other program shares its field manager's name.
+func LooksMadeByOperator(m, owner *object.Meta) bool {
+	return madeBy(m, owner, OperatorManagers(owner))
+}
+
+func madeBy(m, owner *object.Meta, operators []string) bool {
 	if m.Created.Before(owner.Created) {
 		return false
 	}
-	operators := OperatorManagers(owner)
 	// made is true if the operator wrote, and untouched if all its writes date from the creation.
 	made, untouched := false, true
 	var others []object.Manager

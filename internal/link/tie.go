@@ -77,7 +77,7 @@ func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ti
 	case i >= 0 && (!referenced || links[i].referenced() && plain(ref)):
 		found = tie.byLink(m, links[i], owner, claims)
 	case !referenced:
-		found = len(links) == 0 && !referencesOptedIn(m.References, nil, policies) && tie.byClaim(m, owner, claims, rivals, mark)
+		found = len(links) == 0 && !referencesOptedIn(m.References, nil, policies) && tie.byClaim(m, owner, claims, rivals, policies, mark)
 	case indexOf(foreign, owner.UID) >= 0:
 		tie.Against, tie.Linked = v1alpha1.ReasonCopy, true
 	}
@@ -104,7 +104,7 @@ func (t *Tie) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
 }
 
 // byClaim ties an object that was never linked, as the controller would have had it come first.
-func (t *Tie) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, mark string) bool {
+func (t *Tie) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, policies *policy.Set, mark string) bool {
 	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
 	if i < 0 {
 		return false
@@ -118,7 +118,7 @@ func (t *Tie) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners
 	}
 	t.Evidence, t.Late = claims[i].Evidence, owner.Terminating() && m.Created.After(owner.Deleted)
 	if t.Against = barred(mark, t.Evidence); t.Against == "" && t.Evidence == v1alpha1.EvidenceRule {
-		t.Against = ruleDoubt(m, owner, claims, rivals, false)
+		t.Against = ruleDoubt(m, owner, claims, rivals, policies, false)
 	} else if t.Against == "" && hasRival(owner, claims, rivals) {
 		t.Against = v1alpha1.ReasonSeveralOwners
 	}

@@ -61,7 +61,8 @@ func TakeBack(m *object.Meta, ended func(Link) bool) object.Edit {
 	return d.finish().Edit
 }
 
-// Erase is the edit that leaves no trace of Sexton on an object.
+// Erase is the edit that takes back all but an owner's notes. An operator may have
+// copied those into a pod template, and would restart its pods if they went.
 func Erase(m *object.Meta) object.Edit {
 	d := newDraft(Input{Object: m})
 	own, foreign := read(m)
@@ -70,8 +71,13 @@ func Erase(m *object.Meta) object.Edit {
 	}
 	d.mark = ""
 	edit := d.finish().Edit
-	letGo := LetGo(m)
-	edit.Finalizers = letGo.Finalizers
+	edit.Finalizers = LetGo(m).Finalizers
+	return edit
+}
+
+// Purge is the edit that leaves no trace of Sexton on an object.
+func Purge(m *object.Meta) object.Edit {
+	edit := Erase(m)
 	edit.Annotate(m, v1alpha1.AddedByKey, "")
 	return edit
 }

@@ -15,6 +15,8 @@ type Lookups struct {
 	Claims     []Claim
 	Links      []Link
 	References []metav1.OwnerReference
+	// Sets are the StatefulSets whose PersistentVolumeClaim the object may be.
+	Sets []object.Key
 }
 
 // Wanted lists what must be looked up for Decide. write is nil for a stored object.
@@ -38,6 +40,7 @@ func Wanted(m *object.Meta, write *Write, policies *policy.Set) Lookups {
 			return c.Evidence == v1alpha1.EvidenceRule && !linked && !write.creates(m, c.Policy)
 		})
 	}
+	wanted.Sets = SetsOf(m, wanted.Claims)
 	return wanted
 }
 

@@ -16,10 +16,15 @@ import (
 // link labels. It is all that tells such a reference from an operator's.
 const BareManager = v1alpha1.FieldManager + "-reference"
 
+// PromptManager is the field manager of an empty patch that asks Sexton's webhook to link a stored object.
+const PromptManager = v1alpha1.FieldManager + "-prompt"
+
 // Manager sums up one entry of managedFields.
 type Manager struct {
 	Name  string
 	Wrote time.Time
+	// Applies is true if it writes by server-side apply.
+	Applies bool
 	// Status and Content say whether it wrote the status, and anything else outside the metadata.
 	Status, Content bool
 	// LinkLabel says whether it wrote the link label. Nobody owns one that admission added.
@@ -40,6 +45,7 @@ func managers(entries []metav1.ManagedFieldsEntry) []Manager {
 		if entry.Time != nil {
 			m.Wrote = entry.Time.Time
 		}
+		m.Applies = entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 		m.Status = entry.Subresource == "status"
 		if entry.Subresource == "" && entry.FieldsV1 != nil {
 			m.readFields(entry.FieldsV1.GetRawBytes())

@@ -54,7 +54,8 @@ func (o *Observer) rivals(ctx context.Context, m *object.Meta, owner link.Owner,
 		return nil, nil
 	}
 	wanted := link.Lookups{Claims: link.Claims(m, policies)}
-	if fresh == Live && len(wanted.Claims) > 1 {
+	wanted.Sets = link.SetsOf(m, wanted.Claims)
+	if fresh == Live && len(wanted.Claims)+len(wanted.Sets) > 1 {
 		return o.LiveOwners(ctx, m, wanted, policies)
 	}
 	return o.CachedOwners(wanted, policies), nil

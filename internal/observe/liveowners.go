@@ -20,8 +20,12 @@ import (
 // belong to a deleted namesake, and the garbage collector deletes a dependent
 // with a stale reference at once. Only a correct reference needs no read.
 func (o *Observer) LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *policy.Set) (link.Owners, error) {
-	cached := o.CachedOwners(wanted, policies)
 	keys := map[object.Key]bool{}
+	for _, key := range wanted.Sets {
+		keys[key] = true
+	}
+	wanted.Sets = nil // One that has gone is no rival, so the cache has nothing to add.
+	cached := o.CachedOwners(wanted, policies)
 	for _, claim := range wanted.Claims {
 		keys[claim.Owner] = true
 	}
@@ -72,7 +76,11 @@ func (o *Observer) readAll(ctx context.Context, keys map[object.Key]bool, polici
 	group.SetLimit(atOnce)
 	for key := range keys {
 		read := func() error {
-			m, err := o.Get(ctx, policies.Kind(key.Kind).Resource, key.Namespace, key.Name)
+			resource := link.StatefulSets
+			if key.Kind != resource.GroupKind() {
+				resource = policies.Kind(key.Kind).Resource
+			}
+			m, err := o.Get(ctx, resource, key.Namespace, key.Name)
 			if m != nil {
 				mu.Lock()
 				defer mu.Unlock()

@@ -110,5 +110,8 @@ func (o *Observer) CachedOwners(wanted link.Lookups, policies *policy.Set) link.
 		owner, _, _ := o.objects.owner(ref.UID)
 		add(owner)
 	}
+	for _, key := range wanted.Sets {
+		add(link.Owner{Meta: o.objects.withKey(key)})
+	}
 	return owners
 }

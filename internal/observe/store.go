@@ -59,6 +59,16 @@ func (s *store) get(uid types.UID) (*object.Meta, bool) {
 	return m, found
 }
 
+// withKey returns nil if the object is not cached.
+func (s *store) withKey(key object.Key) *object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.tables[key.Kind]; t != nil {
+		return t.objects[key.Digest()]
+	}
+	return nil
+}
+
 func (s *store) all(match func(*object.Meta) bool) []*object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

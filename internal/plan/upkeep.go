@@ -36,9 +36,7 @@ func (u Upkeep) Acts() bool { return !u.Edit.Empty() || u.DropWitness || u.SealW
 func Keep(l Living) Upkeep {
 	switch {
 	case l.Stance < policy.Frozen:
-		edit := link.LetGo(l.Owner)
-		edit.Annotate(l.Owner, v1alpha1.AddedByKey, "")
-		return Upkeep{Edit: edit, DropWitness: l.Witness.Meta != nil}
+		return Upkeep{Edit: link.LetGo(l.Owner), DropWitness: l.Witness.Meta != nil}
 	case l.Stance == policy.Frozen || l.Namespace.Gone:
 		return Upkeep{}
 	}

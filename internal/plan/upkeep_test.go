@@ -30,8 +30,8 @@ func TestLivingOwnerHasTheFinalizerExactlyWhileSextonEnforces(t *testing.T) {
 			}
 		}
 	}
-	if l := living("mode=off", fixture.Annotation(v1alpha1.AddedByKey, "[]")); len(fixture.With(l.Owner, fixture.Edited(plan.Keep(l).Edit)).Annotations) > 0 {
-		t.Error("the notes outlast the opt-in")
+	if l := living("mode=off", fixture.Annotation(v1alpha1.AddedByKey, "[]")); len(fixture.With(l.Owner, fixture.Edited(plan.Keep(l).Edit)).Annotations) == 0 {
+		t.Error("the notes went with the opt-in")
 	}
 }
 

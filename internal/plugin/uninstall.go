@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plugin/render"
@@ -15,23 +16,25 @@ import (
 )
 
 func (a *app) newUninstall() *cobra.Command {
-	var yes bool
+	var yes, purge bool
 	command := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Stop Sexton, and take back its finalizers and links",
-		Long: `Stop Sexton, and take back everything that it put on other objects. No
-controller has to be running. The records stay, and so does the Helm release.`,
+		Long: `Stop Sexton, and take back its finalizers and links. No controller has to be
+running. The records stay, and so do the Helm release and, without --purge, the
+notes of who added each finalizer.`,
 		Example: `  # Before helm uninstall, where the chart's hook cannot run
   kubectl sexton uninstall`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(command *cobra.Command, _ []string) error { return a.uninstall(command.Context(), yes) },
+		RunE:              func(command *cobra.Command, _ []string) error { return a.uninstall(command.Context(), yes, purge) },
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "Go ahead without asking")
+	command.Flags().BoolVar(&purge, "purge", false, "Also remove the annotation "+v1alpha1.AddedByKey+", which may make operators restart pods")
 	return command
 }
 
-func (a *app) uninstall(ctx context.Context, yes bool) error {
+func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 	clients, err := a.connect()
 	if err != nil {
 		return err
@@ -43,13 +46,17 @@ func (a *app) uninstall(ctx context.Context, yes bool) error {
 	}
 	in := engine.Installation{
 		Namespace: controller.Namespace, Deployment: observe.InstallationName,
-		WebhookConfiguration: observe.InstallationName, CASecret: observe.InstallationName + "-ca",
+		WebhookConfiguration: observe.InstallationName, CASecret: observe.InstallationName + "-ca", Purge: purge,
+	}
+	marks := "finalizer, links, witnesses and webhook exemptions"
+	if purge {
+		marks = "notes, " + marks
 	}
 	plan := &report.Report{Summary: "Uninstalling Sexton:"}
 	for _, step := range []string{
 		"deletes MutatingWebhookConfiguration " + in.WebhookConfiguration,
 		fmt.Sprintf("scales Deployment %s/%s to zero", in.Namespace, in.Deployment),
-		"takes Sexton's finalizer, links, notes, witnesses and webhook exemptions off every object in the cluster",
+		"takes Sexton's " + marks + " off every object in the cluster",
 		fmt.Sprintf("deletes Lease %s and Secret %s in %s", engine.LeaderLease, in.CASecret, in.Namespace),
 	} {
 		plan.Findings = append(plan.Findings, report.Finding{Message: step})

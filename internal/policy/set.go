@@ -135,6 +135,9 @@ func (s *Set) Named(crd string) *Policy { return s.byName[crd] }
 // Digested returns the policy of the kind with this object.KindDigest, or nil.
 func (s *Set) Digested(digest object.Digest) *Policy { return s.byDigest[digest] }
 
+// Home is Sexton's own namespace.
+func (s *Set) Home() string { return s.options.Namespace }
+
 // Excluded lists the namespaces that never count.
 func (s *Set) Excluded() []string {
 	if own := s.options.Namespace; own != "" && own != metav1.NamespaceSystem {

@@ -6,6 +6,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -74,7 +75,8 @@ func showsEvidence(kinds []*policy.Policy, policies *policy.Set) string {
 	annotated := func(key string) string { return holds("object", "annotations", key) }
 	annotation := func(key string) string { return "object.metadata.annotations[" + text(key) + "].lowerAscii()" }
 	linked := func(object string) string {
-		return anyOf(holds(object, "labels", v1alpha1.LinkKey), holds(object, "labels", v1alpha1.OwnerUIDKey))
+		return anyOf(holds(object, "labels", v1alpha1.LinkKey), holds(object, "labels", v1alpha1.OwnerUIDKey),
+			holds(object, "annotations", v1alpha1.DeferredLinksKey))
 	}
 	referenced := func(object string) string {
 		return allOf("has("+object+".metadata.ownerReferences)", anyOf(by(operators), object+".metadata.ownerReferences.exists(ref, "+
@@ -90,8 +92,9 @@ func showsEvidence(kinds []*policy.Policy, policies *policy.Set) string {
 	rule := anyOf(by(anyName), allOf(by(byLabel), "has(object.metadata.labels)", "object.metadata.labels.exists(key, key in "+list(labels)+")"))
 	update := allOf(anyOf(changed("labels"), changed("annotations"), changed("ownerReferences")),
 		anyOf(evidence, linked("oldObject"), referenced("oldObject"), holds("oldObject", "annotations", v1alpha1.UnlinkedKey)))
+	prompted := allOf("has(request.options.fieldManager)", "request.options.fieldManager == "+text(object.PromptManager))
 
-	expression := "(" + isCreate + " ? " + anyOf(evidence, rule) + " : " + update + ")"
+	expression := "(" + isCreate + " ? " + anyOf(evidence, rule) + " : " + anyOf(update, prompted) + ")"
 	var children []string
 	for _, p := range policies.All() {
 		if len(p.OwnedBy) > 0 {

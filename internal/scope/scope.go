@@ -31,6 +31,9 @@ const (
 // webhook that fails open has no other way to show that it works.
 const Reached = "the webhook was reached"
 
+// TimeoutSeconds is how long the API server waits for a webhook, unless the chart says otherwise.
+const TimeoutSeconds = 5
+
 // Name is the webhook's name in its configuration.
 func (w Webhook) Name() string { return string(w) + "." + v1alpha1.GroupVersion.Group }
 
@@ -42,6 +45,9 @@ type Scope struct {
 	Rules             []admissionv1.RuleWithOperations
 	NamespaceSelector *metav1.LabelSelector
 	MatchConditions   []admissionv1.MatchCondition
+
+	// home is Sexton's namespace, which tells its list of excluded namespaces from a platform's.
+	home string
 }
 
 // Of returns each webhook's scope, by its name. self is Sexton's user name.
@@ -66,12 +72,12 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 	if len(evidence) > longestExpression {
 		evidence = foreign
 	}
+	settings := []*object.Resource{cluster.Namespaces, cluster.Definitions, cluster.Records}
+	home := policies.Home()
 	return map[string]Scope{
-		Owners.Name():     {rules(owners), optedIn, condition(allOf(touchesFinalizers(), foreign))},
-		Dependents.Name(): {rules(dependents), optedIn, condition(evidence)},
-		Settings.Name(): {
-			rules([]*object.Resource{cluster.Namespaces, cluster.Definitions, cluster.Records}), &metav1.LabelSelector{}, condition(holdsSettings()),
-		},
+		Owners.Name():     {rules(owners), optedIn, condition(allOf(touchesFinalizers(), foreign)), home},
+		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
+		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
 	}
 }
 
@@ -114,7 +120,7 @@ func Configuration(url string) []admissionv1.MutatingWebhook {
 			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(strings.TrimSuffix(url, "/") + w.Path())},
 			FailurePolicy:           new(admissionv1.Ignore),
 			SideEffects:             new(admissionv1.SideEffectClassNone),
-			TimeoutSeconds:          new(int32(5)),
+			TimeoutSeconds:          new(int32(TimeoutSeconds)),
 			AdmissionReviewVersions: []string{"v1"},
 			ReinvocationPolicy:      &reinvocation,
 		})

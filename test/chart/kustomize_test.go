@@ -35,7 +35,6 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 			delete(kustomized, "Namespace/sexton-system")
 
 			chart := render(t, "tls: {source: "+source+"}", "--skip-tests")
-			delete(chart, "Secret/sexton-tls") // A hook that only deletes.
 			unstructured.RemoveNestedField(chart["Job/sexton-uninstall"].Object, "metadata", "annotations")
 			unstructured.RemoveNestedField(chart["Deployment/sexton"].Object, "spec", "template", "metadata", "annotations")
 

@@ -68,6 +68,8 @@ func (c *cluster) marksOn(objects []*harness.Object) []string {
 	for _, object := range objects {
 		object = c.Get(object)
 		harness.Annotation(v1alpha1.OwnerKey, "")(object) // That one is the user's.
+		// Only a purge removes the note.
+		harness.Annotation(v1alpha1.AddedByKey, "")(object)
 		left, err := json.Marshal([]any{object.GetFinalizers(), object.GetLabels(), object.GetAnnotations(), object.GetOwnerReferences()})
 		must(c.t, err)
 		if strings.Contains(string(left), v1alpha1.Prefix) || len(object.GetOwnerReferences()) > 0 {
@@ -80,7 +82,7 @@ func (c *cluster) marksOn(objects []*harness.Object) []string {
 	return marks
 }
 
-// expectNoTrace allows only the CRD and its records to remain.
+// expectNoTrace allows only the CRD, its records and the notes to remain.
 func (c *cluster) expectNoTrace(objects []*harness.Object) {
 	c.t.Helper()
 	if marks := c.marksOn(objects); len(marks) > 0 {

@@ -41,6 +41,15 @@ func (s memcachedShop) expectTakenBack(t *testing.T, f *families) {
 	}
 }
 
+// expectNotes checks that the owners keep their notes. An operator that
+// copies annotations into a pod template would restart its pods if they went.
+func (s memcachedShop) expectNotes(t *testing.T, f *families) {
+	t.Helper()
+	for _, owner := range f.owners {
+		expectMention(t, "the note on "+owner.GetName(), s.Get(owner).GetAnnotations()[v1alpha1.AddedByKey], s.operator.ID())
+	}
+}
+
 func TestOptingOutLetsGoOfTerminatingOwners(t *testing.T) {
 	t.Parallel()
 	for name, optOut := range waysToOptOut {
@@ -51,6 +60,7 @@ func TestOptingOutLetsGoOfTerminatingOwners(t *testing.T) {
 			optOut(s)
 
 			s.expectTakenBack(t, f)
+			s.expectNotes(t, f)
 		})
 	}
 }
@@ -87,6 +97,10 @@ func TestStrayFinalizerFromABackupIsRemoved(t *testing.T) {
 func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName)
 	regions := s.Kind("Region", harness.ClusterScoped())
+	certificates := s.Kind("Certificate", harness.NotOptedIn(), harness.InGroup("cert-manager.io"))
+	certificate := s.Create(certificates.New(harness.SystemNamespace, "sexton",
+		harness.Label("app.kubernetes.io/name", "sexton"), harness.Field("spec.secretName", "sexton-tls")))
+	issued := s.Create(harness.Secret(harness.SystemNamespace, "sexton-tls"))
 	s.startSexton()
 	s.AwaitKind(regions)
 	f := s.halfDeleted()
@@ -101,15 +115,21 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	for _, run := range []string{"first", "second"} {
-		result := s.Exec(harness.Binary(t, "sexton"), "uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace)
+	uninstall := func(flags ...string) {
+		result := s.Exec(harness.Binary(t, "sexton"), append([]string{"uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace}, flags...)...)
 		if result.Status != 0 {
-			t.Fatalf("the %s run exited with %d:\n%s%s", run, result.Status, result.Stdout, result.Stderr)
+			t.Fatalf("uninstall %s exited with %d:\n%s%s", flags, result.Status, result.Stdout, result.Stderr)
 		}
 	}
 
-	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"))
+	uninstall()
 	s.expectTakenBack(t, f)
+	s.expectNotes(t, f)
+	s.Delete(certificate)
+	s.AwaitGone(issued)
+	uninstall("--purge")
+
+	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"))
 	s.awaitAsItBegan(leftover)
 	s.Untouched(repaired)
 	expectFreeOfSexton(t, s.Get(europe))

@@ -25,20 +25,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --deployment=sexton
             - --webhook-configuration=sexton
-{{- if eq (include "sexton.tlsSource" .) "cert-manager" }}
-{{- /*
-cert-manager leaves a Certificate's Secret behind, and would issue it again if
-the Job deleted it. Helm deletes a hook's namesake before the hook, and the hook after.
-*/}}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ include "sexton.tlsSecret" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "sexton.labels" . | nindent 4 }}
-  annotations:
-    helm.sh/hook: post-delete
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end }}
+            {{- if .Values.uninstallHook.purge }}
+            - --purge
+            {{- end }}
 {{- end }}

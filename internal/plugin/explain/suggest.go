@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -74,7 +75,33 @@ func (s *Sample) suggest() *report.Report {
 			add(&r.Next, step)
 		}
 	}
+	for _, owner := range s.Owners {
+		r.Next = append(r.Next, adoptions(owner, best.adoptable[owner])...)
+	}
+	if len(best.adoptable) > 0 {
+		note(r, "Other programs write under the same field manager's name as the operator, so Sexton cannot tell who made the existing objects. Check them before you adopt them. New ones are linked as the operator creates them.")
+	}
 	return r
+}
+
+// adoptions are the commands that give objects to an owner, one for each namespace.
+func adoptions(owner *object.Meta, objects []*object.Meta) (steps []report.Step) {
+	byNamespace := map[string][]string{}
+	for _, m := range objects {
+		byNamespace[m.Namespace] = append(byNamespace[m.Namespace], m.Resource.String()+"/"+m.Name)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		args := []string{"annotate", "--overwrite"}
+		if namespace != "" {
+			args = append(args, "-n", namespace)
+		}
+		names := slices.Sorted(slices.Values(byNamespace[namespace]))
+		steps = append(steps, report.Step{
+			Purpose: fmt.Sprintf("Adopt %s for %s", count(len(names), "object"), owner),
+			Command: object.Kubectl(slices.Concat(args, names, []string{v1alpha1.OwnerKey + "=" + owner.Key().String()})...),
+		})
+	}
+	return steps
 }
 
 // operators picks the accounts with the best evidence.

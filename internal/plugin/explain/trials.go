@@ -19,9 +19,12 @@ var ruleKeys = []string{v1alpha1.OwnerLabelKey, v1alpha1.DependentNamesKey}
 type trial struct {
 	key, value            string
 	linked, doubted, kept []report.Finding
-	// likely counts the doubted objects that some program made, for an operator that signs no owner.
+	// likely counts the doubted objects that some program made, for an operator that
+	// signs no owner, or signs with a name that others use too.
 	likely int
 	seen   map[*object.Meta]bool
+	// adoptable are the doubted objects that the operator's field manager made, by owner.
+	adoptable map[*object.Meta][]*object.Meta
 }
 
 func (t trial) score() int { return len(t.linked) + t.likely }
@@ -42,8 +45,15 @@ func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, poli
 			return
 		}
 		t.doubted = append(t.doubted, f)
-		if len(link.OperatorManagers(owners[0].Meta)) == 0 && slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return policy.OperatorManager(w.Name) }) {
+		owner := owners[0].Meta
+		byProgram := slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return policy.OperatorManager(w.Name) })
+		switch {
+		case !byProgram:
+		case len(link.OperatorManagers(owner)) == 0:
 			t.likely++
+		case tie.Against == v1alpha1.ReasonCreatorUnknown && len(owners) == 1 && link.LooksMadeByOperator(m, owner):
+			t.likely++
+			t.adoptable[owner] = append(t.adoptable[owner], m)
 		}
 	}
 }
@@ -51,13 +61,14 @@ func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, poli
 type trials struct {
 	*Sample
 	operators string
-	byKey     map[object.Key]*object.Meta
+	// byKey has the owners and their neighbours.
+	byKey map[object.Key]*object.Meta
 }
 
 func newTrials(s *Sample, operators string) *trials {
 	t := &trials{Sample: s, operators: operators, byKey: map[object.Key]*object.Meta{}}
-	for _, owner := range s.Owners {
-		t.byKey[owner.Key()] = owner
+	for _, m := range slices.Concat(s.Neighbours, s.Owners) {
+		t.byKey[m.Key()] = m
 	}
 	return t
 }
@@ -129,7 +140,7 @@ func (t *trials) try(key, value string) trial {
 	}
 	policies := policy.NewSet(policy.Options{}, []*policy.Definition{&definition}, t.Policies.Catalog())
 	p := policies.Named(definition.Name())
-	result := trial{key: key, value: value, seen: map[*object.Meta]bool{}}
+	result := trial{key: key, value: value, seen: map[*object.Meta]bool{}, adoptable: map[*object.Meta][]*object.Meta{}}
 	if !p.HasRule() {
 		return result
 	}
@@ -140,10 +151,16 @@ func (t *trials) try(key, value string) trial {
 				owners = append(owners, link.Owner{Meta: owner})
 			}
 		}
-		if len(owners) > 0 {
-			result.seen[m] = true
-			result.weigh(m, owners, p, policies)
+		if len(owners) == 0 {
+			continue
 		}
+		for _, key := range link.SetsOf(m, link.Claims(m, policies)) {
+			if set := t.byKey[key]; set != nil {
+				owners = append(owners, link.Owner{Meta: set})
+			}
+		}
+		result.seen[m] = true
+		result.weigh(m, owners, p, policies)
 	}
 	return result
 }

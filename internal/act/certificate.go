@@ -1,0 +1,43 @@
+package act
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
+)
+
+var certificates = &object.Resource{Group: "cert-manager.io", Version: "v1", Plural: "certificates", Kind: "Certificate", Namespaced: true}
+
+// TieSecretToCertificate makes the Secret of Sexton's own Certificate, if there is one, go when
+// that does. cert-manager would leave it behind, and would issue it again if it went any sooner.
+func (a *Actor) TieSecretToCertificate(ctx context.Context, namespace, name string) error {
+	certificate, err := a.clients.Dynamic.Resource(certificates.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	secretName, _, _ := unstructured.NestedString(certificate.Object, "spec", "secretName")
+	if certificate.GetLabels()["app.kubernetes.io/name"] != "sexton" || secretName == "" {
+		return nil
+	}
+	found, err := a.clients.Objects(cluster.Secrets, namespace).Get(ctx, secretName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	secret := policy.Trim(cluster.Secrets, found)
+	if _, tied := secret.ReferenceTo(certificate.GetUID()); tied {
+		return nil
+	}
+	references := append(slices.Clone(secret.References), policy.Trim(certificates, certificate).AsOwner())
+	return a.Edit(ctx, secret, object.Edit{References: &references})
+}
