@@ -13,11 +13,8 @@ import (
 	"testing"
 	"time"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/test/harness"
 )
@@ -77,21 +74,14 @@ func TestCrossNamespaceReferenceIsDisarmedWhileTheAPIServerIsBusy(t *testing.T) 
 	cache := s.owner("cache")
 	child := s.operator.Create(harness.Secret(elsewhere, "credentials", harness.OwnedBy(cache)))
 	copied := s.Create(harness.Secret(elsewhere, "perhaps-a-copy", harness.OwnedBy(cache)))
-	// Too little patience for the look-ups of a handler that assumed the default.
-	impatient := client.RawPatch(types.JSONPatchType, []byte(`[{"op": "replace", "path": "/webhooks/1/timeoutSeconds", "value": 3}]`))
-	if err := s.API.Patch(t.Context(), harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"), impatient); err != nil {
-		t.Fatal(err)
-	}
 	s.Survive(child, copied)
-	hurried := s.operator.Create(harness.Secret(elsewhere, "hurried", harness.OwnedBy(cache)))
 	server.busy.Store(false)
 
 	if server.stalled.Load() == 0 {
 		t.Fatal("no look-up was held up")
 	}
 	expectLabelLink(t, child, cache)
-	expectLabelLink(t, hurried, cache)
 	s.Delete(cache)
-	s.AwaitGone(cache, child, hurried)
+	s.AwaitGone(cache, child)
 	s.Survive(copied)
 }

@@ -66,6 +66,9 @@ func TestClaimOfSomebodyElsesStatefulSetIsNotTheOperators(t *testing.T) {
 	for _, old := range own {
 		s.Await(old, "is linked", func(o *harness.Object) bool { return harness.Linked(o, cache) })
 	}
+	s.Eventually("the webhook has its rule for claims", func() bool {
+		return harness.Linked(kubernetes.Create(harness.Claim(s.namespace, "data-cache-1"), client.DryRunAll), cache)
+	})
 	own, users = append(own, claim("data-cache-1")), append(users, claim("data-cache-warmer-1"))
 	expectReferenceLink(t, own[2], cache)
 	expectFreeOfSexton(t, users[1])
