@@ -124,8 +124,6 @@ func (d *draft) review(kept bool) {
 		case stripped:
 			d.withdraw(l)
 			d.mark = markDetached
-		case !owner.Terminating() && l.Evidence == v1alpha1.EvidenceRule && fitsForeignSet(d.Object, owner, d.Owners, d.Policies):
-			d.withdraw(l)
 		case !owner.Terminating():
 			d.reform(l, owner, p)
 		}
@@ -143,10 +141,12 @@ func (d *draft) relink(l Link, p *policy.Policy) {
 	d.link(namesake, p, l.Evidence)
 }
 
-// reform follows a change in how the link should be written.
+// reform follows a change in whether and how the link should be written.
 func (d *draft) reform(l Link, owner Owner, p *policy.Policy) {
 	if ref, has := d.Object.ReferenceTo(l.Owner); has && !plain(ref) && Legal(d.Object, owner.Meta) {
 		d.withdraw(l) // The operator's own reference has taken over.
+	} else if l.Evidence == v1alpha1.EvidenceRule && fitsForeignSet(d.Object, owner, d.Owners, d.Policies) {
+		d.withdraw(l)
 	} else if l.referenced() != d.takesReference(owner, p) && l.Evidence != v1alpha1.EvidenceReference {
 		d.withdraw(l)
 		if l.Form != Bare {
