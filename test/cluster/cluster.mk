@@ -24,10 +24,10 @@ chart-files:
 	cp config/rbac/role.yaml charts/sexton/files/role.yaml
 
 helm: $(HELM4)
-test: helm
+test test-unit: helm
 
 test-alerts: ## Check the alerts and the dashboard's queries; needs promtool
-	PROMTOOL='$(PROMTOOL)' go test -count=1 -tags=promtool -run=Promtool ./test/chart
+	PROMTOOL='$(PROMTOOL)' go test -vet=off -count=1 -tags=promtool -run=Promtool ./test/chart
 
 test-images: image ## Build IMAGE and IMITATION_IMAGE, which test-cluster needs on the nodes
 	GOOS=linux $(STATIC_GO) build -o bin/cluster/imitation ./test/cluster/imitation
@@ -39,7 +39,7 @@ cluster-tools: $(HELM3) $(HELM4)
 
 test-cluster: cluster-tools ## Test the chart on the disposable cluster of CLUSTER_KUBECONFIG
 	$(if $(CLUSTER_KUBECONFIG),,$(error set CLUSTER_KUBECONFIG to the kubeconfig of a cluster that you can throw away))
-	$(STATIC_GO) test -count=1 -timeout=40m -tags=cluster -v $(TEST_FLAGS) ./test/cluster -args \
+	$(STATIC_GO) test -vet=off -count=1 -timeout=40m -tags=cluster -v $(TEST_FLAGS) ./test/cluster -args \
 		-cluster='$(abspath $(CLUSTER_KUBECONFIG))' -image='$(IMAGE)' -imitation-image='$(IMITATION_IMAGE)' \
 		-helm3='$(HELM3)' -helm4='$(HELM4)' \
 		-plugin='$(CURDIR)/bin/cluster/kubectl-sexton' -cert-manager='$(CURDIR)/bin/cluster/certmanager'
