@@ -17,9 +17,10 @@ GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-li
 
 LDFLAGS := -w -X sexton.dev/sexton/internal/version.stamp=$(VERSION)
 HARNESS := KUBEBUILDER_ASSETS='$(KUBERNETES)' SEXTON_BIN='$(CURDIR)/bin'
-GO_TEST = $(HARNESS)/race go test -race -vet=off -count=1 -timeout=40m $(TEST_FLAGS)
+GO_TEST = go test -vet=off -count=1 -timeout=40m $(TEST_FLAGS)
+RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 
-.PHONY: help build generate lint test soak fuzz bench demo dev tools
+.PHONY: help build generate lint test test-unit soak fuzz bench demo dev tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,15 +33,17 @@ generate: $(CONTROLLER_GEN) ## Write the deep-copy methods, the CRD and the RBAC
 	$(CONTROLLER_GEN) rbac:roleName=sexton paths=./controllers/... output:rbac:dir=config/rbac
 	$(MAKE) --no-print-directory chart-files
 
-lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet ./...
+lint: $(GOLANGCI_LINT) ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run
 
-test: tools ## Run the tests, with the race detector in Sexton too
-	go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
-	$(GO_TEST) $$(go list ./... | grep -vE '/test/(e2e|soak)$$')
-	@# One package at a time: two sets of control planes would starve each other.
-	$(GO_TEST) -p=1 ./test/e2e ./test/soak
+# The packages under test/ run Sexton as a program, so the race detector would find nothing of Sexton's in them.
+test: tools ## Run every test, with the race detector in Sexton
+	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
+	$(RACE) $(HARNESS)/race $(GO_TEST) -race $$(go list ./... | grep -v /test/)
+	$(HARNESS)/race $(GO_TEST) -p=3 ./test/...
+
+test-unit: ## Run the tests that need no control plane
+	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(e2e|soak)$$')
 
 soak: build tools ## Play SOAK_HISTORIES random histories against a model
 	$(HARNESS) SOAK_HISTORIES=$(SOAK_HISTORIES) go test -count=1 -timeout=0 -v -run RandomHistories ./test/soak
