@@ -44,6 +44,7 @@ type ControlPlane struct {
 	etcdURL                     string
 	apiPort                     string
 	etcd, apiServer, controller *Process
+	restores                    int
 	dismissWatchdog             func()
 }
 

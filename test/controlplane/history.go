@@ -36,8 +36,7 @@ type (
 	}
 )
 
-// Revision is that of the latest write.
-func (c *ControlPlane) Revision(ctx context.Context) (int64, error) {
+func (c *ControlPlane) latestRevision(ctx context.Context) (int64, error) {
 	body, err := c.askEtcd(ctx, "kv/range", `{"key": "AA=="}`)
 	if err != nil {
 		return 0, err
@@ -58,7 +57,7 @@ func (c *ControlPlane) Revision(ctx context.Context) (int64, error) {
 // up to the present. The API server cannot tell that much: it orders writes
 // only within a resource, and does not say at which version an object went.
 func (c *ControlPlane) ChangesSince(ctx context.Context, revision int64) ([]Change, error) {
-	latest, err := c.Revision(ctx)
+	latest, err := c.latestRevision(ctx)
 	if err != nil || latest <= revision {
 		return nil, err
 	}

@@ -14,8 +14,14 @@ func (c *ControlPlane) Snapshot() error {
 	return os.CopyFS(c.path("snapshot"), os.DirFS(c.path("etcd")))
 }
 
+// Restores counts the calls of Restore.
+func (c *ControlPlane) Restores() int {
+	return c.restores
+}
+
 // Restore starts the control plane again from the Snapshot, so resource versions go back.
 func (c *ControlPlane) Restore(ctx context.Context) error {
+	c.restores++
 	c.controller.Kill()
 	c.apiServer.Kill()
 	c.etcd.Kill()

@@ -28,6 +28,7 @@ func TestCrossNamespaceReferenceIsDisarmedWhileTheAPIServerIsBusy(t *testing.T) 
 		return nil
 	})
 	elsewhere := s.Namespace("elsewhere")
+	s.Sexton.WebhookTimeout = 0 // As shipped.
 	s.startSexton()
 	s.AwaitCollector(s.memcached)
 	s.AwaitWebhook(s.memcached, elsewhere)

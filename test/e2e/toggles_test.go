@@ -59,7 +59,8 @@ func TestTurningCollectionOffWithdrawsLinksAndOnMakesThemAgain(t *testing.T) {
 	s := openShop(harness.Shared(t))
 	cache := s.owner("cache")
 	child := s.child("settings", harness.NamesOwner(cache))
-	expectReferenceLink(t, child, cache)
+	// The controller makes the link if admission could not.
+	expectReferenceLink(t, s.Await(child, "is linked", func(o *harness.Object) bool { return harness.Linked(o, cache) }), cache)
 
 	s.Configure(s.memcached, "collect-dependents", "false")
 	s.Await(child, "is unlinked", freeOfSexton)

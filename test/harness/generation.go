@@ -27,7 +27,7 @@ func newGeneration() *generation {
 	g := &generation{program: &program{ctx: context.Background()}}
 	g.start = sync.OnceValues(func() (env *Env, err error) {
 		err = g.program.do(func(t T) {
-			env = New(t, thrifty)
+			env = newForTests(t)
 			env.Sexton.Start()
 		})
 		return env, err

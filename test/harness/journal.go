@@ -19,8 +19,9 @@ var scopeMark = regexp.MustCompile(`t[01]\d{3}`)
 // A journal knows the latest write to each resource, whoever made it: the test,
 // kubectl, the garbage collector or Sexton.
 type journal struct {
-	mu   sync.Mutex
-	read int64
+	mu       sync.Mutex
+	restores int
+	read     int64
 	// latest has a revision for each scope and watch. The scope "" is everybody's.
 	latest map[string]versions
 }
@@ -32,12 +33,8 @@ type versions map[string]int64
 func (j *journal) of(ctx context.Context, plane *controlplane.ControlPlane, scope string) (versions, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	now, err := plane.Revision(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if restored := now < j.read; restored || j.latest == nil {
-		j.read, j.latest = 0, map[string]versions{}
+	if j.latest == nil || j.restores != plane.Restores() {
+		j.restores, j.read, j.latest = plane.Restores(), 0, map[string]versions{}
 	}
 	changes, err := plane.ChangesSince(ctx, j.read)
 	if err != nil {

@@ -21,7 +21,7 @@ var sharedOutage = sync.OnceValues(func() (*outage, error) {
 	o := &outage{}
 	o.changed = sync.NewCond(&o.mu)
 	return o, suite.do(func(t T) {
-		o.env = New(t, thrifty)
+		o.env = newForTests(t)
 		o.env.Sexton.Start()
 	})
 })

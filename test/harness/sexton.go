@@ -8,8 +8,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/test/controlplane"
 )
@@ -29,11 +32,14 @@ type Sexton struct {
 	// Kube is how Sexton reaches the API server. To put a proxy between them, give
 	// the proxy this configuration, and set Kube to &rest.Config{Host: proxyURL}.
 	Kube *rest.Config
+	// WebhookTimeout, unless zero, is what Start sets as the chart's webhook.timeoutSeconds would.
+	WebhookTimeout time.Duration
 	// Where it listens, on loopback. Metrics are plain HTTP.
 	WebhookAddress, HealthAddress, MetricsAddress string
 
-	t   T
-	dir string
+	t     T
+	dir   string
+	admin client.Client
 	// inherited are the control plane's variables.
 	inherited []string
 	scrapes   scrapes
@@ -42,7 +48,7 @@ type Sexton struct {
 
 func newSexton(e *Env, credentials *rest.Config) *Sexton {
 	e.t.Helper()
-	s := &Sexton{Kube: credentials, t: e.t, dir: e.Plane.Dir}
+	s := &Sexton{Kube: credentials, t: e.t, dir: e.Plane.Dir, admin: e.API}
 	for _, address := range []*string{&s.WebhookAddress, &s.HealthAddress, &s.MetricsAddress} {
 		var err error
 		*address, err = controlplane.FreeAddress()
@@ -57,6 +63,22 @@ func (s *Sexton) Start(flags ...string) {
 	s.t.Helper()
 	s.Launch(flags...)
 	must(s.t, s.process.Load().Await(s.t.Context(), s.Ready), "starting Sexton")
+	if s.WebhookTimeout > 0 {
+		must(s.t, s.setWebhookTimeout(), "setting the webhooks' timeout")
+	}
+}
+
+func (s *Sexton) setWebhookTimeout() error {
+	var configuration registrationv1.MutatingWebhookConfiguration
+	if err := s.admin.Get(s.t.Context(), client.ObjectKey{Name: "sexton"}, &configuration); err != nil {
+		return err
+	}
+	// A strategic patch names each webhook, so it cannot conflict with Sexton's own.
+	patch := client.StrategicMergeFrom(configuration.DeepCopy())
+	for i := range configuration.Webhooks {
+		configuration.Webhooks[i].TimeoutSeconds = new(int32(s.WebhookTimeout.Seconds()))
+	}
+	return s.admin.Patch(s.t.Context(), &configuration, patch)
 }
 
 // Launch is Start without the wait.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"sexton.dev/sexton/test/controlplane"
 )
@@ -23,6 +24,16 @@ var thrifty = controlplane.Options{
 
 // lazyCollection trades memory for processor time.
 const lazyCollection = "GOGC=300"
+
+// newForTests gives the webhook the longest timeout that Kubernetes allows. It
+// fails open, and links at admission only if its look-ups are answered in time,
+// which a machine that is full of tests cannot promise within the usual five seconds.
+func newForTests(t T) *Env {
+	t.Helper()
+	env := New(t, thrifty)
+	env.Sexton.WebhookTimeout = 30 * time.Second
+	return env
+}
 
 var suite = &program{ctx: context.Background()}
 
@@ -61,5 +72,5 @@ func Shared(t *testing.T) *Env {
 func Private(t *testing.T) *Env {
 	t.Helper()
 	privateLane.enter(t)
-	return New(t, thrifty)
+	return newForTests(t)
 }
