@@ -11,11 +11,17 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/act"
+	"sexton.dev/sexton/internal/blocker"
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/engine"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/settings"
 )
 
 // Options configure the controllers.
@@ -35,11 +41,18 @@ type Options struct {
 
 // Controllers run on the leader. They are a controller-runtime Runnable.
 type Controllers struct {
-	options  Options
-	observer *observe.Observer
-	actor    *act.Actor
-	events   *act.Events
-	engine   *engine.Engine
+	options Options
+	clock   clock.Clock
+	clients *cluster.Clients
+
+	settings *settings.Settings
+	cache    *cache.Cache
+	blockers *blocker.Diagnoser
+	progress *operator.Progress
+
+	actor  *act.Actor
+	events *act.Events
+	engine *engine.Engine
 
 	kinds  kinds
 	links  *pool[types.UID]
@@ -51,9 +64,13 @@ type Controllers struct {
 	draining     atomic.Bool
 }
 
-// Setup makes the controllers. The observer must run until Start has returned.
-func Setup(clients *cluster.Clients, observer *observe.Observer, options Options) *Controllers {
-	c := &Controllers{options: options, observer: observer, actor: act.New(clients, options.Username), events: act.NewEvents(clients, options.Namespace)}
+// Setup makes the controllers. The observer's settings must run until Start has returned.
+func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.Clock, options Options) *Controllers {
+	c := &Controllers{
+		options: options, clock: clock, clients: clients,
+		settings: observer.Settings, cache: observer.Cache, blockers: observer.Blockers, progress: observer.Operators.Progress,
+		actor: act.New(clients, options.Username), events: act.NewEvents(clients, options.Namespace),
+	}
 	c.engine = engine.New(observer, c.actor, c.events, engine.Options{ReleasesPerMinute: options.ReleasesPerMinute})
 	c.kinds.changed = make(chan struct{}, 1)
 	return c
@@ -84,10 +101,14 @@ func (c *Controllers) Start(ctx context.Context) error {
 	loops.Go(func() { c.expireRecords(ctx) })
 	loops.Go(func() { c.followRegistration(ctx) })
 	loops.Go(func() { c.keepHouse(ctx) })
-	c.observer.Lead(observe.Listener{
-		Object: c.objectChanged, Owner: c.ownerTouched, Policies: c.kinds.offer,
-		Unreadable: c.unreadable(ctx),
+	c.cache.Listen(cache.Listener{
+		Object: func(before, after *object.Meta) {
+			c.progress.Note(before, after)
+			c.objectChanged(before, after)
+		},
+		Owner: c.ownerTouched, Unreadable: c.unreadable(ctx),
 	})
+	c.settings.Lead(c.kinds.offer)
 	log.Info("Leading")
 
 	<-ctx.Done()
@@ -113,7 +134,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 
 // drain waits until no step is running and no collection is half done, and reports whether that happened in time.
 func (c *Controllers) drain() bool {
-	for deadline := time.Now().Add(c.options.DrainTimeout); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+	for deadline := c.clock.Now().Add(c.options.DrainTimeout); c.clock.Now().Before(deadline); c.clock.Sleep(20 * time.Millisecond) {
 		busy := c.kinds.steps.Load() > 0
 		c.engine.EachSummary(func(s *engine.Summary) { busy = busy || s.Collecting })
 		if !busy {

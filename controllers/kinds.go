@@ -22,7 +22,7 @@ import (
 type kinds struct {
 	mu      sync.RWMutex
 	running map[schema.GroupKind]*kind
-	// served, namespaces and queued are what the observer last offered.
+	// served, namespaces and queued are what the settings last offered.
 	served     []*policy.Policy
 	namespaces []string
 	queued     func()
@@ -56,7 +56,7 @@ func (k *kinds) get(gk schema.GroupKind) *kind {
 }
 
 // reconcileKinds starts and stops each kind's workers with its opt-in, until
-// ctx ends. The workers run under working. The observer's offers come every
+// ctx ends. The workers run under working. The settings' offers come every
 // few seconds even if nothing changes, which is what times the resyncs.
 func (c *Controllers) reconcileKinds(ctx, working context.Context) {
 	var previous *policy.Set
@@ -81,7 +81,7 @@ func (c *Controllers) reconcileKinds(ctx, working context.Context) {
 		if changed || len(namespaces) > 0 {
 			c.revisit(changed, namespaces)
 		}
-		if current := c.observer.Policies(); current != previous {
+		if current := c.settings.Policies(); current != previous {
 			c.settingsChanged(ctx, previous, current, namespaces)
 			previous = current
 		}
@@ -102,11 +102,11 @@ func (c *Controllers) serve(ctx context.Context, p *policy.Policy) bool {
 		metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
 		logr.FromContextOrDiscard(ctx).Info("Serving a kind", "kind", p.Name(), "mode", p.Stance.Mode(), "workers", p.Workers)
 	}
-	if changed || time.Since(k.resynced) >= p.Resync {
-		k.resynced = time.Now()
-		for _, uid := range c.observer.Known(p) {
+	if changed || c.clock.Since(k.resynced) >= p.Resync {
+		k.resynced = c.clock.Now()
+		for _, uid := range c.cache.Known(p) {
 			k.Add(uid)
-			if owner, found := c.observer.Object(uid); found {
+			if owner, found := c.cache.Object(uid); found {
 				c.relink(owner)
 			}
 		}
@@ -115,14 +115,14 @@ func (c *Controllers) serve(ctx context.Context, p *policy.Policy) bool {
 }
 
 func (c *Controllers) startKind(ctx context.Context, p *policy.Policy) *kind {
-	since := time.Now()
+	since := c.clock.Now()
 	k := &kind{pool: startPool(ctx, p.Name(), p.Workers, func(ctx context.Context, owner types.UID) (time.Duration, error) {
 		c.kinds.steps.Add(1)
 		defer c.kinds.steps.Add(-1)
 		if c.draining.Load() && !c.engine.Summary(owner).Collecting {
 			return 0, nil
 		}
-		if _, known := c.observer.Owner(owner); !known && !c.observer.Listed(p) {
+		if _, known := c.cache.Owner(owner); !known && !c.cache.Listed(p.Resource.GroupKind()) {
 			return time.Second, nil // Whether it has gone cannot be told yet.
 		}
 		return c.engine.Owner(ctx, owner, since)
@@ -159,7 +159,7 @@ func (c *Controllers) stopKinds(ended func(*kind) bool) {
 // revisit queues what a change of settings bears on: everything in some namespaces, and, if marked is set, every link.
 func (c *Controllers) revisit(marked bool, namespaces []string) {
 	slices.Sort(namespaces)
-	for _, m := range c.observer.Objects(func(m *object.Meta) bool {
+	for _, m := range c.cache.Objects(func(m *object.Meta) bool {
 		_, found := slices.BinarySearch(namespaces, m.Namespace)
 		return found || marked && link.Marked(m)
 	}) {

@@ -7,7 +7,9 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime"
 
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/scope"
 )
@@ -26,11 +28,11 @@ type registrar struct {
 
 // register makes the webhook's rules follow the opted-in kinds.
 func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, error) {
-	if err := c.observer.Ready(); err != nil {
+	if err := c.settings.Ready(); err != nil {
 		return 0, nil // The first settings queue it again.
 	}
 	r := &c.registrar
-	if scopes := scope.Of(c.observer.Policies(), c.options.Username); !reflect.DeepEqual(scopes, r.scopes) {
+	if scopes := scope.Of(c.settings.Policies(), c.options.Username); !reflect.DeepEqual(scopes, r.scopes) {
 		*r = registrar{scopes: scopes, writes: rate.NewLimiter(rate.Every(restoreEvery), restoreBurst)}
 	}
 	if missing := 1 - r.writes.Tokens(); missing > 0 {
@@ -50,5 +52,10 @@ func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, 
 
 // followRegistration puts the rules back if an upgrade or a person takes them out.
 func (c *Controllers) followRegistration(ctx context.Context) {
-	c.observer.Follow(ctx, cluster.MutatingWebhooks, c.options.WebhookConfiguration, func() { c.registration.Add(struct{}{}) })
+	name := c.options.WebhookConfiguration
+	cache.Feed[string]{
+		Source: cluster.SourceOf(c.clients.Objects(cluster.MutatingWebhooks, ""), cluster.Named(name)),
+		Trim:   func(obj runtime.Object) (string, bool) { return cluster.MetadataOf(obj).GetResourceVersion(), true },
+		Sink:   cache.NewMirror(func(string) string { return name }, func(string, bool) { c.registration.Add(struct{}{}) }),
+	}.Run(ctx, cache.NewHealth(ctx, cluster.MutatingWebhooks.String()+"/"+name, c.clock))
 }

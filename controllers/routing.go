@@ -22,13 +22,13 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 		}
 	}
 
-	policies := c.observer.Policies()
+	policies := c.settings.Policies()
 	for _, version := range []*object.Meta{before, after} {
 		if version == nil {
 			continue
 		}
 		wanted := link.Wanted(version, nil, policies)
-		owners := c.observer.CachedOwners(wanted, policies)
+		owners := c.cache.CachedOwners(wanted, policies)
 		// A living owner cares only about whether it needs a witness.
 		byLabel := slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Form == link.ByLabel })
 		for _, owner := range owners {
@@ -43,14 +43,14 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 }
 
 func (c *Controllers) relink(owner *object.Meta) {
-	for _, m := range c.observer.Candidates(owner) {
+	for _, m := range c.cache.Candidates(owner) {
 		c.links.Add(m.UID)
 	}
 }
 
 // ownerTouched queues the owner of a witness or a record that changed.
 func (c *Controllers) ownerTouched(uid types.UID) {
-	if owner, found := c.observer.Owner(uid); found {
+	if owner, found := c.cache.Owner(uid); found {
 		if k := c.kinds.get(owner.Resource.GroupKind()); k != nil {
 			k.Add(uid)
 		}

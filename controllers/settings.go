@@ -11,14 +11,14 @@ import (
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/policy"
 )
 
 // settingsChanged reports on the settings, and queues the work that a change calls for. previous is nil at the start.
 func (c *Controllers) settingsChanged(ctx context.Context, previous, current *policy.Set, namespaces []string) {
 	if previous == nil {
-		c.queueStrayLinks(observe.Sweepable(current))
+		c.queueStrayLinks(current.Sweepable())
 		namespaces = current.BadNamespaces()
 	}
 	if previous != current {
@@ -53,7 +53,7 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 func abandoned(before, after *policy.Policy, policies *policy.Set) []*object.Resource {
 	resources := before.Dependents()
 	if before.Stance == policy.Frozen {
-		resources = observe.Sweepable(policies) // Its bad settings may have hidden some.
+		resources = policies.Sweepable() // Its bad settings may have hidden some.
 	}
 	return slices.DeleteFunc(resources, func(r *object.Resource) bool { return after.Stance >= policy.Frozen && after.Covers(r.GroupKind()) })
 }
@@ -75,7 +75,7 @@ func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
 		c.engine.Say(ctx, definitionOf(p), act.BadSettings, problem)
 	}
 	if p.Stance > policy.Off || len(p.OwnedBy) > 0 {
-		for _, warning := range c.observer.Warnings(ctx, p) {
+		for _, warning := range operator.Warnings(ctx, c.clients, p) {
 			c.engine.Say(ctx, definitionOf(p), act.SettingsWarning, warning)
 		}
 	}
@@ -84,12 +84,12 @@ func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
 // unreadable reports a resource that cannot be watched, on the CRD of each kind that needs it.
 func (c *Controllers) unreadable(ctx context.Context) func(*object.Resource, error) {
 	return func(resource *object.Resource, err error) {
-		blocker := c.observer.Diagnose(ctx, err, "list", &object.Meta{Resource: resource}).Blocker
+		blocker := c.blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: resource}).Blocker
 		if blocker == nil {
 			return
 		}
 		message := fmt.Sprintf("Sexton cannot watch %s (%s): %s. To fix it: %s", resource, blocker.Reason, blocker.Message, blocker.Fix)
-		for _, p := range c.observer.Policies().Active() {
+		for _, p := range c.settings.Policies().Active() {
 			if p.Name() == resource.String() || p.Covers(resource.GroupKind()) {
 				c.engine.Say(ctx, definitionOf(p), act.CannotWatch, message)
 			}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/observe"
 )
 
 // deadlineProbe notes how long a look-up is allowed, and fails it as if that time had passed.
@@ -33,7 +34,7 @@ func TestLookUpsEndWellBeforeTheAPIServerStopsWaiting(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.observer = s.observer.Through(clients)
+		s.sources.Reader = observe.NewReader(clients, s.observer.Settings.Policies, s.observer.Cache, s.sources.Clock)
 
 		s.post(t, "/dependents"+query, review(child.Resource, child.Namespace, nil, encode(t, child)))
 

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -25,10 +25,10 @@ type write struct {
 }
 
 func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest) (w write, err error) {
-	w.policies = h.observer.Policies()
+	w.policies = h.Settings.Policies()
 	// The API server calls only for a labelled namespace, so it may know more than the cache.
-	if w.policies.Namespace(req.Namespace).Stance < policy.Frozen && h.observer.Ready() == nil {
-		if w.policies, err = h.observer.PoliciesIn(ctx, req.Namespace, observe.Live); err != nil {
+	if w.policies.Namespace(req.Namespace).Stance < policy.Frozen && h.Settings.Ready() == nil {
+		if w.policies, err = h.Reader.PoliciesIn(ctx, req.Namespace, cache.Live); err != nil {
 			return w, err
 		}
 	}

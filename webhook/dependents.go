@@ -46,10 +46,10 @@ func isPrompt(req *admissionv1.AdmissionRequest) bool {
 
 // judgeStored decides as the controller does.
 func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error) {
-	if !h.observer.Recalls(w.old) {
+	if !h.Cache.Recalls(w.old) {
 		return link.Verdict{}, nil
 	}
-	owners, err := h.observer.LiveOwners(ctx, w.old, link.Wanted(w.old, nil, w.policies), w.policies)
+	owners, err := h.Reader.LiveOwners(ctx, w.old, link.Wanted(w.old, nil, w.policies), w.policies)
 	if err != nil {
 		return link.Verdict{}, err
 	}
@@ -68,7 +68,7 @@ func (h handlers) judgeByCache(in link.Input) link.Verdict {
 	}
 	// A reference to a stale UID kills, but these owners can be linked by label only. The
 	// cache is read this late so that it has had time to hear of an owner that is new.
-	cached := h.observer.CachedOwners(link.Lookups{References: in.Object.References}, in.Policies)
+	cached := h.Cache.CachedOwners(link.Lookups{References: in.Object.References}, in.Policies)
 	in.Owners = slices.DeleteFunc(cached, func(owner link.Owner) bool { return link.Legal(in.Object, owner.Meta) })
 	// The object may be somebody's copy, so only the operator's gets a link.
 	in.Write.Twins = nil
@@ -89,16 +89,16 @@ func (h handlers) judgeByCache(in link.Input) link.Verdict {
 }
 
 func (h handlers) judge(ctx context.Context, req *admissionv1.AdmissionRequest, in link.Input) (verdict link.Verdict, err error) {
-	if in.Owners, err = h.observer.LiveOwners(ctx, in.Object, link.Wanted(in.Object, in.Write, in.Policies), in.Policies); err != nil {
+	if in.Owners, err = h.Reader.LiveOwners(ctx, in.Object, link.Wanted(in.Object, in.Write, in.Policies), in.Policies); err != nil {
 		return verdict, err
 	}
-	if in.Write.Twins, err = h.observer.Twins(ctx, in.Object, in.Owners); err != nil {
+	if in.Write.Twins, err = h.Reader.Twins(ctx, in.Object, in.Owners); err != nil {
 		return verdict, err
 	}
 	if verdict = link.Decide(in); !verdict.NeedsDeleteRight {
 		return verdict, nil
 	}
-	if mayDelete, err := h.observer.MayDelete(ctx, req.UserInfo, in.Object); mayDelete || err != nil {
+	if mayDelete, err := h.Clients.May(ctx, req.UserInfo, "delete", in.Object.Resource.GVR().GroupResource(), in.Object.Namespace, in.Object.Name); mayDelete || err != nil {
 		return verdict, err
 	}
 	in.Write.Restricted = true

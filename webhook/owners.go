@@ -21,7 +21,7 @@ func (h handlers) owner(ctx context.Context, req *admissionv1.AdmissionRequest) 
 	}
 	p := w.policies.Kind(w.object.Resource.GroupKind())
 	// Sexton could never take its finalizer off a kind that it may not watch.
-	if p == nil || h.observer.Forbidden(p.Resource.GroupKind()) {
+	if p == nil || h.Cache.Forbidden(p.Resource.GroupKind()) {
 		return answer{}, nil
 	}
 	var options metav1.UpdateOptions

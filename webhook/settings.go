@@ -9,9 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/settings"
 )
 
 // settings warns of bad settings while their author is still at the keyboard. It changes nothing.
@@ -33,8 +34,8 @@ func (h handlers) settings(ctx context.Context, req *admissionv1.AdmissionReques
 	if err := json.Unmarshal(req.Object.Raw, &crd); err != nil {
 		return answer{}, fmt.Errorf("decoding the CRD: %w", err)
 	}
-	p := h.observer.Policies().Try(observe.DefinitionOf(&crd))
-	warnings := append(p.Problems(), h.observer.Warnings(ctx, p)...)
+	p := h.Settings.Policies().Try(settings.DefinitionOf(&crd))
+	warnings := append(p.Problems(), operator.Warnings(ctx, h.Clients, p)...)
 	if p.Stance > policy.Off {
 		for _, profile := range p.Profiles {
 			warnings = append(warnings, profile.String())

@@ -12,24 +12,46 @@ import (
 
 	"github.com/go-logr/logr"
 	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/scope"
 )
 
+// Sources are what admission decides on.
+type Sources struct {
+	Settings interface {
+		Policies() *policy.Set
+		Ready() error
+	}
+	Cache interface {
+		CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners
+		Recalls(m *object.Meta) bool
+		Forbidden(kind schema.GroupKind) bool
+	}
+	// Reader and Clients must not wait behind the controller's rate limit.
+	Reader  *observe.Reader
+	Clients *cluster.Clients
+	Clock   clock.PassiveClock
+}
+
 // Setup returns the handler of all of Sexton's webhooks.
-func Setup(observer *observe.Observer, log logr.Logger) http.Handler {
-	h := handlers{observer}
+func Setup(sources Sources, log logr.Logger) http.Handler {
+	h := handlers{sources}
 	mux := http.NewServeMux()
 	for name, decide := range map[scope.Webhook]decider{scope.Owners: h.owner, scope.Dependents: h.dependent, scope.Settings: h.settings} {
-		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, log: log.WithValues("webhook", name)})
+		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, clock: sources.Clock, log: log.WithValues("webhook", name)})
 	}
 	return mux
 }
 
-type handlers struct{ observer *observe.Observer }
+type handlers struct{ Sources }
 
 // An answer is a decision about one request. It may come with an error, if it is the best that could be done.
 type answer struct {
@@ -44,6 +66,7 @@ type decider func(context.Context, *admissionv1.AdmissionRequest) (answer, error
 type endpoint struct {
 	name   scope.Webhook
 	decide decider
+	clock  clock.PassiveClock
 	log    logr.Logger
 }
 
@@ -61,7 +84,7 @@ func lookupTime(r *http.Request) time.Duration {
 }
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	began := time.Now()
+	began := e.clock.Now()
 	response := &admissionv1.AdmissionResponse{Allowed: true}
 	result := "unchanged"
 	if err := e.answer(w, r, response); err != nil {
@@ -71,7 +94,7 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		result = "patched"
 	}
 	metrics.Admissions.WithLabelValues(string(e.name), result).Inc()
-	metrics.AdmissionSeconds.WithLabelValues(string(e.name)).Observe(time.Since(began).Seconds())
+	metrics.AdmissionSeconds.WithLabelValues(string(e.name)).Observe(e.clock.Since(began).Seconds())
 
 	review := admissionv1.AdmissionReview{Response: response}
 	review.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind("AdmissionReview"))

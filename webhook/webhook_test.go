@@ -16,6 +16,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
@@ -35,6 +36,7 @@ var (
 type server struct {
 	*fixture.API
 	observer *observe.Observer
+	sources  webhook.Sources
 }
 
 func newServer(t testing.TB) server {
@@ -46,12 +48,16 @@ func newServer(t testing.TB) server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	observer := observe.New(clients, policy.Options{}, "sexton")
-	err = observer.LoadSettings(t.Context())
-	if gaps := observer.Load(t.Context(), func(*object.Meta) bool { return true }, observe.Listing{Resource: fixture.Memcached}); err != nil || len(gaps) > 0 {
-		t.Fatal(err, gaps)
+	observer := observe.New(clients, policy.Options{}, "sexton", clock.RealClock{})
+	if err := errors.Join(
+		observer.Settings.Load(t.Context()),
+		observer.Cache.Fill(t.Context(), fixture.Memcached, "", func(*object.Meta) bool { return true }),
+	); err != nil {
+		t.Fatal(err)
 	}
-	return server{api, observer}
+	return server{api, observer, webhook.Sources{
+		Settings: observer.Settings, Cache: observer.Cache, Reader: observer.Reader, Clients: clients, Clock: clock.RealClock{},
+	}}
 }
 
 // post checks what holds of every answer: it allows, and comes without a panic, which the handler would only log.
@@ -63,7 +69,7 @@ func (s server) post(t *testing.T, path string, body []byte) *admissionv1.Admiss
 		}
 	}, funcr.Options{})
 	recorder := httptest.NewRecorder()
-	webhook.Setup(s.observer, log).ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, bytes.NewReader(body)))
+	webhook.Setup(s.sources, log).ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, bytes.NewReader(body)))
 	var review admissionv1.AdmissionReview
 	if err := json.Unmarshal(recorder.Body.Bytes(), &review); err != nil || recorder.Code != http.StatusOK || review.Response == nil || !review.Response.Allowed {
 		t.Fatalf("status %d, %v: %s", recorder.Code, err, recorder.Body)

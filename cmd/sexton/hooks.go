@@ -35,7 +35,7 @@ func newUninstall(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return engine.Uninstall(command.Context(), clients, engine.Installation{
+			return engine.Uninstall(command.Context(), clients, o.clock, engine.Installation{
 				Namespace: o.namespace, Deployment: deployment, WebhookConfiguration: o.webhookConfiguration, CASecret: o.caSecret, Purge: purge,
 			}, func(line string) { command.Println(line) })
 		},
@@ -63,7 +63,7 @@ func newCheck(o *options) *cobra.Command {
 			}
 			probe := &v1alpha1.Cleanup{
 				ObjectMeta: metav1.ObjectMeta{GenerateName: "check-"},
-				Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.Now()},
+				Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.NewTime(o.clock.Now())},
 			}
 			var refusal error
 			if wait.PollUntilContextTimeout(command.Context(), time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {

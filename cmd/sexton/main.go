@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
@@ -26,7 +27,7 @@ func main() {
 }
 
 func newCommand() *cobra.Command {
-	var o options
+	o := options{clock: clock.RealClock{}}
 	var logging zap.Options
 	command := &cobra.Command{
 		Use:     "sexton",

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -16,6 +17,8 @@ import (
 )
 
 type options struct {
+	clock clock.WithTickerAndDelayedExecution
+
 	kubeconfig, namespace string
 	mode, configFile      string
 	workers               int

@@ -49,7 +49,7 @@ func serve(ctx context.Context, o *options) error {
 	ctrlmetrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics.BuildInfo.WithLabelValues(version.String()).Set(1)
 
-	observer := observe.New(limited, o.policy, self)
+	observer := observe.New(limited, o.policy, self, o.clock)
 	keeper, err := certs.New(certs.Options{
 		Config: config, Namespace: o.namespace, Hosts: []string{o.webhookHost}, WebhookConfiguration: o.webhookConfiguration,
 		CertDir: o.certDir, CASecret: o.caSecret, CALifetime: o.caLifetime.Duration,
@@ -57,7 +57,7 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	leader := controllers.Setup(limited, observer, controllers.Options{
+	leader := controllers.Setup(limited, observer, o.clock, controllers.Options{
 		Namespace: o.namespace, Username: self, WebhookConfiguration: o.webhookConfiguration, WebhookURL: o.webhookURL,
 		Workers: o.workers, ReleasesPerMinute: o.releasesPerMinute, RecordTTL: o.recordTTL.Duration, MaxRecords: o.maxRecords,
 		DrainTimeout: o.drainTimeout.Duration,
@@ -76,11 +76,15 @@ func serve(ctx context.Context, o *options) error {
 		case stopping.Load():
 			return errors.New("shutting down")
 		case o.leaderElect:
-			return errors.Join(observer.Ready(), keeper.Ready())
+			return errors.Join(observer.Settings.Ready(), keeper.Ready())
 		}
-		return errors.Join(observer.Ready(), keeper.Ready(), leader.Registered())
+		return errors.Join(observer.Settings.Ready(), keeper.Ready(), leader.Registered())
 	}
-	admission, err := listen(o.webhookAddress, closingOnce(&stopping, webhook.Setup(observer.Through(unlimited), log)), keeper.GetCertificate, log)
+	handler := webhook.Setup(webhook.Sources{
+		Settings: observer.Settings, Cache: observer.Cache, Clients: unlimited, Clock: o.clock,
+		Reader: observe.NewReader(unlimited, observer.Settings.Policies, observer.Cache, o.clock),
+	}, log)
+	admission, err := listen(o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
 	if err != nil {
 		return fmt.Errorf("--webhook-bind-address: %w", err)
 	}
@@ -93,7 +97,7 @@ func serve(ctx context.Context, o *options) error {
 	lasting, stopLasting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopLasting()
 	group, lasting := errgroup.WithContext(lasting)
-	group.Go(func() error { observer.Run(lasting); return nil })
+	group.Go(func() error { observer.Settings.Run(lasting); return nil })
 	group.Go(func() error { return keeper.Start(lasting) })
 	group.Go(func() error { return admission.serve(lasting) })
 	group.Go(func() error { return probes.serve(lasting) })
@@ -105,7 +109,7 @@ func serve(ctx context.Context, o *options) error {
 		log.Info("Shutting down")
 		stopping.Store(true)
 		stopLeading()
-		time.AfterFunc(o.shutdownDelay.Duration, func() { close(delayed) })
+		o.clock.AfterFunc(o.shutdownDelay.Duration, func() { close(delayed) })
 	})()
 	// A lost lease ends here at once, with an error: another leader may already be at work.
 	if err := mgr.Start(leading); err != nil && ctx.Err() == nil {

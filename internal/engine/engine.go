@@ -39,7 +39,7 @@ type Options struct {
 
 // Engine is safe for concurrent use, but takes one step at a time for any one object.
 type Engine struct {
-	observer *observe.Observer
+	observer world
 	actor    *act.Actor
 	events   *act.Events
 	options  Options
@@ -56,7 +56,7 @@ type Engine struct {
 func New(observer *observe.Observer, actor *act.Actor, events *act.Events, options Options) *Engine {
 	perSecond := float64(options.ReleasesPerMinute) / 60
 	return &Engine{
-		observer: observer, actor: actor, events: events, options: options,
+		observer: worldOf(observer), actor: actor, events: events, options: options,
 		releases:   rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond))),
 		cases:      cases{byOwner: map[types.UID]*deletion{}},
 		upkeep:     flowcontrol.NewBackOff(100*time.Millisecond, time.Minute),

@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
@@ -34,14 +35,14 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	}
 
 	// The caches are enough to see that there is nothing to do, which is all that most steps see.
-	if err := st.decide(ctx, observe.Cached); err != nil {
+	if err := st.decide(ctx, cache.Cached); err != nil {
 		return 0, err
 	}
 	if st.next.Acts() {
 		if now := time.Now(); d.backingOff(st.snapshot, now) {
 			return d.retryAt.Sub(now), nil
 		}
-		if err := st.decide(ctx, observe.Live); errors.Is(err, observe.ErrBehind) {
+		if err := st.decide(ctx, cache.Live); errors.Is(err, observe.ErrBehind) {
 			return awaitEvent, nil
 		} else if err != nil {
 			st.unreadable(ctx, err)
@@ -74,7 +75,7 @@ type step struct {
 	letGo bool
 }
 
-func (st *step) decide(ctx context.Context, fresh observe.Freshness) error {
+func (st *step) decide(ctx context.Context, fresh cache.Freshness) error {
 	s, err := st.observer.Snapshot(ctx, observe.Question{
 		Owner: st.cached, Previous: st.status, Recorded: st.stored != nil, AssumeOptIn: st.options.Forced, IgnorePause: st.options.IgnorePause,
 	}, fresh)
@@ -126,7 +127,7 @@ func (st *step) conclude(ctx context.Context) time.Duration {
 		sooner(awaitEvent)
 	}
 	if s.Owner.Gone {
-		sooner(observe.GraveLifetime + time.Second) // To forget it.
+		sooner(cache.RememberedFor + time.Second) // To forget it.
 	}
 	if wake.IsZero() {
 		return 0

@@ -163,7 +163,7 @@ func TestNothingIsRelinkedBeforeTheRecordsAndWitnessesAreKnown(t *testing.T) {
 		if _, err := s.engine.Dependent(t.Context(), labelled.UID); err != nil || len(s.Writes()) != want {
 			t.Fatalf("want %d writes, got %+v, %v", want, s.Writes(), err)
 		}
-		if _, err := s.observer.LoadRecords(t.Context()); err != nil {
+		if _, err := s.observer.Cache.FillRecords(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/act"
@@ -54,18 +55,16 @@ func newScene(t *testing.T, objects ...*object.Meta) scene {
 	if err != nil {
 		t.Fatal(err)
 	}
-	observer := observe.New(clients, policy.Options{Namespace: "sexton-system"}, "sexton")
-	if err := observer.LoadSettings(t.Context()); err != nil {
+	observer := observe.New(clients, policy.Options{Namespace: "sexton-system"}, "sexton", clock.RealClock{})
+	if err := observer.Settings.Load(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	listings := []observe.Listing{{Resource: fixture.Memcached}}
-	for _, resource := range observer.Policies().Kind(fixture.Memcached.GroupKind()).Dependents() {
-		listings = append(listings, observe.Listing{Resource: resource})
+	for _, resource := range append(observer.Settings.Policies().Kind(fixture.Memcached.GroupKind()).Dependents(), fixture.Memcached) {
+		if err := observer.Cache.Fill(t.Context(), resource, "", func(*object.Meta) bool { return true }); err != nil {
+			t.Fatal(err)
+		}
 	}
-	if gaps := observer.Load(t.Context(), func(*object.Meta) bool { return true }, listings...); len(gaps) > 0 {
-		t.Fatal(gaps)
-	}
-	if _, err := observer.LoadWitnesses(t.Context(), ""); err != nil {
+	if _, err := observer.Cache.FillWitnesses(t.Context(), ""); err != nil {
 		t.Fatal(err)
 	}
 	actor := act.New(clients, "sexton")

@@ -8,22 +8,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 )
 
 // keep gives a living owner the finalizer and the witness that it should have.
 func (e *Engine) keep(ctx context.Context, owner *object.Meta, since time.Time) (time.Duration, error) {
-	living, err := e.observer.Living(ctx, owner, observe.Cached)
+	living, err := e.observer.Living(ctx, owner, cache.Cached)
 	if err != nil || !plan.Keep(living).Acts() {
 		if living.Unread && living.Witness.Meta != nil {
 			return awaitEvent, err
 		}
 		return 0, err
 	}
-	if living, err = e.observer.Living(ctx, owner, observe.Live); err != nil {
+	if living, err = e.observer.Living(ctx, owner, cache.Live); err != nil {
 		return 0, err
 	}
 	upkeep := plan.Keep(living)
@@ -70,7 +71,7 @@ func (e *Engine) editLiving(ctx context.Context, living plan.Living, upkeep plan
 func (e *Engine) sealWitness(ctx context.Context, owner, witness *object.Meta) error {
 	if witness == nil {
 		var err error
-		if witness, err = e.actor.CreateWitness(ctx, e.observer.WitnessAt(owner), owner); apierrors.IsAlreadyExists(err) ||
+		if witness, err = e.actor.CreateWitness(ctx, link.WitnessAt(owner, e.observer.Policies()), owner); apierrors.IsAlreadyExists(err) ||
 			apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			return nil // The event that says so is on the way.
 		} else if err != nil {

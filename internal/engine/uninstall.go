@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/act"
@@ -30,14 +31,15 @@ type Installation struct {
 // Uninstall stops Sexton, and then takes back what it put on other objects.
 // Records stay. It tells say of its progress, and of each resource that it
 // could not read, which fails it only if it might succeed next time.
-func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, say func(string)) error {
+func Uninstall(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in Installation, say func(string)) error {
 	self, err := clients.Username(ctx)
 	if err != nil {
 		return err
 	}
 	events := act.NewEvents(clients, in.Namespace)
 	events.Echo = say
-	e := New(observe.New(clients, policy.Options{Namespace: in.Namespace}, self), act.New(clients, self), events, Options{Forced: true})
+	observer := observe.New(clients, policy.Options{Namespace: in.Namespace}, self, clock)
+	e := New(observer, act.New(clients, self), events, Options{Forced: true})
 
 	// While either runs, it would put back what is taken.
 	say("Stopping the webhook and the controller")
@@ -47,7 +49,7 @@ func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, s
 	if err := e.actor.Stop(ctx, in.Namespace, in.Deployment); err != nil {
 		return err
 	}
-	if err := e.observer.LoadSettings(ctx); err != nil {
+	if err := observer.Settings.Load(ctx); err != nil {
 		return err
 	}
 
@@ -59,7 +61,7 @@ func Uninstall(ctx context.Context, clients *cluster.Clients, in Installation, s
 		erase = link.Purge
 	}
 	skipped := false
-	for _, resource := range observe.Sweepable(e.observer.Policies()) {
+	for _, resource := range e.observer.Policies().Sweepable() {
 		swept, err := e.sweep(ctx, resource, metav1.ListOptions{}, erase)
 		if swept.Edited > 0 {
 			say(fmt.Sprintf("Took Sexton's marks off %d %s", swept.Edited, resource))

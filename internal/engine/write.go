@@ -11,10 +11,10 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/act"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -86,7 +86,7 @@ func resultOf(err error, verb string, m *object.Meta, blocker *v1alpha1.Blocker)
 		Err:     fmt.Errorf("%s %s: %w", verb, m, err),
 		Blocker: blocker,
 		Stale:   blocker == nil && apierrors.IsConflict(err),
-		Absent:  observe.IsAbsent(err, m.Name) && !observe.IsEscalation(err),
+		Absent:  cluster.IsAbsent(err, m.Name) && !cluster.IsEscalation(err),
 	}
 	result.Refused = blocker != nil || result.Stale || result.Absent || apierrors.IsTooManyRequests(err)
 	if blocker != nil {
@@ -102,7 +102,7 @@ func (e *Engine) editLinks(ctx context.Context, m *object.Meta, edit object.Edit
 	version := string(m.UID) + "/" + m.ResourceVersion
 	if _, refused := e.unwritable.Get(version); !refused {
 		result := e.attempt(ctx, "patch", m, b, func() error { return e.actor.Edit(ctx, m, edit) })
-		if m.Resource.Group != policy.RBACGroup || !observe.IsEscalation(result.Err) {
+		if m.Resource.Group != policy.RBACGroup || !cluster.IsEscalation(result.Err) {
 			return result
 		}
 		e.unwritable.Add(version, nil)

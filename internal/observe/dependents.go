@@ -6,7 +6,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
@@ -14,63 +18,48 @@ import (
 )
 
 // readDependents never fails: a look-up that does spares its dependent, and must not trap the owner.
-func (o *Observer) readDependents(ctx context.Context, s *plan.Snapshot, policies *policy.Set, fresh Freshness) {
+func (o *Observer) readDependents(ctx context.Context, s *plan.Snapshot, policies *policy.Set, fresh cache.Freshness) {
 	if !s.Policy.CollectDependents {
 		return
 	}
 	// Asked first, so that nothing is listed between the two questions and missed by both.
-	s.Unread = o.objects.unread(o.Reach(s.Policy))
-	// While the operator goes first, no dependent's fate is decided.
-	deciding := s.Stance != policy.Enforce || len(s.Holding()) == 0
-	for _, m := range o.Candidates(s.Owner.Meta) {
-		rivals, err := o.rivals(ctx, m, s.Owner, policies, fresh && Freshness(deciding))
-		tie, tied := link.TieTo(m, s.Owner, rivals, policies)
-		kind := m.Resource.GroupKind()
-		d := plan.Dependent{Meta: m, Tie: tie, Stance: policies.Namespace(m.Namespace).Stance}
-		// What Sexton may not touch is the garbage collector's affair, until the CRD goes.
-		inherited := tie.Followed && !s.Policy.Deleted.IsZero() && policy.Collectable(kind)
-		if !tied || !inherited && (!s.Policy.Covers(kind) || tie.Followed && d.Stance < s.Stance) {
+	s.Unread = o.Cache.Unread(o.Settings.Reach(s.Policy))
+	deciding := s.DecidesDependents()
+	for _, m := range o.Cache.Candidates(s.Owner.Meta) {
+		rivals, err := o.rivals(ctx, m, s.Owner, policies, fresh && cache.Freshness(deciding))
+		d, ours := s.AsDependent(m, rivals, policies)
+		if !ours {
 			continue
-		}
-		if own := policies.Kind(kind); own != nil {
-			d.OwnPolicy = own.Stance > policy.Off
 		}
 		if err != nil {
 			d.OtherOwner, d.LookupFailed = "another owner that its name fits", true
-		} else if deciding && tie.Against == "" {
+		} else if deciding && d.Against == "" {
 			d.OtherOwner, d.LookupFailed = o.otherOwner(ctx, m, s.Owner, policies, fresh)
 		}
 		s.Dependents = append(s.Dependents, d)
 	}
 	if deciding && slices.ContainsFunc(s.Dependents, func(d plan.Dependent) bool { return d.MaybeShared }) {
-		found, err := o.hasSiblings(ctx, s.Owner, fresh)
+		found, err := o.hasSiblings(ctx, s, fresh)
 		s.Siblings = found || err != nil
 	}
 }
 
 // rivals looks up the owners that an unlinked object's claims name.
-func (o *Observer) rivals(ctx context.Context, m *object.Meta, owner link.Owner, policies *policy.Set, fresh Freshness) (link.Owners, error) {
-	if _, referenced := m.ReferenceTo(owner.UID); referenced || len(link.Of(m)) > 0 {
-		return nil, nil
+func (o *Observer) rivals(ctx context.Context, m *object.Meta, owner link.Owner, policies *policy.Set, fresh cache.Freshness) (link.Owners, error) {
+	wanted := link.Rivals(m, owner.UID, policies)
+	if fresh == cache.Live && len(wanted.Claims)+len(wanted.Sets) > 1 {
+		return o.Reader.LiveOwners(ctx, m, wanted, policies)
 	}
-	wanted := link.Lookups{Claims: link.Claims(m, policies)}
-	wanted.Sets = link.SetsOf(m, wanted.Claims)
-	if fresh == Live && len(wanted.Claims)+len(wanted.Sets) > 1 {
-		return o.LiveOwners(ctx, m, wanted, policies)
-	}
-	return o.CachedOwners(wanted, policies), nil
+	return o.Cache.CachedOwners(wanted, policies), nil
 }
 
-// otherOwner names another owner of a dependent that lives, or may. Another
-// link always counts: its owner's own sweep takes it off, and the last one deletes.
-func (o *Observer) otherOwner(ctx context.Context, m *object.Meta, owner link.Owner, policies *policy.Set, fresh Freshness) (name string, failed bool) {
-	for _, l := range link.Of(m) {
-		if _, referenced := m.ReferenceTo(l.Owner); l.Owner != owner.UID && !referenced {
-			if other, found := o.Owner(l.Owner); found {
-				return other.String(), false
-			}
-			return "the owner with UID " + string(l.Owner), false
+// otherOwner names another owner of a dependent that lives, or may.
+func (o *Observer) otherOwner(ctx context.Context, m *object.Meta, owner link.Owner, policies *policy.Set, fresh cache.Freshness) (name string, failed bool) {
+	if uid, linked := link.OtherLink(m, owner.UID); linked {
+		if other, found := o.Cache.Owner(uid); found {
+			return other.String(), false
 		}
+		return "the owner with UID " + string(uid), false
 	}
 	for _, ref := range m.References {
 		if ref.UID == owner.UID {
@@ -83,9 +72,15 @@ func (o *Observer) otherOwner(ctx context.Context, m *object.Meta, owner link.Ow
 	return "", false
 }
 
+type ownerLookup struct {
+	uid             types.UID
+	kind            schema.GroupKind
+	namespace, name string
+}
+
 // lives reports whether a referenced owner exists. One that cannot be addressed is taken to.
-func (o *Observer) lives(ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *policy.Set, fresh Freshness) (bool, error) {
-	if other, _, found := o.objects.owner(ref.UID); found {
+func (o *Observer) lives(ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *policy.Set, fresh cache.Freshness) (bool, error) {
+	if other, _, found := o.Cache.Watched(ref.UID); found {
 		return !other.Gone || other.Orphaning, nil
 	}
 	i := slices.IndexFunc(policies.Catalog(), func(l policy.Listed) bool { return l.Resource.GroupKind() == link.KindOf(ref) })
@@ -98,30 +93,49 @@ func (o *Observer) lives(ctx context.Context, m *object.Meta, ref metav1.OwnerRe
 	}
 	// An owner that has gone never comes back, so only the answer that it lives can be out of date.
 	const maxAge = 5 * time.Second
-	return o.lookups.owners.get(ctx, ownerLookup{ref.UID, link.KindOf(ref), m.Namespace, ref.Name}, fresh.maxAge(maxAge), func(ctx context.Context) (bool, error) {
-		other, err := o.Get(ctx, resource, m.Namespace, ref.Name)
+	return o.referenced.Get(ctx, ownerLookup{ref.UID, link.KindOf(ref), m.Namespace, ref.Name}, fresh.MaxAge(maxAge), func(ctx context.Context) (bool, error) {
+		other, err := o.Reader.Get(ctx, resource, m.Namespace, ref.Name)
 		return other != nil && other.UID == ref.UID, err
 	})
 }
 
 // hasSiblings reports whether the kind has another owner that its operator still works for.
-func (o *Observer) hasSiblings(ctx context.Context, owner link.Owner, fresh Freshness) (bool, error) {
-	found := false
-	look := func(m *object.Meta) bool {
-		found = m.UID != owner.UID && (!m.Terminating() || len(policy.OperatorFinalizers(m)) > 0)
+func (o *Observer) hasSiblings(ctx context.Context, s *plan.Snapshot, fresh cache.Freshness) (found bool, err error) {
+	kind := s.Owner.Resource.GroupKind()
+	o.Cache.OfKind(kind, func(m *object.Meta) bool {
+		found = s.IsSibling(m)
 		return !found
-	}
-	if o.objects.ofKind(owner.Resource.GroupKind(), look); found || fresh == Cached {
+	})
+	if found || fresh == cache.Cached || o.Settings.Policies().Gone(kind) {
 		return found, nil
 	}
-	if p := o.Policies().Kind(owner.Resource.GroupKind()); p.Gone {
-		return false, nil
-	}
-	err := o.Each(ctx, owner.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-		if !look(m) {
-			return errEnough
+	err = o.Reader.Each(ctx, s.Owner.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
+		if found = s.IsSibling(m); found {
+			return cluster.ErrEnough
 		}
 		return nil
 	})
 	return found, err
+}
+
+// readClaims finds the claims that would go with each of some objects. They are read
+// live, since claims are watched only for a kind whose extra-dependents names them.
+func (o *Observer) readClaims(ctx context.Context, objects []*object.Meta) (map[types.UID][]plan.Claim, error) {
+	found := map[types.UID][]plan.Claim{}
+	for _, m := range objects {
+		owned, err := o.claims.Get(ctx, m.Namespace, cache.Moment, func(ctx context.Context) (owned []*object.Meta, err error) {
+			err = o.Reader.Each(ctx, cluster.Claims, m.Namespace, metav1.ListOptions{}, func(claim *object.Meta) error {
+				if len(claim.References) > 0 {
+					owned = append(owned, claim)
+				}
+				return nil
+			})
+			return owned, err
+		})
+		if err != nil {
+			return nil, err
+		}
+		found[m.UID] = plan.ClaimsOf(m, owned, o.Cache.Candidates)
+	}
+	return found, nil
 }

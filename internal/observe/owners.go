@@ -1,117 +1,138 @@
 package observe
 
 import (
-	"slices"
-	"time"
+	"context"
+	"errors"
+	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
-// Owner returns an owner that is cached, that was seen going, or that went
-// while nobody watched and left an open record or a witness.
-func (o *Observer) Owner(uid types.UID) (link.Owner, bool) {
-	if owner, _, found := o.objects.owner(uid); found {
-		return owner, true
+// LiveOwners finds an object's owners, and reads from the API server those for which the cache cannot vouch.
+func (r *Reader) LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *policy.Set) (link.Owners, error) {
+	withoutSets := wanted
+	withoutSets.Sets = nil // One that has gone is no rival, so the cache has nothing to add.
+	cached := r.cache.CachedOwners(withoutSets, policies)
+	keys := link.Unconfirmed(m, wanted, cached, policies)
+	live, err := r.readAll(ctx, keys, policies)
+	if err != nil {
+		return nil, err
 	}
-	owner, found := o.traced(uid)
-	if !found || !o.objects.listed(owner.Resource.GroupKind()) {
-		return link.Owner{}, false
-	}
-	// A record has the owner's manifest only if Sexton read the owner itself.
-	record, recorded := o.records.get(uid)
-	return link.Owner{Meta: deletedBy(owner, time.Now()), Gone: true, Witnessed: !recorded || record.Spec.Manifest == nil}, true
-}
-
-// traced returns the owner that a record or a witness names, which may still exist.
-func (o *Observer) traced(uid types.UID) (*object.Meta, bool) {
-	if record, found := o.records.get(uid); found && open(record) {
-		if p := o.Policies().Named(record.Spec.CRD); p != nil {
-			id := record.Spec.Owner
-			return &object.Meta{Resource: p.Resource, Namespace: id.Namespace, Name: id.Name, UID: uid, Deleted: record.Spec.DeletedAt.Time}, true
-		}
-	}
-	for _, witness := range o.witnesses.of(uid) {
-		if owner, placed := o.witnessedOwner(witness); placed && (plan.Witness{Meta: witness}).Sealed() {
-			return owner, true
-		}
-	}
-	return nil, false
-}
-
-// Known lists the UID of every owner of a kind that Owner may return.
-func (o *Observer) Known(p *policy.Policy) []types.UID {
-	var uids []types.UID
-	o.objects.ofKind(p.Resource.GroupKind(), func(m *object.Meta) bool {
-		uids = append(uids, m.UID)
-		return true
-	})
-	for _, record := range o.records.values() {
-		if record.Spec.CRD == p.Name() && open(record) {
-			uids = append(uids, record.Spec.Owner.UID)
-		}
-	}
-	for _, witness := range o.witnesses.values() {
-		if owner, ok := o.witnessedOwner(witness); ok && owner.Resource.String() == p.Name() {
-			uids = append(uids, owner.UID)
-		}
-	}
-	return uids
-}
-
-// Listed reports whether a kind's owners have been read.
-func (o *Observer) Listed(p *policy.Policy) bool { return o.objects.listed(p.Resource.GroupKind()) }
-
-// Recalls reports whether Owner has all that it needs to know the owners of an
-// object's links. Until then, one that orphaned the object is as unknown as one from a backup.
-func (o *Observer) Recalls(m *object.Meta) bool {
-	return !slices.ContainsFunc(link.Of(m), func(l link.Link) bool {
-		p := o.Policies().Digested(l.Kind)
-		return p != nil && p.Stance > policy.Off && !p.Gone && (!o.Listed(p) || !o.tracesListed())
-	})
-}
-
-// tracesListed reports whether the records and the witnesses have been read, or never will be.
-func (o *Observer) tracesListed() bool {
-	for _, state := range []func() (bool, error){o.records.state, o.witnesses.state} {
-		if listed, err := state(); !listed && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
-			return false
-		}
-	}
-	return true
-}
-
-// CachedOwners returns what the caches hold of an object's owners.
-func (o *Observer) CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners {
 	var owners link.Owners
-	add := func(found ...link.Owner) {
-		for _, owner := range found {
-			if owner.Meta != nil && !slices.ContainsFunc(owners, func(other link.Owner) bool { return other.UID == owner.UID }) {
-				owners = append(owners, owner)
-			}
+	for _, found := range live {
+		owners = append(owners, r.cache.AsOwner(found))
+	}
+	for _, owner := range cached {
+		if keys[owner.Key()] {
+			owner = owner.AsGone(r.clock.Now()) // Unless it has just been read.
 		}
-	}
-	for _, claim := range wanted.Claims {
-		add(o.objects.named(claim.Owner.Kind, claim.Owner.Digest())...)
-	}
-	for _, l := range wanted.Links {
-		owner, _ := o.Owner(l.Owner)
-		add(owner)
-		if p := policies.Digested(l.Kind); p != nil {
-			add(o.objects.named(p.Resource.GroupKind(), l.Key)...)
+		if !owners.Has(owner.UID) {
+			owners = append(owners, owner)
 		}
 	}
 	for _, ref := range wanted.References {
-		owner, _, _ := o.objects.owner(ref.UID)
-		add(owner)
+		if !owners.Has(ref.UID) {
+			found, err := r.search(ctx, m, ref, policies)
+			if err != nil {
+				return nil, err
+			}
+			owners = append(owners, found...)
+		}
 	}
-	for _, key := range wanted.Sets {
-		add(link.Owner{Meta: o.objects.withKey(key)})
+	return owners, nil
+}
+
+func (r *Reader) readAll(ctx context.Context, keys map[object.Key]bool, policies *policy.Set) ([]*object.Meta, error) {
+	const atOnce = 16
+	var mu sync.Mutex
+	var found []*object.Meta
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for key := range keys {
+		read := func() error {
+			resource := link.StatefulSets
+			if key.Kind != resource.GroupKind() {
+				resource = policies.Kind(key.Kind).Resource
+			}
+			m, err := r.Get(ctx, resource, key.Namespace, key.Name)
+			if m != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				found = append(found, m)
+			}
+			return err
+		}
+		if len(keys) == 1 {
+			err := read()
+			return found, err
+		}
+		group.Go(read)
 	}
-	return owners
+	err := group.Wait()
+	return found, err
+}
+
+// search looks for a referenced owner that is too new for the cache: beside
+// the object, and then anywhere. One broken kind does not end it.
+func (r *Reader) search(ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *policy.Set) (link.Owners, error) {
+	if !object.ValidName(ref.Name) {
+		return nil, nil
+	}
+	beside := func(resource *object.Resource) (*object.Meta, error) {
+		if m.Namespace == "" && resource.Namespaced {
+			return nil, nil // It has no such place.
+		}
+		return r.Get(ctx, resource, m.Namespace, ref.Name)
+	}
+	anywhere := func(resource *object.Resource) (found *object.Meta, err error) {
+		err = r.Each(ctx, resource, "", cluster.Named(ref.Name), func(candidate *object.Meta) error {
+			if candidate.UID == ref.UID {
+				found = candidate
+			}
+			return nil
+		})
+		return found, err
+	}
+	var errs []error
+	for _, look := range []func(*object.Resource) (*object.Meta, error){beside, anywhere} {
+		for _, p := range link.Suspects(ref, policies) {
+			// A reference that gives only a kind's name may fit many, and the cache soon knows which.
+			if cached, _, arrived := r.cache.Watched(ref.UID); arrived && cached.Resource.GroupKind() != p.Resource.GroupKind() {
+				continue
+			}
+			found, err := look(p.Resource)
+			if found != nil && found.UID == ref.UID {
+				return link.Owners{{Meta: found, Orphaning: policy.Orphaning(found)}}, nil
+			}
+			errs = append(errs, err)
+		}
+	}
+	return nil, errors.Join(errs...)
+}
+
+// Twins lists the owners in another namespace that an object of the same name references there.
+func (r *Reader) Twins(ctx context.Context, m *object.Meta, owners link.Owners) ([]types.UID, error) {
+	var twins []types.UID
+	for _, owner := range owners {
+		if _, referenced := m.ReferenceTo(owner.UID); !referenced || link.Legal(m, owner.Meta) || m.Namespace == "" || m.Name == "" {
+			continue
+		}
+		twin, err := r.Get(ctx, m.Resource, owner.Namespace, m.Name)
+		if err != nil {
+			return nil, err
+		}
+		if twin != nil {
+			if _, referenced := twin.ReferenceTo(owner.UID); referenced {
+				twins = append(twins, owner.UID)
+			}
+		}
+	}
+	return twins, nil
 }

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
@@ -33,12 +32,12 @@ type Question struct {
 
 // Snapshot assembles what plan needs. Dependents always come from the cache,
 // since every write to one is guarded by its resource version.
-func (o *Observer) Snapshot(ctx context.Context, q Question, fresh Freshness) (*plan.Snapshot, error) {
+func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshness) (*plan.Snapshot, error) {
 	s := &plan.Snapshot{Owner: q.Owner, Previous: q.Previous, Recorded: q.Recorded, IgnorePause: q.IgnorePause}
 	if err := o.readOwner(ctx, s, fresh); err != nil {
 		return nil, err
 	}
-	policies, err := o.readStance(ctx, s, q.AssumeOptIn, fresh)
+	policies, err := o.readSettings(ctx, s, q.AssumeOptIn, fresh)
 	if err != nil {
 		return nil, err
 	}
@@ -46,18 +45,18 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh Freshness) (*
 		o.readDependents(ctx, s, policies, fresh)
 		s.Operators = map[string]plan.Operator{}
 		for _, finalizer := range s.Finalizers() {
-			s.Operators[finalizer] = o.Operator(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
+			s.Operators[finalizer] = o.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
 		}
 	}
-	if fresh == Live && s.Stance == policy.Enforce {
-		if s.Claims, err = o.claims(ctx, s.Held()); err != nil {
-			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
+	if fresh == cache.Live && s.Stance == policy.Enforce {
+		if s.Claims, err = o.readClaims(ctx, s.Held()); err != nil {
+			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
 		}
 	}
 
 	// The owner was read first, so a witness that still references it shows
 	// that no orphaning had finished by then.
-	s.Witness, _ = o.witness(ctx, s.Owner.Meta, Cached)
+	s.Witness.Meta = o.Cache.Witness(s.Owner.Meta)
 	if s.Witness.Meta != nil || slices.ContainsFunc(s.Dependents, func(d plan.Dependent) bool { return !d.Referenced }) {
 		// Whoever may not read witnesses knows less, but is not stuck.
 		if s.Witness, err = o.witness(ctx, s.Owner.Meta, fresh); err != nil && !apierrors.IsForbidden(err) {
@@ -67,20 +66,20 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh Freshness) (*
 	return s, nil
 }
 
-func (o *Observer) readOwner(ctx context.Context, s *plan.Snapshot, fresh Freshness) error {
+func (o *Observer) readOwner(ctx context.Context, s *plan.Snapshot, fresh cache.Freshness) error {
 	cached := s.Owner
 	// Both must be of one moment, for the version to vouch for what was seen.
-	if current, seen, found := o.objects.owner(cached.UID); found && current.ResourceVersion == cached.ResourceVersion {
+	if current, seen, found := o.Cache.Watched(cached.UID); found && current.ResourceVersion == cached.ResourceVersion {
 		s.Seen = seen
 	} else if cached.Orphaning {
 		s.Seen = v1alpha1.PropagationOrphan
 	}
-	if fresh == Cached {
-		s.Namesake = cached.Gone && slices.ContainsFunc(o.objects.named(cached.Resource.GroupKind(), cached.Key().Digest()),
+	if fresh == cache.Cached {
+		s.Namesake = cached.Gone && slices.ContainsFunc(o.Cache.Named(cached.Resource.GroupKind(), cached.Key().Digest()),
 			func(other link.Owner) bool { return !other.Gone })
 		return nil
 	}
-	live, err := o.getOwner(ctx, cached.Meta)
+	live, err := o.Reader.getOwner(ctx, cached.Meta)
 	if err != nil {
 		return err
 	}
@@ -98,29 +97,21 @@ func (o *Observer) readOwner(ctx context.Context, s *plan.Snapshot, fresh Freshn
 	return nil
 }
 
-func (o *Observer) readStance(ctx context.Context, s *plan.Snapshot, assume bool, fresh Freshness) (*policy.Set, error) {
-	policies, kind, name := o.Policies(), s.Owner.Resource.GroupKind(), s.Owner.Namespace
-	// A release cannot be undone, so it does not trust cached settings.
-	held := func(m *object.Meta) bool { return m.Terminating() && len(policy.OperatorFinalizers(m)) > 0 }
-	// Nor does the deletion of an owner that only its namespace's deletion calls for.
-	releasing := fresh == Live && (!s.Owner.Terminating() || len(s.Holding()) > 0 || slices.ContainsFunc(o.Candidates(s.Owner.Meta), held))
-	if namespace := policies.Namespace(name); releasing || namespace.Gone || fresh == Live && namespace.Stance != policy.Enforce {
+func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bool, fresh cache.Freshness) (*policy.Set, error) {
+	policies, kind, name := o.Settings.Policies(), s.Owner.Resource.GroupKind(), s.Owner.Namespace
+	irreversible := fresh == cache.Live && s.Irreversible(o.Cache.Candidates)
+	if namespace := policies.Namespace(name); irreversible || namespace.Gone || fresh == cache.Live && namespace.Stance != policy.Enforce {
 		var err error
-		if policies, err = o.PoliciesIn(ctx, name, fresh); err != nil {
+		if policies, err = o.Reader.PoliciesIn(ctx, name, fresh); err != nil {
 			return nil, err
 		}
 	}
-	if p := policies.Kind(kind); releasing && !p.Gone {
-		if err := o.checkSettings(ctx, p); err != nil {
+	if p := policies.Kind(kind); irreversible && !p.Gone {
+		if err := o.Reader.checkSettings(ctx, p); err != nil {
 			return nil, err
 		}
 	}
-	// A namespace that went before this process started took its label along.
-	begun := s.Previous.Mode == v1alpha1.ModeEnforce || s.Owner.HasFinalizer(v1alpha1.Finalizer)
-	if namespace := policies.Namespace(name); namespace.Gone && namespace.Stance == policy.Off && begun {
-		namespace.Stance = policy.Enforce
-		policies = policies.WithNamespace(namespace)
-	}
+	policies = s.Continuing(policies)
 	if assume {
 		policies = policies.Assuming(kind, name)
 	}
@@ -129,13 +120,31 @@ func (o *Observer) readStance(ctx context.Context, s *plan.Snapshot, assume bool
 	return policies, nil
 }
 
-// getOwner is Get, with keep-if evaluated.
-func (o *Observer) getOwner(ctx context.Context, owner *object.Meta) (*object.Meta, error) {
-	if p := o.Policies().Kind(owner.Resource.GroupKind()); p.KeepIf != nil {
-		whole, err := o.clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
-		if err == nil {
-			return p.TrimWhole(whole), nil
+// Living assembles what plan needs of an owner that is not being deleted.
+func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Living, error) {
+	policies := o.Settings.Policies()
+	if fresh == cache.Live {
+		var err error
+		if policies, err = o.Reader.PoliciesFor(ctx, owner.Namespace); err != nil {
+			return plan.Living{}, err
 		}
 	}
-	return o.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
+	p := policies.Kind(owner.Resource.GroupKind())
+	l := plan.Living{Owner: owner, Policy: p, Namespace: policies.Namespace(owner.Namespace), Stance: policies.Stance(p, owner.Namespace)}
+	l.Unread = l.Stance == policy.Enforce && len(o.Cache.Unread(o.Settings.Reach(p))) > 0
+	l.LabelLinked = slices.ContainsFunc(o.Cache.Candidates(owner), func(m *object.Meta) bool { return link.LabelledFor(m, owner.UID) })
+	var err error
+	if l.Witness.Meta = o.Cache.Witness(owner); l.Witness.Meta != nil || l.LabelLinked {
+		l.Witness, err = o.witness(ctx, owner, fresh)
+	}
+	return l, err
+}
+
+func (o *Observer) witness(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Witness, error) {
+	at := link.WitnessAt(owner, o.Settings.Policies())
+	if fresh == cache.Cached || at.Namespace == "" {
+		return plan.Witness{Meta: o.Cache.Witness(owner)}, nil
+	}
+	m, err := o.Reader.Get(ctx, cluster.Leases, at.Namespace, at.Name)
+	return plan.Witness{Meta: m}, err
 }

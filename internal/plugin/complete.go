@@ -62,7 +62,7 @@ func (a *app) names(ctx context.Context, kind, prefix string) (names []string) {
 	}
 	namespace, _ := a.namespace() // open has checked it.
 	if resource, err := session.Resource(kind); err == nil {
-		_ = session.Observer.Each(ctx, resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+		_ = session.Observer.Reader.Each(ctx, resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 			names = append(names, prefix+m.Name)
 			return nil
 		})

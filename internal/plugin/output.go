@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
@@ -50,7 +49,7 @@ func (a *app) print(r *report.Report) error { return a.write(a.Out, r, a.format(
 
 func (a *app) write(w io.Writer, r *report.Report, format render.Format) error {
 	const usual, widest = 80, 120
-	options := render.Options{Format: format, Width: usual, Now: time.Now()}
+	options := render.Options{Format: format, Width: usual, Now: a.clock.Now()}
 	if fd, ok := terminal(w); ok {
 		options.Colour = os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 		if width, _, err := term.GetSize(fd); err == nil && width > 0 {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
@@ -33,8 +34,8 @@ type exitStatus int //nolint:errname // It is an outcome more than an error.
 func (e exitStatus) Error() string { return fmt.Sprint("exit status ", int(e)) }
 
 // Run runs a command line, whose first word is the program's name, and returns the exit status.
-func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
-	root := newRoot(&app{IOStreams: streams, kube: genericclioptions.NewConfigFlags(false)})
+func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams, clock clock.Clock) int {
+	root := newRoot(&app{IOStreams: streams, clock: clock, kube: genericclioptions.NewConfigFlags(false)})
 	root.SetArgs(args[1:])
 	if filepath.Base(args[0]) == completer {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
@@ -53,6 +54,7 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 // app is what the commands share.
 type app struct {
 	genericiooptions.IOStreams
+	clock                         clock.Clock
 	kube                          *genericclioptions.ConfigFlags
 	output                        choice
 	sextonNamespace, sextonConfig string
@@ -128,7 +130,7 @@ func (a *app) open(ctx context.Context) (*gather.Session, error) {
 	if options.Namespace, err = a.namespace(); err != nil {
 		return nil, err
 	}
-	session, err := gather.Open(ctx, clients, options)
+	session, err := gather.Open(ctx, clients, a.clock, options)
 	return session, unreachable(err)
 }
 

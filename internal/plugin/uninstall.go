@@ -10,7 +10,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/engine"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/plugin/gather"
 	"sexton.dev/sexton/internal/plugin/render"
 	"sexton.dev/sexton/internal/plugin/report"
 )
@@ -40,13 +40,13 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 		return err
 	}
 	// Settings that cannot be read are no reason to keep Sexton, but a controller that was not found would undo the work.
-	controller, err := observe.FindController(ctx, clients, cmp.Or(a.sextonNamespace, *a.kube.Namespace))
+	controller, err := gather.FindController(ctx, clients, cmp.Or(a.sextonNamespace, *a.kube.Namespace))
 	if err != nil && !controller.Installed {
 		return unreachable(err)
 	}
 	in := engine.Installation{
-		Namespace: controller.Namespace, Deployment: observe.InstallationName,
-		WebhookConfiguration: observe.InstallationName, CASecret: observe.InstallationName + "-ca", Purge: purge,
+		Namespace: controller.Namespace, Deployment: gather.InstallationName,
+		WebhookConfiguration: gather.InstallationName, CASecret: gather.InstallationName + "-ca", Purge: purge,
 	}
 	marks := "finalizer, links, witnesses and webhook exemptions"
 	if purge {
@@ -77,5 +77,5 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 		fmt.Fprintln(a.Out, render.Line(line))
 	}
 	say("")
-	return engine.Uninstall(ctx, clients, in, say)
+	return engine.Uninstall(ctx, clients, a.clock, in, say)
 }

@@ -88,7 +88,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		if _, visited := f.Referrers[m.UID]; visited {
 			continue
 		}
-		f.Referrers[m.UID] = sorted(s.Observer.Candidates(m))
+		f.Referrers[m.UID] = sorted(s.Observer.Cache.Candidates(m))
 		queue = append(queue, f.Referrers[m.UID]...)
 		if !s.ownable(m) || !isMember[m.UID] && (background.Sexton != explain.Present || !background.Enforces(m)) {
 			continue
@@ -114,8 +114,8 @@ func (s *Session) unnamed(outlooks map[types.UID]*explain.Outlook) []*object.Met
 	for _, o := range outlooks {
 		going[o.Snapshot.Owner.Key()] = true
 	}
-	policies := s.Observer.Policies()
-	return sorted(s.Observer.Objects(func(m *object.Meta) bool {
+	policies := s.Observer.Settings.Policies()
+	return sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool {
 		kind := m.Resource.GroupKind()
 		if !slices.Contains(dataKinds, kind) || m.Controlled() {
 			return false

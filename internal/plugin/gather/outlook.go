@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
@@ -30,7 +30,7 @@ type supposition struct {
 
 // outlook foresees the deletion of an owner, which is taken to begin now if it has not.
 func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose supposition) (*explain.Outlook, error) {
-	now := time.Now()
+	now := s.Clock.Now()
 	owner := *m
 	if !m.Terminating() {
 		owner.Deleted = now
@@ -39,7 +39,7 @@ func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose suppositi
 		previous, recorded := s.records[m.UID]
 		question := observe.Question{Owner: link.Owner{Meta: &owner, Gone: suppose.gone}, Previous: previous, Recorded: recorded, AssumeOptIn: true, IgnorePause: s.IgnorePause}
 		question.Owner.Orphaning = policy.Orphaning(m)
-		found, err := s.Observer.Snapshot(ctx, question, observe.Cached)
+		found, err := s.Observer.Snapshot(ctx, question, cache.Cached)
 		if err != nil {
 			return nil, fmt.Errorf("observing %s: %w", m, err)
 		}
@@ -75,7 +75,7 @@ func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) b
 		}
 	}
 	if snapshot.Siblings {
-		snapshot.Siblings = len(s.Observer.Objects(func(m *object.Meta) bool { return is(m, snapshot.Owner.Resource) && stays(m) })) > 0
+		snapshot.Siblings = len(s.Observer.Cache.Objects(func(m *object.Meta) bool { return is(m, snapshot.Owner.Resource) && stays(m) })) > 0
 	}
 }
 
@@ -83,7 +83,7 @@ func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) b
 func (s *Session) ownersOf(m *object.Meta) (owners []*object.Meta, all bool) {
 	uids := ownerUIDs(m)
 	for _, uid := range uids {
-		if owner, found := s.Observer.Object(uid); found {
+		if owner, found := s.Observer.Cache.Object(uid); found {
 			owners = append(owners, owner)
 		}
 	}

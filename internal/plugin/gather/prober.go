@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/policy"
@@ -38,16 +38,16 @@ func (p *prober) refusals(ctx context.Context, m *object.Meta) []*explain.Refusa
 	case m.Namespace != "" && s.hidden.Namespaces == nil && s.policies.Namespace(m.Namespace).Gone:
 		return []*explain.Refusal{{Blocker: *plan.NamespaceGone(m.Namespace)}}
 	case !m.Terminating():
-		errs = append(errs, s.Observer.TryDelete(ctx, m))
+		errs = append(errs, s.tryDelete(ctx, m))
 	case len(m.Finalizers) > 0 && policy.Collectable(m.Resource.GroupKind()):
-		errs = append(errs, s.Observer.TryRelease(ctx, m, append(policy.OperatorFinalizers(m), m.Finalizers...)[0]))
+		errs = append(errs, s.tryRelease(ctx, m, append(policy.OperatorFinalizers(m), m.Finalizers...)[0]))
 	}
 	if custom := s.policies.Kind(m.Resource.GroupKind()); custom != nil {
-		errs = append(errs, s.Observer.TryVersions(ctx, m, custom))
+		errs = append(errs, s.tryVersions(ctx, m, custom))
 	}
 	for _, err := range errs {
 		r := s.refusal(ctx, err, m)
-		if r == nil && err != nil && !observe.IsAbsent(err, m.Name) {
+		if r == nil && err != nil && !cluster.IsAbsent(err, m.Name) {
 			p.untried = true
 			s.miss("what a dry run would show of webhooks", err)
 		} else if r != nil && !slices.ContainsFunc(refusals, func(other *explain.Refusal) bool { return other.Reason == r.Reason }) {
@@ -60,7 +60,7 @@ func (p *prober) refusals(ctx context.Context, m *object.Meta) []*explain.Refusa
 
 // refusal returns what stands behind an error, unless that is the user's own lack of rights.
 func (s *Session) refusal(ctx context.Context, err error, m *object.Meta) *explain.Refusal {
-	diagnosis := s.Observer.Diagnose(ctx, err, "patch", m)
+	diagnosis := s.Observer.Blockers.Diagnose(ctx, err, "patch", m)
 	if diagnosis.Blocker == nil || diagnosis.Blocker.Reason == v1alpha1.BlockedForbidden {
 		return nil
 	}

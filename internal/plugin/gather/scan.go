@@ -13,10 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/blocker"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/policy"
@@ -83,7 +84,7 @@ func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Censu
 	sc.checkAPIs(ctx)
 	for _, p := range s.policies.All() {
 		if c.Namespace == "" || sc.inhabited[p.Resource.GroupKind()] {
-			c.Kinds = append(c.Kinds, explain.KindSettings{Policy: p, AllWarnings: s.Observer.Warnings(ctx, p)})
+			c.Kinds = append(c.Kinds, explain.KindSettings{Policy: p, AllWarnings: operator.Warnings(ctx, s.Clients, p)})
 		}
 	}
 	slices.SortStableFunc(c.References, func(a, b explain.Reference) int { return compare(a.From, b.From) })
@@ -99,7 +100,7 @@ func (sc *scanner) list(ctx context.Context, progress func(objects, listed, reso
 			resources = append(resources, r)
 		}
 	}
-	resources = slices.DeleteFunc(append(resources, observe.Sweepable(sc.policies)...), func(r *object.Resource) bool {
+	resources = slices.DeleteFunc(append(resources, sc.policies.Sweepable()...), func(r *object.Resource) bool {
 		return sc.census.Namespace != "" && !r.Namespaced
 	})
 	listed := 0
@@ -107,7 +108,7 @@ func (sc *scanner) list(ctx context.Context, progress func(objects, listed, reso
 	group.SetLimit(4) // Each holds a page.
 	for _, resource := range resources {
 		group.Go(func() error {
-			err := sc.Observer.Each(ctx, resource, sc.census.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+			err := sc.Observer.Reader.Each(ctx, resource, sc.census.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 				sc.mu.Lock()
 				defer sc.mu.Unlock()
 				sc.visit(m)
@@ -139,10 +140,10 @@ func (sc *scanner) visit(m *object.Meta) {
 		kept.Finalizers = m.Finalizers
 		*list = append(*list, kept)
 	}
-	if m.Terminating() && time.Since(m.Deleted) > c.StuckAfter {
+	if m.Terminating() && sc.Clock.Since(m.Deleted) > c.StuckAfter {
 		keep(&c.Stuck)
 	}
-	if m.HasFinalizer(v1alpha1.Finalizer) && (!observe.IsWitness(m) || sc.absent()) {
+	if m.HasFinalizer(v1alpha1.Finalizer) && (!link.IsWitness(m) || sc.absent()) {
 		keep(&c.Held)
 	}
 	links := slices.DeleteFunc(link.Of(m), func(l link.Link) bool {
@@ -168,7 +169,7 @@ func (sc *scanner) checkReferences(ctx context.Context) {
 			kind := metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind}
 			d, asked := served[kind]
 			if !asked && ctx.Err() == nil {
-				d.resource, d.err = sc.Observer.Served(ref.APIVersion, ref.Kind)
+				d.resource, d.err = sc.served(ref.APIVersion, ref.Kind)
 				served[kind] = d
 				sc.miss("references to "+ref.APIVersion, d.err)
 			}
@@ -226,7 +227,7 @@ func (sc *scanner) checkLinks(ctx context.Context) {
 				continue
 			}
 			if _, listed := failures[p]; !listed {
-				failures[p] = sc.Observer.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
+				failures[p] = sc.Observer.Reader.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
 					sc.known[m.UID] = name{m.Resource, m.Namespace, m.Name}
 					return nil
 				})
@@ -245,11 +246,11 @@ func (sc *scanner) checkAPIs(ctx context.Context) {
 	for kind := range sc.inhabited {
 		groups[kind.Group] = true
 	}
-	webhooks, err := sc.Observer.DeadWebhooks(ctx)
+	webhooks, err := sc.deadWebhooks(ctx)
 	sc.miss("webhooks", err)
 	for _, w := range webhooks {
 		if sc.census.Namespace == "" || slices.ContainsFunc(w.Groups, func(group string) bool { return groups[group] }) {
-			sc.census.Webhooks = append(sc.census.Webhooks, explain.DeadWebhook{Webhook: w, Fix: observe.WebhookFix(w)})
+			sc.census.Webhooks = append(sc.census.Webhooks, explain.DeadWebhook{Webhook: w, Fix: blocker.WebhookFix(w)})
 		}
 	}
 	sc.census.APIs = sc.unavailableAPIs(ctx)

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
@@ -22,6 +22,7 @@ import (
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/settings"
 )
 
 // Options say where a session looks.
@@ -38,26 +39,27 @@ type Options struct {
 type Session struct {
 	Clients  *cluster.Clients
 	Observer *observe.Observer
+	Clock    clock.Clock
 	// User is whom the clients speak for.
 	User string
 	// IgnorePause makes every forecast set pause marks aside.
 	IgnorePause bool
 
 	namespace  string
-	controller observe.Controller
+	controller Controller
 	// unfound is why the controller could not be read. configured is true if the user gave its configuration.
 	unfound    error
 	configured bool
 	// policies are the settings with nothing assumed.
 	policies *policy.Set
-	hidden   observe.Hidden
+	hidden   settings.Hidden
 	// unsure is why a part of the settings could not be read.
 	unsure error
 	// looked has the namespaces that were read one by one.
 	looked map[string]bool
 
 	assumed  []schema.GroupKind
-	listings []observe.Listing
+	listings []listing
 	keep     func(*object.Meta) bool
 	// partial has the kinds of which some objects could not be listed.
 	partial   map[schema.GroupKind]bool
@@ -72,28 +74,28 @@ type Session struct {
 }
 
 // Open reads the settings.
-func Open(ctx context.Context, clients *cluster.Clients, options Options) (*Session, error) {
+func Open(ctx context.Context, clients *cluster.Clients, clock clock.Clock, options Options) (*Session, error) {
 	user, err := clients.Username(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &Session{
-		Clients: clients, User: user, namespace: options.Namespace,
+		Clients: clients, Clock: clock, User: user, namespace: options.Namespace,
 		looked: map[string]bool{}, partial: map[schema.GroupKind]bool{}, unread: map[string][]string{},
 	}
-	s.controller, s.unfound = observe.FindController(ctx, clients, options.SextonNamespace)
+	s.controller, s.unfound = FindController(ctx, clients, options.SextonNamespace)
 	if s.configured = options.Config != nil; s.configured {
 		s.controller.Config = *options.Config
 	}
 	// The controller's --mode is left out, because it would cap what a command assumes too.
-	s.Observer = observe.New(clients, policy.Options{Namespace: s.controller.Namespace, Config: s.controller.Config}, user)
-	if s.hidden, err = s.Observer.LoadVisibleSettings(ctx); err != nil {
+	s.Observer = observe.New(clients, policy.Options{Namespace: s.controller.Namespace, Config: s.controller.Config}, user, clock)
+	if s.hidden, err = s.loadSettings(ctx); err != nil {
 		return nil, err
 	}
 	if s.hidden.Definitions != nil {
 		s.doubt("the settings on CRDs", s.hidden.Definitions)
 	}
-	s.policies = s.Observer.Policies()
+	s.policies = s.Observer.Settings.Policies()
 	if s.unfound != nil && !s.absent() && !s.configured {
 		s.doubt("Sexton's own configuration", fmt.Errorf("%w (--sexton-config can give it as a file)", s.unfound))
 	}
@@ -134,16 +136,16 @@ func (s *Session) knowNamespace(ctx context.Context, name string) {
 		return
 	}
 	s.looked[name] = true
-	if err := s.Observer.LoadNamespace(ctx, name); err != nil {
+	if err := s.loadNamespace(ctx, name); err != nil {
 		s.doubt("the opt-in of namespace "+name, err)
 	}
-	s.policies = s.policies.WithNamespace(s.Observer.Policies().Namespace(name))
+	s.policies = s.policies.WithNamespace(s.Observer.Settings.Policies().Namespace(name))
 }
 
 // Background is what an answer rests on, with all that could not be read so far.
 func (s *Session) Background() explain.Background {
 	background := explain.Background{
-		Now: time.Now(), Sexton: explain.Present, SextonNamespace: s.controller.Namespace, Mode: s.controller.Mode,
+		Now: s.Clock.Now(), Sexton: explain.Present, SextonNamespace: s.controller.Namespace, Mode: s.controller.Mode,
 		Records: s.hasRecords(), Policies: s.policies, ConfigUnseen: s.controller.Outside && !s.configured,
 	}
 	switch {

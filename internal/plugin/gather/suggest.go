@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -22,12 +21,12 @@ func (s *Session) Suggest(ctx context.Context, kind string) (*explain.Sample, er
 	}
 	sample := &explain.Sample{Policy: p}
 	all := func(*object.Meta) bool { return true }
-	gaps := s.Observer.Load(ctx, all, observe.Listing{Resource: resource, Namespace: s.namespace, Wide: true})
+	gaps := s.load(ctx, all, listing{Resource: resource, Namespace: s.namespace, Wide: true})
 	if len(gaps) > 0 && !gaps[0].Elsewhere {
 		return nil, fmt.Errorf("listing %s: %w", resource, gaps[0].Err)
 	}
 	s.missAll(gaps)
-	sample.Owners = sorted(s.Observer.Objects(all))
+	sample.Owners = sorted(s.Observer.Cache.Objects(all))
 
 	homes := map[string]bool{}
 	// With no owner at all, an account that may update the kind everywhere can still be found.
@@ -35,20 +34,20 @@ func (s *Session) Suggest(ctx context.Context, kind string) (*explain.Sample, er
 		if !homes[owner.Namespace] {
 			homes[owner.Namespace] = true
 			s.knowNamespace(ctx, owner.Namespace)
-			updaters, err := s.Observer.Updaters(ctx, owner)
+			updaters, err := s.updaters(ctx, owner)
 			s.miss("the cluster's roles", err)
 			sample.Updaters = append(sample.Updaters, updaters...)
 		}
 	}
 
-	var listings []observe.Listing
-	for _, r := range observe.Sweepable(s.policies) {
+	var listings []listing
+	for _, r := range s.policies.Sweepable() {
 		if kind := r.GroupKind(); kind != resource.GroupKind() && (p.Covers(kind) || slices.Contains(dataKinds, kind)) {
-			listings = append(listings, observe.Listing{Resource: r, Namespace: s.namespace, Wide: true})
+			listings = append(listings, listing{Resource: r, Namespace: s.namespace, Wide: true})
 		}
 	}
-	s.missAll(s.Observer.Load(ctx, func(m *object.Meta) bool { return homes[m.Namespace] || !resource.Namespaced }, listings...))
-	sample.Neighbours = sorted(s.Observer.Objects(func(m *object.Meta) bool { return !is(m, resource) }))
+	s.missAll(s.load(ctx, func(m *object.Meta) bool { return homes[m.Namespace] || !resource.Namespaced }, listings...))
+	sample.Neighbours = sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool { return !is(m, resource) }))
 	sample.Background = s.Background()
 	return sample, ctx.Err()
 }

@@ -3,7 +3,6 @@ package gather
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +12,6 @@ import (
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -25,7 +23,7 @@ type survey struct {
 	// contents are the objects of a Namespace or a CRD.
 	contents []*object.Meta
 	// unlisted are the failures to list more of them.
-	unlisted []observe.Gap
+	unlisted []gap
 }
 
 func (v *survey) container() bool {
@@ -59,12 +57,13 @@ func (s *Session) survey(ctx context.Context, subject *object.Meta, everything b
 		everything = everything || m.HasFinalizer(metav1.FinalizerDeleteDependents)
 		s.knowNamespace(ctx, m.Namespace)
 	}
-	s.Observer.Assume(s.assumed...)
+	s.Observer.Settings.Assume(s.assumed...)
 	once := s.chooseListings(v.home, everything)
-	s.missAll(s.Observer.Load(ctx, s.keep, once...))
+	s.missAll(s.load(ctx, s.keep, once...))
 	s.Reload(ctx)
-	var err error
-	if s.records, err = s.Observer.LoadRecords(ctx); !errors.Is(err, observe.ErrNoRecords) {
+	if s.hasRecords() {
+		var err error
+		s.records, err = s.Observer.Cache.FillRecords(ctx)
 		s.miss("the Cleanup records", err)
 	}
 	return v, ctx.Err()
@@ -77,49 +76,49 @@ func (s *Session) ownable(m *object.Meta) bool {
 }
 
 func (s *Session) readContents(ctx context.Context, v *survey) {
-	var listings []observe.Listing
+	var listings []listing
 	if is(v.subject, cluster.Namespaces) {
-		for _, resource := range observe.Sweepable(s.policies) {
+		for _, resource := range s.policies.Sweepable() {
 			if resource.Namespaced {
-				listings = append(listings, observe.Listing{Resource: resource, Namespace: v.subject.Name})
+				listings = append(listings, listing{Resource: resource, Namespace: v.subject.Name})
 			}
 		}
 	} else if p := s.policies.Named(v.subject.Name); p != nil {
-		listings = []observe.Listing{{Resource: p.Resource, Namespace: s.namespace, Wide: true}}
+		listings = []listing{{Resource: p.Resource, Namespace: s.namespace, Wide: true}}
 	}
 	all := func(*object.Meta) bool { return true }
-	v.unlisted = s.Observer.Load(ctx, all, listings...)
+	v.unlisted = s.load(ctx, all, listings...)
 	s.missAll(v.unlisted)
-	v.contents = sorted(s.Observer.Objects(all))
+	v.contents = sorted(s.Observer.Cache.Objects(all))
 }
 
 // chooseListings reads owners and their dependents in every namespace, as the
 // controller does, and the rest at home. It returns those that Reload need not repeat.
-func (s *Session) chooseListings(home string, everything bool) (once []observe.Listing) {
-	policies := s.Observer.Policies()
+func (s *Session) chooseListings(home string, everything bool) (once []listing) {
+	policies := s.Observer.Settings.Policies()
 	listed := map[schema.GroupKind]bool{}
-	list := func(listings *[]observe.Listing, wide bool, resources ...*object.Resource) {
+	list := func(listings *[]listing, wide bool, resources ...*object.Resource) {
 		for _, resource := range resources {
 			if !listed[resource.GroupKind()] {
 				listed[resource.GroupKind()] = true
-				*listings = append(*listings, observe.Listing{Resource: resource, Namespace: cmp.Or(home, s.namespace), Wide: wide})
+				*listings = append(*listings, listing{Resource: resource, Namespace: cmp.Or(home, s.namespace), Wide: wide})
 			}
 		}
 	}
 	for _, kind := range s.assumed {
 		p := policies.Kind(kind)
-		list(&s.listings, true, append(s.Observer.Reach(p), p.Resource)...)
+		list(&s.listings, true, append(s.Observer.Settings.Reach(p), p.Resource)...)
 	}
 	for _, p := range policies.Active() {
 		// Another kind's rule may claim the same dependent, and a dependent's own dependents go in turn.
 		if everything {
-			list(&once, true, append(s.Observer.Reach(p), p.Resource)...)
+			list(&once, true, append(s.Observer.Settings.Reach(p), p.Resource)...)
 		} else if p.HasRule() {
 			list(&once, true, p.Resource)
 		}
 	}
 	if everything {
-		list(&once, home == "", observe.Sweepable(policies)...)
+		list(&once, home == "", policies.Sweepable()...)
 	}
 	s.witnessedIn = home
 	s.keep = func(m *object.Meta) bool {
@@ -131,22 +130,22 @@ func (s *Session) chooseListings(home string, everything bool) (once []observe.L
 
 // Reload reads the owners of the last survey again, with their dependents and witnesses.
 func (s *Session) Reload(ctx context.Context) {
-	gaps := s.Observer.Load(ctx, s.keep, s.listings...)
+	gaps := s.load(ctx, s.keep, s.listings...)
 	// The release of a CRD's last object takes the CRD along.
-	if slices.ContainsFunc(gaps, vanished) && s.Observer.LoadSettings(ctx) == nil {
-		s.Observer.Assume(s.assumed...)
-		gaps = s.Observer.Load(ctx, s.keep, s.listings...)
+	if slices.ContainsFunc(gaps, vanished) && s.Observer.Settings.Load(ctx) == nil {
+		s.Observer.Settings.Assume(s.assumed...)
+		gaps = s.load(ctx, s.keep, s.listings...)
 	}
 	s.missAll(gaps)
 	var err error
-	s.witnesses, err = s.Observer.LoadWitnesses(ctx, s.witnessedIn)
+	s.witnesses, err = s.Observer.Cache.FillWitnesses(ctx, s.witnessedIn)
 	s.miss(cluster.Leases.String(), err)
 }
 
 // vanished reports whether a resource's CRD has gone since the settings were read.
-func vanished(gap observe.Gap) bool { return apierrors.IsNotFound(gap.Err) }
+func vanished(g gap) bool { return apierrors.IsNotFound(g.Err) }
 
-func (s *Session) missAll(gaps []observe.Gap) {
+func (s *Session) missAll(gaps []gap) {
 	for _, gap := range gaps {
 		if vanished(gap) {
 			continue

@@ -55,5 +55,5 @@ func (s *Session) get(ctx context.Context, resource *object.Resource, namespace,
 	if len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, nil // No object has such a name.
 	}
-	return s.Observer.Get(ctx, resource, namespace, name)
+	return s.Observer.Reader.Get(ctx, resource, namespace, name)
 }

@@ -71,7 +71,7 @@ func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *explain.Ou
 // ownersDeletion finds the deletion that has an object for a dependent, if there is one.
 func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *explain.Outlook, err error) {
 	for _, uid := range ownerUIDs(m) {
-		if owner, found := t.Observer.Owner(uid); found && o == nil && err == nil {
+		if owner, found := t.Observer.Cache.Owner(uid); found && o == nil && err == nil {
 			o, err = t.outlookOf(ctx, owner)
 		}
 	}
@@ -81,7 +81,7 @@ func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *explain
 // awaited lists the dependents for which the garbage collector or Sexton holds an object.
 func (t *tracer) awaited(c *explain.Chain) (awaited []*object.Meta) {
 	if c.HasFinalizer(metav1.FinalizerDeleteDependents) {
-		for _, m := range t.Observer.Candidates(c.Meta) {
+		for _, m := range t.Observer.Cache.Candidates(c.Meta) {
 			if ref, found := m.ReferenceTo(c.UID); found && ref.BlockOwnerDeletion != nil && *ref.BlockOwnerDeletion {
 				awaited = append(awaited, m)
 			}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -76,7 +77,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 	}
 	if is(subject, cluster.Namespaces) && !stuck.Vanished {
 		stuck.APIs = s.unavailableAPIs(ctx)
-		if whole, err := s.Observer.WholeNamespace(ctx, subject.Name); err == nil {
+		if whole, err := s.Clients.Kube.CoreV1().Namespaces().Get(ctx, subject.Name, metav1.GetOptions{}); err == nil {
 			stuck.Namespace = whole
 		}
 	}
@@ -87,13 +88,13 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 func (s *Session) abandonedWitnesses() []*object.Meta {
 	return slices.DeleteFunc(slices.Clone(s.witnesses), func(witness *object.Meta) bool {
 		uid, _ := witness.Labels.Get(v1alpha1.WitnessKey)
-		_, exists := s.Observer.Object(types.UID(uid))
+		_, exists := s.Observer.Cache.Object(types.UID(uid))
 		return exists
 	})
 }
 
 func (s *Session) unavailableAPIs(ctx context.Context) (apis []explain.UnavailableAPI) {
-	messages, err := s.Observer.UnavailableAPIs(ctx)
+	messages, err := s.apiFailures(ctx)
 	s.miss("apiservices", err)
 	for _, api := range slices.SortedFunc(maps.Keys(messages), compare) {
 		apis = append(apis, explain.UnavailableAPI{Meta: api, Message: messages[api]})

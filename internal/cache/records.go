@@ -1,0 +1,66 @@
+package cache
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
+)
+
+// newRecords holds the heading of each Cleanup, by its owner's UID.
+func newRecords(touched func(types.UID)) *Mirror[types.UID, *v1alpha1.Cleanup] {
+	owner := func(record *v1alpha1.Cleanup) types.UID { return record.Spec.Owner.UID }
+	return NewMirror(owner, func(record *v1alpha1.Cleanup, _ bool) { touched(owner(record)) })
+}
+
+// recordFeed shows each record to visit, with what could not be decoded, before it is cut down to its heading.
+func (c *Cache) recordFeed(visit func(record *v1alpha1.Cleanup, damage error)) Feed[*v1alpha1.Cleanup] {
+	return Feed[*v1alpha1.Cleanup]{
+		Source: cluster.SourceOf(c.clients.Records, metav1.ListOptions{}),
+		Sink:   c.records,
+		Trim: func(obj runtime.Object) (*v1alpha1.Cleanup, bool) {
+			whole, _ := obj.(*unstructured.Unstructured)
+			record, damage := cluster.DecodeRecord(whole)
+			visit(record, damage)
+			return headingOf(record), true
+		},
+	}
+}
+
+// FillRecords lists the records once, and returns the status of those that are open, by their owner's UID.
+func (c *Cache) FillRecords(ctx context.Context) (map[types.UID]v1alpha1.CleanupStatus, error) {
+	statuses := map[types.UID]v1alpha1.CleanupStatus{}
+	return statuses, c.recordFeed(func(record *v1alpha1.Cleanup, _ error) {
+		if open(record) {
+			statuses[record.Spec.Owner.UID] = record.Status
+		}
+	}).Load(ctx)
+}
+
+func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
+	heading := &v1alpha1.Cleanup{
+		ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID, ResourceVersion: record.ResourceVersion},
+		Spec:       record.Spec,
+		Status:     v1alpha1.CleanupStatus{Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals},
+	}
+	if heading.Spec.Manifest != nil {
+		heading.Spec.Manifest = &runtime.RawExtension{}
+	}
+	if !open(heading) {
+		heading.Spec.Settings = nil
+	}
+	return heading
+}
+
+func open(record *v1alpha1.Cleanup) bool { return record.Status.Phase != v1alpha1.PhaseFinished }
+
+// Headings lists every record, with an empty manifest and of its status only the phase, the totals and the finishing time.
+func (c *Cache) Headings() []*v1alpha1.Cleanup { return c.records.Values() }
+
+// Heading returns the heading of an owner's record.
+func (c *Cache) Heading(owner types.UID) (*v1alpha1.Cleanup, bool) { return c.records.get(owner) }

@@ -1,0 +1,146 @@
+package cache
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
+)
+
+// The Store holds the trimmed metadata of owners and of possible dependents.
+type Store struct {
+	// changed is called outside the lock.
+	changed func(before, after *object.Meta)
+
+	clock clock.PassiveClock
+
+	mu     sync.RWMutex
+	tables map[schema.GroupKind]*table
+	byUID  map[types.UID]*object.Meta
+	// index is built by the claims that indexed yields.
+	index       index
+	indexed     *policy.Set
+	fingerprint string
+	// current are the latest settings, which may differ from indexed in what yields no claim.
+	current *policy.Set
+	// seen is the propagation that the watch showed for terminating owners.
+	seen map[types.UID]v1alpha1.Propagation
+	went departures
+}
+
+func newStore(changed func(before, after *object.Meta), clock clock.PassiveClock) *Store {
+	return &Store{
+		changed: changed, clock: clock, tables: map[schema.GroupKind]*table{}, byUID: map[types.UID]*object.Meta{},
+		index: index{}, seen: map[types.UID]v1alpha1.Propagation{},
+		went: departures{clock: clock, byUID: map[types.UID]*departure{}, byKey: map[object.Digest]*departure{}},
+	}
+}
+
+// indexBy builds the index again if the policies would yield other claims.
+func (s *Store) indexBy(policies *policy.Set) {
+	fingerprint := policies.Fingerprint()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current = policies; s.indexed != nil && fingerprint == s.fingerprint {
+		return
+	}
+	s.index, s.indexed, s.fingerprint = index{}, policies, fingerprint
+	for _, m := range s.byUID {
+		s.index.add(m, policies)
+	}
+}
+
+// Object returns a cached object.
+func (s *Store) Object(uid types.UID) (*object.Meta, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	m, found := s.byUID[uid]
+	return m, found
+}
+
+// withKey returns nil if the object is not cached.
+func (s *Store) withKey(key object.Key) *object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.tables[key.Kind]; t != nil {
+		return t.objects[key.Digest()]
+	}
+	return nil
+}
+
+// Objects returns the cached objects that match. match runs under the lock.
+func (s *Store) Objects(match func(*object.Meta) bool) []*object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var found []*object.Meta
+	for _, m := range s.byUID {
+		if match(m) {
+			found = append(found, m)
+		}
+	}
+	return found
+}
+
+// OfKind visits a kind's objects under the lock, until visit returns false.
+func (s *Store) OfKind(kind schema.GroupKind, visit func(*object.Meta) bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.tables[kind]; t != nil {
+		for _, m := range t.objects {
+			if !visit(m) {
+				return
+			}
+		}
+	}
+}
+
+// Candidates returns the cached objects that may be an owner's dependents.
+func (s *Store) Candidates(owner *object.Meta) []*object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.index.pointingAt(owner, s.indexed)
+}
+
+// Watched returns an owner that exists or has just gone, with the propagation that was seen.
+func (s *Store) Watched(uid types.UID) (link.Owner, v1alpha1.Propagation, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if m, found := s.byUID[uid]; found && s.tables[m.Resource.GroupKind()].owners {
+		return asOwner(m, s.seen[uid]), s.seen[uid], true
+	}
+	if d, found := s.went.withUID(uid); found {
+		return d.Owner, d.seen, true
+	}
+	return link.Owner{}, "", false
+}
+
+// Named returns the owner that has a key, and the one that had it a moment ago, as far as they exist.
+func (s *Store) Named(kind schema.GroupKind, key object.Digest) link.Owners {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var owners link.Owners
+	if t := s.tables[kind]; t != nil && t.owners && t.objects[key] != nil {
+		m := t.objects[key]
+		owners = append(owners, asOwner(m, s.seen[m.UID]))
+	}
+	if d, found := s.went.justNow(key); found {
+		owners = append(owners, d.Owner)
+	}
+	return owners
+}
+
+func asOwner(m *object.Meta, seen v1alpha1.Propagation) link.Owner {
+	return link.Owner{Meta: m, Orphaning: seen == v1alpha1.PropagationOrphan || policy.Orphaning(m)}
+}
+
+// AsOwner is an object that was read live, with what the watch has shown of its deletion.
+func (s *Store) AsOwner(m *object.Meta) link.Owner {
+	_, seen, _ := s.Watched(m.UID)
+	return asOwner(m, seen)
+}

@@ -1,0 +1,141 @@
+// Package operator finds the facts about whoever should remove a finalizer: its
+// accounts, their rights and workloads, and its progress. plan judges them.
+package operator
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/policy"
+)
+
+// Finder looks up operators. Its look-ups are shared, so their number does not grow with the owners that wait.
+type Finder struct {
+	*Progress
+	clients  *cluster.Clients
+	policies func() *policy.Set
+	objects  *cache.Store
+	// self is Sexton's user name, which is never a candidate.
+	self  string
+	clock clock.PassiveClock
+
+	accounts  *cache.Memo[policy.Account, presence]
+	workloads *cache.Memo[string, map[string][]string]
+	rights    *cache.Memo[right, bool]
+	peers     *cache.Memo[finalizerOfKind, []policy.Account]
+	grants    *cache.Memo[string, []grant]
+}
+
+type finalizerOfKind struct {
+	kind      schema.GroupKind
+	finalizer string
+}
+
+// New makes a Finder.
+func New(clients *cluster.Clients, policies func() *policy.Set, objects *cache.Store, self string, clock clock.PassiveClock) *Finder {
+	return &Finder{
+		Progress: newProgress(clock), clients: clients, policies: policies, objects: objects, self: self, clock: clock,
+
+		accounts:  cache.NewMemo[policy.Account, presence](clock),
+		workloads: cache.NewMemo[string, map[string][]string](clock),
+		rights:    cache.NewMemo[right, bool](clock),
+		peers:     cache.NewMemo[finalizerOfKind, []policy.Account](clock),
+		grants:    cache.NewMemo[string, []grant](clock),
+	}
+}
+
+// Find looks up whoever should remove one of an owner's finalizers.
+// Failures are part of the answer, where they lead to Unknown.
+func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy, finalizer string, fresh cache.Freshness) plan.Operator {
+	var operator plan.Operator
+	operator.FinishedEarlier, operator.FinishedNearby = f.of(owner, finalizer)
+	poll := plan.PollInterval(p)
+	consider := func(c plan.Candidate) (steady bool) {
+		if !slices.ContainsFunc(operator.Candidates, func(other plan.Candidate) bool { return other.Account == c.Account }) &&
+			(c.Named || c.Account.Username() != f.self) {
+			operator.Candidates = append(operator.Candidates, f.Inspect(ctx, c, owner, fresh, poll))
+		}
+		return operator.Judge(f.clock.Now()).Steady()
+	}
+
+	for _, account := range p.Operators {
+		if consider(plan.Candidate{Account: account, Named: true, InCluster: true}) {
+			return operator
+		}
+	}
+	for _, note := range link.NotesOf(owner) {
+		if account, err := policy.ParseAccount(note.Account); err == nil && note.Finalizer == finalizer &&
+			consider(plan.Candidate{Account: account, Named: !link.AddedByPipeline(owner, finalizer), InCluster: note.InPod}) {
+			return operator
+		}
+	}
+
+	// These can only delay a release, which looks at them live, so in between they may be older.
+	others := f.findPeers(ctx, finalizerOfKind{owner.Resource.GroupKind(), finalizer}, fresh.MaxAge(poll))
+	granted, err := f.Granted(ctx, owner, fresh.MaxAge(3*poll))
+	if err != nil {
+		operator.Failure = err.Error()
+	}
+	for _, account := range slices.Concat(others, granted) {
+		if consider(plan.Candidate{Account: account}) {
+			break
+		}
+	}
+	return operator
+}
+
+// Inspect fills in a candidate's rights and presence.
+func (f *Finder) Inspect(ctx context.Context, c plan.Candidate, owner *object.Meta, fresh cache.Freshness, maxAge time.Duration) plan.Candidate {
+	maxAge = fresh.MaxAge(maxAge)
+	var err error
+	if c.MayUpdate, err = f.mayUpdate(ctx, c.Account, owner, fresh, maxAge); err == nil && (c.Named || c.MayUpdate) {
+		var found presence
+		found, err = f.accounts.Get(ctx, c.Account, maxAge, func(ctx context.Context) (presence, error) {
+			return f.presence(ctx, c.Account, maxAge)
+		})
+		c.Exists, c.Pods, c.Workloads = found.exists, found.pods, found.workloads
+	}
+	if err != nil {
+		c.Failure = err.Error()
+	}
+	c.NamespaceTerminating = !f.policies().Namespace(c.Account.Namespace).Deleted.IsZero()
+	return c
+}
+
+// findPeers lists the accounts that added a finalizer to any owner of a kind.
+func (f *Finder) findPeers(ctx context.Context, key finalizerOfKind, maxAge time.Duration) []policy.Account {
+	accounts, _ := f.peers.Get(ctx, key, maxAge, func(context.Context) ([]policy.Account, error) {
+		var accounts []policy.Account
+		read := map[string]bool{}
+		f.objects.OfKind(key.kind, func(m *object.Meta) bool {
+			// Most owners of a kind carry the very same notes.
+			if text := m.Annotations[v1alpha1.AddedByKey]; !read[text] {
+				read[text] = true
+				for _, note := range link.NotesOf(m) {
+					if account, err := policy.ParseAccount(note.Account); err == nil && note.Finalizer == key.finalizer {
+						accounts = append(accounts, account)
+					}
+				}
+			}
+			return true
+		})
+		return sortedAccounts(accounts), nil
+	})
+	return accounts
+}
+
+func sortedAccounts(accounts []policy.Account) []policy.Account {
+	slices.SortFunc(accounts, func(a, b policy.Account) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(accounts)
+}

@@ -1,0 +1,137 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/policy"
+)
+
+// presence is what there is of a ServiceAccount in the cluster.
+type presence struct {
+	exists    bool
+	pods      []plan.Pod
+	workloads []string
+}
+
+func exists(ctx context.Context, clients *cluster.Clients, account policy.Account) (bool, error) {
+	_, err := clients.Kube.CoreV1().ServiceAccounts(account.Namespace).Get(ctx, account.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (f *Finder) presence(ctx context.Context, account policy.Account, maxAge time.Duration) (found presence, err error) {
+	if found.exists, err = exists(ctx, f.clients, account); err != nil {
+		return presence{}, err
+	}
+	using := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.serviceAccountName", account.Name).String()}
+	if _, err := cluster.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), using).Each(ctx, func(obj runtime.Object) error {
+		if pod, ok := obj.(*corev1.Pod); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			found.pods = append(found.pods, podOf(pod))
+		}
+		return nil
+	}); err != nil {
+		return presence{}, err
+	}
+	if !found.exists || slices.ContainsFunc(found.pods, func(p plan.Pod) bool { return p.Ready && p.StopsBy.IsZero() }) {
+		return found, nil
+	}
+	workloads, err := f.workloads.Get(ctx, account.Namespace, maxAge, func(ctx context.Context) (map[string][]string, error) {
+		return f.listWorkloads(ctx, account.Namespace)
+	})
+	found.workloads = workloads[account.Name]
+	return found, err
+}
+
+func podOf(pod *corev1.Pod) plan.Pod {
+	p := plan.Pod{Name: pod.Name}
+	if pod.DeletionTimestamp != nil {
+		p.StopsBy = pod.DeletionTimestamp.Time
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
+			p.Ready, p.ReadySince = true, condition.LastTransitionTime.Time
+		}
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		p.Restarted = p.Restarted || container.RestartCount > 0
+		if waiting := container.State.Waiting; waiting != nil && p.Problem == "" {
+			p.Problem = waiting.Reason
+		}
+	}
+	return p
+}
+
+// listWorkloads lists a namespace's, by the name of their ServiceAccount.
+func (f *Finder) listWorkloads(ctx context.Context, namespace string) (map[string][]string, error) {
+	apps, batch, all := f.clients.Kube.AppsV1(), f.clients.Kube.BatchV1(), metav1.ListOptions{}
+	byAccount := map[string][]string{}
+	for _, workloads := range []cluster.Source{
+		cluster.SourceOf(apps.Deployments(namespace), all), cluster.SourceOf(apps.StatefulSets(namespace), all),
+		cluster.SourceOf(apps.DaemonSets(namespace), all), cluster.SourceOf(apps.ReplicaSets(namespace), all),
+		cluster.SourceOf(batch.CronJobs(namespace), all), cluster.SourceOf(batch.Jobs(namespace), all),
+	} {
+		if _, err := workloads.Each(ctx, func(obj runtime.Object) error {
+			if kind, template := templateOf(obj); template != nil && cluster.MetadataOf(obj).GetDeletionTimestamp() == nil {
+				account := cmp.Or(template.Spec.ServiceAccountName, "default")
+				byAccount[account] = append(byAccount[account], fmt.Sprintf("%s %s/%s", kind, namespace, cluster.MetadataOf(obj).GetName()))
+			}
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return byAccount, nil
+}
+
+// templateOf returns a workload's pod template, or nil if it will start no pod or only stands for another workload.
+func templateOf(obj runtime.Object) (kind string, template *corev1.PodTemplateSpec) {
+	switch w := obj.(type) {
+	case *appsv1.Deployment:
+		return "Deployment", &w.Spec.Template
+	case *appsv1.StatefulSet:
+		return "StatefulSet", &w.Spec.Template
+	case *appsv1.DaemonSet:
+		return "DaemonSet", &w.Spec.Template
+	case *batchv1.CronJob:
+		return "CronJob", &w.Spec.JobTemplate.Spec.Template
+	case *appsv1.ReplicaSet:
+		if owner := metav1.GetControllerOf(w); owner == nil || owner.Kind != "Deployment" {
+			return "ReplicaSet", &w.Spec.Template
+		}
+	case *batchv1.Job:
+		if !slices.ContainsFunc(w.Status.Conditions, func(c batchv1.JobCondition) bool {
+			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+		}) {
+			return "Job", &w.Spec.Template
+		}
+	}
+	return "", nil
+}
+
+// Warnings lists a policy's own, and one for each declared operator that does not exist.
+func Warnings(ctx context.Context, clients *cluster.Clients, p *policy.Policy) []string {
+	warnings := slices.Clone(p.Warnings)
+	for _, account := range p.Operators {
+		if found, err := exists(ctx, clients, account); err == nil && !found {
+			warnings = append(warnings, fmt.Sprintf("%s: ServiceAccount %s does not exist, so it counts as Gone", v1alpha1.OperatorKey, account))
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,122 @@
+package settings
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
+)
+
+func (s *Settings) definitionFeed() cache.Feed[*policy.Definition] {
+	return cache.Feed[*policy.Definition]{
+		Source: cluster.SourceOf(s.clients.Definitions, metav1.ListOptions{}),
+		Sink:   s.definitions,
+		Trim: func(obj runtime.Object) (*policy.Definition, bool) {
+			crd, _ := obj.(*apiextensionsv1.CustomResourceDefinition)
+			return DefinitionOf(crd), apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
+		},
+	}
+}
+
+// DefinitionOf keeps of a CRD what policies need.
+func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *policy.Definition {
+	names := crd.Spec.Names
+	resource := &object.Resource{
+		Group: crd.Spec.Group, Plural: names.Plural, Kind: names.Kind,
+		Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
+	}
+	definition := &policy.Definition{
+		Listed:      policy.Listed{Resource: resource, Aliases: append([]string{names.Singular}, names.ShortNames...)},
+		UID:         crd.UID,
+		Created:     crd.CreationTimestamp.Time,
+		Annotations: OwnAnnotations(crd),
+	}
+	for _, version := range crd.Spec.Versions {
+		if version.Served {
+			definition.Served = append(definition.Served, version.Name)
+		}
+		if version.Storage {
+			resource.Version = version.Name
+		}
+	}
+	if len(definition.Served) > 0 && !slices.Contains(definition.Served, resource.Version) {
+		resource.Version = definition.Served[0]
+	}
+	if crd.DeletionTimestamp != nil {
+		definition.Deleted = crd.DeletionTimestamp.Time
+	}
+	return definition
+}
+
+// OwnAnnotations are those of a CRD's that hold settings.
+func OwnAnnotations(crd metav1.Object) map[string]string {
+	var annotations map[string]string
+	for key, value := range crd.GetAnnotations() {
+		if strings.HasPrefix(strings.ToLower(key), v1alpha1.Prefix) {
+			if annotations == nil {
+				annotations = map[string]string{}
+			}
+			annotations[key] = value
+		}
+	}
+	return annotations
+}
+
+// definitionIn is the CRD, now gone, under which a record was written.
+func definitionIn(record *v1alpha1.Cleanup) policy.Definition {
+	owner := record.Spec.Owner
+	kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
+	plural, _, _ := strings.Cut(record.Spec.CRD, ".")
+	resource := &object.Resource{Group: kind.Group, Version: kind.Version, Plural: plural, Kind: kind.Kind, Namespaced: owner.Namespace != ""}
+	return policy.Definition{Listed: policy.Listed{Resource: resource}, Served: []string{kind.Version}, Annotations: record.Spec.Settings}
+}
+
+func (s *Settings) namespaceFeed() cache.Feed[policy.Namespace] {
+	return cache.Feed[policy.Namespace]{
+		Source: cluster.SourceOf(s.clients.Objects(cluster.Namespaces, ""), metav1.ListOptions{}),
+		Sink:   s.namespaces,
+		Trim: func(obj runtime.Object) (policy.Namespace, bool) {
+			return policy.NamespaceOf(cluster.MetadataOf(obj)), true
+		},
+	}
+}
+
+// discover adds the cluster's deletable resources to the catalog. An API group
+// that does not answer is left as it was last seen.
+func (s *Settings) discover() error {
+	lists, err := discovery.ServerPreferredResources(s.clients.Kube.Discovery())
+	if err != nil && (len(lists) == 0 || !discovery.IsGroupDiscoveryFailedError(err)) {
+		return fmt.Errorf("discovering the cluster's resources: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch", "delete"}}, lists) {
+		version, err := schema.ParseGroupVersion(list.GroupVersion)
+		if err != nil {
+			continue
+		}
+		for _, r := range list.APIResources {
+			resource := &object.Resource{Group: version.Group, Version: version.Version, Plural: r.Name, Kind: r.Kind, Namespaced: r.Namespaced}
+			listed := policy.Listed{Resource: resource, Aliases: append([]string{r.SingularName}, r.ShortNames...)}
+			i := slices.IndexFunc(s.discovered, func(l policy.Listed) bool { return l.Resource.GroupKind() == resource.GroupKind() })
+			if i < 0 {
+				s.discovered, s.kindsChanged = append(s.discovered, listed), true
+			} else if *s.discovered[i].Resource != *resource {
+				s.discovered[i], s.kindsChanged = listed, true
+			}
+		}
+	}
+	return nil
+}
