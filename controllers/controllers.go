@@ -42,7 +42,7 @@ type Options struct {
 // Controllers run on the leader. They are a controller-runtime Runnable.
 type Controllers struct {
 	options Options
-	clock   clock.Clock
+	clock   clock.WithTicker
 	clients *cluster.Clients
 
 	settings *settings.Settings
@@ -65,7 +65,7 @@ type Controllers struct {
 }
 
 // Setup makes the controllers. The observer's settings must run until Start has returned.
-func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.Clock, options Options) *Controllers {
+func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.WithTicker, options Options) *Controllers {
 	c := &Controllers{
 		options: options, clock: clock, clients: clients,
 		settings: observer.Settings, cache: observer.Cache, blockers: observer.Blockers, progress: observer.Operators.Progress,
@@ -91,9 +91,9 @@ func (c *Controllers) Start(ctx context.Context) error {
 	working, stopWorking := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWorking()
 
-	c.links = startPool(ctx, "links", c.options.Workers, c.engine.Dependent)
-	c.strays = startPool(ctx, "strays", strayWorkers, c.reconcileStray)
-	c.registration = startPool(ctx, "registration", 1, c.register)
+	c.links = startPool(ctx, c.clock, "links", c.options.Workers, c.engine.Dependent)
+	c.strays = startPool(ctx, c.clock, "strays", strayWorkers, c.reconcileStray)
+	c.registration = startPool(ctx, c.clock, "registration", 1, c.register)
 	var loops, senders sync.WaitGroup
 	senders.Go(func() { c.events.Send(working) })
 	senders.Go(func() { c.expireExemptions(working) })

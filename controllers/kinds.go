@@ -116,7 +116,7 @@ func (c *Controllers) serve(ctx context.Context, p *policy.Policy) bool {
 
 func (c *Controllers) startKind(ctx context.Context, p *policy.Policy) *kind {
 	since := c.clock.Now()
-	k := &kind{pool: startPool(ctx, p.Name(), p.Workers, func(ctx context.Context, owner types.UID) (time.Duration, error) {
+	k := &kind{pool: startPool(ctx, c.clock, p.Name(), p.Workers, func(ctx context.Context, owner types.UID) (time.Duration, error) {
 		c.kinds.steps.Add(1)
 		defer c.kinds.steps.Add(-1)
 		if c.draining.Load() && !c.engine.Summary(owner).Collecting {

@@ -11,11 +11,14 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	_ "sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue" // Registers the work queues' metrics.
 )
 
-// A pool is a work queue with its workers. Unlike a controller-runtime
-// controller, it can be resized and stopped while the manager runs.
+// A pool is client-go's work queue with its workers. A controller-runtime controller
+// cannot stand in: its number of workers is fixed when it starts, and a kind's
+// follows an annotation. Replacing the controller would cut off the steps in flight
+// and lose every deadline in its queue.
 type pool[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
 	// work returns when its key is due again, or zero.
@@ -32,13 +35,13 @@ type pool[K comparable] struct {
 // stepTimeout frees a worker from a call that never returns.
 const stepTimeout = 10 * time.Minute
 
-func startPool[K comparable](ctx context.Context, name string, workers int, work func(context.Context, K) (time.Duration, error)) *pool[K] {
+func startPool[K comparable](ctx context.Context, clock clock.WithTicker, name string, workers int, work func(context.Context, K) (time.Duration, error)) *pool[K] {
 	log := logr.FromContextOrDiscard(ctx).WithValues("controller", name)
 	ctx, cancel := context.WithCancel(logr.NewContext(ctx, log))
 	p := &pool[K]{
 		TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueueWithConfig(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[K](50*time.Millisecond, time.Minute),
-			workqueue.TypedRateLimitingQueueConfig[K]{Name: name}),
+			workqueue.TypedRateLimitingQueueConfig[K]{Name: name, Clock: clock}),
 		log: log, cancel: cancel,
 		work: func(key K) (wait time.Duration, err error) {
 			if ctx.Err() != nil {

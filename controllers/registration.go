@@ -35,7 +35,7 @@ func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, 
 	if scopes := scope.Of(c.settings.Policies(), c.options.Username); !reflect.DeepEqual(scopes, r.scopes) {
 		*r = registrar{scopes: scopes, writes: rate.NewLimiter(rate.Every(restoreEvery), restoreBurst)}
 	}
-	if missing := 1 - r.writes.Tokens(); missing > 0 {
+	if missing := 1 - r.writes.TokensAt(c.clock.Now()); missing > 0 {
 		return time.Duration(missing*float64(restoreEvery)) + time.Second, nil
 	}
 	changed, err := c.actor.Register(ctx, c.options.WebhookConfiguration, c.options.WebhookURL, r.scopes)
@@ -43,7 +43,7 @@ func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, 
 		return 0, err
 	}
 	c.registered.Store(true)
-	if changed && r.writes.Allow() && r.writes.Tokens() < 1 {
+	if now := c.clock.Now(); changed && r.writes.AllowN(now, 1) && r.writes.TokensAt(now) < 1 {
 		logr.FromContextOrDiscard(ctx).Info("Something keeps rewriting the webhook's scope, so Sexton will wait before it puts it back again",
 			"configuration", c.options.WebhookConfiguration, "wait", restoreEvery.String())
 	}

@@ -51,7 +51,7 @@ func serve(ctx context.Context, o *options) error {
 
 	observer := observe.New(limited, o.policy, self, o.clock)
 	keeper, err := certs.New(certs.Options{
-		Config: config, Namespace: o.namespace, Hosts: []string{o.webhookHost}, WebhookConfiguration: o.webhookConfiguration,
+		Config: config, Clock: o.clock, Namespace: o.namespace, Hosts: []string{o.webhookHost}, WebhookConfiguration: o.webhookConfiguration,
 		CertDir: o.certDir, CASecret: o.caSecret, CALifetime: o.caLifetime.Duration,
 	})
 	if err != nil {
@@ -84,11 +84,11 @@ func serve(ctx context.Context, o *options) error {
 		Settings: observer.Settings, Cache: observer.Cache, Clients: unlimited, Clock: o.clock,
 		Reader: observe.NewReader(unlimited, observer.Settings.Policies, observer.Cache, o.clock),
 	}, log)
-	admission, err := listen(o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
+	admission, err := listen("admission", o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
 	if err != nil {
 		return fmt.Errorf("--webhook-bind-address: %w", err)
 	}
-	probes, err := listen(o.probeAddress, probeHandler(ready), nil, log)
+	probes, err := listen("probes", o.probeAddress, probeHandler(ready), nil, log)
 	if err != nil {
 		return fmt.Errorf("--health-probe-bind-address: %w", err)
 	}
@@ -99,8 +99,8 @@ func serve(ctx context.Context, o *options) error {
 	group, lasting := errgroup.WithContext(lasting)
 	group.Go(func() error { observer.Settings.Run(lasting); return nil })
 	group.Go(func() error { return keeper.Start(lasting) })
-	group.Go(func() error { return admission.serve(lasting) })
-	group.Go(func() error { return probes.serve(lasting) })
+	group.Go(func() error { return admission.Start(lasting) })
+	group.Go(func() error { return probes.Start(lasting) })
 
 	leading, stopLeading := context.WithCancel(lasting)
 	defer stopLeading()

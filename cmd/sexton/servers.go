@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -12,48 +10,30 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-// A server has its port, so that a clash stops the start, but does not serve yet.
-type server struct {
-	http.Server
-	listener net.Listener
-}
-
-// listen binds an address, with TLS if there is a certificate. The address 0 gives a server that does nothing.
-func listen(address string, handler http.Handler, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error), log logr.Logger) (*server, error) {
-	s := &server{Server: http.Server{
+// listen binds an address at once, so that a clash stops the start, with TLS if there is a certificate.
+// The address 0 gives a server that does nothing. The manager's own webhook and probe servers
+// are not used: they end with the manager, and these must outlast the lease.
+func listen(
+	name, address string, handler http.Handler, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error), log logr.Logger,
+) (manager.Runnable, error) {
+	if address == "0" {
+		return manager.RunnableFunc(func(context.Context) error { return nil }), nil
+	}
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if certificate != nil {
+		listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+	}
+	return &manager.Server{Name: name, Listener: listener, ShutdownTimeout: new(3 * time.Second), Server: &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(log), slog.LevelInfo),
-	}}
-	if address == "0" {
-		return s, nil
-	}
-	var err error
-	if s.listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", address); err == nil && certificate != nil {
-		s.listener = tls.NewListener(s.listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
-	}
-	return s, err
-}
-
-// serve answers until ctx ends, and then finishes the requests in flight.
-func (s *server) serve(ctx context.Context) error {
-	if s.listener == nil {
-		return nil
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- s.Serve(s.listener) }()
-	select {
-	case err := <-failed:
-		return fmt.Errorf("serving on %s: %w", s.listener.Addr(), err)
-	case <-ctx.Done():
-	}
-	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-	defer cancel()
-	if err := s.Shutdown(finishing); !errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-	return s.Close()
+	}}, nil
 }
 
 // closingOnce ends each connection after its next answer once stopping is set.
@@ -70,16 +50,7 @@ func closingOnce(stopping *atomic.Bool, next http.Handler) http.Handler {
 
 func probeHandler(ready func() error) http.Handler {
 	mux := http.NewServeMux()
-	answer := func(check func() error) http.HandlerFunc {
-		return func(w http.ResponseWriter, _ *http.Request) {
-			if err := check(); err != nil {
-				http.Error(w, err.Error(), http.StatusServiceUnavailable)
-				return
-			}
-			_, _ = fmt.Fprintln(w, "ok")
-		}
-	}
-	mux.Handle("/healthz", answer(func() error { return nil }))
-	mux.Handle("/readyz", answer(ready))
+	mux.Handle("/healthz", healthz.CheckHandler{Checker: healthz.Ping})
+	mux.Handle("/readyz", healthz.CheckHandler{Checker: func(*http.Request) error { return ready() }})
 	return mux
 }

@@ -83,7 +83,7 @@ func (b *bundle) trusts(config *admissionv1.MutatingWebhookConfiguration, c *cre
 }
 
 // add makes every webhook trust next, and go on trusting serving.
-func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, next, serving *credential) error {
+func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, next, serving *credential, now time.Time) error {
 	if next.authority == nil {
 		return errors.New("the caBundle does not trust the certificate, and there is no ca.crt to add to it: supply one, or have the caBundle injected")
 	}
@@ -94,7 +94,7 @@ func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookCon
 	if config == b.outdated || len(config.Webhooks) == 0 {
 		return nil
 	}
-	patch, err := bundlePatch(config, next.authority, serving.authority)
+	patch, err := bundlePatch(config, now, next.authority, serving.authority)
 	if err != nil {
 		return err
 	}
@@ -112,11 +112,11 @@ func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookCon
 	return nil
 }
 
-func bundlePatch(config *admissionv1.MutatingWebhookConfiguration, needed ...*x509.Certificate) ([]byte, error) {
+func bundlePatch(config *admissionv1.MutatingWebhookConfiguration, now time.Time, needed ...*x509.Certificate) ([]byte, error) {
 	// The version makes the write fail if another replica has added its authority meanwhile.
 	patch := cluster.PatchAt(config.ResourceVersion)
 	for i, webhook := range config.Webhooks {
-		encoded, err := cert.EncodeCertificates(union(slices.Concat(needed, authorities(webhook)), time.Now())...)
+		encoded, err := cert.EncodeCertificates(union(slices.Concat(needed, authorities(webhook)), now)...)
 		if err != nil {
 			return nil, fmt.Errorf("encoding the caBundle: %w", err)
 		}

@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
 )
 
 const caKey = "ca.crt"
@@ -24,6 +25,7 @@ const caKey = "ca.crt"
 // Secret. The three files count only as a matching set, which is why
 // controller-runtime's certwatcher, which knows two of them, is not used.
 type files struct {
+	clock clock.PassiveClock
 	dir   string
 	hosts []string
 
@@ -63,7 +65,7 @@ func (f *files) parse(certPEM, keyPEM, caPEM []byte) (*credential, error) {
 	if !slices.ContainsFunc(f.hosts, func(host string) bool { return pair.Leaf.VerifyHostname(host) == nil }) {
 		return nil, fmt.Errorf("it is for %v, not for %s", pair.Leaf.DNSNames, strings.Join(f.hosts, " or "))
 	}
-	if expiry := pair.Leaf.NotAfter; time.Now().After(expiry) {
+	if expiry := pair.Leaf.NotAfter; f.clock.Now().After(expiry) {
 		return nil, fmt.Errorf("it expired at %s", expiry.Format(time.RFC3339))
 	}
 	if len(bytes.TrimSpace(caPEM)) == 0 {

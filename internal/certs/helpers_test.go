@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/test/harness"
@@ -125,6 +126,7 @@ func (s *site) expectNoWrite() {
 func (s *site) replica(dir string) *Keeper {
 	s.t.Helper()
 	keeper, err := New(Options{
+		Clock:  clock.RealClock{},
 		Config: s.Plane.Config, Namespace: s.name, Hosts: []string{host, "127.0.0.1"},
 		CertDir: dir, CASecret: "ca", CALifetime: time.Hour, WebhookConfiguration: s.name,
 	})

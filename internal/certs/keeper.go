@@ -21,6 +21,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 )
 
 const (
@@ -38,6 +39,7 @@ var errNoCertificate = errors.New("there is no serving certificate yet")
 // Options say where the certificate comes from and who must trust it.
 type Options struct {
 	Config *rest.Config
+	Clock  clock.Clock
 	// Namespace holds CASecret.
 	Namespace string
 	// Hosts are the DNS names or IP addresses at which the API server calls the webhook.
@@ -63,6 +65,7 @@ type source interface {
 
 // Keeper serves a certificate that the API server trusts.
 type Keeper struct {
+	clock  clock.Clock
 	source source
 	bundle *bundle
 	status atomic.Pointer[status]
@@ -94,10 +97,10 @@ func New(o Options) (*Keeper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making a client for certificates: %w", err)
 	}
-	k := &Keeper{bundle: newBundle(client, o.WebhookConfiguration)}
+	k := &Keeper{clock: o.Clock, bundle: newBundle(client, o.WebhookConfiguration)}
 	k.status.Store(&status{unready: errNoCertificate})
 	if o.CertDir != "" {
-		k.source = &files{dir: o.CertDir, hosts: o.Hosts}
+		k.source = &files{dir: o.CertDir, hosts: o.Hosts, clock: o.Clock}
 	} else if k.source, err = newBuiltIn(client, o); err != nil {
 		return nil, err
 	}
@@ -127,20 +130,20 @@ func (k *Keeper) Ready() error {
 	if s.unready != nil {
 		return s.unready
 	}
-	if expiry := s.serving.pair.Leaf.NotAfter; time.Now().After(expiry) {
+	if expiry := s.serving.pair.Leaf.NotAfter; k.clock.Now().After(expiry) {
 		return fmt.Errorf("the serving certificate expired at %s", expiry.Format(time.RFC3339))
 	}
 	return nil
 }
 
 func (k *Keeper) keep(ctx context.Context) {
-	started, reported := time.Now(), ""
+	started, reported := k.clock.Now(), ""
 	for {
 		interval := restInterval
 		switch err := k.step(ctx); {
 		case err == nil || errors.Is(err, errNoCertificate):
 			reported = ""
-			if k.Ready() != nil && time.Since(started) < startupPeriod {
+			if k.Ready() != nil && k.clock.Since(started) < startupPeriod {
 				interval = startupInterval
 			}
 		case err.Error() != reported && ctx.Err() == nil:
@@ -151,7 +154,7 @@ func (k *Keeper) keep(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-k.bundle.changed:
-		case <-time.After(interval):
+		case <-k.clock.After(interval):
 		}
 	}
 }
@@ -177,10 +180,10 @@ func (k *Keeper) step(ctx context.Context) error {
 	if !nextTrusted {
 		k.trustedSince = time.Time{}
 	} else if k.trustedSince.IsZero() {
-		k.trustedSince = time.Now()
+		k.trustedSince = k.clock.Now()
 	}
 	serving := k.status.Load().serving
-	settled := nextTrusted && time.Since(k.trustedSince) >= settleTime
+	settled := nextTrusted && k.clock.Since(k.trustedSince) >= settleTime
 	// There is no reason to hold on to a certificate that is already refused.
 	if serving != k.next && (settled || serving == nil || k.bundle.trusts(config, serving) != nil) {
 		serving = k.next
@@ -192,5 +195,5 @@ func (k *Keeper) step(ctx context.Context) error {
 	if config == nil || nextTrusted {
 		return sourceErr
 	}
-	return errors.Join(sourceErr, k.bundle.add(ctx, config, k.next, serving))
+	return errors.Join(sourceErr, k.bundle.add(ctx, config, k.next, serving, k.clock.Now()))
 }

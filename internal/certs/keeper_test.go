@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
@@ -108,7 +109,7 @@ func TestUnusableFilesAreRefusedWithTheCause(t *testing.T) {
 		"not for " + host:   issue(t, func(c *x509.Certificate) { c.DNSNames = []string{"example.com"} }),
 		"expired":           issue(t, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) }),
 	} {
-		source := &files{dir: contents.write(t, t.TempDir()), hosts: []string{host}}
+		source := &files{dir: contents.write(t, t.TempDir()), hosts: []string{host}, clock: clock.RealClock{}}
 		if _, err := source.newest(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want an error with %q, got %v", want, err)
 		}
@@ -121,7 +122,7 @@ func TestOnlyTheAuthorityThatSignedIsTrusted(t *testing.T) {
 		"among others in ca.crt":  {cert: good.cert, key: good.key, ca: issue(t).ca + good.ca},
 		"at the end of the chain": {cert: good.cert + good.ca, key: good.key},
 	} {
-		got, err := (&files{dir: contents.write(t, t.TempDir()), hosts: []string{host}}).newest()
+		got, err := (&files{dir: contents.write(t, t.TempDir()), hosts: []string{host}, clock: clock.RealClock{}}).newest()
 		must(t, err)
 		if got.authority == nil || encode(t, got.authority) != good.ca {
 			t.Errorf("%s: got another authority", name)

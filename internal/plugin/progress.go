@@ -5,12 +5,15 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"k8s.io/utils/clock"
 )
 
 // A progress is a line on stderr that appears only once the work has taken a while.
 // A terminal gets it rewritten in place; a log gets a new one now and then.
 type progress struct {
 	w       io.Writer
+	clock   clock.PassiveClock
 	inPlace bool
 	next    time.Time
 	shown   bool
@@ -18,8 +21,8 @@ type progress struct {
 
 func (a *app) newProgress() *progress {
 	_, inPlace := terminal(a.ErrOut)
-	p := &progress{w: a.ErrOut, inPlace: inPlace && os.Getenv("TERM") != "dumb"}
-	p.next = time.Now().Add(max(p.interval(), time.Second))
+	p := &progress{w: a.ErrOut, clock: a.clock, inPlace: inPlace && os.Getenv("TERM") != "dumb"}
+	p.next = p.clock.Now().Add(max(p.interval(), time.Second))
 	return p
 }
 
@@ -31,12 +34,12 @@ func (p *progress) interval() time.Duration {
 }
 
 func (p *progress) show(format string, args ...any) {
-	if time.Now().Before(p.next) {
+	if p.clock.Now().Before(p.next) {
 		return
 	}
 	p.clear()
 	fmt.Fprintf(p.w, format, args...)
-	if p.next, p.shown = time.Now().Add(p.interval()), p.inPlace; !p.inPlace {
+	if p.next, p.shown = p.clock.Now().Add(p.interval()), p.inPlace; !p.inPlace {
 		fmt.Fprintln(p.w)
 	}
 }
