@@ -65,16 +65,17 @@ func (s Source) Each(ctx context.Context, visit func(runtime.Object) error) (str
 		}
 		page, err := s.list(pageCtx, options)
 		cancel()
-		if errors.Is(err, ErrTooLarge) {
+		switch {
+		case errors.Is(err, ErrTooLarge):
 			options.Limit = max(options.Limit/10, minPage)
 			continue
-		} else if apierrors.IsResourceExpired(err) && options.Continue != "" && restarts < maxRestarts {
+		case apierrors.IsResourceExpired(err) && options.Continue != "" && restarts < maxRestarts:
 			status, _ := StatusOf(err)
 			if options.Continue, expired = status.Continue, true; status.Continue == "" {
 				restarts++
 			}
 			continue
-		} else if err != nil {
+		case err != nil:
 			return "", err
 		}
 		if err := meta.EachListItem(page, visit); errors.Is(err, ErrEnough) {
