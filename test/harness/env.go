@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
@@ -41,6 +42,8 @@ type Env struct {
 	enforced atomic.Pointer[Kind]
 	kinds    kindList
 	journal  *journal
+	// recordNames has the name of a record for the UID of its owner.
+	recordNames sync.Map
 	// lane is nil unless the test may lend its place.
 	lane *lane
 }

@@ -29,8 +29,16 @@ func (e *Env) allRecords() []v1alpha1.Cleanup {
 // Record returns the owner's record, or nil.
 func (e *Env) Record(owner *Object) *v1alpha1.Cleanup {
 	e.t.Helper()
+	// A list brings every test's records, so it serves only to learn the name.
+	if name, known := e.recordNames.Load(owner.GetUID()); known {
+		record := &v1alpha1.Cleanup{}
+		if e.API.Get(e.t.Context(), client.ObjectKey{Name: name.(string)}, record) == nil {
+			return record
+		}
+	}
 	for _, record := range e.allRecords() {
 		if record.Spec.Owner.UID == owner.GetUID() {
+			e.recordNames.Store(owner.GetUID(), record.Name)
 			return &record
 		}
 	}
