@@ -65,16 +65,16 @@ func (th theatre) newScene() *scene {
 	namespace := th.Namespace(s.name)
 	th.AwaitWebhook(th.memcached, namespace)
 	operator := th.Account(namespace, "operator")
-	operator.Grant(namespace, th.memcached.Rights())
+	operator.Grant(namespace, th.memcached.Rights(), harness.Rights("", "configmaps"))
 
 	s.owner = operator.AddFinalizer(th.Create(th.memcached.New(namespace, s.name)), s.finalizer)
-	th.Delete(operator.ServiceAccount)
 	child := func(name string, edits ...harness.Edit) *harness.Object {
 		return th.Create(harness.ConfigMap(namespace, name, append(edits, harness.NamesOwner(s.owner))...))
 	}
 	s.byReference = child("by-reference")
 	s.byLabel = child("by-label", appliedByArgo)
-	s.finalized = child("finalized", appliedByArgo, harness.Finalizer(s.finalizer))
+	s.finalized = operator.AddFinalizer(child("finalized", appliedByArgo), s.finalizer)
+	th.Delete(operator.ServiceAccount)
 	s.kept = child("kept", mark(v1alpha1.KeepKey, true))
 	s.bystander = th.Create(harness.ConfigMap(namespace, "bystander"))
 	if !harness.References(s.byReference, s.owner) || !harness.Linked(s.byLabel, s.owner) || harness.References(s.byLabel, s.owner) {

@@ -36,7 +36,7 @@ type stage struct {
 func newStage(t *testing.T, env *harness.Env) *stage {
 	s := &stage{Env: env, t: t, proxy: interpose(t, env), annex: env.Namespace("annex"), kinds: map[string]*harness.Kind{}, now: model.Usual}
 	for i := range model.Usual.Operators {
-		s.operators = append(s.operators, env.Operator(env.PlainNamespace("ops-"+strconv.Itoa(i)), "operator"))
+		s.operators = append(s.operators, env.Operator(env.PlainNamespace("ops-"+strconv.Itoa(i)), "cache-operator"))
 	}
 	for _, kind := range model.Kinds {
 		options := []harness.KindOption{
