@@ -36,10 +36,16 @@ generate: $(CONTROLLER_GEN) ## Write the deep-copy methods, the CRD and the RBAC
 lint: $(GOLANGCI_LINT) ## Run golangci-lint, which includes go vet
 	$(GOLANGCI_LINT) run
 
-# The packages under test/ run Sexton as a program, so the race detector would find nothing of Sexton's in them.
 test: tools ## Run every test, with the race detector in Sexton
 	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-code test-behaviour
+
+.PHONY: test-code test-behaviour
+test-code:
 	$(RACE) $(HARNESS)/race $(GO_TEST) -race $$(go list ./... | grep -v /test/)
+
+# The packages under test/ run Sexton as a program, so in them the race detector would find nothing of Sexton's.
+test-behaviour:
 	$(HARNESS)/race $(GO_TEST) -p=3 ./test/...
 
 test-unit: ## Run the tests that need no control plane

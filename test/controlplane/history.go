@@ -62,7 +62,9 @@ func (c *ControlPlane) ChangesSince(ctx context.Context, revision int64) ([]Chan
 		return nil, err
 	}
 	const everyKey = `"key": "AA==", "range_end": "AA=="`
-	body, err := c.askEtcd(ctx, "watch", fmt.Sprintf(`{"create_request": {%s, "start_revision": %d, "prev_kv": true}}`, everyKey, revision+1))
+	// Without fragments, a few large objects make a message that etcd's JSON API drops.
+	question := fmt.Sprintf(`{"create_request": {%s, "start_revision": %d, "prev_kv": true, "fragment": true}}`, everyKey, revision+1)
+	body, err := c.askEtcd(ctx, "watch", question)
 	if err != nil {
 		return nil, err
 	}

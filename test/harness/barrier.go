@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -85,23 +84,25 @@ func (e *Env) awaitWatches(written versions) versions {
 	return reached
 }
 
-// awaitQueues waits until each queue has been empty and idle. It returns false if Sexton ends first.
+// awaitQueues waits until each queue has worked off what it holds. It returns false if Sexton ends first.
 func (e *Env) awaitQueues() bool {
 	e.t.Helper()
 	var busy []string
-	wasIdle := map[string]bool{}
+	backlogs := map[string]*backlog{}
 	if !e.poll(Patience, func() bool {
 		busy = nil
 		metrics := e.metricsUnlessEnded()
-		for _, added := range metrics.matching("workqueue_adds_total", nil) {
-			queue := string(added.Metric["name"])
+		for _, sample := range metrics.matching("workqueue_adds_total", nil) {
+			queue := string(sample.Metric["name"])
 			stopped := strings.Contains(queue, ".") && !metrics.Has("sexton_kind_workers", "kind", queue)
-			if wasIdle[queue] || stopped || !concerns(scopeMark.FindString(queue), e.scope) {
+			if stopped || !concerns(scopeMark.FindString(queue), e.scope) {
 				continue
 			}
-			unfinished := float64(added.Value) - metrics.Sum("workqueue_work_duration_seconds_count", "name", queue)
-			if wasIdle[queue] = unfinished <= 0; !wasIdle[queue] {
-				busy = append(busy, fmt.Sprintf("%s (%v)", queue, unfinished))
+			if backlogs[queue] == nil {
+				backlogs[queue] = &backlog{laps: 2, added: float64(sample.Value), since: time.Now()}
+			}
+			if !backlogs[queue].workedOff(metrics, queue) {
+				busy = append(busy, queue)
 			}
 		}
 		return len(busy) == 0
@@ -109,6 +110,30 @@ func (e *Env) awaitQueues() bool {
 		e.t.Fatalf("gave up waiting until Sexton has worked off the queues %s", busy)
 	}
 	return e.Sexton.Running()
+}
+
+// A backlog is what a queue held at some time. On a busy machine a queue of
+// waiting owners is never idle, since each is due again when its step ends. So
+// it is enough that the workers go round twice: a key that was in a worker's
+// hands when it was added is queued only after that step.
+type backlog struct {
+	laps  int
+	added float64
+	since time.Time
+}
+
+func (b *backlog) workedOff(metrics Metrics, queue string) bool {
+	const gaugeLag = 500 * time.Millisecond
+	added := metrics.Sum("workqueue_adds_total", "name", queue)
+	done := metrics.Sum("workqueue_work_duration_seconds_count", "name", queue)
+	oldestStep := metrics.Sum("workqueue_longest_running_processor_seconds", "name", queue)
+	switch {
+	case done >= added:
+		b.laps = 0
+	case done >= b.added && oldestStep < (time.Since(b.since)-gaugeLag).Seconds():
+		b.laps, b.added, b.since = b.laps-1, added, time.Now()
+	}
+	return b.laps <= 0
 }
 
 // metricsUnlessEnded waits for a Sexton that has only just been launched.

@@ -54,7 +54,6 @@ func New(t T, options controlplane.Options) *Env {
 	t.Helper()
 	env := Bare(t, options)
 	env.Sexton = install(env)
-	env.Sexton.inherited = options.Env
 	return env
 }
 

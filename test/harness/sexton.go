@@ -40,10 +40,10 @@ type Sexton struct {
 	t     T
 	dir   string
 	admin client.Client
-	// inherited are the control plane's variables.
-	inherited []string
-	scrapes   scrapes
-	process   atomic.Pointer[controlplane.Process]
+	// usualEnv comes before Env, which tests replace.
+	usualEnv []string
+	scrapes  scrapes
+	process  atomic.Pointer[controlplane.Process]
 }
 
 func newSexton(e *Env, credentials *rest.Config) *Sexton {
@@ -104,7 +104,7 @@ func (s *Sexton) Launch(flags ...string) {
 		args = append(args, "--config="+config)
 	}
 	process, err := controlplane.StartProcess(Binary(s.t, "sexton"),
-		slices.Concat(args, s.Flags, flags), slices.Concat([]string{raceOptions}, s.inherited, s.Env), s.LogPath())
+		slices.Concat(args, s.Flags, flags), slices.Concat([]string{raceOptions}, s.usualEnv, s.Env), s.LogPath())
 	must(s.t, err, "starting Sexton")
 	s.process.Store(process)
 }

@@ -31,6 +31,7 @@ const lazyCollection = "GOGC=300"
 func newForTests(t T) *Env {
 	t.Helper()
 	env := New(t, thrifty)
+	env.Sexton.usualEnv = []string{lazyCollection}
 	env.Sexton.WebhookTimeout = 30 * time.Second
 	return env
 }
