@@ -201,7 +201,7 @@ type Totals struct {
 // Blocker is what refuses a write.
 type Blocker struct {
 	// reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-	// Forbidden or NamespaceGone.
+	// WriteUndone, Forbidden or NamespaceGone.
 	Reason BlockedReason `json:"reason"`
 	// name is the webhook, policy, CRD, right or namespace in the way.
 	Name string `json:"name"`

@@ -141,6 +141,8 @@ const (
 	BlockedConversionFailed BlockedReason = "ConversionFailed"
 	// BlockedValidationFailed is a rule in the CRD's schema.
 	BlockedValidationFailed BlockedReason = "ValidationFailed"
+	// BlockedWriteUndone is a mutating webhook that puts back what a write takes off.
+	BlockedWriteUndone BlockedReason = "WriteUndone"
 	// BlockedForbidden is a right that Sexton lacks.
 	BlockedForbidden BlockedReason = "Forbidden"
 	// BlockedNamespaceGone is a namespace that was forced away with objects still in it.

@@ -68,3 +68,30 @@ func TestFinishedRecordsAreCappedAndExpireButOpenOnesStay(t *testing.T) {
 	s.Eventually("the finished records have expired", func() bool { return len(s.Records(s.memcached)) == 1 })
 	s.Consistently(harness.Quiet, "the open record exists", func() bool { return s.Record(open) != nil })
 }
+
+func TestOpenRecordsNeverPushOutTheRecordOfARelease(t *testing.T) {
+	s := openShop(harness.Private(t), releaseAtOnce, harness.Set("protect-finalizers", "example.com/backup"))
+	s.startSexton("--max-records=2", "--record-ttl=1h")
+	released := s.finalizedOwner("released")
+	s.Delete(released)
+	s.AwaitPhase(released, v1alpha1.PhaseFinished)
+	for i := range 3 {
+		open := s.finalizedOwner(fmt.Sprint("open-", i), harness.Finalizer("example.com/backup"))
+		s.Delete(open)
+		s.AwaitPhase(open, v1alpha1.PhaseHeld)
+	}
+
+	// An audit's record finishes later, so once a second one has made room, the release's was passed over.
+	trial := s.NamespaceIn(v1alpha1.ModeAudit, "trial")
+	for _, name := range []string{"first", "second"} {
+		audited := s.Create(s.memcached.New(trial, name, harness.Finalizer(memcachedFinalizer)))
+		s.Delete(audited)
+		s.AwaitRecord(audited, "exists", func(*v1alpha1.Cleanup) bool { return true })
+		s.RemoveFinalizer(audited, memcachedFinalizer)
+		s.Eventually("the audit's record has made room", func() bool { return s.Record(audited) == nil })
+	}
+
+	if s.Record(released) == nil {
+		t.Error("the record of the release has gone")
+	}
+}

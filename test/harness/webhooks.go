@@ -36,6 +36,16 @@ func ServiceBackend(namespace, name string) registrationv1.WebhookClientConfig {
 
 // DenyingBackend serves a webhook that denies every request, and counts them.
 func (e *Env) DenyingBackend(message string) (registrationv1.WebhookClientConfig, *atomic.Int64) {
+	return e.backend(admissionv1.AdmissionResponse{Result: &metav1.Status{Message: message}})
+}
+
+// PatchingBackend serves a webhook that answers every request with one JSON patch.
+func (e *Env) PatchingBackend(patch string) registrationv1.WebhookClientConfig {
+	backend, _ := e.backend(admissionv1.AdmissionResponse{Allowed: true, Patch: []byte(patch), PatchType: new(admissionv1.PatchTypeJSONPatch)})
+	return backend
+}
+
+func (e *Env) backend(answer admissionv1.AdmissionResponse) (registrationv1.WebhookClientConfig, *atomic.Int64) {
 	calls := &atomic.Int64{}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review admissionv1.AdmissionReview
@@ -44,7 +54,9 @@ func (e *Env) DenyingBackend(message string) (registrationv1.WebhookClientConfig
 			return
 		}
 		calls.Add(1)
-		review.Request, review.Response = nil, &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: message}}
+		response := answer
+		response.UID = review.Request.UID
+		review.Request, review.Response = nil, &response
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(review) // The API server reports a broken answer.
 	}))

@@ -116,6 +116,7 @@ func remedy(r *Refusal) report.Step {
 		v1alpha1.BlockedWebhookDenied:    "Satisfy %s, or make it let the write through",
 		v1alpha1.BlockedConversionFailed: "Bring back the conversion webhook of %s, or change spec.conversion",
 		v1alpha1.BlockedValidationFailed: "Make the object valid, or relax the rule of %s",
+		v1alpha1.BlockedWriteUndone:      "Find the mutating webhook that puts back %s, and make it leave terminating objects alone",
 		v1alpha1.BlockedForbidden:        "Grant the right to %s",
 		v1alpha1.BlockedNamespaceGone:    "Create namespace %s again, so that its objects can be written",
 	}

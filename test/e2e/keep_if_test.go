@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"testing"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/test/harness"
+)
+
+var (
+	namesClaims     = harness.Set("extra-dependents", "pvc")
+	keepIfAsked     = harness.Set("keep-if", "self.spec.storage.keepAfterDelete")
+	keepAfterDelete = harness.Field("spec.storage.keepAfterDelete", true)
+	dropAfterDelete = harness.Field("spec.storage.keepAfterDelete", false)
+)
+
+func (s memcachedShop) claimOf(owner *harness.Object) *harness.Object {
+	return s.operator.Create(harness.Claim(s.namespace, owner.GetName()+"-data"))
+}
+
+func TestKeepIfCarriesAnOperatorsOwnSwitch(t *testing.T) {
+	t.Parallel()
+	for name, held := range map[string]string{"with Sexton's finalizer": "true", "without it": "false"} {
+		t.Run(name, func(t *testing.T) {
+			s := openShop(harness.Shared(t), childrenByName, namesClaims, keepIfAsked, harness.Set("inject-finalizer", held))
+			dropped, asked, late, unreadable := s.owner("dropped", dropAfterDelete), s.owner("asked", keepAfterDelete), s.owner("late", dropAfterDelete), s.owner("unreadable")
+			goes, stay := s.claimOf(dropped), []*harness.Object{s.claimOf(asked), s.claimOf(late), s.claimOf(unreadable)}
+			expectLabelLink(t, s.Await(goes, "is linked", func(o *harness.Object) bool { return harness.Linked(o, dropped) }), dropped)
+
+			s.Update(late, keepAfterDelete)
+			owners := []*harness.Object{dropped, asked, late, unreadable}
+			s.deleteEach(owners)
+
+			s.AwaitGone(append(owners, goes)...)
+			s.awaitFreeOfSexton(stay...)
+			s.Survive(stay...)
+		})
+	}
+}
+
+func TestKeepIfHoldsForAnOwnerThatWentWhileSextonWasDown(t *testing.T) {
+	s := openShop(harness.Interruptible(t), childrenByName, namesClaims, keepIfAsked, harness.Set("inject-finalizer", "false"))
+	cache := s.owner("cache", dropAfterDelete)
+	claim := s.claimOf(cache)
+	s.AwaitWitness(cache)
+
+	s.WhileSextonIsDown(func() { s.Delete(s.Update(cache, keepAfterDelete)) })
+
+	s.awaitFreeOfSexton(claim)
+	s.Survive(claim)
+}
+
+func TestWiderSettingsNeverDeleteWhatAFinishedDeletionKept(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly)
+	elsewhere := s.PlainNamespace("elsewhere")
+	cache := s.operator.SetStatus(s.owner("cache", withSpec), map[string]any{"ready": true})
+	stay := []*harness.Object{
+		s.operator.Create(harness.Claim(s.namespace, "data", harness.NamesOwner(cache))),
+		s.Create(harness.ConfigMap(elsewhere, "abroad", harness.NamesOwner(cache))),
+		s.child("settings-of-cache"),
+	}
+	s.Eventually("they are older than the deletion", func() bool { return olderThanASecond(stay[2]) })
+	s.Delete(cache)
+	s.AwaitGone(cache)
+	s.AwaitPhase(cache, v1alpha1.PhaseFinished)
+
+	s.Configure(s.memcached, "dependent-names", "{name}-*, *-{name}")
+	s.Configure(s.memcached, "extra-dependents", "pvc")
+	s.Update(harness.Namespace(elsewhere), harness.Label(v1alpha1.ModeKey, string(v1alpha1.ModeEnforce)))
+
+	// The next deletion shows that the new settings are in force.
+	next := s.owner("next")
+	goes := []*harness.Object{s.Create(harness.Claim(s.namespace, "next", harness.NamesOwner(next))), s.Create(harness.ConfigMap(elsewhere, "next", harness.NamesOwner(next)))}
+	s.AwaitWitness(next)
+	s.Delete(next)
+	s.AwaitGone(goes...)
+	s.Survive(stay...)
+}
