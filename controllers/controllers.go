@@ -69,9 +69,9 @@ func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.Wit
 	c := &Controllers{
 		options: options, clock: clock, clients: clients,
 		settings: observer.Settings, cache: observer.Cache, blockers: observer.Blockers, progress: observer.Operators.Progress,
-		actor: act.New(clients, options.Username), events: act.NewEvents(clients, options.Namespace),
+		actor: act.New(clients, options.Username, observer.Blockers, clock), events: act.NewEvents(clients, options.Namespace, clock),
 	}
-	c.engine = engine.New(observer, c.actor, c.events, engine.Options{ReleasesPerMinute: options.ReleasesPerMinute})
+	c.engine = engine.New(observer, c.actor, c.events, engine.Options{Clock: clock, ReleasesPerMinute: options.ReleasesPerMinute})
 	c.kinds.changed = make(chan struct{}, 1)
 	return c
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"sexton.dev/sexton/internal/act"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -26,7 +26,7 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 	}
 	for _, name := range namespaces {
 		if problem := current.Namespace(name).Problem; problem != "" {
-			c.engine.Say(ctx, &object.Meta{Resource: cluster.Namespaces, Name: name}, act.BadSettings, problem)
+			c.engine.Say(ctx, plan.Tell(&object.Meta{Resource: cluster.Namespaces, Name: name}, plan.BadSettings, problem))
 		}
 	}
 	if previous != nil && slices.Equal(previous.All(), current.All()) {
@@ -72,11 +72,11 @@ func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
 		metrics.SettingsErrors.With(name).Set(float64(len(p.Errors)))
 	}
 	for _, problem := range p.Problems() {
-		c.engine.Say(ctx, definitionOf(p), act.BadSettings, problem)
+		c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.BadSettings, problem))
 	}
 	if p.Stance > policy.Off || len(p.OwnedBy) > 0 {
 		for _, warning := range operator.Warnings(ctx, c.clients, p) {
-			c.engine.Say(ctx, definitionOf(p), act.SettingsWarning, warning)
+			c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.SettingsWarning, warning))
 		}
 	}
 }
@@ -91,7 +91,7 @@ func (c *Controllers) unreadable(ctx context.Context) func(*object.Resource, err
 		message := fmt.Sprintf("Sexton cannot watch %s (%s): %s. To fix it: %s", resource, blocker.Reason, blocker.Message, blocker.Fix)
 		for _, p := range c.settings.Policies().Active() {
 			if p.Name() == resource.String() || p.Covers(resource.GroupKind()) {
-				c.engine.Say(ctx, definitionOf(p), act.CannotWatch, message)
+				c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.CannotWatch, message))
 			}
 		}
 	}

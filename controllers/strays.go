@@ -9,6 +9,7 @@ import (
 
 	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -53,6 +54,9 @@ func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.D
 			again = refusedInterval
 		}
 		return again, nil
+	}
+	if swept.Again {
+		again = plan.PassingBackoff
 	}
 	return again, err
 }

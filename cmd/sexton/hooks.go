@@ -14,8 +14,8 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/uninstall"
 )
 
 // These are the commands of the chart's hooks.
@@ -35,7 +35,7 @@ func newUninstall(o *options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return engine.Uninstall(command.Context(), clients, o.clock, engine.Installation{
+			return uninstall.Run(command.Context(), clients, o.clock, uninstall.Installation{
 				Namespace: o.namespace, Deployment: deployment, WebhookConfiguration: o.webhookConfiguration, CASecret: o.caSecret, Purge: purge,
 			}, func(line string) { command.Println(line) })
 		},

@@ -18,9 +18,9 @@ import (
 
 	"sexton.dev/sexton/controllers"
 	"sexton.dev/sexton/internal/certs"
-	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/uninstall"
 	"sexton.dev/sexton/internal/version"
 	"sexton.dev/sexton/webhook"
 )
@@ -133,7 +133,7 @@ func newManager(config *rest.Config, o *options, keeper *certs.Keeper) (manager.
 	return manager.New(config, manager.Options{
 		Metrics:                       serving,
 		LeaderElection:                o.leaderElect,
-		LeaderElectionID:              engine.LeaderLease,
+		LeaderElectionID:              uninstall.LeaderLease,
 		LeaderElectionNamespace:       o.namespace,
 		LeaderElectionReleaseOnCancel: true,
 		GracefulShutdownTimeout:       new(o.drainTimeout.Duration + 7*time.Second),

@@ -1,127 +1,179 @@
-// Package act makes every write to a user's object. Each carries the UID and
-// the resource version that it was decided on, so it happens to the object
-// that was looked at, as it was then, or not at all.
+// Package act makes every write to a user's object, as the steps of a plan. Each
+// carries the UID and the resource version that it was decided on, so it happens
+// to the object that was looked at, as it was then, or not at all.
 package act
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
+	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/blocker"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/plan"
 )
+
+// Diagnoser explains why a write failed.
+type Diagnoser interface {
+	Diagnose(ctx context.Context, err error, verb string, m *object.Meta) blocker.Diagnosis
+}
 
 // Actor writes to one cluster.
 type Actor struct {
-	clients *cluster.Clients
-	*bypasses
+	// Recorder stores the records. It may be replaced before the first Apply.
+	Recorder Recorder
+	*Exemptions
+
+	clients   *cluster.Clients
+	diagnoser Diagnoser
+	// unwritable has the versions of RBAC objects whose labels Sexton may not change.
+	unwritable *lru.Cache
 }
 
 // New makes an Actor. self is the user name that the clients speak for.
-func New(clients *cluster.Clients, self string) *Actor {
-	return &Actor{clients: clients, bypasses: newBypasses(clients, self)}
-}
-
-// Edit changes an object's metadata.
-func (a *Actor) Edit(ctx context.Context, m *object.Meta, edit object.Edit) error {
-	if addsBareReference(m, edit) {
-		return a.editAs(ctx, object.BareManager, m, edit)
+func New(clients *cluster.Clients, self string, diagnoser Diagnoser, clock clock.PassiveClock) *Actor {
+	return &Actor{
+		Recorder: clusterRecorder{clients}, Exemptions: newExemptions(clients, self, clock),
+		clients: clients, diagnoser: diagnoser, unwritable: lru.New(4096),
 	}
-	return a.editAs(ctx, v1alpha1.FieldManager, m, edit)
 }
 
-// Prompt makes a write that changes nothing, but that Sexton's own webhook gets to see.
-func (a *Actor) Prompt(ctx context.Context, m *object.Meta) error {
-	return a.editAs(ctx, object.PromptManager, m, object.Edit{})
+// Apply carries out steps up to the first that fails, and returns how each write went.
+func (a *Actor) Apply(ctx context.Context, steps plan.Sequence) []plan.Result {
+	r := &run{Actor: a}
+	r.perform(ctx, steps)
+	return r.results
 }
 
-func (a *Actor) editAs(ctx context.Context, manager string, m *object.Meta, edit object.Edit) error {
-	type guarded struct {
-		UID             types.UID `json:"uid"`
-		ResourceVersion string    `json:"resourceVersion"`
-		object.Edit
+// A run is one call of Apply.
+type run struct {
+	*Actor
+	// stored is the record that this run has stored, without which it releases nothing.
+	stored *v1alpha1.Cleanup
+
+	mu      sync.Mutex
+	results []plan.Result
+}
+
+// write makes one write. A new kind of write gets its case here.
+func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
+	m, result, verb := write.Target(), plan.Result{Write: write}, "patch"
+	switch w := write.(type) {
+	case plan.Record:
+		r.stored, result.Err = r.record(ctx, w)
+		result.Stored, result.Stale = r.stored, apierrors.IsConflict(result.Err) || apierrors.IsAlreadyExists(result.Err)
+		return result
+	case plan.Exempt:
+		result.Err = r.exempt(ctx, w.DeadWebhook)
+		result.Stale = apierrors.IsConflict(result.Err)
+		return result
+	case plan.SealWitness:
+		result.Err = r.sealWitness(ctx, w)
+		return result
+	case plan.DropWitness:
+		verb, result.Err = "delete", r.dropWitness(ctx, m)
+	case plan.Hold:
+		result.Err = r.edit(ctx, m, link.Take(m))
+	case plan.LetGo:
+		result.Err = r.insist(ctx, m, link.LetGo)
+	case plan.Link:
+		result.Partial, result.Err = r.editLinks(ctx, m, w.Edit)
+	case plan.Unlink:
+		result.Partial, result.Err = r.editLinks(ctx, m, w.Edit)
+	case plan.Prompt:
+		result.Err = r.editAs(ctx, object.PromptManager, m, object.Edit{})
+	case plan.Detach:
+		result.Err = r.edit(ctx, m, w.Edit)
+	case plan.Release:
+		result.Err = r.release(ctx, w, r.stored)
+	case plan.Delete:
+		verb, result.Err = "delete", r.delete(ctx, m)
+	case plan.Probe:
+		result.Err = r.probe(ctx, m)
+	case plan.DeleteOwner:
+		verb, result.Err = "delete", r.deleteOwner(ctx, m)
+	default:
+		result.Err = fmt.Errorf("%w: %T is no write that is known", errUnsound, write)
 	}
-	patch, err := json.Marshal(map[string]guarded{"metadata": {m.UID, m.ResourceVersion, edit}})
-	if err != nil {
-		return err
-	}
-	options := metav1.PatchOptions{FieldManager: manager}
-	_, err = a.clients.Objects(m.Resource, m.Namespace).Patch(ctx, m.Name, types.MergePatchType, patch, options)
-	return err
+	return r.judge(ctx, verb, result)
 }
 
-func addsBareReference(m *object.Meta, edit object.Edit) bool {
-	return m.Resource.Group == policy.RBACGroup && edit.References != nil &&
-		slices.ContainsFunc(*edit.References, func(ref metav1.OwnerReference) bool {
-			_, had := m.ReferenceTo(ref.UID)
-			return !had
+// perform runs a step, and reports whether the plan may go on.
+func (r *run) perform(ctx context.Context, step plan.Step) bool {
+	switch step := step.(type) {
+	case plan.Sequence:
+		for _, next := range step {
+			if !r.perform(ctx, next) {
+				return false
+			}
+		}
+	case plan.Batch:
+		return r.performAll(ctx, step) || step.Optional
+	case plan.Write:
+		result := r.write(ctx, step)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.results = append(r.results, result)
+		return !result.Failed()
+	}
+	return true
+}
+
+func (r *run) performAll(ctx context.Context, batch plan.Batch) bool {
+	if len(batch.Steps) == 0 {
+		return true
+	}
+	if batch.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, batch.Timeout)
+		defer cancel()
+	}
+	const atOnce = 4
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for _, step := range batch.Steps {
+		group.Go(func() error {
+			if !r.perform(ctx, step) {
+				return errStepFailed
+			}
+			return nil
 		})
+	}
+	return group.Wait() == nil
 }
 
-// Delete deletes a dependent, and leaves its own dependents to the garbage collector.
-func (a *Actor) Delete(ctx context.Context, m *object.Meta) error {
-	if !policy.Collectable(m.Resource.GroupKind()) {
-		return fmt.Errorf("%s is of a kind that is never collected", m)
-	}
-	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &m.UID, ResourceVersion: &m.ResourceVersion}}
-	// A Job orphans its pods by default. But an object that carries a policy as a finalizer has asked for that one.
-	if !m.HasFinalizer(metav1.FinalizerOrphanDependents) && !m.HasFinalizer(metav1.FinalizerDeleteDependents) {
-		options.PropagationPolicy = new(metav1.DeletePropagationBackground)
-	}
-	return a.clients.Objects(m.Resource, m.Namespace).Delete(ctx, m.Name, options)
-}
+var (
+	errStepFailed = errors.New("a step failed")
+	// errUnsound is wrapped by the refusal of a write that no plan may ask for.
+	errUnsound = errors.New("refusing an unsound plan")
+)
 
-// LeaveForeground turns an owner's foreground deletion into a background one. The
-// API server fails any version precondition on a DELETE that removes the last finalizer.
-func (a *Actor) LeaveForeground(ctx context.Context, owner *object.Meta) error {
-	if !owner.Terminating() {
-		return fmt.Errorf("%s is not being deleted", owner)
+// judge says what a write's error means.
+func (a *Actor) judge(ctx context.Context, verb string, result plan.Result) plan.Result {
+	m, err := result.Write.Target(), result.Err
+	if err == nil {
+		return result
 	}
-	return a.clients.Objects(owner.Resource, owner.Namespace).Delete(ctx, owner.Name, metav1.DeleteOptions{
-		Preconditions:     metav1.NewUIDPreconditions(string(owner.UID)),
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
-	})
-}
-
-// Probe makes a write that changes nothing, as a dry run, to see whether admission refuses it.
-func (a *Actor) Probe(ctx context.Context, m *object.Meta) error {
-	// Under another field manager than Sexton's, no exemption applies to it.
-	_, err := a.clients.Objects(m.Resource, m.Namespace).Patch(ctx, m.Name, types.MergePatchType, []byte("{}"),
-		metav1.PatchOptions{FieldManager: v1alpha1.FieldManager + "-probe", DryRun: []string{metav1.DryRunAll}})
-	return err
-}
-
-// Release removes one finalizer of somebody else's from a terminating object.
-// stored is the record as it was stored, which must announce this release.
-func (a *Actor) Release(ctx context.Context, m *object.Meta, finalizer string, stored *v1alpha1.Cleanup) error {
-	switch {
-	case !m.Terminating():
-		return fmt.Errorf("%s is not being deleted", m)
-	case policy.KubernetesFinalizer(finalizer) || !policy.Collectable(m.Resource.GroupKind()):
-		return fmt.Errorf("finalizer %s of %s is never released", finalizer, m)
-	case !announces(stored, m, finalizer):
-		return fmt.Errorf("no record announces the release of %s from %s", finalizer, m)
+	diagnosis := a.diagnoser.Diagnose(ctx, err, verb, m)
+	if undone, ok := errors.AsType[undoneError](err); ok {
+		diagnosis.Blocker = plan.WriteUndone(string(undone))
 	}
-	return a.Edit(ctx, m, object.Edit{Finalizers: new(m.FinalizersWithout(finalizer))})
-}
-
-func announces(record *v1alpha1.Cleanup, m *object.Meta, finalizer string) bool {
-	if record == nil {
-		return false
+	result.Err, result.Blocker, result.Webhooks = fmt.Errorf("%s %s: %w", verb, m, err), diagnosis.Blocker, diagnosis.Webhooks
+	result.Stale = result.Blocker == nil && apierrors.IsConflict(err)
+	result.Absent = cluster.IsAbsent(err, m.Name) && !cluster.IsEscalation(err)
+	result.Refused = result.Blocker != nil || result.Stale || result.Absent || apierrors.IsTooManyRequests(err) || errors.Is(err, errUnsound)
+	if result.Blocker != nil {
+		metrics.Refused.WithLabelValues(string(result.Blocker.Reason)).Inc()
 	}
-	if record.Spec.Owner.UID == m.UID {
-		return slices.ContainsFunc(record.Status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
-			return f.Name == finalizer && f.State == v1alpha1.FinalizerReleasing
-		})
-	}
-	return slices.ContainsFunc(record.Status.Dependents, func(d v1alpha1.DependentStatus) bool {
-		return d.UID == m.UID && slices.Contains(d.ReleasedFinalizers, finalizer)
-	})
+	return result
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,23 +25,22 @@ import (
 	"sexton.dev/sexton/internal/plan"
 )
 
-// An exemption lasts this long after the last write that needed it, so that a backlog shares one.
+// An exemption lasts this long after the last plan that needed it, so that a backlog shares one.
 const exemptionLifetime = 2 * time.Second
 
-// bypasses adds and removes the match conditions that exempt Sexton's writes
-// from dead webhooks. Their names say whose they are, so no state is needed to
-// find them after a crash.
-type bypasses struct {
+// Exemptions adds and removes the match conditions that exempt Sexton's writes from
+// dead webhooks. Their names say whose they are, so no state is needed to find them after a crash.
+type Exemptions struct {
 	clients *cluster.Clients
 	self    string
+	clock   clock.PassiveClock
 
-	// writing is held while the configurations are brought in line with held.
-	writing sync.Mutex
-	// dirty is true while a condition of this process's may be in the cluster.
-	dirty bool
-
+	// mu is held while the configurations are brought in line with held.
 	mu   sync.Mutex
-	held map[exemption]*grant
+	held map[exemption]time.Time
+	// aligned is when they last were, and dirty is true while a condition of this process's may be in one.
+	aligned time.Time
+	dirty   bool
 }
 
 type exemption struct {
@@ -47,77 +48,56 @@ type exemption struct {
 	resource schema.GroupResource
 }
 
-type grant struct {
-	webhook plan.Webhook
-	// writes counts those that are using it. It lasts until a moment after the last one.
-	writes int
-	until  time.Time
+func newExemptions(clients *cluster.Clients, self string, clock clock.PassiveClock) *Exemptions {
+	return &Exemptions{clients: clients, self: self, clock: clock, held: map[exemption]time.Time{}}
 }
 
-func newBypasses(clients *cluster.Clients, self string) *bypasses {
-	return &bypasses{clients: clients, self: self, held: map[exemption]*grant{}}
-}
-
-// Exempt lets Sexton's writes to one resource past a webhook, until a moment
-// after done is called, which it must be even after an error.
-func (b *bypasses) Exempt(ctx context.Context, webhook plan.Webhook, resource *object.Resource) (done func(), err error) {
-	key := exemption{webhook.String(), resource.GVR().GroupResource()}
-	b.writing.Lock()
-	defer b.writing.Unlock()
-	b.mu.Lock()
-	g := b.held[key]
-	if g == nil {
-		g = &grant{webhook: webhook}
-		b.held[key] = g
-		metrics.Bypasses.Inc()
-	}
-	g.writes++
-	b.mu.Unlock()
-	b.dirty = true
-	// Even one that is held is checked: a deployment tool may have taken the condition out.
-	return func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		g.writes, g.until = g.writes-1, time.Now().Add(exemptionLifetime)
-	}, b.align(ctx, false)
-}
-
-// Exemptions lists the webhooks that a write to a resource would pass now.
-func (b *bypasses) Exemptions(resource *object.Resource) []plan.Webhook {
+func (b *Exemptions) exempt(ctx context.Context, dead plan.DeadWebhook) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var webhooks []plan.Webhook
-	for key, g := range b.held {
-		if key.resource == resource.GVR().GroupResource() {
-			webhooks = append(webhooks, g.webhook)
-		}
+	now := b.clock.Now()
+	if now.After(dead.Until) {
+		return nil // The write will show whether the webhook is still dead.
 	}
-	return webhooks
+	key := exemption{dead.String(), dead.Resource.GVR().GroupResource()}
+	_, held := b.held[key]
+	b.held[key], b.dirty = slices.MinFunc([]time.Time{now.Add(exemptionLifetime), dead.Until}, time.Time.Compare), true
+	if !held {
+		metrics.Bypasses.Inc()
+	}
+	// Even one that is held is checked now and then: a deployment tool may have taken the condition out.
+	if held && now.Sub(b.aligned) < exemptionLifetime/2 {
+		return nil
+	}
+	b.aligned = time.Time{}
+	err := b.align(ctx, false)
+	if err == nil {
+		b.aligned = now
+	}
+	return err
 }
 
 // ExpireExemptions takes out those that are no longer needed.
-func (b *bypasses) ExpireExemptions(ctx context.Context) error {
-	return b.revoke(ctx, false, func(g *grant) bool { return g.writes == 0 && time.Now().After(g.until) })
+func (b *Exemptions) ExpireExemptions(ctx context.Context) error {
+	return b.revoke(ctx, false, func(until time.Time) bool { return b.clock.Now().After(until) })
 }
 
 // EndExemptions takes out all of this process's.
-func (b *bypasses) EndExemptions(ctx context.Context) error {
-	return b.revoke(ctx, false, func(*grant) bool { return true })
+func (b *Exemptions) EndExemptions(ctx context.Context) error {
+	return b.revoke(ctx, false, func(time.Time) bool { return true })
 }
 
 // ClearExemptions takes out those that any crashed process left behind.
-func (b *bypasses) ClearExemptions(ctx context.Context) error {
-	return b.revoke(ctx, true, func(*grant) bool { return false })
+func (b *Exemptions) ClearExemptions(ctx context.Context) error {
+	return b.revoke(ctx, true, func(time.Time) bool { return false })
 }
 
-func (b *bypasses) revoke(ctx context.Context, everyones bool, ended func(*grant) bool) error {
-	b.writing.Lock()
-	defer b.writing.Unlock()
+func (b *Exemptions) revoke(ctx context.Context, everyones bool, ended func(until time.Time) bool) error {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	before := len(b.held)
-	maps.DeleteFunc(b.held, func(_ exemption, g *grant) bool { return ended(g) })
+	maps.DeleteFunc(b.held, func(_ exemption, until time.Time) bool { return ended(until) })
 	left := len(b.held)
-	b.mu.Unlock()
 	if !everyones && (!b.dirty || left > 0 && left == before) {
 		return nil
 	}
@@ -127,7 +107,7 @@ func (b *bypasses) revoke(ctx context.Context, everyones bool, ended func(*grant
 }
 
 // align makes the cluster's conditions of this user's, or of everyone's, those that are held.
-func (b *bypasses) align(ctx context.Context, everyones bool) error {
+func (b *Exemptions) align(ctx context.Context, everyones bool) error {
 	configurations, err := b.clients.WebhookConfigurations(ctx)
 	if err != nil {
 		return err
@@ -153,7 +133,7 @@ func (b *bypasses) align(ctx context.Context, everyones bool) error {
 	return errors.Join(errs...)
 }
 
-func (b *bypasses) patchWebhooks(ctx context.Context, resource *object.Resource, name string, patch cluster.Patch) error {
+func (b *Exemptions) patchWebhooks(ctx context.Context, resource *object.Resource, name string, patch cluster.Patch) error {
 	body, err := patch.JSON()
 	if err == nil {
 		_, err = b.clients.Objects(resource, "").Patch(ctx, name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: v1alpha1.FieldManager})
@@ -164,19 +144,17 @@ func (b *bypasses) patchWebhooks(ctx context.Context, resource *object.Resource,
 	return nil
 }
 
-func (b *bypasses) prefix() string {
+func (b *Exemptions) prefix() string {
 	return fmt.Sprintf("%s%08x-", v1alpha1.BypassPrefix, uint64(object.DigestOf(b.self))>>32)
 }
 
-func (b *bypasses) conditions(webhook plan.Webhook) []admissionv1.MatchCondition {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (b *Exemptions) conditions(webhook plan.Webhook) []admissionv1.MatchCondition {
 	var conditions []admissionv1.MatchCondition
 	for key := range b.held {
 		if key.webhook == webhook.String() {
 			conditions = append(conditions, admissionv1.MatchCondition{
 				Name: fmt.Sprintf("%s%08x", b.prefix(), uint64(object.DigestOf(key.resource.String()))>>32),
-				Expression: fmt.Sprintf("!(%s && request.resource.group == %s && request.resource.resource == %s)",
+				Expression: fmt.Sprintf("!(%s && !(has(request.dryRun) && request.dryRun) && request.resource.group == %s && request.resource.resource == %s)",
 					cluster.CELOwnWrite(b.self), cluster.CELString(key.resource.Group), cluster.CELString(key.resource.Resource)),
 			})
 		}

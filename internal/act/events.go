@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
@@ -18,25 +20,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
-)
-
-// EventReason is the reason of an Event.
-type EventReason string
-
-// The reasons of Sexton's Events. Collected and WouldLink are Normal, and the others Warnings.
-const (
-	Collected       EventReason = "Collected"
-	WouldLink       EventReason = "WouldLink"
-	Released        EventReason = "Released"
-	Held            EventReason = "Held"
-	Blocked         EventReason = "Blocked"
-	Bypassed        EventReason = "Bypassed"
-	LeftOver        EventReason = "LeftOver"
-	NotLinked       EventReason = "NotLinked"
-	WriteRefused    EventReason = "WriteRefused"
-	BadSettings     EventReason = "BadSettings"
-	SettingsWarning EventReason = "SettingsWarning"
-	CannotWatch     EventReason = "CannotWatch"
+	"sexton.dev/sexton/internal/plan"
 )
 
 // Events logs what happens, and sends it as Events. client-go's recorder will
@@ -46,6 +30,7 @@ type Events struct {
 	Echo func(message string)
 
 	clients *cluster.Clients
+	clock   clock.PassiveClock
 	// home takes the Events that their object's namespace cannot.
 	home     string
 	instance string
@@ -56,17 +41,18 @@ type Events struct {
 }
 
 // NewEvents makes Events that Send delivers.
-func NewEvents(clients *cluster.Clients, home string) *Events {
+func NewEvents(clients *cluster.Clients, home string, clock clock.PassiveClock) *Events {
 	instance, _ := os.Hostname()
 	return &Events{
-		clients: clients, home: home, instance: "sexton@" + instance,
+		clients: clients, clock: clock, home: home, instance: "sexton@" + instance,
 		queue: make(chan *eventsv1.Event, 4096), said: lru.New(8192), routine: rate.NewLimiter(5, 50),
 	}
 }
 
 // Say reports something about an object, once, and returns whether it was news.
 // dying says that the object's namespace is being deleted.
-func (e *Events) Say(ctx context.Context, about *object.Meta, dying bool, reason EventReason, message string) bool {
+func (e *Events) Say(ctx context.Context, notice plan.Notice, dying bool) bool {
+	about, reason, message, now := notice.About, notice.Reason, notice.String(), e.clock.Now()
 	key := object.DigestOf(string(about.UID), about.Name, string(reason), message)
 	if _, said := e.said.Get(key); said {
 		return false
@@ -78,16 +64,16 @@ func (e *Events) Say(ctx context.Context, about *object.Meta, dying bool, reason
 	}
 
 	eventType := corev1.EventTypeWarning
-	if reason == Collected || reason == WouldLink {
-		if eventType = corev1.EventTypeNormal; !e.routine.Allow() {
+	if reason == plan.Collected || reason == plan.WouldLink {
+		if eventType = corev1.EventTypeNormal; !e.routine.AllowN(now, 1) {
 			return true
 		}
 	}
 	const longestNote = 1024
 	id := about.Identity()
 	event := &eventsv1.Event{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("sexton.%x.%x", time.Now().UnixNano(), uint32(key>>32)), Namespace: about.Namespace},
-		EventTime:  metav1.NowMicro(), Type: eventType, Reason: string(reason), Action: "Cleanup",
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("sexton.%x.%x", now.UnixNano(), uint32(key>>32)), Namespace: about.Namespace},
+		EventTime:  metav1.NewMicroTime(now), Type: eventType, Reason: string(reason), Action: "Cleanup",
 		Note:                strings.ToValidUTF8(message[:min(len(message), longestNote)], ""),
 		Regarding:           corev1.ObjectReference{APIVersion: id.APIVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name, UID: id.UID},
 		ReportingController: v1alpha1.Prefix + "sexton", ReportingInstance: e.instance,
@@ -97,27 +83,36 @@ func (e *Events) Say(ctx context.Context, about *object.Meta, dying bool, reason
 	} else if dying && e.home != "" {
 		event.Namespace = e.home
 	}
+	e.offer(event)
+	return true
+}
+
+func (e *Events) offer(event *eventsv1.Event) {
 	select {
 	case e.queue <- event:
 	default: // Events are best effort, and must never hold up a deletion.
 	}
-	return true
 }
 
 // Send delivers Events until ctx ends, and then those that are waiting.
 func (e *Events) Send(ctx context.Context) {
 	log := logr.FromContextOrDiscard(ctx)
-	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, cancel) })
-	for sending.Err() == nil && (ctx.Err() == nil || len(e.queue) > 0) {
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case event := <-e.queue:
-			if err := e.create(sending, event); err != nil {
+			if err := e.create(ctx, event); ctx.Err() != nil && err != nil {
+				e.offer(event)
+			} else if err != nil {
 				log.Error(err, "Cannot write an Event", "reason", event.Reason)
 			}
 		}
+	}
+
+	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for len(e.queue) > 0 && lastCall.Err() == nil {
+		_ = e.create(lastCall, <-e.queue) // It is in the log.
 	}
 }
 

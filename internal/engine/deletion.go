@@ -1,60 +1,115 @@
 package engine
 
 import (
-	"time"
+	"context"
+	"maps"
 
-	"sexton.dev/sexton/api/v1alpha1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
 )
+
+// Summary is how one deletion stands after its last step.
+type Summary struct {
+	CRD string
+	plan.Progress
+}
 
 // A deletion is what the Engine remembers between steps. Losing it changes
 // only the timing, because whatever a release rests on is in the record.
 type deletion struct {
-	status v1alpha1.CleanupStatus
-	// stored is the record as last read or written, without its manifest. doubted says that it must be read again.
-	stored  *v1alpha1.Cleanup
-	doubted bool
-	// watched is the record's version when the cache was last asked.
-	watched string
+	// Summary is written under the Engine's lock, for other goroutines to read.
+	Summary
+
+	// outdated is true if the record must be read again. watched is its version when the cache was last asked.
+	outdated bool
+	watched  string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
-
-	// After a failure, nothing is tried until retryAt, unless the situation changes.
-	failures  int
-	retryAt   time.Time
-	situation situation
-
-	// summary is the only field that other goroutines read, under the lock of cases.
-	summary Summary
 }
 
-type situation struct {
-	gone, paused bool
-	finalizers   int
-	stance       policy.Stance
-	settings     string
-}
-
-func situationOf(s *plan.Snapshot) situation {
-	return situation{s.Owner.Gone, s.Paused(), len(s.Owner.Finalizers), s.Stance, s.Policy.Fingerprint()}
-}
-
-const longestBackoff = time.Minute
-
-// backOff returns how long to wait after one more failure.
-func (d *deletion) backOff(s *plan.Snapshot, now time.Time) time.Duration {
-	if current := situationOf(s); current != d.situation {
-		d.failures, d.situation = 0, current
+func (e *Engine) deletion(owner types.UID) *deletion {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.deletions[owner] == nil {
+		e.deletions[owner] = &deletion{}
 	}
-	d.retryAt = now.Add(min(100*time.Millisecond<<min(d.failures, 10), longestBackoff))
-	d.failures++
-	if letGoBy := plan.LetGoBy(d.status, s.Policy); letGoBy.After(now) && letGoBy.Before(d.retryAt) {
-		d.retryAt = letGoBy
-	}
-	return d.retryAt.Sub(now)
+	return e.deletions[owner]
 }
 
-func (d *deletion) backingOff(s *plan.Snapshot, now time.Time) bool {
-	return now.Before(d.retryAt) && situationOf(s) == d.situation
+// recall takes over the record's status if somebody else has written it: an earlier leader, or a person's command.
+func (e *Engine) recall(ctx context.Context, d *deletion, owner *object.Meta) error {
+	if heading, found := e.world.Heading(owner.UID); found && !d.outdated {
+		// Versions have no order to rely on, since restoring etcd sets them back.
+		d.outdated = d.Stored == nil || heading.ResourceVersion != d.Stored.ResourceVersion && heading.ResourceVersion != d.watched
+		d.watched = heading.ResourceVersion
+	}
+	if d.outdated = d.outdated && !e.RecordsElsewhere; !d.outdated {
+		return nil
+	}
+	record, err := e.world.Record(ctx, owner)
+	if err != nil {
+		return err
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch d.outdated = false; {
+	case record == nil:
+		d.Stored = nil
+	// A version that this Engine wrote has nothing that it does not know, and lacks the results of the writes that followed.
+	case d.Stored == nil || record.ResourceVersion != d.Stored.ResourceVersion:
+		d.Stored, d.Status = plan.Slim(*record), record.Status
+	}
+	return nil
+}
+
+func (e *Engine) remember(d *deletion, s *plan.Snapshot, progress plan.Progress, results []plan.Result, cachedVersion string) {
+	for _, result := range results {
+		switch result.Write.(type) {
+		case plan.Record:
+			d.outdated = d.outdated || result.Err != nil // The reply may have been lost, or somebody else was first.
+		case plan.Release, plan.LetGo, plan.DeleteOwner:
+			if result.Err == nil && result.Write.Target().UID == s.Owner.UID {
+				d.edited = cachedVersion
+			}
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d.Summary = Summary{CRD: s.Policy.Name(), Progress: progress}
+	d.Notices = nil
+}
+
+func (e *Engine) forget(owner types.UID) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.deletions, owner)
+}
+
+// Summary says how an owner's deletion stands.
+func (e *Engine) Summary(owner types.UID) Summary {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if d := e.deletions[owner]; d != nil {
+		return d.Summary
+	}
+	return Summary{}
+}
+
+// EachSummary visits every deletion, under a lock.
+func (e *Engine) EachSummary(visit func(*Summary)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, d := range e.deletions {
+		visit(&d.Summary)
+	}
+}
+
+// Forget drops the deletions of a kind whose workers have stopped.
+func (e *Engine) Forget(crd string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.DeleteFunc(e.deletions, func(_ types.UID, d *deletion) bool { return d.CRD == crd })
 }

@@ -1,136 +1,128 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"sexton.dev/sexton/internal/cache"
+
 	"github.com/go-logr/logr"
 
-	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
 )
-
-// awaitEvent is the wait for a change that a watch is about to bring anyway.
-const awaitEvent = time.Second
 
 // finish takes one step in the deletion of an owner.
 func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) (time.Duration, error) {
-	d := e.cases.open(owner.UID)
+	d := e.deletion(owner.UID)
 	if !owner.Gone && d.edited == owner.ResourceVersion {
 		return awaitEvent, nil
 	}
-	st := &step{Engine: e, deletion: d, cached: owner, since: since}
 	// Without its record nothing is released, but Sexton's own finalizer must still come off.
-	if err := e.recall(ctx, d, owner); err != nil {
-		if owner.Gone || len(policy.OperatorFinalizers(owner.Meta)) > 0 {
-			return 0, err
-		}
-		st.errs = append(st.errs, err)
+	unrecalled := e.recall(ctx, d, owner.Meta)
+	if unrecalled != nil && !plan.NeedsNoRecord(owner) {
+		return 0, unrecalled
 	}
 
-	// The caches are enough to see that there is nothing to do, which is all that most steps see.
-	if err := st.decide(ctx, cache.Cached); err != nil {
+	s, err := e.observe(ctx, d, owner, since)
+	if errors.Is(err, observe.ErrBehind) {
+		return awaitEvent, nil
+	} else if err != nil {
 		return 0, err
 	}
-	if st.next.Acts() {
-		if now := time.Now(); d.backingOff(st.snapshot, now) {
-			return d.retryAt.Sub(now), nil
-		}
-		if err := st.decide(ctx, cache.Live); errors.Is(err, observe.ErrBehind) {
-			return awaitEvent, nil
-		} else if err != nil {
-			st.unreadable(ctx, err)
-		}
-	}
-	if approve := e.options.Approve; approve != nil {
-		if err := approve(&st.next); err != nil {
+	next, refund := e.plan(s)
+	if e.Approve != nil {
+		if err := e.Approve(next.Steps); err != nil {
 			return 0, err
 		}
 	}
-	before := d.status
-	st.apply(ctx)
-	st.announce(ctx, before)
-	return st.conclude(ctx), nil
+
+	for _, release := range plan.All[plan.Release](next.Steps) {
+		e.world.ExpectRelease(release.Object, release.Finalizer)
+	}
+	results := e.apply(ctx, next.Steps)
+	refund(results)
+
+	progress := next.Settle(s, results, e.Clock.Now())
+	e.remember(d, s, progress, results, owner.ResourceVersion)
+	e.report(ctx, s, progress, results)
+	if wait := e.until(progress.Wake); !owner.Gone || wait != 0 && wait < cache.RememberedFor {
+		return wait, nil
+	}
+	return cache.RememberedFor + time.Second, nil // To forget it.
 }
 
-// A step is one pass over a deletion.
-type step struct {
-	*Engine
-	*deletion
-	cached link.Owner
-	since  time.Time
+// observe reads the caches, which are enough to see that there is nothing to do, as
+// most steps do. If there is something, it reads live whatever that would rest on.
+func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, since time.Time) (*plan.Snapshot, error) {
+	snapshot := func(fresh cache.Freshness) (*plan.Snapshot, error) {
+		s, err := e.world.Snapshot(ctx, observe.Question{Owner: owner, Previous: d.Status, AssumeOptIn: e.Forced, IgnorePause: e.IgnorePause}, fresh)
+		if err != nil {
+			return nil, err
+		}
+		s.Stored, s.Setback, s.Dead, s.WatchingSince, s.Forced = d.Stored, d.Setback, e.deadWebhooks(), since, e.Forced
+		if !d.outdated {
+			s.Allowance = int(e.releases.TokensAt(e.Clock.Now()))
+		}
+		return s, nil
+	}
 
-	snapshot *plan.Snapshot
-	next     plan.Plan
-	// errs has what went wrong. stale is true if a write only met a newer version.
-	errs  []error
-	stale bool
-	// letGo is true once Sexton's finalizer has come off.
-	letGo bool
-}
-
-func (st *step) decide(ctx context.Context, fresh cache.Freshness) error {
-	s, err := st.observer.Snapshot(ctx, observe.Question{
-		Owner: st.cached, Previous: st.status, Recorded: st.stored != nil, AssumeOptIn: st.options.Forced, IgnorePause: st.options.IgnorePause,
-	}, fresh)
+	cached, err := snapshot(cache.Cached)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.WatchingSince, s.Forced, s.Allowance = st.since, st.options.Forced, int(st.releases.Tokens())
-	if st.doubted {
+	if next := plan.For(cached, e.Clock.Now()); !next.Acts() {
+		return cached, nil
+	}
+	live, err := snapshot(cache.Live)
+	if err != nil && !errors.Is(err, observe.ErrBehind) {
+		cached.Unconfirmed = &plan.Failure{Err: err, Blocker: e.world.Diagnose(ctx, err, "get", owner.Meta).Blocker}
+		return cached, nil
+	}
+	return live, err
+}
+
+// plan takes the plan's releases from the rate limit, which other workers draw on too.
+// refund gives them back if none can have happened: blocked owners must not use up the others' share.
+func (e *Engine) plan(s *plan.Snapshot) (next plan.Plan, refund func([]plan.Result)) {
+	now := e.Clock.Now()
+	next = plan.For(s, now)
+	tokens := e.releases.ReserveN(now, len(plan.All[plan.Release](next.Steps)))
+	if s.Allowance > 0 && tokens.DelayFrom(now) > 0 {
+		tokens.CancelAt(now)
 		s.Allowance = 0
+		return e.plan(s)
 	}
-	st.snapshot, st.next = s, plan.For(s, time.Now())
-	return nil
+	return next, func(results []plan.Result) {
+		for _, result := range results {
+			if _, releases := result.Write.(plan.Release); releases && !result.Refused {
+				return
+			}
+		}
+		tokens.CancelAt(now)
+	}
 }
 
-// unreadable turns the plan into a report, because nothing is written on the word of a cache.
-func (st *step) unreadable(ctx context.Context, err error) {
-	st.errs = append(st.errs, err)
-	st.snapshot.Allowance = 0
-	st.next = plan.Plan{Status: plan.For(st.snapshot, time.Now()).Status}.
-		Blocked(st.snapshot, st.observer.Diagnose(ctx, err, "get", st.cached.Meta).Blocker, time.Now())
-}
-
-// conclude remembers the step, and says when to take the next.
-func (st *step) conclude(ctx context.Context) time.Duration {
-	s, now := st.snapshot, time.Now()
-	st.status = st.next.Status
-	held := !s.Owner.Gone && !st.letGo && s.Owner.HasFinalizer(v1alpha1.Finalizer)
-	st.cases.publish(st.deletion, Summary{
-		CRD: s.Policy.Name(), Status: st.status, Err: cmp.Or(st.errs...),
-		Collecting: s.Stance == policy.Enforce && !st.status.Paused &&
-			(held && st.status.Phase == v1alpha1.PhaseCollecting || st.next.More),
-	})
-
-	wake := st.next.Wake
-	sooner := func(wait time.Duration) {
-		if at := now.Add(wait); wake.IsZero() || at.Before(wake) {
-			wake = at
+// report counts, logs and announces a step.
+func (e *Engine) report(ctx context.Context, s *plan.Snapshot, progress plan.Progress, results []plan.Result) {
+	kind := s.Policy.Name()
+	for _, result := range results {
+		if result.Err != nil {
+			continue
+		}
+		switch write := result.Write.(type) {
+		case plan.Release:
+			metrics.Released.WithLabelValues(kind, string(plan.EntryOf(progress.Status, write.Finalizer).OperatorState)).Inc()
+		case plan.Delete:
+			metrics.Deleted.WithLabelValues(kind).Inc()
 		}
 	}
-	if len(st.errs) > 0 {
-		wait := st.backOff(s, now)
-		logr.FromContextOrDiscard(ctx).Error(st.errs[0], "A step of a deletion failed",
-			"namespace", s.Owner.Namespace, "name", s.Owner.Name, "failures", len(st.errs), "retryIn", wait.String())
-		sooner(wait)
-	} else {
-		st.failures = 0
+	if progress.Err != nil {
+		logr.FromContextOrDiscard(ctx).Error(progress.Err, "A step of a deletion failed",
+			"namespace", s.Owner.Namespace, "name", s.Owner.Name, "retryIn", e.until(progress.Setback.RetryAt).String())
 	}
-	if st.stale {
-		sooner(awaitEvent)
-	}
-	if s.Owner.Gone {
-		sooner(cache.RememberedFor + time.Second) // To forget it.
-	}
-	if wake.IsZero() {
-		return 0
-	}
-	return max(wake.Sub(now), time.Nanosecond)
+	e.Say(ctx, progress.Notices...)
 }

@@ -11,6 +11,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
@@ -114,22 +115,31 @@ func TestActorRefusesWhatNoPlanMayAskFor(t *testing.T) {
 	}
 	const releasing = v1alpha1.FinalizerReleasing
 	namespace := fixture.Object(fixture.Namespace, "shop", fixture.Deleted(longAgo))
-	s, ctx := newScene(t, stuck), t.Context()
-	for name, err := range map[string]error{
-		"no record":                  s.actor.Release(ctx, stuck, theirs, nil),
-		"a record that still waits":  s.actor.Release(ctx, stuck, theirs, announcing(stuck, theirs, v1alpha1.FinalizerWaiting)),
-		"another finalizer's record": s.actor.Release(ctx, stuck, theirs, announcing(stuck, "example.com/x", releasing)),
-		"another owner's record":     s.actor.Release(ctx, stuck, theirs, announcing(child, theirs, releasing)),
-		"a living object":            s.actor.Release(ctx, living, theirs, announcing(living, theirs, releasing)),
-		"Kubernetes' own finalizer":  s.actor.Release(ctx, stuck, "orphan", announcing(stuck, "orphan", releasing)),
-		"a Namespace's finalizer":    s.actor.Release(ctx, namespace, theirs, announcing(namespace, theirs, releasing)),
-		"deleting a Namespace":       s.actor.Delete(ctx, namespace),
+	release := func(m *object.Meta, finalizer string, record *v1alpha1.Cleanup) plan.Sequence {
+		steps := plan.Sequence{plan.Release{On: plan.On{Object: m}, Finalizer: finalizer}}
+		if record != nil {
+			record.Name = "record"
+			steps = append(plan.Sequence{plan.Record{On: plan.On{Object: m}, Cleanup: record}}, steps...)
+		}
+		return steps
+	}
+	s := newScene(t, stuck)
+	for name, steps := range map[string]plan.Sequence{
+		"no record":                  release(stuck, theirs, nil),
+		"a record that still waits":  release(stuck, theirs, announcing(stuck, theirs, v1alpha1.FinalizerWaiting)),
+		"another finalizer's record": release(stuck, theirs, announcing(stuck, "example.com/x", releasing)),
+		"another owner's record":     release(stuck, theirs, announcing(child, theirs, releasing)),
+		"a living object":            release(living, theirs, announcing(living, theirs, releasing)),
+		"Kubernetes' own finalizer":  release(stuck, "orphan", announcing(stuck, "orphan", releasing)),
+		"a Namespace's finalizer":    release(namespace, theirs, announcing(namespace, theirs, releasing)),
+		"deleting a Namespace":       {plan.Delete{On: plan.On{Object: namespace}}},
+		"deleting a living owner":    {plan.DeleteOwner{On: plan.On{Object: living}}},
 	} {
-		if err == nil {
-			t.Errorf("%s: no error", name)
+		if results := s.actor.Apply(t.Context(), steps); len(results) != len(steps) || !results[len(steps)-1].Refused {
+			t.Errorf("%s: got %+v", name, results)
 		}
 	}
-	if writes := s.Writes(); len(writes) > 0 {
+	if writes := s.Writes(); slices.ContainsFunc(writes, func(w fixture.Write) bool { return w.What != "POST cleanups" }) {
 		t.Errorf("writes %+v", writes)
 	}
 }

@@ -67,8 +67,8 @@ func newScene(t *testing.T, objects ...*object.Meta) scene {
 	if _, err := observer.Cache.FillWitnesses(t.Context(), ""); err != nil {
 		t.Fatal(err)
 	}
-	actor := act.New(clients, "sexton")
-	return scene{api, t, observer, engine.New(observer, actor, act.NewEvents(clients, "sexton-system"), engine.Options{ReleasesPerMinute: 600}), actor}
+	actor := act.New(clients, "sexton", observer.Blockers, clock.RealClock{})
+	return scene{api, t, observer, engine.New(observer, actor, act.NewEvents(clients, "sexton-system", clock.RealClock{}), engine.Options{Clock: clock.RealClock{}, ReleasesPerMinute: 600}), actor}
 }
 
 // step takes one step for the owner, and returns the writes so far.

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -35,12 +34,10 @@ type world interface {
 	Living(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Living, error)
 
 	// Live reads.
-	Get(ctx context.Context, resource *object.Resource, namespace, name string) (*object.Meta, error)
 	Each(ctx context.Context, resource *object.Resource, namespace string, selection metav1.ListOptions, visit func(*object.Meta) error) error
 	PoliciesFor(ctx context.Context, namespace string) (*policy.Set, error)
 	LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *policy.Set) (link.Owners, error)
 	Record(ctx context.Context, owner *object.Meta) (*v1alpha1.Cleanup, error)
-	Manifest(ctx context.Context, owner *object.Meta) (*unstructured.Unstructured, error)
 
 	Diagnose(ctx context.Context, err error, verb string, m *object.Meta) blocker.Diagnosis
 	ExpectRelease(m *object.Meta, finalizer string)

@@ -52,9 +52,8 @@ type Verdict struct {
 type Report struct {
 	// Owner is nil if it is not known.
 	Owner *object.Meta
-	// Reason is empty for a link that only audit mode prevents.
-	Reason  v1alpha1.Reason
-	Message string
+	// The reason is empty for a link that only audit mode prevents.
+	object.Explanation
 }
 
 // draft is an object's metadata while Decide works on it.

@@ -27,6 +27,14 @@ func NeedsAdmission(m *object.Meta, edit object.Edit) bool {
 	return slices.ContainsFunc(m.Managers, func(manager object.Manager) bool { return manager.Applies })
 }
 
+// ManagerFor is the field manager under which to make an edit. A bare link is known by its own.
+func ManagerFor(m *object.Meta, edit object.Edit) string {
+	if m.Resource.Group == policy.RBACGroup && edit.References != nil && addsReference(m, edit) {
+		return object.BareManager
+	}
+	return v1alpha1.FieldManager
+}
+
 func addsReference(m *object.Meta, edit object.Edit) bool {
 	for _, ref := range *edit.References {
 		if _, had := m.ReferenceTo(ref.UID); !had {

@@ -9,8 +9,9 @@ import (
 )
 
 func (d *draft) report(owner *object.Meta, reason v1alpha1.Reason) {
-	message := fmt.Sprintf("%s is not linked: %s", d.Object, Explain(reason, d.Object, owner))
-	d.verdict.Reports = append(d.verdict.Reports, Report{Owner: owner, Reason: reason, Message: message})
+	why := Explain(reason, d.Object, owner)
+	why.Message = fmt.Sprintf("%s is not linked: %s", d.Object, why.Message)
+	d.verdict.Reports = append(d.verdict.Reports, Report{owner, why})
 }
 
 // reportStance reports a link that only a mode prevents, to an owner that is opted in.
@@ -21,38 +22,37 @@ func (d *draft) reportStance(owner Owner, p *policy.Policy, evidence v1alpha1.Ev
 		d.report(owner.Meta, v1alpha1.ReasonNotOptedIn)
 	default:
 		message := fmt.Sprintf("In enforce mode, %s would be linked (evidence: %s).", d.Object, evidence)
-		d.verdict.Reports = append(d.verdict.Reports, Report{Owner: owner.Meta, Message: message})
+		d.verdict.Reports = append(d.verdict.Reports, Report{owner.Meta, object.Explanation{Message: message}})
 	}
 }
 
 // Explain puts into words why evidence does not count, with the way to change that.
-// It returns nothing for a reason that is not about evidence.
-func Explain(reason v1alpha1.Reason, m, owner *object.Meta) string {
-	adopt := func(why string) string {
-		return why + " To adopt it: " + m.Command("annotate", "--overwrite", v1alpha1.OwnerKey+"="+owner.Key().String())
-	}
+// It has no words for a reason that is not about evidence.
+func Explain(reason v1alpha1.Reason, m, owner *object.Meta) object.Explanation {
+	why := object.Explanation{Reason: reason}
+	adopt := func() string { return m.Command("annotate", "--overwrite", v1alpha1.OwnerKey+"="+owner.Key().String()) }
 	switch reason {
 	case v1alpha1.ReasonKeepMark:
+		why.Message = v1alpha1.KeepIfKey + " is true of its owner, or could not be evaluated."
 		if key, marked := policy.KeepMark(m); marked {
-			return "it is marked with " + key + "."
+			why.Message = "it is marked with " + key + "."
 		}
-		return v1alpha1.KeepIfKey + " is true of its owner, or could not be evaluated."
 	case v1alpha1.ReasonCopy:
-		return "it is a copy of a dependent. To let it be linked: " + unmark(m)
+		why.Message, why.Fix = "it is a copy of a dependent. To let it be linked:", unmark(m)
 	case v1alpha1.ReasonDetached:
-		return "it was detached from its owner. To let it be linked: " + unmark(m)
+		why.Message, why.Fix = "it was detached from its owner. To let it be linked:", unmark(m)
 	case v1alpha1.ReasonCreatorUnknown:
-		return adopt("it matches the rule, but nothing shows that the operator created it.")
+		why.Message, why.Fix = "it matches the rule, but nothing shows that the operator created it. To adopt it:", adopt()
 	case v1alpha1.ReasonSeveralOwners:
-		return adopt("its evidence fits several owners.")
+		why.Message, why.Fix = "its evidence fits several owners. To adopt it:", adopt()
 	case v1alpha1.ReasonOwnerUnknown:
-		return "its link names an owner that Sexton does not know, as after a restore. It stays, and is linked again if that owner appears."
+		why.Message = "its link names an owner that Sexton does not know, as after a restore. It stays, and is linked again if that owner appears."
 	case v1alpha1.ReasonNotOptedIn:
-		return "its namespace does not enforce. To opt it in: " +
-			object.Kubectl("label", "--overwrite", "namespace", m.Namespace, v1alpha1.ModeKey+"="+string(v1alpha1.ModeEnforce))
+		why.Message = "its namespace does not enforce. To opt it in:"
+		why.Fix = object.Kubectl("label", "--overwrite", "namespace", m.Namespace, v1alpha1.ModeKey+"="+string(v1alpha1.ModeEnforce))
 	default:
-		return ""
 	}
+	return why
 }
 
 // unmark is the command that lifts an object's unlinked mark.

@@ -82,6 +82,11 @@ func Purge(m *object.Meta) object.Edit {
 	return edit
 }
 
+// Take is the edit that puts Sexton's finalizer on an object.
+func Take(m *object.Meta) object.Edit {
+	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), v1alpha1.Finalizer))}
+}
+
 // LetGo is the edit that takes Sexton's finalizer off an object.
 func LetGo(m *object.Meta) object.Edit {
 	if !m.HasFinalizer(v1alpha1.Finalizer) {

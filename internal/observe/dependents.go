@@ -18,13 +18,12 @@ import (
 )
 
 // readDependents never fails: a look-up that does spares its dependent, and must not trap the owner.
-func (o *Observer) readDependents(ctx context.Context, s *plan.Snapshot, policies *policy.Set, fresh cache.Freshness) {
+func (o *Observer) readDependents(ctx context.Context, s *plan.Snapshot, policies *policy.Set, fresh cache.Freshness, deciding bool) {
 	if !s.Policy.CollectDependents {
 		return
 	}
 	// Asked first, so that nothing is listed between the two questions and missed by both.
 	s.Unread = o.Cache.Unread(o.Settings.Reach(s.Policy))
-	deciding := s.DecidesDependents()
 	for _, m := range o.Cache.Candidates(s.Owner.Meta) {
 		rivals, err := o.rivals(ctx, m, s.Owner, policies, fresh && cache.Freshness(deciding))
 		d, ours := s.AsDependent(m, rivals, policies)

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -91,17 +90,6 @@ func (r *Reader) Record(ctx context.Context, owner *object.Meta) (*v1alpha1.Clea
 		return nil, fmt.Errorf("reading the record of %s: %w", owner, err)
 	}
 	return record, nil
-}
-
-// Manifest reads the whole of an owner. It returns nil if the owner has gone.
-func (r *Reader) Manifest(ctx context.Context, owner *object.Meta) (*unstructured.Unstructured, error) {
-	whole, err := r.clients.Dynamic.Resource(owner.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && whole.GetUID() != owner.UID {
-		return nil, nil // An owner may go at any moment.
-	} else if err != nil {
-		return nil, fmt.Errorf("reading the manifest of %s: %w", owner, err)
-	}
-	return whole, nil
 }
 
 // PoliciesIn returns the settings with one namespace read again, since a cache

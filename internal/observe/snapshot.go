@@ -22,18 +22,19 @@ var ErrBehind = errors.New("the cache is behind")
 // Question asks about the deletion of one owner.
 type Question struct {
 	Owner link.Owner
-	// Previous is the last status, and Recorded says whether a Cleanup exists.
+	// Previous is the last status.
 	Previous v1alpha1.CleanupStatus
-	Recorded bool
 	// AssumeOptIn treats the owner's kind and namespace as enforcing.
 	AssumeOptIn bool
 	IgnorePause bool
+	// Foresee asks for what the dependents' fates rest on, although the operator still goes first.
+	Foresee bool
 }
 
 // Snapshot assembles what plan needs. Dependents always come from the cache,
 // since every write to one is guarded by its resource version.
 func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshness) (*plan.Snapshot, error) {
-	s := &plan.Snapshot{Owner: q.Owner, Previous: q.Previous, Recorded: q.Recorded, IgnorePause: q.IgnorePause}
+	s := &plan.Snapshot{Owner: q.Owner, Previous: q.Previous, IgnorePause: q.IgnorePause}
 	if err := o.readOwner(ctx, s, fresh); err != nil {
 		return nil, err
 	}
@@ -41,8 +42,11 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 	if err != nil {
 		return nil, err
 	}
+	if !s.Owner.Terminating() {
+		return s, nil
+	}
 	if s.Stance > policy.Off {
-		o.readDependents(ctx, s, policies, fresh)
+		o.readDependents(ctx, s, policies, fresh, q.Foresee || s.DecidesDependents())
 		s.Operators = map[string]plan.Operator{}
 		for _, finalizer := range s.Finalizers() {
 			s.Operators[finalizer] = o.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
@@ -56,7 +60,7 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 
 	// The owner was read first, so a witness that still references it shows
 	// that no orphaning had finished by then.
-	s.Witness.Meta = o.Cache.Witness(s.Owner.Meta)
+	s.Witness, _ = o.witness(ctx, s.Owner.Meta, cache.Cached)
 	if s.Witness.Meta != nil || slices.ContainsFunc(s.Dependents, func(d plan.Dependent) bool { return !d.Referenced }) {
 		// Whoever may not read witnesses knows less, but is not stuck.
 		if s.Witness, err = o.witness(ctx, s.Owner.Meta, fresh); err != nil && !apierrors.IsForbidden(err) {
@@ -143,8 +147,8 @@ func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.F
 func (o *Observer) witness(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Witness, error) {
 	at := link.WitnessAt(owner, o.Settings.Policies())
 	if fresh == cache.Cached || at.Namespace == "" {
-		return plan.Witness{Meta: o.Cache.Witness(owner)}, nil
+		return plan.Witness{Meta: o.Cache.Witness(owner), At: at}, nil
 	}
 	m, err := o.Reader.Get(ctx, cluster.Leases, at.Namespace, at.Name)
-	return plan.Witness{Meta: m}, err
+	return plan.Witness{Meta: m, At: at}, err
 }

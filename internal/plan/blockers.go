@@ -11,8 +11,8 @@ import (
 	"sexton.dev/sexton/internal/policy"
 )
 
-// Persist dates a blocker from when it was first met.
-func Persist(previous, current *v1alpha1.Blocker, now time.Time) *v1alpha1.Blocker {
+// persist dates a blocker from when it was first met.
+func persist(previous, current *v1alpha1.Blocker, now time.Time) *v1alpha1.Blocker {
 	if current == nil {
 		return nil
 	}
@@ -33,6 +33,16 @@ func NamespaceGone(namespace string) *v1alpha1.Blocker {
 		Message: "the namespace was removed with objects still in it, and they cannot be written until it exists again",
 		Fix: object.Kubectl("create", "namespace", namespace) + " && " +
 			object.Kubectl("label", "namespace", namespace, v1alpha1.ModeKey+"="+string(v1alpha1.ModeEnforce)),
+	}
+}
+
+// WriteUndone is the blocker of a write that took something off, which a mutating webhook put back.
+func WriteUndone(what string) *v1alpha1.Blocker {
+	return &v1alpha1.Blocker{
+		Reason:  v1alpha1.BlockedWriteUndone,
+		Name:    what,
+		Message: "a mutating webhook or policy puts it back in the write that takes it off",
+		Fix:     object.Kubectl("get", "mutatingwebhookconfigurations"),
 	}
 }
 
@@ -64,11 +74,4 @@ func (w Webhook) Leftover() bool {
 func (w Webhook) Bypassable(p *policy.Policy, forced bool, now time.Time) bool {
 	unready := !w.UnreadySince.IsZero() && (forced || now.Sub(w.UnreadySince) >= time.Duration(p.ReleaseAfterGone))
 	return p.BypassDeadWebhooks && w.Leftover() && w.Groups[0] == p.Resource.Group && (w.ServiceMissing || unready)
-}
-
-// MayLeaveForeground reports whether a foreground deletion may be turned into
-// a background one: nothing else holds the owner, and nobody asked Sexton to keep off.
-func MayLeaveForeground(s *Snapshot) bool {
-	return slices.Equal(s.Owner.Finalizers, []string{metav1.FinalizerDeleteDependents}) &&
-		s.Policy.CollectDependents && s.Policy.ReleaseFinalizers && !s.Paused()
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -11,93 +10,6 @@ import (
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/policy"
 )
-
-// Fate is what should become of a dependent. One with no Outcome is to be deleted.
-type Fate struct {
-	Outcome v1alpha1.Outcome
-	Reason  v1alpha1.Reason
-	Message string
-}
-
-// FateOf decides about one dependent, once no operator's finalizer holds the owner.
-func (s *Snapshot) FateOf(d Dependent) Fate {
-	var before v1alpha1.DependentStatus
-	if i := slices.IndexFunc(s.Previous.Dependents, func(entry v1alpha1.DependentStatus) bool { return entry.UID == d.UID }); i >= 0 {
-		before = s.Previous.Dependents[i]
-	}
-	return s.fate(d, before, s.propagationFor(d, before, s.Propagation()), s.Paused())
-}
-
-// propagationFor narrows what is known of the deletion to one dependent: a
-// witness speaks only for those that carry Sexton's own link.
-func (s *Snapshot) propagationFor(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) v1alpha1.Propagation {
-	if propagation == v1alpha1.PropagationCascade && s.Seen != propagation && !d.Linked && !s.condemned(before) {
-		return ""
-	}
-	return propagation
-}
-
-// condemned reports whether a dependent was already to go when its owner went.
-func (s *Snapshot) condemned(before v1alpha1.DependentStatus) bool {
-	return s.Owner.Gone && before.Outcome == v1alpha1.OutcomePending && slices.Contains([]v1alpha1.Reason{
-		"", v1alpha1.ReasonDeleteFailed, v1alpha1.ReasonFinalizer, v1alpha1.ReasonRecreated, v1alpha1.ReasonMaybeShared,
-	}, before.Reason)
-}
-
-// spared reports whether a deletion that has ended let a dependent stay, which nothing changes afterwards.
-// The exception is one that stayed for another owner, who may be going at the same moment.
-func (s *Snapshot) spared(before v1alpha1.DependentStatus) bool {
-	return s.Owner.Gone && s.Previous.Mode == v1alpha1.ModeEnforce && before.Reason != v1alpha1.ReasonOtherOwner &&
-		(before.Outcome == v1alpha1.OutcomeKept || before.Outcome == v1alpha1.OutcomeLeft)
-}
-
-func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation, paused bool) Fate {
-	kept := func(reason v1alpha1.Reason, message string) Fate { return Fate{v1alpha1.OutcomeKept, reason, message} }
-	left := func(reason v1alpha1.Reason, message string) Fate { return Fate{v1alpha1.OutcomeLeft, reason, message} }
-	pending := func(reason v1alpha1.Reason, message string) Fate {
-		return Fate{v1alpha1.OutcomePending, reason, message}
-	}
-	explain := func(reason v1alpha1.Reason) string { return link.Explain(reason, d.Meta, s.Owner.Meta) }
-
-	switch {
-	case s.spared(before) || before.Reason == v1alpha1.ReasonVolume:
-		return Fate{before.Outcome, before.Reason, before.Message}
-	case d.Against == v1alpha1.ReasonKeepMark || d.Against == v1alpha1.ReasonCopy:
-		return kept(d.Against, explain(d.Against))
-	case propagation == v1alpha1.PropagationOrphan:
-		return kept(v1alpha1.ReasonOrphaned, "the deletion asked that dependents stay.")
-	case d.Against == v1alpha1.ReasonDetached:
-		return kept(d.Against, explain(d.Against))
-	case d.Against != "":
-		return left(d.Against, explain(d.Against))
-	case d.Stance < s.Stance:
-		return left(v1alpha1.ReasonNotOptedIn, explain(v1alpha1.ReasonNotOptedIn))
-	case d.Later && !s.Forced && before.Outcome != v1alpha1.OutcomePending:
-		return left(v1alpha1.ReasonLaterSettings, "nothing shows that the settings covered it when its owner went. To delete it: "+d.Command("delete"))
-	case paused:
-		return left(v1alpha1.ReasonPaused, "the owner is paused.")
-	case d.LookupFailed:
-		return pending(v1alpha1.ReasonLookupFailed, "it may also belong to "+d.OtherOwner+".")
-	case d.OtherOwner != "":
-		return kept(v1alpha1.ReasonOtherOwner, "it also belongs to "+d.OtherOwner+".")
-	case s.Namesake && !d.Followed:
-		return kept(v1alpha1.ReasonNamesake, "a new owner of the same name may be using it.")
-	case propagation == "" && !d.Referenced && !d.Late:
-		return left(v1alpha1.ReasonIntentUnknown, "nothing shows whether the deletion asked to orphan it. To delete it: "+d.Command("delete"))
-	case d.MaybeShared && s.Siblings:
-		return pending(v1alpha1.ReasonMaybeShared, "its name does not tie it to this owner, and the kind has others that may share it.")
-	case d.Terminating():
-		return pending(v1alpha1.ReasonFinalizer, terminatingMessage(d))
-	}
-	return Fate{}
-}
-
-func terminatingMessage(d Dependent) string {
-	if len(d.Finalizers) == 0 {
-		return "it is shutting down."
-	}
-	return clip("it waits for finalizer " + strings.Join(d.Finalizers, ", ") + ".")
-}
 
 // maxWrites bounds one pass, so that a huge owner neither hogs a worker nor overruns its timeout.
 const maxWrites = 500
@@ -110,7 +22,7 @@ func (p *planner) dependents() {
 	}
 	for _, d := range p.Dependents {
 		before, seen := previous[d.UID]
-		if d.Later && !seen && !p.Forced && p.Previous.Phase == v1alpha1.PhaseFinished {
+		if d.Later && !seen && !p.Forced && p.finished() {
 			continue // It was no part of the deletion.
 		}
 		if before.Outcome == v1alpha1.OutcomeDeleted {
@@ -129,7 +41,7 @@ func (p *planner) dependents() {
 		if _, unseen := previous[entry.UID]; !unseen {
 			continue
 		}
-		if entry.Outcome == v1alpha1.OutcomePending && len(p.Unread) == 0 {
+		if entry.Outcome == v1alpha1.OutcomePending && len(p.unread()) == 0 {
 			if entry.Reason != v1alpha1.ReasonFinalizer {
 				continue // Somebody else deleted it, or took its evidence away.
 			}
@@ -139,19 +51,21 @@ func (p *planner) dependents() {
 			p.Status.Dependents = append(p.Status.Dependents, entry)
 		}
 	}
-	slices.SortFunc(p.Status.Dependents, func(a, b v1alpha1.DependentStatus) int { return strings.Compare(string(a.UID), string(b.UID)) })
 }
 
 // decide fills in a dependent's entry and plans its writes. It returns false if there is nothing to say of it yet.
 func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus) bool {
 	propagation := p.propagationFor(d, before, p.Status.Propagation)
-	fate := p.fate(d, before, propagation, p.Status.Paused)
-	entry.Outcome, entry.Reason, entry.Message = fate.Outcome, fate.Reason, fate.Message
+	fate := p.fate(d, before, propagation)
+	entry.Outcome, entry.Reason, entry.Message = fate.Outcome, fate.Reason, fate.String()
+	if p.fates != nil {
+		p.fates[d.UID] = fate
+	}
 	if p.Stance != policy.Enforce {
 		audit(entry)
 		return true
 	}
-	if p.operatorFirst {
+	if p.operatorFirst() {
 		// Unlinking cannot wait: a release, or the operator, may let the owner go at any moment.
 		return fate.Reason == v1alpha1.ReasonOrphaned && p.part(d, link.Detach)
 	}
@@ -159,12 +73,12 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1
 	case "":
 		p.collect(d, entry, before)
 	case v1alpha1.ReasonFinalizer:
-		p.holds = true
+		p.waiting = true
 		if name, released := p.releaseFrom(d); released && !slices.Contains(entry.ReleasedFinalizers, name) {
 			entry.ReleasedFinalizers = append(slices.Clone(entry.ReleasedFinalizers), name)
 		}
 	case v1alpha1.ReasonLookupFailed:
-		p.holds = true
+		p.waiting = true
 	case v1alpha1.ReasonKeepMark, v1alpha1.ReasonCopy:
 		p.part(d, link.Withdraw)
 	case v1alpha1.ReasonOrphaned, v1alpha1.ReasonDetached:
@@ -193,7 +107,7 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1
 func (p *planner) spare(d Dependent, entry *v1alpha1.DependentStatus) {
 	until := LetGoBy(p.Status, p.Policy).Add(-p.Policy.CollectTimeout / 4)
 	if (p.Status.Paused || p.Behind) && !p.Owner.Gone && p.now.Before(until) {
-		p.holds, entry.Outcome = true, v1alpha1.OutcomePending
+		p.waiting, entry.Outcome = true, v1alpha1.OutcomePending
 		p.wake(until)
 		return
 	}
@@ -217,13 +131,18 @@ func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v
 		entry.Reason, entry.Message = v1alpha1.ReasonRecreated, "the operator created it again, so it goes after the owner."
 		return
 	}
-	if len(p.Deletes) >= maxWrites {
-		p.holds, p.More = true, true
-		p.wake(p.now)
+	if before.Reason == v1alpha1.ReasonDeleteFailed {
+		entry.Reason, entry.Message = before.Reason, before.Message // Until a write shows otherwise.
+	}
+	if len(p.toDependents) >= maxWrites {
+		p.waiting, p.more = true, true
+		if !p.resting {
+			p.wake(p.now)
+		}
 		return
 	}
-	p.Deletes = append(p.Deletes, d.Meta)
-	p.holds = p.holds || len(d.Finalizers) > 0
+	p.toDependents = append(p.toDependents, Delete{On{d.Meta}})
+	p.waiting = p.waiting || len(d.Finalizers) > 0
 }
 
 // part plans to take back the link of a dependent that stays, and reports whether there is one.
@@ -234,6 +153,6 @@ func (p *planner) part(d Dependent, how link.Parting) bool {
 	if !d.Linked && !claimed || d.Stance != policy.Enforce {
 		return false
 	}
-	p.Unlinks = append(p.Unlinks, Unlink{Object: d.Meta, Edit: link.Part(d.Meta, p.Owner.UID, how)})
+	p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, link.Part(d.Meta, p.Owner.UID, how)})
 	return true
 }

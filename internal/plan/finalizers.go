@@ -84,7 +84,8 @@ func (p *planner) finalizers() {
 		case p.due(entry) && !released && p.allowed():
 			// Each release changes the resource version that guards the next.
 			entry.State, released = v1alpha1.FinalizerReleasing, true
-			p.Releases = append(p.Releases, Release{Object: p.Owner.Meta, Finalizer: entry.Name})
+			// A write by an operator that was not Running is news, which the next plan must see.
+			p.releases = append(p.releases, Release{On{p.Owner.Meta}, entry.Name, entry.OperatorState == v1alpha1.OperatorRunning})
 		case announced.State == v1alpha1.FinalizerReleasing:
 			// A person's command has announced a release that is on its way.
 			entry.State, entry.Reason = announced.State, announced.Reason
@@ -107,7 +108,7 @@ func (p *planner) carryOver(name string, pending bool) v1alpha1.FinalizerStatus 
 		entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, stamp(p.now)
 	default:
 		entry.State = v1alpha1.FinalizerRemoved
-		if !pending && len(p.Unread) == 0 {
+		if !pending && len(p.unread()) == 0 {
 			stopClocks(&entry) // Its operator was in time, and gets a new deadline for the dependents.
 		}
 	}
@@ -155,8 +156,8 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	entry.OperatorState, entry.Evidence = verdict.State, clip(verdict.Evidence)
 	p.wake(p.now.Add(PollInterval(p.Policy)))
 
-	if state, reason := p.hold(entry.Name); state != "" {
-		entry.Reason = reason
+	if state, why := p.Hold(entry.Name); state != "" {
+		entry.Reason = why.String()
 		stopClocks(entry)
 		return state
 	}
@@ -173,35 +174,39 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	return v1alpha1.FinalizerWaiting
 }
 
-// hold says why a finalizer is not released at any time, if it is not.
-func (p *planner) hold(name string) (v1alpha1.FinalizerState, string) {
-	switch p.Policy.Protection(name) {
-	case policy.ProtectedByKubernetes:
-		return v1alpha1.FinalizerProtected, "it is Kubernetes' own"
-	case policy.ProtectedBySetting:
-		return v1alpha1.FinalizerProtected, "it is listed in " + v1alpha1.ProtectFinalizersKey
-	case policy.ProtectedByDefault:
-		return v1alpha1.FinalizerProtected, "it guards data or billed infrastructure. To allow it, add it to " +
-			v1alpha1.AllowFinalizersKey + ": " + object.Kubectl("annotate", "crd", p.Policy.Name(), v1alpha1.AllowFinalizersKey+"="+name)
-	case policy.Unprotected:
+// Hold says why a finalizer is not released at any time. The state is empty if it may be.
+func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanation) {
+	state, why := v1alpha1.FinalizerProtected, object.Explanation{}
+	switch protection := s.Policy.Protection(name); {
+	case protection == policy.ProtectedByKubernetes:
+		why.Message = "it is Kubernetes' own"
+	case protection == policy.ProtectedBySetting:
+		why.Message = "it is listed in " + v1alpha1.ProtectFinalizersKey
+	case protection == policy.ProtectedByDefault:
+		why.Message = "it is protected by default, as one that often guards data or billed infrastructure. To allow it, add it to " + v1alpha1.AllowFinalizersKey + ":"
+		why.Fix = object.Kubectl("annotate", "crd", s.Policy.Name(), v1alpha1.AllowFinalizersKey+"="+name)
+	case s.Paused():
+		key, _ := policy.PauseMark(s.Owner.Meta)
+		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
+	case !s.Policy.ReleaseFinalizers:
+		state, why.Message = v1alpha1.FinalizerHeld, v1alpha1.ReleaseFinalizersKey+" is false"
+	default:
+		state = ""
 	}
-	switch {
-	case p.Paused():
-		key, _ := policy.PauseMark(p.Owner.Meta)
-		return v1alpha1.FinalizerHeld, "the owner is paused (" + key + ")"
-	case !p.Policy.ReleaseFinalizers:
-		return v1alpha1.FinalizerHeld, v1alpha1.ReleaseFinalizersKey + " is false"
-	}
-	return "", ""
+	why.Reason = v1alpha1.Reason(state)
+	return state, why
 }
 
 func (p *planner) due(entry *v1alpha1.FinalizerStatus) bool {
-	return p.Stance == policy.Enforce && !p.stranded() && entry.ReleaseAt != nil && !p.now.Before(entry.ReleaseAt.Time)
+	return p.Stance == policy.Enforce && entry.ReleaseAt != nil && !p.now.Before(entry.ReleaseAt.Time)
 }
 
-// allowed reports whether the rate limit permits one more release.
+// allowed reports whether the plan may have one more release.
 func (p *planner) allowed() bool {
-	if len(p.Releases) < p.Allowance {
+	if p.resting || p.ClaimsUnread != nil {
+		return false
+	}
+	if len(p.releases) < p.Allowance {
 		return true
 	}
 	p.wake(p.now.Add(time.Second))
@@ -225,7 +230,7 @@ func (p *planner) releaseFrom(d Dependent) (string, bool) {
 		if !p.allowed() {
 			break
 		}
-		p.Releases = append(p.Releases, Release{Object: d.Meta, Finalizer: entry.Name})
+		p.releases = append(p.releases, Release{On: On{d.Meta}, Finalizer: entry.Name})
 		return entry.Name, true
 	}
 	return "", false

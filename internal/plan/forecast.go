@@ -1,22 +1,29 @@
 package plan
 
 import (
+	"math"
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
 
 // Forecast is the whole of a deletion, where a Plan is its next step.
 type Forecast struct {
-	// Status is that of the next plan.
-	Status v1alpha1.CleanupStatus
+	// Snapshot is what it rests on, and Status that of the next plan.
+	Snapshot *Snapshot
+	Status   v1alpha1.CleanupStatus
 	// Releasable lists the finalizers on the owner that only time keeps there.
 	Releasable []string
 	// Held is true if another one stays even then, and so nothing is collected.
 	Held       bool
 	Dependents []Prospect
+	// Detached are the claims that the releases leave behind.
+	Detached []*object.Meta
 }
 
 // Prospect is what becomes of a dependent once no operator's finalizer holds its owner.
@@ -30,33 +37,64 @@ type Prospect struct {
 // Goes reports whether the dependent is deleted, or already is being.
 func (p Prospect) Goes() bool { return p.Outcome == "" || p.Reason == v1alpha1.ReasonFinalizer }
 
-// Foresee tells how a deletion ends. later is the snapshot of the same owner
-// without the operators' finalizers, since only then are other owners looked up.
-func Foresee(s, later *Snapshot, now time.Time) Forecast {
-	f := Forecast{Status: For(s, now).Status}
-	p := &planner{Snapshot: s, now: now}
-	releasable := func(name string) bool {
-		state, _ := p.hold(name)
-		return state == "" && s.Stance == policy.Enforce
+// Foresee tells how a deletion ends, by having the planner play it through with every deadline passed.
+// The snapshot must have the dependents' other owners, although an operator's finalizer holds the owner.
+func Foresee(s *Snapshot, now time.Time) Forecast {
+	f := Forecast{Snapshot: s, Status: For(s, now).Status}
+	r := &rehearsal{Snapshot: *s, now: now, released: map[types.UID][]string{}}
+	r.Owner.Meta, r.Dependents = new(*s.Owner.Meta), slices.Clone(s.Dependents)
+	// What only stands in the way for now is no part of the end.
+	r.Forced, r.Allowance, r.Setback, r.Namespace.Gone = true, math.MaxInt, Setback{}, false
+
+	for r.operatorFirst() && r.releaseNext() {
 	}
-	for _, name := range s.Holding() {
-		if releasable(name) {
-			f.Releasable = append(f.Releasable, name)
-		} else {
-			f.Held = true
-		}
-	}
-	known := s.known()
-	for _, d := range later.Dependents {
-		prospect := Prospect{Dependent: d, Fate: later.FateOf(d)}
-		for _, name := range policy.OperatorFinalizers(d.Meta) {
-			if prospect.Goes() && s.answersFor(d, name) && slices.Contains(known, name) && releasable(name) {
-				prospect.Releasable = append(prospect.Releasable, name)
-			} else {
-				prospect.Foreign = append(prospect.Foreign, name)
+	f.Releasable, f.Held = r.released[s.Owner.UID], r.operatorFirst()
+	r.Owner.Finalizers = slices.DeleteFunc(slices.Clone(r.Owner.Finalizers), func(name string) bool { return slices.Contains(r.Holding(), name) })
+
+	first := &planner{Snapshot: &r.Snapshot, now: now, fates: map[types.UID]Fate{}}
+	first.plan()
+	for i, d := range s.Dependents {
+		fate, decided := first.fates[d.UID]
+		if prospect := (Prospect{Dependent: d, Fate: fate}); decided {
+			f.Dependents = append(f.Dependents, prospect)
+			if prospect.Goes() && len(d.Finalizers) > 0 {
+				r.Dependents[i].Meta = new(*d.Meta)
+				r.Dependents[i].Deleted = now
 			}
 		}
-		f.Dependents = append(f.Dependents, prospect)
 	}
+	for r.releaseNext() {
+	}
+	for i := range f.Dependents {
+		d := &f.Dependents[i]
+		d.Releasable = r.released[d.UID]
+		d.Foreign = slices.DeleteFunc(policy.OperatorFinalizers(d.Meta), func(name string) bool { return slices.Contains(d.Releasable, name) })
+	}
+	f.Detached = r.detached
 	return f
+}
+
+// A rehearsal is a snapshot on which releases are made in thought. It has its own copy of each object that they change.
+type rehearsal struct {
+	Snapshot
+	now      time.Time
+	released map[types.UID][]string
+	detached []*object.Meta
+}
+
+// releaseNext makes the releases of the next plan, and reports whether it had any.
+func (r *rehearsal) releaseNext() bool {
+	next := For(&r.Snapshot, r.now)
+	for _, detach := range All[Detach](next.Steps) {
+		if !slices.Contains(r.detached, detach.Object) {
+			r.detached = append(r.detached, detach.Object)
+		}
+	}
+	releases := All[Release](next.Steps)
+	for _, release := range releases {
+		release.Object.Finalizers = release.Object.FinalizersWithout(release.Finalizer)
+		r.released[release.Object.UID] = append(r.released[release.Object.UID], release.Finalizer)
+	}
+	r.Previous.Finalizers = next.Status.Finalizers
+	return len(releases) > 0
 }

@@ -77,29 +77,64 @@ func (d *deletion) change(changes ...fixture.Change) *deletion {
 	return d
 }
 
-// at plans some time after start, and takes every write to have gone through.
-func (d *deletion) at(elapsed time.Duration) plan.Plan { return d.attempt(elapsed, plan.Result{}) }
+// A step is what came of one plan: the writes that it reached, and the status after them.
+type step struct {
+	plan.Progress
+	Releases []plan.Release
+	Unlinks  []plan.Unlink
+	Deletes  []*object.Meta
+	// Writes are those to users' objects, in order.
+	Writes             []plan.Write
+	LetGo, DropWitness bool
+	// Record is true if the deletion has one by now.
+	Record bool
+}
 
-// attempt plans some time after start, and settles every write with one result.
-func (d *deletion) attempt(elapsed time.Duration, result plan.Result) plan.Plan {
+func (s step) Acts() bool { return len(s.Writes) > 0 }
+
+// at plans some time after start, and takes every write to have gone through.
+func (d *deletion) at(elapsed time.Duration) step { return d.attempt(elapsed, plan.Result{}) }
+
+// attempt plans some time after start. Each write to a dependent, and each release, has the given result.
+func (d *deletion) attempt(elapsed time.Duration, result plan.Result) step {
+	return d.answer(elapsed, func(write plan.Write) plan.Result {
+		switch write.(type) {
+		case plan.Release, plan.Unlink, plan.Delete, plan.Detach:
+			return result
+		}
+		return plan.Result{}
+	})
+}
+
+func (d *deletion) answer(elapsed time.Duration, answer func(plan.Write) plan.Result) (s step) {
 	now := start.Add(elapsed)
-	p, results := plan.For(&d.Snapshot, now), plan.Results{}
-	for _, m := range p.Deletes {
-		results[m.UID] = result
+	p := plan.For(&d.Snapshot, now)
+	results := fixture.Apply(p.Steps, answer)
+	for _, result := range results {
+		switch write := result.Write.(type) {
+		case plan.Record, plan.SealWitness:
+			continue
+		case plan.Release:
+			s.Releases = append(s.Releases, write)
+		case plan.Unlink:
+			s.Unlinks = append(s.Unlinks, write)
+		case plan.Delete:
+			s.Deletes = append(s.Deletes, write.Object)
+		case plan.LetGo:
+			s.LetGo = true
+		case plan.DropWitness:
+			s.DropWitness = true
+		}
+		s.Writes = append(s.Writes, result.Write)
 	}
-	for _, u := range p.Unlinks {
-		results[u.Object.UID] = result
-	}
-	for _, r := range p.Releases {
-		results[r.Object.UID] = result
-	}
-	p = p.Settle(&d.Snapshot, results, now)
-	d.Previous, d.Recorded = p.Status, d.Recorded || p.Record
-	return p
+	s.Progress = p.Settle(&d.Snapshot, results, now)
+	s.Record = s.Stored != nil
+	d.Previous, d.Stored, d.Setback, d.Dead = s.Status, s.Stored, s.Setback, d.Dead.After(results, now)
+	return s
 }
 
 // expectRelease checks that the first release comes at a deadline and not a moment before.
-func (d *deletion) expectRelease(t *testing.T, deadline time.Duration) plan.Plan {
+func (d *deletion) expectRelease(t *testing.T, deadline time.Duration) step {
 	t.Helper()
 	if early := d.at(deadline - time.Millisecond); len(early.Releases) > 0 || early.Wake.IsZero() || early.Wake.After(start.Add(deadline)) {
 		t.Errorf("just before %v: releases %+v, wakes at %v: %s", deadline, early.Releases, early.Wake, early.Status.Message)

@@ -24,6 +24,9 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		f := status.Finalizers[slices.IndexFunc(status.Finalizers, neverReleased)]
 		text = fmt.Sprintf("%s Sexton will not release it: %s", describeWait(owner, f), f.Reason)
 	case v1alpha1.PhaseWaiting:
+		if !s.Owner.Terminating() {
+			return owner + " waits for the deletion of its namespace to reach it."
+		}
 		f := status.Finalizers[slices.IndexFunc(status.Finalizers, stillOn)]
 		verb := "releases"
 		if s.Stance != policy.Enforce {
@@ -58,8 +61,8 @@ func describeRest(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		d := status.Dependents[i]
 		text += fmt.Sprintf(" %s %s stays: %s", d.Kind, strings.TrimPrefix(d.Namespace+"/"+d.Name, "/"), d.Message)
 	}
-	if len(s.Unread) > 0 {
-		text += " Not yet read: " + clip(strings.Join(s.Unread, ", ")) + "."
+	if len(s.unread()) > 0 {
+		text += " Not yet read: " + clip(strings.Join(s.unread(), ", ")) + "."
 	}
 	return text
 }

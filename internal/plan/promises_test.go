@@ -20,18 +20,14 @@ const guarded = "cephcluster.ceph.rook.io"
 // checkHistories plays random deletions, and calls holds with each plan before its writes are tried.
 func checkHistories(t *testing.T, holds func(*rapid.T, *deletion, plan.Plan, time.Time)) {
 	fixture.Check(t, func(t *rapid.T) {
-		d := newDeletion(fixture.OneOf(t, "finalizers", nil, []string{theirs}, []string{guarded, theirs}, []string{theirs, "foregroundDeletion"}, []string{"orphan"})...)
-		d.Seen = fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, "")
+		d := drawDeletion(t)
 		d.Forced = fixture.Sometimes(t, "forced")
-		for i := range rapid.IntRange(1, 3).Draw(t, "dependents") {
-			d.Dependents = append(d.Dependents, drawDependent(t, fmt.Sprint("conf-", i)))
-		}
 		var elapsed time.Duration
 		for range 8 {
 			drawEvent(t, d)
 			elapsed += fixture.OneOf(t, "wait", time.Second, time.Minute, 2*time.Hour)
 			holds(t, d, plan.For(&d.Snapshot, start.Add(elapsed)), start.Add(elapsed))
-			result := fixture.OneOf(t, "result", plan.Result{}, plan.Result{Err: errors.New("lost")}, plan.Result{Err: errors.New("denied"), Refused: true})
+			result := fixture.OneOf(t, "result", plan.Result{}, plan.Result{Err: errors.New("lost")}, denied)
 			for _, r := range d.attempt(elapsed, result).Releases {
 				if r.Object.UID == cache.UID && !result.Refused {
 					d.change(fixture.Finalizers(d.Owner.FinalizersWithout(r.Finalizer)...))
@@ -39,6 +35,20 @@ func checkHistories(t *testing.T, holds func(*rapid.T, *deletion, plan.Plan, tim
 			}
 		}
 	})
+}
+
+var denied = plan.Result{Err: errors.New("denied"), Refused: true}
+
+func drawDeletion(t *rapid.T) *deletion {
+	d := newDeletion(fixture.OneOf(t, "finalizers", nil, []string{theirs}, []string{guarded, theirs}, []string{theirs, "foregroundDeletion"}, []string{"orphan"})...)
+	d.Seen = fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, "")
+	for i := range rapid.IntRange(1, 3).Draw(t, "dependents") {
+		d.Dependents = append(d.Dependents, drawDependent(t, fmt.Sprint("conf-", i)))
+	}
+	if fixture.Sometimes(t, "volume") {
+		d.withVolume()
+	}
+	return d
 }
 
 var dependentForms = []func(string, ...fixture.Change) plan.Dependent{labelled, referenced}
@@ -84,12 +94,16 @@ func (d *deletion) operatorHolds() bool {
 
 // harms reports whether a plan deletes a dependent or releases one of its finalizers.
 func harms(p plan.Plan, dependent plan.Dependent) bool {
-	return slices.Contains(p.Deletes, dependent.Meta) || slices.ContainsFunc(p.Releases, func(r plan.Release) bool { return r.Object == dependent.Meta })
+	return slices.ContainsFunc(deletes(p), func(d plan.Delete) bool { return d.Object == dependent.Meta }) ||
+		slices.ContainsFunc(releases(p), func(r plan.Release) bool { return r.Object == dependent.Meta })
 }
+
+func deletes(p plan.Plan) []plan.Delete   { return plan.All[plan.Delete](p.Steps) }
+func releases(p plan.Plan) []plan.Release { return plan.All[plan.Release](p.Steps) }
 
 func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
-		if d.Stance != policy.Enforce && len(p.Releases)+len(p.Deletes) > 0 ||
+		if d.Stance != policy.Enforce && len(releases(p))+len(deletes(p)) > 0 ||
 			slices.ContainsFunc(d.Dependents, func(x plan.Dependent) bool { return x.Stance != policy.Enforce && harms(p, x) }) {
 			t.Fatalf("got %+v", p)
 		}
@@ -108,7 +122,7 @@ func TestKeepPauseAndOrphanRequestsAndOtherOwnersAlwaysWin(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
 		paused := d.Owner.Annotations[v1alpha1.PausedKey] != ""
 		spareAll := paused || d.Seen == v1alpha1.PropagationOrphan || d.Owner.HasFinalizer("orphan")
-		if paused && len(p.Releases) > 0 || slices.ContainsFunc(d.Dependents, func(x plan.Dependent) bool {
+		if paused && len(releases(p)) > 0 || slices.ContainsFunc(d.Dependents, func(x plan.Dependent) bool {
 			return harms(p, x) && (spareAll || x.Against != "" || x.OtherOwner != "" || x.LookupFailed)
 		}) {
 			t.Fatalf("got %+v", p)
@@ -118,13 +132,17 @@ func TestKeepPauseAndOrphanRequestsAndOtherOwnersAlwaysWin(t *testing.T) {
 
 func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
-		status := plan.RecordOf(&d.Snapshot, &p).Status
-		for _, r := range p.Releases {
+		for _, r := range releases(p) {
+			record, first := slices.Collect(p.Steps.Writes())[0].(plan.Record)
+			if !first {
+				t.Fatalf("the record does not come first: %+v", p.Steps)
+			}
+			status := record.Cleanup.Status
 			announced := slices.Contains(entryOf(status, r.Object).ReleasedFinalizers, r.Finalizer) || r.Object.UID == cache.UID &&
 				slices.ContainsFunc(status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
 					return f.Name == r.Finalizer && f.State == v1alpha1.FinalizerReleasing
 				})
-			if !announced || !p.Record || r.Finalizer != theirs || !r.Object.Terminating() || !d.Policy.ReleaseFinalizers {
+			if !announced || r.Finalizer != theirs || !r.Object.Terminating() || !d.Policy.ReleaseFinalizers {
 				t.Fatalf("releases %+v with %+v", r, status)
 			}
 		}
@@ -139,12 +157,22 @@ func TestSextonAlwaysLetsGoWithinTheTimeoutOfBeingLast(t *testing.T) {
 		// From here on nothing changes and every write fails, so only the plan's own alarm brings another plan.
 		stuck, timeout := *d, d.Policy.CollectTimeout
 		for _, waited := range []time.Duration{0, timeout * 2 / 3, timeout} {
-			p := stuck.attempt(now.Add(waited).Sub(start), plan.Result{Err: errors.New("denied"), Refused: true})
+			p := stuck.attempt(now.Add(waited).Sub(start), denied)
 			if p.LetGo {
 				return
 			}
 			if waited == timeout || p.Wake.IsZero() || p.Wake.After(now.Add(timeout)) {
 				t.Fatalf("after %v it holds on until %v: %+v", waited, p.Wake, p)
+			}
+		}
+	})
+}
+
+func TestNoReleaseIsReachedUntilTheClaimsAreDetached(t *testing.T) {
+	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
+		for _, result := range fixture.Apply(p.Steps, failing[plan.Detach](denied)) {
+			if release, releases := result.Write.(plan.Release); releases && len(d.Claims[release.Object.UID]) > 0 {
+				t.Fatalf("got %+v", p.Steps)
 			}
 		}
 	})

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -25,13 +27,35 @@ func RecordName(owner *object.Meta) string {
 	return fmt.Sprintf("%s-%012x", name, uint64(object.DigestOf(string(owner.UID)))>>16)
 }
 
-// RecordOf is the Cleanup that stores a plan's status. It has no manifest yet.
-func RecordOf(s *Snapshot, p *Plan) *v1alpha1.Cleanup {
+// record plans to store the status, if the deletion has a record and that is out of date.
+// Before a release it always does, since only that proves that the record exists.
+func (p *planner) record(late bool) []Step {
+	// Writes that may fail without holding Sexton's finalizer must leave a trace to come back by.
+	unproven := late && len(p.toDependents) > 0 && slices.ContainsFunc(p.ending, parts)
+	if p.onRecord = p.onRecord || p.Stored != nil || unproven; !p.onRecord || p.Setback.unrecorded && p.backingOff(p.now) {
+		return nil
+	}
+	step := Record{On: On{p.Owner.Meta}, Cleanup: p.cleanup(), Over: p.Stored, Manifest: Wanted}
+	switch {
+	case len(p.releases) > 0:
+		step.Manifest = Required
+	case p.Stored != nil && !Outdated(p.Stored.Status, step.Cleanup.Status, p.Policy):
+		return nil
+	}
+	if p.Owner.Gone {
+		step.Manifest = NotNeeded
+	}
+	return []Step{step}
+}
+
+// cleanup is the record of the plan's status. It has no manifest yet.
+func (p *planner) cleanup() *v1alpha1.Cleanup {
+	s := p.Snapshot
 	record := &v1alpha1.Cleanup{
 		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},
 		ObjectMeta: metav1.ObjectMeta{Name: RecordName(s.Owner.Meta)},
 		Spec: v1alpha1.CleanupSpec{
-			Owner: s.Owner.Identity(), CRD: s.Policy.Name(), DeletedAt: metav1.Time{Time: s.Owner.Deleted},
+			Owner: s.Owner.Identity(), CRD: s.Policy.Name(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
 		},
 		Status: p.Status,
 	}
@@ -40,13 +64,14 @@ func RecordOf(s *Snapshot, p *Plan) *v1alpha1.Cleanup {
 	}
 	if len(p.Status.Dependents) > MaxListed {
 		// The list must have room for the releases that are about to happen.
+		releases := All[Release](p.releases)
 		urgency := func(d v1alpha1.DependentStatus) int {
 			switch {
-			case slices.ContainsFunc(p.Releases, func(r Release) bool { return r.Object.UID == d.UID }):
+			case slices.ContainsFunc(releases, func(r Release) bool { return r.Object.UID == d.UID }):
 				return 0
 			case d.Outcome == v1alpha1.OutcomeLeft || d.Outcome == v1alpha1.OutcomePending && d.Reason != "":
 				return 1
-			case len(d.ReleasedFinalizers) > 0:
+			case len(d.ReleasedFinalizers) > 0 || d.Reason == v1alpha1.ReasonVolume:
 				return 2
 			case d.Outcome == v1alpha1.OutcomeKept:
 				return 3
@@ -58,6 +83,12 @@ func RecordOf(s *Snapshot, p *Plan) *v1alpha1.Cleanup {
 		})[:MaxListed]
 	}
 	return record
+}
+
+// Slim is a record without its bulk, which no later plan needs.
+func Slim(record v1alpha1.Cleanup) *v1alpha1.Cleanup {
+	record.Spec.Manifest, record.ManagedFields = nil, nil
+	return &record
 }
 
 // Outdated reports whether a stored status must be written again. A backlog
@@ -109,4 +140,9 @@ func oldest(finished []*v1alpha1.Cleanup, count int) []*v1alpha1.Cleanup {
 	}
 	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return a.Status.FinishedAt.Compare(b.Status.FinishedAt.Time) })
 	return finished[:min(count, len(finished))]
+}
+
+// NeedsNoRecord reports whether only Sexton's own finalizer is left to deal with, which must come off even if the record cannot be read.
+func NeedsNoRecord(owner link.Owner) bool {
+	return !owner.Gone && len(policy.OperatorFinalizers(owner.Meta)) == 0
 }

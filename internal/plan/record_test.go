@@ -34,20 +34,19 @@ func TestRecordNamesNeverChange(t *testing.T) {
 
 func TestRecordOfTenThousandDependentsIsSmallAndListsWhatNeedsAPerson(t *testing.T) {
 	d := newDeletion()
-	d.Recorded = true
 	for i := range 10_000 {
 		d.Dependents = append(d.Dependents, referenced(fmt.Sprintf("%s%05d", strings.Repeat("x", 248), i)))
 	}
 	doubtful := &d.Dependents[9_999]
 	doubtful.Against = v1alpha1.ReasonCreatorUnknown
 	p := d.at(0)
-	for steps := 0; p.More; steps++ {
-		if p.LetGo || steps > 100 {
+	for steps := 0; !p.LetGo; steps++ {
+		if steps > 100 {
 			t.Fatalf("after %d steps: lets go %t, totals %+v", steps, p.LetGo, p.Status.Totals)
 		}
 		p = d.at(time.Second)
 	}
-	record := plan.RecordOf(&d.Snapshot, &p)
+	record := d.at(time.Second).Stored
 	encoded, err := json.Marshal(record)
 	if err != nil || len(encoded) > 512<<10 || record.Status.Totals != (v1alpha1.Totals{Deleted: 9_999, Left: 1}) || entryOf(record.Status, doubtful.Meta).Reason == "" {
 		t.Errorf("%d bytes, %v, totals %+v, the doubtful one %+v", len(encoded), err, record.Status.Totals, entryOf(record.Status, doubtful.Meta))

@@ -1,112 +1,181 @@
 package plan
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/object"
 )
 
-// Result is how one write went.
-type Result struct {
-	// Err is nil if it went through.
+// Progress is how a deletion stands once a plan has been carried out.
+type Progress struct {
+	// Status, Stored and Setback go into the next snapshot.
+	Status  v1alpha1.CleanupStatus
+	Stored  *v1alpha1.Cleanup
+	Setback Setback
+
+	Wake    time.Time
+	Notices []Notice
+	// Collecting is true while Sexton is in the middle of deleting dependents.
+	Collecting bool
+	// Err is the first thing that went wrong, and will not pass by itself.
 	Err error
-	// Refused is true if it certainly did not happen. A lost reply leaves that open.
-	Refused bool
-	// Stale is true if the object has changed since it was read, and Absent if it has gone.
-	Stale, Absent bool
-	// Blocker is set if something will keep refusing it.
-	Blocker *v1alpha1.Blocker
 }
 
-// Results are those of a plan's releases, unlinks and deletes, by the UID of the object written.
-type Results map[types.UID]Result
-
-// Settle is the plan once its releases, unlinks and deletes have been tried:
-// the status says how they went, and Sexton lets go only if it still may.
-func (p Plan) Settle(s *Snapshot, results Results, now time.Time) Plan {
-	if len(results) == 0 {
-		return p
+// Settle takes in how a plan's writes went.
+func (p *Plan) Settle(s *Snapshot, results []Result, now time.Time) Progress {
+	next := Progress{Status: p.Status, Stored: s.Stored, Setback: s.setback(p, results, now), Wake: p.Wake}
+	if failure := s.unreadable(); failure != nil {
+		next.Err = failure.Err
 	}
-	p.Status.Finalizers, p.Status.Dependents = slices.Clone(p.Status.Finalizers), slices.Clone(p.Status.Dependents)
-	entries := make(map[types.UID]*v1alpha1.DependentStatus, len(p.Status.Dependents))
-	for i := range p.Status.Dependents {
-		entries[p.Status.Dependents[i].UID] = &p.Status.Dependents[i]
-	}
-	for _, release := range p.Releases {
-		result := results[release.Object.UID]
-		if release.Object.UID == s.Owner.UID {
-			p.settleOwner(release.Finalizer, result, now)
-		} else {
-			settleRelease(entries[release.Object.UID], release.Finalizer, result, s.Previous)
+	held := s.held()
+	for _, result := range results {
+		if next.Err == nil && result.Failed() && !s.passing(result, now) {
+			next.Err = result.Err
+		}
+		switch result.Write.(type) {
+		case Record:
+			if result.Err == nil {
+				next.Stored = result.Stored
+			}
+		case LetGo:
+			held = result.Failed()
 		}
 	}
-	for _, deleted := range p.Deletes {
-		p.settleDelete(entries[deleted.UID], deleted, results[deleted.UID])
+
+	if p.Acts() {
+		ledger := newLedger(s, p.Status, now)
+		ledger.settle(p.Steps, results)
+		next.Status = ledger.status
+		next.Wake = sooner(next.Wake, summarize(s, &next.Status, now), now)
+		if (next.Stored != nil || next.Setback.Failures > 0) && !next.Setback.unrecorded {
+			next.Wake = now // The next plan brings the record up to date.
+		}
 	}
-	failed := false
+	if next.Setback.Failures > 0 {
+		next.Wake = sooner(next.Wake, next.Setback.RetryAt, now)
+	}
+
+	status := next.Status
+	next.Notices = append(noticesOfWrites(s, status, results), noticesOfPhase(s, status, p.onRecord)...)
+	next.Collecting = status.Mode == v1alpha1.ModeEnforce && !status.Paused && (held && status.Phase == v1alpha1.PhaseCollecting || p.more)
+	return next
+}
+
+// A ledger enters the results of writes into a status.
+type ledger struct {
+	*Snapshot
+	status  v1alpha1.CleanupStatus
+	entries map[types.UID]*v1alpha1.DependentStatus
+	now     time.Time
+}
+
+func newLedger(s *Snapshot, status v1alpha1.CleanupStatus, now time.Time) *ledger {
+	status.Finalizers, status.Dependents = slices.Clone(status.Finalizers), slices.Clone(status.Dependents)
+	l := &ledger{Snapshot: s, status: status, now: now, entries: make(map[types.UID]*v1alpha1.DependentStatus, len(status.Dependents))}
+	for i := range status.Dependents {
+		l.entries[status.Dependents[i].UID] = &status.Dependents[i]
+	}
+	return l
+}
+
+func (l *ledger) settle(steps Sequence, results []Result) {
+	// What the status announced, and the plan never came to, did not happen.
+	announced := map[types.UID]Result{}
 	for _, result := range results {
-		failed = failed || result.Err != nil && !result.Absent
+		switch write := result.Write.(type) {
+		case Release:
+			if announced[write.Object.UID] = result; write.Object.UID == l.Owner.UID {
+				l.block(result)
+			}
+		case Detach:
+			announced[write.Object.UID] = result
+		case Delete:
+			l.deleted(result)
+		case LetGo, Probe, DeleteOwner:
+			l.block(result)
+		case Exempt:
+			if result.Failed() && !result.Stale {
+				l.status.Blocker = persist(l.Previous.Blocker, write.Blocker, l.now)
+			}
+		}
 	}
-	if failed && now.Before(LetGoBy(p.Status, s.Policy)) {
-		p.LetGo, p.DropWitness = false, false
-		p.wake(LetGoBy(p.Status, s.Policy), now)
+	resultOf := func(write Write) Result {
+		if result, tried := announced[write.Target().UID]; tried {
+			return result
+		}
+		return Result{Write: write, Err: errNotTried, Refused: true, Stale: true}
 	}
-	p.sumUp(s, now)
-	p.Record = p.Record || failed && (p.LetGo || p.DropWitness)
-	return p
+	for _, release := range All[Release](steps) {
+		l.released(release, resultOf(release))
+	}
+	l.detached(All[Detach](steps), resultOf)
 }
 
-func (p *Plan) settleOwner(finalizer string, result Result, now time.Time) {
-	entry := EntryOf(p.Status, finalizer)
+// block notes what refuses a write that the deletion cannot do without, or that nothing does.
+func (l *ledger) block(result Result) {
 	switch {
-	case result.Err == nil:
-		entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, stamp(now)
-	case result.Refused:
-		entry.State = v1alpha1.FinalizerWaiting
+	case !result.Failed():
+		l.status.Blocker = nil
+	case result.Blocker != nil && (!l.passing(result, l.now) || l.Setback.Failures >= bypassTries):
+		l.status.Blocker = persist(l.Previous.Blocker, result.Blocker, l.now)
 	}
-	p.Status.Blocker = Persist(p.Status.Blocker, result.Blocker, now)
 }
 
-// settleRelease takes a refused release off a dependent's entry. A cache may still show a
-// finalizer that has come off, so a conflict says nothing against an earlier release.
-func settleRelease(entry *v1alpha1.DependentStatus, finalizer string, result Result, previous v1alpha1.CleanupStatus) {
-	repeated := (result.Stale || result.Absent) && slices.ContainsFunc(previous.Dependents, func(d v1alpha1.DependentStatus) bool {
-		return d.UID == entry.UID && slices.Contains(d.ReleasedFinalizers, finalizer)
-	})
+func (l *ledger) released(release Release, result Result) {
+	if release.Object.UID == l.Owner.UID {
+		entry := EntryOf(l.status, release.Finalizer)
+		if result.Err == nil {
+			entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, stamp(l.now)
+		} else if result.Refused {
+			entry.State = v1alpha1.FinalizerWaiting
+		}
+		return
+	}
+
+	// A cache may still show a finalizer that has come off, so a conflict says nothing against an earlier release.
+	entry := l.entries[release.Object.UID]
+	repeated := (result.Stale || result.Absent) && slices.Contains(l.before(entry.UID).ReleasedFinalizers, release.Finalizer)
 	if result.Refused && !repeated {
-		entry.ReleasedFinalizers = slices.DeleteFunc(slices.Clone(entry.ReleasedFinalizers), func(name string) bool { return name == finalizer })
+		entry.ReleasedFinalizers = slices.DeleteFunc(slices.Clone(entry.ReleasedFinalizers), func(name string) bool { return name == release.Finalizer })
 	}
 	if result.Blocker != nil {
 		entry.Message = explain(result)
 	}
 }
 
-func (p *Plan) settleDelete(entry *v1alpha1.DependentStatus, deleted *object.Meta, result Result) {
-	switch {
+func (l *ledger) detached(detaches []Detach, resultOf func(Write) Result) {
+	attached := map[types.UID]bool{}
+	for _, detach := range detaches {
+		result := resultOf(detach)
+		if result.Blocker != nil {
+			l.block(result)
+		}
+		attached[detach.Object.UID] = result.Refused && l.before(detach.Object.UID).Reason != v1alpha1.ReasonVolume
+	}
+	l.status.Dependents = slices.DeleteFunc(l.status.Dependents, func(d v1alpha1.DependentStatus) bool { return attached[d.UID] })
+}
+
+func (l *ledger) deleted(result Result) {
+	m := result.Write.Target()
+	switch entry := l.entries[m.UID]; {
 	case result.Stale:
-	case result.Err != nil && !result.Absent:
+	case result.Failed():
 		entry.Reason, entry.Message = v1alpha1.ReasonDeleteFailed, explain(result)
-	case result.Err == nil && len(deleted.Finalizers) > 0:
-		entry.Reason, entry.Message = v1alpha1.ReasonFinalizer, terminatingMessage(Dependent{Meta: deleted})
+	case result.Err == nil && len(m.Finalizers) > 0:
+		entry.Reason, entry.Message = v1alpha1.ReasonFinalizer, terminatingMessage(m)
 	default:
-		entry.Outcome = v1alpha1.OutcomeDeleted
+		entry.Outcome, entry.Reason, entry.Message = v1alpha1.OutcomeDeleted, "", ""
 	}
 	if result.Err == nil {
-		p.Status.Totals.Deleted++
+		l.status.Totals.Deleted++
 	}
 }
 
-// Blocked is the plan once a read of the owner, or the removal of Sexton's finalizer, has ended in blocker.
-// A nil blocker lifts the last one.
-func (p Plan) Blocked(s *Snapshot, blocker *v1alpha1.Blocker, now time.Time) Plan {
-	p.Status.Blocker = Persist(s.Previous.Blocker, blocker, now)
-	p.sumUp(s, now)
-	return p
-}
+var errNotTried = errors.New("an earlier step failed")
 
 func explain(result Result) string {
 	if b := result.Blocker; b != nil {

@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,9 +24,11 @@ type Snapshot struct {
 	Namespace policy.Namespace
 	Stance    policy.Stance
 
-	// Previous is the last plan's status, and Recorded says whether a Cleanup exists.
+	// Previous, Stored and Setback are what the last plan left. Stored is nil if there is no record.
 	Previous v1alpha1.CleanupStatus
-	Recorded bool
+	Stored   *v1alpha1.Cleanup
+	Setback  Setback
+	Dead     DeadWebhooks
 
 	// Seen is the propagation that an unbroken watch of the owner showed.
 	// Behind is true while that watch has yet to catch up with Owner.
@@ -56,19 +59,15 @@ type Snapshot struct {
 	// Claims has, for each of Held, those that would go with it. It is read only before a write.
 	Claims       map[types.UID][]Claim
 	ClaimsUnread *Failure
+	// Unconfirmed is why the snapshot could not be read live. Nothing is written on the word of a cache.
+	Unconfirmed *Failure
 }
 
-// Failure is a read or a write that did not work.
+// Failure is a read that did not work.
 type Failure struct {
 	Err error
 	// Blocker is set if something will keep refusing it.
 	Blocker *v1alpha1.Blocker
-}
-
-// Witness is the object that references an owner so as to show how it was deleted.
-type Witness struct {
-	// Meta is nil if there is none.
-	*object.Meta
 }
 
 // Dependent is an object with a tie to the owner.
@@ -82,12 +81,6 @@ type Dependent struct {
 	// OtherOwner names another owner that lives, or, if LookupFailed, one that may.
 	OtherOwner   string
 	LookupFailed bool
-}
-
-// Sealed reports whether the witness was in place before its owner's deletion
-// began. One from a backup has another UID than the one that it was sealed with.
-func (w Witness) Sealed() bool {
-	return w.Meta != nil && w.Annotations[v1alpha1.WitnessSealKey] == string(w.UID)
 }
 
 // Propagation is what the owner's deletion asked for, or empty if that cannot
@@ -139,4 +132,31 @@ func (s *Snapshot) hidden() bool {
 		slices.ContainsFunc(s.Previous.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
 			return stillOn(f) && f.State != v1alpha1.FinalizerReleasing
 		})
+}
+
+// endedOutsideTheOptIn reports whether the deletion is over, so that enforcing now must not collect
+// what it left. But the controller also closes the record of a person's release, if the kind is not opted in.
+func (s *Snapshot) endedOutsideTheOptIn() bool {
+	return s.finished() && !s.Forced && s.Stance == policy.Enforce && s.Previous.Mode != v1alpha1.ModeEnforce
+}
+
+func (s *Snapshot) finished() bool { return s.Owner.Gone && s.Previous.Phase == v1alpha1.PhaseFinished }
+
+// unread is Unread, but for a finished deletion: only wider settings bring more to read, and they do not open it again.
+func (s *Snapshot) unread() []string {
+	if s.finished() {
+		return nil
+	}
+	return s.Unread
+}
+
+// unreadable is the failure that keeps a write from being planned, if there is one.
+func (s *Snapshot) unreadable() *Failure { return cmp.Or(s.Unconfirmed, s.ClaimsUnread) }
+
+// before is a dependent's entry in the last status, or an empty one.
+func (s *Snapshot) before(dependent types.UID) v1alpha1.DependentStatus {
+	if i := slices.IndexFunc(s.Previous.Dependents, func(entry v1alpha1.DependentStatus) bool { return entry.UID == dependent }); i >= 0 {
+		return s.Previous.Dependents[i]
+	}
+	return v1alpha1.DependentStatus{}
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,30 +11,73 @@ import (
 	"sexton.dev/sexton/internal/policy"
 )
 
-// sumUp derives the totals, the phase, the message and the need for a record from the rest of the plan.
-func (p *Plan) sumUp(s *Snapshot, now time.Time) {
+// sumUp finishes the status, and decides whether the deletion needs a record.
+func (p *planner) sumUp() {
 	status := &p.Status
-	pending, doubts := count(status, s.Previous.Totals)
+	slices.SortFunc(status.Dependents, func(a, b v1alpha1.DependentStatus) int { return strings.Compare(string(a.UID), string(b.UID)) })
+	status.Blocker = p.blocker()
+	p.wake(summarize(p.Snapshot, status, p.now))
+
+	// A deletion that is about to end cleanly is ordinary, however late Sexton comes to it.
+	parting := !p.resting && slices.ContainsFunc(p.ending, parts)
+	slow := !p.now.Before(p.Owner.Deleted.Add(recordAfter))
+	doubts := slices.ContainsFunc(status.Dependents, inDoubt)
+	p.onRecord = p.Stance != policy.Enforce || len(p.releases) > 0 || status.Blocker != nil ||
+		stuck(p.Snapshot, status) && (parting || slow) || doubts && (parting || p.Owner.Gone) || parting && p.more
+}
+
+// parts reports whether a step gives up what would bring Sexton back to the deletion after a crash.
+func parts(step Step) bool {
+	switch step.(type) {
+	case LetGo, DropWitness:
+		return true
+	}
+	return false
+}
+
+// blocker is what stands in the way before the plan's own writes. The last one holds until a write shows otherwise.
+func (p *planner) blocker() *v1alpha1.Blocker {
+	switch failure := p.unreadable(); {
+	case p.stranded():
+		return persist(p.Previous.Blocker, NamespaceGone(p.Owner.Namespace), p.now)
+	case failure != nil:
+		return persist(p.Previous.Blocker, failure.Blocker, p.now)
+	case p.resting || len(p.detaches) > 0 || !p.Owner.Gone && len(p.releases)+len(p.ending) > 0:
+		return p.Previous.Blocker
+	}
+	return nil
+}
+
+// summarize derives the totals, the phase and the message from the rest of a status. It returns when to look again.
+func summarize(s *Snapshot, status *v1alpha1.CleanupStatus, now time.Time) (wake time.Time) {
+	pending := count(status, s.Previous.Totals)
 	status.Phase = phaseOf(s, status, pending)
 	if status.Phase != v1alpha1.PhaseFinished {
 		status.FinishedAt = nil
 	} else if status.FinishedAt == nil {
 		status.FinishedAt = &metav1.Time{Time: now.Truncate(time.Second)}
 	}
-	if pending > 0 {
-		p.wake(now.Add(retryEvery), now)
-	}
 	status.Message = describe(s, status)
 
-	// A deletion that is about to end cleanly is ordinary, however late Sexton comes to it.
-	stuck := slices.ContainsFunc(status.Finalizers, stillOn) || stuckDependents(status) > 0 || len(s.Unread) > 0 && status.Phase == v1alpha1.PhaseRetrying
-	slow := s.Owner.Deleted.Add(recordAfter)
-	if stuck {
-		p.wake(slow, now)
+	if pending > 0 {
+		wake = now.Add(retryEvery)
 	}
-	parting := p.LetGo || p.DropWitness
-	p.Record = s.Recorded || s.Stance != policy.Enforce || len(p.Releases) > 0 || status.Blocker != nil ||
-		stuck && (parting || !now.Before(slow)) || doubts > 0 && (parting || s.Owner.Gone) || parting && p.More
+	if stuck(s, status) {
+		wake = sooner(wake, s.Owner.Deleted.Add(recordAfter), now)
+	}
+	return wake
+}
+
+// stuck reports whether anything takes more than its turn.
+func stuck(s *Snapshot, status *v1alpha1.CleanupStatus) bool {
+	return slices.ContainsFunc(status.Finalizers, stillOn) || len(s.unread()) > 0 && status.Phase == v1alpha1.PhaseRetrying ||
+		slices.ContainsFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool {
+			return d.Outcome == v1alpha1.OutcomePending && d.Reason != "" && d.Reason != v1alpha1.ReasonRecreated
+		})
+}
+
+func inDoubt(d v1alpha1.DependentStatus) bool {
+	return d.Outcome == v1alpha1.OutcomeLeft || d.Outcome == v1alpha1.OutcomeWouldDelete
 }
 
 func phaseOf(s *Snapshot, status *v1alpha1.CleanupStatus, pending int32) v1alpha1.Phase {
@@ -42,11 +86,11 @@ func phaseOf(s *Snapshot, status *v1alpha1.CleanupStatus, pending int32) v1alpha
 		return v1alpha1.PhaseBlocked
 	case slices.ContainsFunc(status.Finalizers, neverReleased):
 		return v1alpha1.PhaseHeld
-	case slices.ContainsFunc(status.Finalizers, stillOn):
+	case slices.ContainsFunc(status.Finalizers, stillOn) || !s.Owner.Terminating():
 		return v1alpha1.PhaseWaiting
 	case !s.Owner.Gone:
 		return v1alpha1.PhaseCollecting
-	case pending > 0 || len(s.Unread) > 0:
+	case pending > 0 || len(s.unread()) > 0:
 		return v1alpha1.PhaseRetrying
 	}
 	return v1alpha1.PhaseFinished
@@ -60,18 +104,8 @@ func neverReleased(f v1alpha1.FinalizerStatus) bool {
 	return f.State == v1alpha1.FinalizerProtected || f.State == v1alpha1.FinalizerHeld
 }
 
-// stuckDependents counts those that are pending for more than their turn.
-func stuckDependents(status *v1alpha1.CleanupStatus) (stuck int) {
-	for _, entry := range status.Dependents {
-		if entry.Outcome == v1alpha1.OutcomePending && entry.Reason != "" && entry.Reason != v1alpha1.ReasonRecreated {
-			stuck++
-		}
-	}
-	return stuck
-}
-
 // count fills in the totals. A record's list is cut short, so those that only grow never fall below before's.
-func count(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending, doubts int32) {
+func count(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending int32) {
 	totals := v1alpha1.Totals{Deleted: status.Totals.Deleted}
 	for _, entry := range status.Finalizers {
 		if entry.State == v1alpha1.FinalizerReleased {
@@ -85,15 +119,15 @@ func count(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending, dou
 			totals.Kept++
 		case v1alpha1.OutcomePending:
 			pending++
+			totals.Left++
 		case v1alpha1.OutcomeLeft, v1alpha1.OutcomeWouldDelete:
-			doubts++
+			totals.Left++
 		case v1alpha1.OutcomeDeleted:
 		}
 	}
-	totals.Left = pending + doubts
 	if len(status.Dependents) >= MaxListed {
 		totals.Released, totals.Kept = max(totals.Released, before.Released), max(totals.Kept, before.Kept)
 	}
 	status.Totals = totals
-	return pending, doubts
+	return pending
 }

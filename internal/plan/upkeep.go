@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"slices"
+	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
@@ -20,44 +20,58 @@ type Living struct {
 	LabelLinked, Unread bool
 }
 
-// Upkeep is what a living owner needs.
-type Upkeep struct {
-	Edit object.Edit
-	// Holds is true if the edit adds Sexton's finalizer.
-	Holds bool
-	// DropWitness comes before SealWitness.
-	DropWitness, SealWitness bool
+// KeepFinalizer plans that a living owner has Sexton's finalizer exactly while Sexton enforces.
+func KeepFinalizer(l Living, dead DeadWebhooks, now time.Time) Sequence {
+	held := l.Owner.HasFinalizer(v1alpha1.Finalizer)
+	wanted := l.Stance == policy.Enforce && l.Policy.InjectFinalizer
+	switch {
+	case held == wanted || l.Stance == policy.Frozen || l.Stance == policy.Enforce && l.Namespace.Gone:
+		return nil
+	case wanted:
+		return Sequence{Hold{On{l.Owner}}}
+	}
+	return dead.past(l.Policy, now, LetGo{On{l.Owner}})
 }
 
-// Acts reports whether there is anything to do.
-func (u Upkeep) Acts() bool { return !u.Edit.Empty() || u.DropWitness || u.SealWitness }
-
-// Keep plans the finalizer and the witness of a living owner.
-func Keep(l Living) Upkeep {
+// Relink plans the edit that gives a stored object the links that it should have.
+func Relink(m *object.Meta, verdict link.Verdict, policies *policy.Set, dead DeadWebhooks, now time.Time) Sequence {
 	switch {
-	case l.Stance < policy.Frozen:
-		return Upkeep{Edit: link.LetGo(l.Owner), DropWitness: l.Witness.Meta != nil}
-	case l.Stance == policy.Frozen || l.Namespace.Gone:
-		return Upkeep{}
+	case verdict.Edit.Empty():
+		return nil
+	case link.NeedsAdmission(m, verdict.Edit):
+		return Sequence{Prompt{On{m}}}
+	case verdict.Linked:
+		return Sequence{Link{On{m}, verdict.Edit}}
 	}
-	var u Upkeep
-	if !l.Policy.InjectFinalizer {
-		u.Edit = link.LetGo(l.Owner)
-	} else if u.Holds = !l.Owner.HasFinalizer(v1alpha1.Finalizer); u.Holds {
-		u.Edit.Finalizers = new(append(slices.Clone(l.Owner.Finalizers), v1alpha1.Finalizer))
+	return TakeBack(m, verdict.Edit, policies, dead, now)
+}
+
+// TakeBack plans an edit that takes Sexton's own marks off an object. Outside
+// a deletion, that is the only write that is worth a bypass.
+func TakeBack(m *object.Meta, edit object.Edit, policies *policy.Set, dead DeadWebhooks, now time.Time) Sequence {
+	if edit.Empty() {
+		return nil
 	}
-	// In a terminating namespace the old witness must serve, because no new one can be made.
-	if !l.Namespace.Deleted.IsZero() || l.Unread && !l.LabelLinked {
-		return u
+	p := policies.Kind(m.Resource.GroupKind())
+	if links := link.Of(m); len(links) > 0 && !m.HasFinalizer(v1alpha1.Finalizer) {
+		p = policies.Digested(links[0].Kind)
 	}
-	if w := l.Witness; w.Meta != nil {
-		_, attached := w.ReferenceTo(l.Owner.UID)
-		_, ownerPaused := policy.PauseMark(l.Owner)
-		_, witnessPaused := policy.PauseMark(w.Meta)
-		u.DropWitness = !l.LabelLinked || !attached || w.Terminating()
-		u.SealWitness = l.LabelLinked && (u.DropWitness || !w.Sealed() || ownerPaused != witnessPaused)
-	} else {
-		u.SealWitness = l.LabelLinked
+	return dead.past(p, now, Unlink{On{m}, edit})
+}
+
+// Abandoned is the edit that takes back the marks that no watch would find: those
+// of a kind that is not opted in, or that no longer collects the object's resource.
+func Abandoned(m *object.Meta, policies *policy.Set) object.Edit {
+	kind := m.Resource.GroupKind()
+	own := policies.Kind(kind)
+	// Bad settings of its own may hide its owned-by.
+	hidden := own != nil && len(own.Errors) > 0
+	edit := link.TakeBack(m, func(l link.Link) bool {
+		p := policies.Digested(l.Kind)
+		return p != nil && (p.Stance < policy.Frozen || p.Stance == policy.Enforce && !p.Covers(kind) && !hidden)
+	})
+	if own != nil && own.Stance == policy.Off {
+		edit.Finalizers = link.LetGo(m).Finalizers
 	}
-	return u
+	return edit
 }

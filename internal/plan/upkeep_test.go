@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/test/fixture"
 )
@@ -25,13 +25,16 @@ func TestLivingOwnerHasTheFinalizerExactlyWhileSextonEnforces(t *testing.T) {
 			if want.added || held && want.retained {
 				after = append(after, ours)
 			}
-			if got := fixture.With(l.Owner, fixture.Edited(plan.Keep(l).Edit)).Finalizers; !slices.Equal(got, after) {
+			got := before
+			if steps := plan.KeepFinalizer(l, plan.DeadWebhooks{}, start); len(plan.All[plan.Hold](steps)) > 0 {
+				got = *link.Take(l.Owner).Finalizers
+			} else if len(plan.All[plan.LetGo](steps)) > 0 {
+				got = *link.LetGo(l.Owner).Finalizers
+			}
+			if !slices.Equal(got, after) {
 				t.Errorf("%s: %q became %q", setting, before, got)
 			}
 		}
-	}
-	if l := living("mode=off", fixture.Annotation(v1alpha1.AddedByKey, "[]")); len(fixture.With(l.Owner, fixture.Edited(plan.Keep(l).Edit)).Annotations) == 0 {
-		t.Error("the notes went with the opt-in")
 	}
 }
 
@@ -55,7 +58,7 @@ func TestLivingOwnerHasASoundWitnessExactlyWhileItHasLabelLinks(t *testing.T) {
 		l := living("mode=enforce")
 		l.Witness, l.LabelLinked = witness(), true
 		c.arrange(&l)
-		if got := plan.Keep(l); got.DropWitness != c.drop || got.SealWitness != c.seal {
+		if got := plan.KeepWitness(l); (len(plan.All[plan.DropWitness](got)) > 0) != c.drop || (len(plan.All[plan.SealWitness](got)) > 0) != c.seal {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

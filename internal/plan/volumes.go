@@ -1,9 +1,13 @@
 package plan
 
 import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
@@ -61,3 +65,37 @@ func ClaimsOf(root *object.Meta, claims []*object.Meta, candidates func(owner *o
 }
 
 var podKind = schema.GroupKind{Kind: "Pod"}
+
+// protectVolumes detaches the claims that the plan's releases would cost. The
+// clean-up that a release skips may be just what would have done that.
+func (p *planner) protectVolumes() {
+	detached := map[types.UID]bool{}
+	for _, release := range All[Release](p.releases) {
+		for _, claim := range p.Claims[release.Object.UID] {
+			if !detached[claim.UID] && !p.consents(claim) {
+				detached[claim.UID] = true
+				p.detach(claim)
+			}
+		}
+	}
+}
+
+// consents reports whether somebody has asked that a claim go with the owner, and nobody that it stay.
+func (s *Snapshot) consents(claim Claim) bool {
+	_, kept := policy.KeepMark(claim.Meta)
+	return s.Policy.Covers(claim.Resource.GroupKind()) && !kept && !s.Policy.Keeps(s.Owner.Meta)
+}
+
+func (p *planner) detach(claim Claim) {
+	rest := slices.DeleteFunc(slices.Clone(claim.References), func(ref metav1.OwnerReference) bool { return slices.Contains(claim.Through, ref.UID) })
+	p.detaches = append(p.detaches, Detach{On{claim.Meta}, object.Edit{References: &rest}})
+
+	others := slices.DeleteFunc(p.Status.Dependents, func(d v1alpha1.DependentStatus) bool { return d.UID == claim.UID })
+	p.Status.Dependents = append(others, v1alpha1.DependentStatus{
+		ObjectReference: claim.Identity(), Evidence: v1alpha1.EvidenceReference,
+		Outcome: v1alpha1.OutcomeKept, Reason: v1alpha1.ReasonVolume, Message: VolumeKept,
+	})
+}
+
+// VolumeKept is what is said of a claim that a release detaches.
+const VolumeKept = "a release never costs a volume, so it was detached first."

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/plugin/gather"
 	"sexton.dev/sexton/internal/plugin/render"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/uninstall"
 )
 
 func (a *app) newUninstall() *cobra.Command {
@@ -44,7 +44,7 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 	if err != nil && !controller.Installed {
 		return unreachable(err)
 	}
-	in := engine.Installation{
+	in := uninstall.Installation{
 		Namespace: controller.Namespace, Deployment: gather.InstallationName,
 		WebhookConfiguration: gather.InstallationName, CASecret: gather.InstallationName + "-ca", Purge: purge,
 	}
@@ -57,7 +57,7 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 		"deletes MutatingWebhookConfiguration " + in.WebhookConfiguration,
 		fmt.Sprintf("scales Deployment %s/%s to zero", in.Namespace, in.Deployment),
 		"takes Sexton's " + marks + " off every object in the cluster",
-		fmt.Sprintf("deletes Lease %s and Secret %s in %s", engine.LeaderLease, in.CASecret, in.Namespace),
+		fmt.Sprintf("deletes Lease %s and Secret %s in %s", uninstall.LeaderLease, in.CASecret, in.Namespace),
 	} {
 		plan.Findings = append(plan.Findings, report.Finding{Message: step})
 	}
@@ -77,5 +77,5 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 		fmt.Fprintln(a.Out, render.Line(line))
 	}
 	say("")
-	return engine.Uninstall(ctx, clients, a.clock, in, say)
+	return uninstall.Run(ctx, clients, a.clock, in, say)
 }

@@ -4,7 +4,6 @@ package explain
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -41,12 +40,6 @@ type Background struct {
 	// Policies are the settings as they are, with nothing assumed.
 	Policies *policy.Set
 	Unread   []string
-}
-
-// Outlook is the deletion of a custom resource, as it goes if its kind and its namespace enforce.
-type Outlook struct {
-	Snapshot *plan.Snapshot
-	plan.Forecast
 }
 
 // Refusal is what would refuse a write.
@@ -112,12 +105,10 @@ func about(m *object.Meta, reason report.Reason, message string, details ...repo
 	return report.Finding{Reason: reason, Message: message, Objects: []v1alpha1.ObjectReference{m.Identity()}, Details: details}
 }
 
-// withCommand moves the command with which the planner ends a message into its own field.
-// The text before the command must be Sexton's own, or the cluster could supply one.
-func withCommand(f report.Finding) report.Finding {
-	if text, command, found := strings.Cut(f.Message, ": kubectl "); found {
-		f.Message, f.Command = text+":", "kubectl "+command
-	}
+// explained is a finding about an object, from the planner's or the linker's own words.
+func explained(m *object.Meta, why object.Explanation) report.Finding {
+	f := about(m, report.Reason(why.Reason), why.Message)
+	f.Command = why.Fix
 	return f
 }
 

@@ -28,8 +28,8 @@ func finalizer(m *object.Meta, name string, details ...report.Finding) report.Fi
 	f := report.Finding{Reason: report.Finalizer, Message: "finalizer " + name, Finalizer: name, Details: details}
 	if wait, known := kubernetesWaits[name]; known {
 		f.Message += ": " + wait
-	} else if i := slices.IndexFunc(m.Managers, func(manager object.Manager) bool { return slices.Contains(manager.Finalizers, name) }); i >= 0 {
-		f.Message += ", added by " + m.Managers[i].Name
+	} else if manager := m.ManagerOf(name); manager != "" {
+		f.Message += ", added by " + manager
 	}
 	return f
 }
@@ -40,7 +40,7 @@ func ownFinalizer() report.Finding {
 
 var willBypass = fact(report.WillBypass, "a release gets past it, by exempting only its own writes for a moment")
 
-func (o *Outlook) entry(name string) v1alpha1.FinalizerStatus {
+func entryOf(o *plan.Forecast, name string) v1alpha1.FinalizerStatus {
 	if entry := plan.EntryOf(o.Status, name); entry != nil {
 		return *entry
 	}
@@ -49,8 +49,8 @@ func (o *Outlook) entry(name string) v1alpha1.FinalizerStatus {
 
 // operator gives the state of a finalizer's operator. If nothing names one, it
 // adds what is known of the accounts that could be it.
-func (b *Background) operator(o *Outlook, name string) []report.Finding {
-	entry, operator := o.entry(name), o.Snapshot.Operators[name]
+func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
+	entry, operator := entryOf(o, name), o.Snapshot.Operators[name]
 	if entry.OperatorState == "" {
 		return nil
 	}
@@ -72,15 +72,15 @@ func (b *Background) operator(o *Outlook, name string) []report.Finding {
 }
 
 // hold says why Sexton never releases a finalizer by itself, if it does not.
-func hold(entry v1alpha1.FinalizerStatus) (report.Finding, bool) {
-	switch entry.State {
-	case v1alpha1.FinalizerProtected:
-		return withCommand(fact(report.Protected, "Sexton will not release it: %s", entry.Reason)), true
-	case v1alpha1.FinalizerHeld:
-		return fact(report.Held, "Sexton will not release it: %s", entry.Reason), true
-	default:
-		return report.Finding{}, false
+func hold(o *plan.Forecast, name string) (report.Finding, bool) {
+	entry := entryOf(o, name)
+	state, why := o.Snapshot.Hold(name)
+	if state == "" && entry.State == v1alpha1.FinalizerHeld {
+		state, why.Message = entry.State, entry.Reason // No deadline applies.
 	}
+	f := fact(report.Reason(state), "Sexton will not release it: %s", why.Message)
+	f.Command = why.Fix
+	return f, state != ""
 }
 
 // refused puts a refusal into words. doing completes "... is refused".

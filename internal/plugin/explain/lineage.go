@@ -21,14 +21,23 @@ type lineage struct {
 	goes     map[types.UID]report.Finding
 	deferred map[types.UID]bool
 	stays    []report.Finding
+	detached map[types.UID]bool
 	// prospects has the forecast under which each dependent goes.
 	prospects map[types.UID]plan.Prospect
 }
 
-func follow(f *Family) *lineage {
-	l := &lineage{Family: f, goes: map[types.UID]report.Finding{}, deferred: map[types.UID]bool{}, prospects: map[types.UID]plan.Prospect{}}
+// follow traces a deletion. released says that the operators' finalizers are released, not finished.
+func follow(f *Family, released bool) *lineage {
+	l := &lineage{Family: f, goes: map[types.UID]report.Finding{}, deferred: map[types.UID]bool{}, detached: map[types.UID]bool{}, prospects: map[types.UID]plan.Prospect{}}
 	for _, m := range f.Members {
 		l.take(m, about(m, report.Content, "deleted with the "+f.Subject.Resource.Kind), false)
+	}
+	for _, m := range f.Members {
+		if o := f.Outlooks[m.UID]; o != nil && released {
+			for _, claim := range o.Detached {
+				l.detached[claim.UID], l.stays = true, append(l.stays, about(claim, report.Reason(v1alpha1.ReasonVolume), plan.VolumeKept))
+			}
+		}
 	}
 	for i := 0; i < len(l.going); i++ { //nolint:intrange // The list grows.
 		l.descend(l.going[i])
@@ -49,7 +58,7 @@ func (l *lineage) isGoing(uid types.UID) bool {
 }
 
 func (l *lineage) take(m *object.Meta, why report.Finding, deferred bool) {
-	if !l.isGoing(m.UID) {
+	if !l.isGoing(m.UID) && !l.detached[m.UID] {
 		l.going, l.goes[m.UID], l.deferred[m.UID] = append(l.going, m), why, deferred
 	}
 }
@@ -73,7 +82,7 @@ func (l *lineage) descend(owner *object.Meta) {
 				l.prospects[d.UID] = d
 				l.take(d.Meta, about(d.Meta, report.Dependent, evidenceWords[d.Evidence]), deferred)
 			} else {
-				l.stays = append(l.stays, fateOf(d))
+				l.stays = append(l.stays, explained(d.Meta, d.Explanation))
 			}
 		}
 	}
@@ -108,14 +117,6 @@ func (l *lineage) followable(ref metav1.OwnerReference, m, owner *object.Meta) b
 		return false
 	}
 	return link.Legal(m, owner) && link.KindOf(ref) == owner.Resource.GroupKind()
-}
-
-func fateOf(d plan.Prospect) report.Finding {
-	f := about(d.Meta, report.Reason(d.Reason), d.Message)
-	if d.Reason == v1alpha1.ReasonOtherOwner || d.Reason == v1alpha1.ReasonLookupFailed {
-		return f // These quote a reference, in which anybody can write anything.
-	}
-	return withCommand(f)
 }
 
 // sections lists what goes and what stays. shown says whether a member is worth listing.

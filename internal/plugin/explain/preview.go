@@ -8,6 +8,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -20,7 +21,7 @@ type Family struct {
 	Members []*object.Meta
 	Orphan  bool
 	// Outlooks has each member that is an owner, and each descendant for which Sexton enforces.
-	Outlooks map[types.UID]*Outlook
+	Outlooks map[types.UID]*plan.Forecast
 	// Referrers has the objects that point at each member and descendant.
 	Referrers map[types.UID][]*object.Meta
 	// Refusals has those of each member's next write.
@@ -31,7 +32,7 @@ type Family struct {
 
 // Preview says what a deletion would collect, keep and hang on.
 func Preview(f *Family) *report.Report {
-	l := follow(f)
+	l := follow(f, false)
 	var waits []report.Finding
 	for _, m := range l.going {
 		var details []report.Finding
@@ -61,8 +62,8 @@ func (l *lineage) wait(m *object.Meta, name string) report.Finding {
 	switch o := l.Outlooks[m.UID]; {
 	case policy.KubernetesFinalizer(name):
 	case o != nil:
-		entry := o.entry(name)
-		verdict, held := hold(entry)
+		entry := entryOf(o, name)
+		verdict, held := hold(o, name)
 		if !held && (entry.ReleaseAt == nil || o.Snapshot.Stance != policy.Enforce) {
 			verdict = fact(report.NotEnforced, "Sexton will not release it: %s", l.notEnforced(m))
 		} else if !held {

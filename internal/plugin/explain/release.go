@@ -31,15 +31,15 @@ type release struct {
 func (c *Consent) Empty() bool { return len(c.releases)+len(c.deletes) == 0 && !c.lettingGo }
 
 // Covers returns an error unless the plan that was shown had each release and deletion of a step.
-func (c *Consent) Covers(step *plan.Plan) error {
-	for _, r := range step.Releases {
+func (c *Consent) Covers(steps plan.Sequence) error {
+	for _, r := range plan.All[plan.Release](steps) {
 		if !c.releases[release{r.Object.UID, r.Finalizer}] {
 			return fmt.Errorf("releasing %s from %s was not in the plan", r.Finalizer, r.Object)
 		}
 	}
-	for _, m := range step.Deletes {
-		if !c.deletes[m.UID] {
-			return fmt.Errorf("deleting %s was not in the plan", m)
+	for _, d := range plan.All[plan.Delete](steps) {
+		if !c.deletes[d.Object.UID] {
+			return fmt.Errorf("deleting %s was not in the plan", d.Object)
 		}
 	}
 	return nil
@@ -60,7 +60,7 @@ func ReleasePlan(f *Family) (*report.Report, *Consent) {
 	r := f.report(f.Subject, fmt.Sprintf("Releasing %s:", f.Subject), slices.Concat(
 		section(report.Released, "removes", released),
 		section(report.Waits, "cannot remove", left),
-		follow(f).sections(func(*object.Meta) bool { return false })))
+		follow(f, true).sections(func(*object.Meta) bool { return false })))
 	if len(c.releases) > 0 {
 		note(r, "Whatever these finalizers should have cleaned up may remain, also outside the cluster. Each owner's manifest is recorded first.")
 	}
@@ -78,7 +78,7 @@ func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []rep
 			c.releases[release{owner.UID, name}] = true
 			goes = append(goes, finalizer(owner, name, f.operator(o, name)...))
 		} else {
-			why, _ := hold(o.entry(name))
+			why, _ := hold(o, name)
 			stays = append(stays, finalizer(owner, name, why))
 		}
 	}
@@ -98,7 +98,7 @@ func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []rep
 	return under(owner, goes), under(owner, stays)
 }
 
-func (f *Family) planDependents(o *Outlook, c *Consent) (released, left []report.Finding) {
+func (f *Family) planDependents(o *plan.Forecast, c *Consent) (released, left []report.Finding) {
 	for _, d := range o.Dependents {
 		if !d.Goes() {
 			continue

@@ -1,15 +1,21 @@
 package explain
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/test/fixture"
 )
 
 func TestConsentCoversOnlyWhatThePlanListed(t *testing.T) {
@@ -29,26 +35,107 @@ func TestConsentCoversOnlyWhatThePlanListed(t *testing.T) {
 
 	_, consent := ReleasePlan(&Family{
 		Background: Background{Policies: policies}, Subject: owner, Members: []*object.Meta{owner},
-		Outlooks: map[types.UID]*Outlook{owner.UID: {Snapshot: snapshot, Forecast: plan.Foresee(snapshot, snapshot, now)}},
+		Outlooks: map[types.UID]*plan.Forecast{owner.UID: new(plan.Foresee(snapshot, now))},
 	})
 
-	releasing := func(m *object.Meta, name string) plan.Plan {
-		return plan.Plan{Releases: []plan.Release{{Object: m, Finalizer: name}}}
+	releasing := func(m *object.Meta, name string) plan.Sequence {
+		return plan.Sequence{plan.Release{On: plan.On{Object: m}, Finalizer: name}}
+	}
+	deleting := func(objects ...*object.Meta) (steps plan.Sequence) {
+		for _, m := range objects {
+			steps = append(steps, plan.Delete{On: plan.On{Object: m}})
+		}
+		return steps
 	}
 	for name, c := range map[string]struct {
-		step    plan.Plan
+		step    plan.Sequence
 		covered bool
 	}{
 		"the owner's finalizer":              {releasing(owner, operators), true},
 		"the same on its dependent":          {releasing(own, operators), true},
-		"that dependent":                     {plan.Plan{Deletes: []*object.Meta{own}}, true},
+		"that dependent":                     {deleting(own), true},
 		"a third party's finalizer":          {releasing(own, theirs), false},
 		"the finalizer of one that was kept": {releasing(shared, operators), false},
-		"one whose other owner has gone":     {plan.Plan{Deletes: []*object.Meta{own, shared}}, false},
-		"one that came after the plan":       {plan.Plan{Deletes: []*object.Meta{late}}, false},
+		"one whose other owner has gone":     {deleting(own, shared), false},
+		"one that came after the plan":       {deleting(late), false},
 	} {
-		if err := consent.Covers(&c.step); (err == nil) != c.covered {
+		if err := consent.Covers(c.step); (err == nil) != c.covered {
 			t.Errorf("%s: want covered to be %t, got %v", name, c.covered, err)
 		}
 	}
+}
+
+// drawSnapshot is a deletion whose dependents each have, or lack, a reason to stay.
+func drawSnapshot(t *rapid.T) *plan.Snapshot {
+	const operators, protected = "cache.example.com/cleanup", "cephcluster.ceph.rook.io"
+	p := fixture.Policies(fixture.OneOf(t, "setting", "mode=enforce", "mode=enforce", "release-finalizers=false")).Kind(fixture.Memcached.GroupKind())
+	owner := fixture.Object(fixture.Memcached, "shop/cache", fixture.Deleted(fixture.Now),
+		fixture.Finalizers(fixture.OneOf(t, "finalizers", []string{operators}, []string{operators, protected}, []string{v1alpha1.Finalizer})...))
+	if fixture.Sometimes(t, "paused") {
+		owner = fixture.With(owner, fixture.Annotation(v1alpha1.PausedKey, "true"))
+	}
+	s := &plan.Snapshot{
+		Owner: link.Owner{Meta: owner}, Policy: p, Stance: policy.Enforce, Forced: true, Allowance: 100,
+		Seen: fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, ""),
+	}
+	for i := range rapid.IntRange(0, 5).Draw(t, "dependents") {
+		s.Dependents = append(s.Dependents, plan.Dependent{
+			Meta:       fixture.Object(fixture.ConfigMap, fmt.Sprint("shop/conf-", i)),
+			Tie:        link.Tie{Late: fixture.Sometimes(t, "late"), Against: fixture.OneOf(t, "against", "", "", v1alpha1.ReasonKeepMark, v1alpha1.ReasonCreatorUnknown)},
+			Stance:     fixture.OneOf(t, "namespace", policy.Enforce, policy.Enforce, policy.Off),
+			OtherOwner: fixture.OneOf(t, "other owner", "", "", "Memcached other"),
+		})
+	}
+	return s
+}
+
+// listed names the finalizers or the objects in one section of a report.
+func listed(r *report.Report, section report.Reason) (names []string) {
+	for _, heading := range r.Findings {
+		for _, f := range heading.Details {
+			for _, o := range f.Objects {
+				if heading.Reason == section && section == report.Collected {
+					names = append(names, o.Name)
+				}
+			}
+			for _, detail := range f.Details {
+				if heading.Reason == section && detail.Finalizer != "" && detail.Finalizer != v1alpha1.Finalizer {
+					names = append(names, detail.Finalizer)
+				}
+			}
+		}
+	}
+	return slices.Sorted(slices.Values(names))
+}
+
+func TestPluginShowsWhatThePlannerThenDoes(t *testing.T) {
+	fixture.Check(t, func(t *rapid.T) {
+		s := drawSnapshot(t)
+		family := &Family{
+			Background: Background{Policies: fixture.Policies(), Now: fixture.Now}, Subject: s.Owner.Meta, Members: []*object.Meta{s.Owner.Meta},
+			Outlooks: map[types.UID]*plan.Forecast{s.Owner.UID: new(plan.Foresee(s, fixture.Now))},
+		}
+		shown, consent := ReleasePlan(family)
+		preview := Preview(family)
+
+		var released, deleted []string
+		for range 3 {
+			next := plan.For(s, fixture.Now)
+			if err := consent.Covers(next.Steps); err != nil {
+				t.Fatal(err)
+			}
+			for _, d := range plan.All[plan.Delete](next.Steps) {
+				deleted = append(deleted, d.Object.Name)
+			}
+			s.Previous = next.Settle(s, fixture.Apply(next.Steps, func(plan.Write) plan.Result { return plan.Result{} }), fixture.Now).Status
+			for _, r := range plan.All[plan.Release](next.Steps) {
+				released, s.Owner.Meta = append(released, r.Finalizer), fixture.With(r.Object, fixture.Finalizers(r.Object.FinalizersWithout(r.Finalizer)...))
+			}
+		}
+
+		if !slices.Equal(released, listed(shown, report.Released)) || !slices.Equal(deleted, listed(shown, report.Collected)) ||
+			!slices.Equal(deleted, listed(preview, report.Collected)) {
+			t.Fatalf("released %q and deleted %q, after showing\n%+v\nand\n%+v", released, deleted, shown.Findings, preview.Findings)
+		}
+	})
 }

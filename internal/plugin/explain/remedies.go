@@ -62,8 +62,8 @@ func (q *inquiry) outOfScope(c *Chain) string {
 // verdict says what Sexton will do about a finalizer, and when.
 func (q *inquiry) verdict(c *Chain, name string) report.Finding {
 	o := c.deletion()
-	entry := o.entry(name)
-	if f, held := hold(entry); held {
+	entry := entryOf(o, name)
+	if f, held := hold(o, name); held {
 		return f
 	}
 	if f, idle := q.inaction(o.Snapshot.Owner.Meta); idle {
@@ -80,7 +80,7 @@ func (q *inquiry) verdict(c *Chain, name string) report.Finding {
 	return f
 }
 
-func (q *inquiry) lookAtOperator(o *Outlook, name string) {
+func (q *inquiry) lookAtOperator(o *plan.Forecast, name string) {
 	for _, c := range o.Snapshot.Operators[name].Candidates {
 		if c.MayUpdate && len(c.Pods) > 0 {
 			add(&q.looks, report.Step{
@@ -91,7 +91,7 @@ func (q *inquiry) lookAtOperator(o *Outlook, name string) {
 	}
 }
 
-func (q *inquiry) offerRelease(o *Outlook) {
+func (q *inquiry) offerRelease(o *plan.Forecast) {
 	target := o.Snapshot.Owner.Meta
 	if len(q.Contents) > 0 && !q.Vanished {
 		target = q.Subject.Meta

@@ -39,7 +39,7 @@ func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, poli
 	case tie.Against == "":
 		t.linked = append(t.linked, about(m, report.Dependent, ""))
 	default:
-		f := withCommand(about(m, report.Reason(tie.Against), link.Explain(tie.Against, m, owners[0].Meta)))
+		f := explained(m, link.Explain(tie.Against, m, owners[0].Meta))
 		if tie.Against != v1alpha1.ReasonCreatorUnknown && tie.Against != v1alpha1.ReasonSeveralOwners {
 			t.kept = append(t.kept, f)
 			return

@@ -18,9 +18,9 @@ import (
 type Chain struct {
 	*object.Meta
 	// Outlook is nil unless it is a terminating custom resource.
-	Outlook *Outlook
+	Outlook *plan.Forecast
 	// With is the deletion of its owner, by whose deadlines some of its finalizers go.
-	With *Outlook
+	With *plan.Forecast
 	// Refusals are those of its deletion if that has not begun, and else of a finalizer's removal.
 	Refusals []*Refusal
 	// Dependents are those that it waits for.
@@ -208,7 +208,7 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 }
 
 // deletion is the one that decides about the object's finalizers.
-func (c *Chain) deletion() *Outlook {
+func (c *Chain) deletion() *plan.Forecast {
 	if c.Outlook != nil {
 		return c.Outlook
 	}

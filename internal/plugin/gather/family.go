@@ -12,6 +12,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -76,7 +77,7 @@ func (s *Session) noOwner(v *survey) error {
 func (s *Session) family(ctx context.Context, subject *object.Meta, members []*object.Meta, orphan bool) (*explain.Family, error) {
 	f := &explain.Family{
 		Subject: subject, Members: members, Orphan: orphan,
-		Outlooks: map[types.UID]*explain.Outlook{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
+		Outlooks: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
 	}
 	isMember, prober := map[types.UID]bool{}, s.newProber()
 	for _, m := range members {
@@ -109,7 +110,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 // dataKinds are those that a rule covers only by name, which a user should hear of before a deletion.
 var dataKinds = []schema.GroupKind{{Kind: "Secret"}, {Kind: "PersistentVolumeClaim"}}
 
-func (s *Session) unnamed(outlooks map[types.UID]*explain.Outlook) []*object.Meta {
+func (s *Session) unnamed(outlooks map[types.UID]*plan.Forecast) []*object.Meta {
 	going := map[object.Key]bool{}
 	for _, o := range outlooks {
 		going[o.Snapshot.Owner.Key()] = true

@@ -10,11 +10,11 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -29,40 +29,42 @@ type supposition struct {
 }
 
 // outlook foresees the deletion of an owner, which is taken to begin now if it has not.
-func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose supposition) (*explain.Outlook, error) {
+func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose supposition) (*plan.Forecast, error) {
 	now := s.Clock.Now()
 	owner := *m
 	if !m.Terminating() {
 		owner.Deleted = now
 	}
-	snapshot := func(owner object.Meta) (*plan.Snapshot, error) {
-		previous, recorded := s.records[m.UID]
-		question := observe.Question{Owner: link.Owner{Meta: &owner, Gone: suppose.gone}, Previous: previous, Recorded: recorded, AssumeOptIn: true, IgnorePause: s.IgnorePause}
-		question.Owner.Orphaning = policy.Orphaning(m)
-		found, err := s.Observer.Snapshot(ctx, question, cache.Cached)
-		if err != nil {
-			return nil, fmt.Errorf("observing %s: %w", m, err)
-		}
-		if !m.Terminating() {
-			found.Seen = suppose.propagation
-		}
-		return found, nil
-	}
-	current, err := snapshot(owner)
+	snapshot, err := s.Observer.Snapshot(ctx, observe.Question{
+		Owner:    link.Owner{Meta: &owner, Gone: suppose.gone, Orphaning: policy.Orphaning(m)},
+		Previous: s.records[m.UID], AssumeOptIn: true, IgnorePause: s.IgnorePause, Foresee: true,
+	}, cache.Cached)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("observing %s: %w", m, err)
 	}
-	owner.Finalizers = slices.DeleteFunc(slices.Clone(m.Finalizers), func(name string) bool { return slices.Contains(current.Holding(), name) })
-	later, err := snapshot(owner)
-	if err != nil {
-		return nil, err
+	if !m.Terminating() {
+		snapshot.Seen = suppose.propagation
 	}
-	slices.SortFunc(later.Dependents, func(a, b plan.Dependent) int { return compare(a.Meta, b.Meta) })
+	slices.SortFunc(snapshot.Dependents, func(a, b plan.Dependent) int { return compare(a.Meta, b.Meta) })
 	if suppose.along != nil {
-		s.goTogether(later, suppose.along)
+		s.goTogether(snapshot, suppose.along)
 	}
-	s.doubtOperators(current)
-	return &explain.Outlook{Snapshot: current, Forecast: plan.Foresee(current, later, now)}, nil
+	s.doubtOperators(snapshot)
+	s.addClaims(snapshot)
+	return new(plan.Foresee(snapshot, now)), nil
+}
+
+// addClaims finds among the loaded claims those that a release would have to detach.
+func (s *Session) addClaims(snapshot *plan.Snapshot) {
+	var claims []*object.Meta
+	s.Observer.Cache.OfKind(cluster.Claims.GroupKind(), func(m *object.Meta) bool {
+		claims = append(claims, m)
+		return true
+	})
+	snapshot.Claims = map[types.UID][]plan.Claim{}
+	for _, m := range snapshot.Held() {
+		snapshot.Claims[m.UID] = plan.ClaimsOf(m, claims, s.Observer.Cache.Candidates)
+	}
 }
 
 // goTogether sets aside the other owners that go too.

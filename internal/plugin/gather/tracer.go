@@ -9,6 +9,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -16,7 +17,7 @@ import (
 type tracer struct {
 	*Session
 	*prober
-	outlooks map[types.UID]*explain.Outlook
+	outlooks map[types.UID]*plan.Forecast
 	traced   map[types.UID]bool
 	// vanished is true if the subject is a namespace that was forced away, which explains every refusal.
 	vanished bool
@@ -58,7 +59,7 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 }
 
 // outlookOf returns nil for an object that is not a terminating owner.
-func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *explain.Outlook, err error) {
+func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *plan.Forecast, err error) {
 	m := owner.Meta
 	if o = t.outlooks[m.UID]; o == nil && m.Terminating() && t.ownable(m) {
 		t.knowNamespace(ctx, m.Namespace)
@@ -69,7 +70,7 @@ func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *explain.Ou
 }
 
 // ownersDeletion finds the deletion that has an object for a dependent, if there is one.
-func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *explain.Outlook, err error) {
+func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *plan.Forecast, err error) {
 	for _, uid := range ownerUIDs(m) {
 		if owner, found := t.Observer.Cache.Owner(uid); found && o == nil && err == nil {
 			o, err = t.outlookOf(ctx, owner)

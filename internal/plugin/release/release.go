@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"golang.org/x/sync/errgroup"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -33,7 +35,7 @@ const (
 type Options struct {
 	Consent *explain.Consent
 	// Recorder, if set, takes the records in the cluster's place.
-	Recorder engine.Recorder
+	Recorder act.Recorder
 	// Progress is told after each round how many owners are done.
 	Progress func(done, owners int)
 }
@@ -41,7 +43,10 @@ type Options struct {
 // Run takes steps for each member of a family until all are done, nothing moves
 // any more, or ctx ends. The error says that a webhook's exemption is still in place.
 func Run(ctx context.Context, session *gather.Session, family *explain.Family, options Options) ([]explain.Outcome, error) {
-	actor, events := act.New(session.Clients, session.User), act.NewEvents(session.Clients, family.SextonNamespace)
+	actor, events := act.New(session.Clients, session.User, session.Observer.Blockers, session.Clock), act.NewEvents(session.Clients, family.SextonNamespace, session.Clock)
+	if options.Recorder != nil {
+		actor.Recorder = options.Recorder
+	}
 	var sender sync.WaitGroup
 	sending, stopSending := context.WithCancel(ctx)
 	sender.Go(func() { events.Send(sending) })
@@ -49,11 +54,12 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	defer stopSending()
 
 	e := engine.New(session.Observer, actor, events, engine.Options{
-		Forced: true, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute, Recorder: options.Recorder, Approve: options.Consent.Covers,
+		Forced: true, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute,
+		Clock: session.Clock, RecordsElsewhere: options.Recorder != nil, Approve: options.Consent.Covers,
 	})
 	var all []*progress
 	for _, owner := range family.Members {
-		all = append(all, &progress{Outcome: explain.Outcome{Owner: owner}, outlook: family.Outlooks[owner.UID], until: time.Now().Add(patience)})
+		all = append(all, &progress{Outcome: explain.Outcome{Owner: owner}, outlook: family.Outlooks[owner.UID], clock: session.Clock, until: session.Clock.Now().Add(patience)})
 	}
 	for active := slices.Clone(all); len(active) > 0 && ctx.Err() == nil; {
 		session.Reload(ctx)
@@ -67,7 +73,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 		_ = actor.ExpireExemptions(ctx) // EndExemptions tries again.
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+		case <-session.Clock.After(pause):
 		}
 	}
 
@@ -98,7 +104,8 @@ func round(ctx context.Context, e *engine.Engine, active []*progress) {
 // progress is how far one owner has come.
 type progress struct {
 	explain.Outcome
-	outlook *explain.Outlook
+	outlook *plan.Forecast
+	clock   clock.PassiveClock
 	// settled is true once the engine has no further step, not even the removal of a witness.
 	settled bool
 	// until is when to give up, unless something changes. idle counts the steps since anything did.
@@ -107,16 +114,16 @@ type progress struct {
 }
 
 // hopeful allows a few steps however long they take, since a round over many owners may outlast the patience.
-func (p *progress) hopeful() bool { return p.idle < 3 || time.Now().Before(p.until) }
+func (p *progress) hopeful() bool { return p.idle < 6 || p.clock.Now().Before(p.until) }
 
 func (p *progress) step(ctx context.Context, e *engine.Engine) {
 	wait, err := e.Owner(ctx, p.Owner.UID, time.Time{})
 	summary := e.Summary(p.Owner.UID)
 	status := summary.Status
 	if p.idle++; status.Phase != p.Status.Phase || status.Totals != p.Status.Totals {
-		p.idle, p.until, p.Err = 0, time.Now().Add(patience), nil
+		p.idle, p.until, p.Err = 0, p.clock.Now().Add(patience), nil
 		if status.Phase == v1alpha1.PhaseCollecting {
-			p.until = time.Now().Add(collectorPatience)
+			p.until = p.clock.Now().Add(collectorPatience)
 		}
 	}
 	if letGoBy := plan.LetGoBy(status, p.outlook.Snapshot.Policy).Add(patience); summary.Collecting && err == nil && letGoBy.After(p.until) {

@@ -1,4 +1,4 @@
-package act
+package uninstall
 
 import (
 	"context"
@@ -10,15 +10,17 @@ import (
 
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
 var certificates = &object.Resource{Group: "cert-manager.io", Version: "v1", Plural: "certificates", Kind: "Certificate", Namespaced: true}
 
-// TieSecretToCertificate makes the Secret of Sexton's own Certificate, if there is one, go when
+// tieSecretToCertificate makes the Secret of Sexton's own Certificate, if there is one, go when
 // that does. cert-manager would leave it behind, and would issue it again if it went any sooner.
-func (a *Actor) TieSecretToCertificate(ctx context.Context, namespace, name string) error {
-	certificate, err := a.clients.Dynamic.Resource(certificates.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+func (u *uninstaller) tieSecretToCertificate(ctx context.Context) error {
+	namespace, name := u.Namespace, u.Deployment
+	certificate, err := u.clients.Dynamic.Resource(certificates.GVR()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
@@ -28,7 +30,7 @@ func (a *Actor) TieSecretToCertificate(ctx context.Context, namespace, name stri
 	if certificate.GetLabels()["app.kubernetes.io/name"] != "sexton" || secretName == "" {
 		return nil
 	}
-	found, err := a.clients.Objects(cluster.Secrets, namespace).Get(ctx, secretName, metav1.GetOptions{})
+	found, err := u.clients.Objects(cluster.Secrets, namespace).Get(ctx, secretName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
@@ -39,5 +41,5 @@ func (a *Actor) TieSecretToCertificate(ctx context.Context, namespace, name stri
 		return nil
 	}
 	references := append(slices.Clone(secret.References), policy.Trim(certificates, certificate).AsOwner())
-	return a.Edit(ctx, secret, object.Edit{References: &references})
+	return u.actor.Apply(ctx, plan.Sequence{plan.Link{On: plan.On{Object: secret}, Edit: object.Edit{References: &references}}})[0].Err
 }

@@ -1,7 +1,8 @@
-package act
+package uninstall
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,21 +14,35 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
 )
 
-// Remove deletes one of Sexton's own objects, if it exists.
-func (a *Actor) Remove(ctx context.Context, resource *object.Resource, namespace, name string) error {
-	if err := a.clients.Objects(resource, namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+func (u *uninstaller) removeWebhooks(ctx context.Context) error {
+	return u.remove(ctx, cluster.MutatingWebhooks, u.WebhookConfiguration)
+}
+
+// removeOwn deletes what Sexton made for itself.
+func (u *uninstaller) removeOwn(ctx context.Context) error {
+	// A Secret that stays is no reason to keep Sexton.
+	if err := u.tieSecretToCertificate(ctx); err != nil {
+		u.say(fmt.Sprintf("If cert-manager issued Sexton's certificate, its Secret will stay: %v", err))
+	}
+	return errors.Join(u.remove(ctx, cluster.Leases, LeaderLease), u.remove(ctx, cluster.Secrets, u.CASecret))
+}
+
+func (u *uninstaller) remove(ctx context.Context, resource *object.Resource, name string) error {
+	if err := u.clients.Objects(resource, u.Namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("deleting %s %s: %w", resource.Kind, name, err)
 	}
 	return nil
 }
 
-// Stop scales Sexton's own Deployment to zero, if it exists, and waits until
+// stop scales Sexton's own Deployment to zero, if it exists, and waits until
 // its containers have ended, or should have: a lost node never says so.
-func (a *Actor) Stop(ctx context.Context, namespace, name string) error {
-	deployment, err := a.clients.Kube.AppsV1().Deployments(namespace).Patch(ctx, name, types.MergePatchType,
+func (u *uninstaller) stop(ctx context.Context) error {
+	namespace, name := u.Namespace, u.Deployment
+	deployment, err := u.clients.Kube.AppsV1().Deployments(namespace).Patch(ctx, name, types.MergePatchType,
 		[]byte(`{"spec":{"replicas":0}}`), metav1.PatchOptions{FieldManager: v1alpha1.FieldManager})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -40,7 +55,7 @@ func (a *Actor) Stop(ctx context.Context, namespace, name string) error {
 	}
 	own := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}
 	_ = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, time.Duration(grace+10)*time.Second, true, func(ctx context.Context) (bool, error) {
-		pods, err := a.clients.Kube.CoreV1().Pods(namespace).List(ctx, own)
+		pods, err := u.clients.Kube.CoreV1().Pods(namespace).List(ctx, own)
 		return err == nil && !slices.ContainsFunc(pods.Items, mayStillRun), nil // A failed list is tried again.
 	})
 	return ctx.Err()
