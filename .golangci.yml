@@ -25,6 +25,7 @@ linters:
     - errname
     - errorlint
     - exhaustive
+    - forbidigo
     - gocheckcompilerdirectives
     - gocritic
     - gocyclo
@@ -46,10 +47,17 @@ linters:
 
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {linters: [forbidigo], path: '^test/|_test\.go$|^cmd/[^/]+/main\.go$'}
 
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker)|(meta)?v1\.Now(Micro)?|clock\.RealClock)$
+          msg: there is one clock, and main injects it
     gocyclo:
       min-complexity: 20
     nolintlint:
@@ -84,16 +92,37 @@ linters:
             - {pkg: k8s.io/client-go, desc: *no-io}
             - {pkg: k8s.io/klog, desc: *no-io}
             - {pkg: sigs.k8s.io/controller-runtime, desc: *no-io}
-            - {pkg: sexton.dev/sexton/internal/observe, desc: &one-way "data flows one way: observe, plan, act"}
+            - {pkg: k8s.io/utils/clock, desc: "a decision is given the time"}
+            - {pkg: sexton.dev/sexton/internal/cluster, desc: *no-io}
+            - {pkg: sexton.dev/sexton/internal/cache, desc: &one-way "data flows one way: observe, plan, act"}
+            - {pkg: sexton.dev/sexton/internal/settings, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/operator, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/blocker, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
             - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
-        reads:
-          files: ["**/internal/observe/**"]
+            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
+        sources:
+          files: ["**/internal/cache/**", "**/internal/settings/**", "**/internal/operator/**", "**/internal/blocker/**"]
+          deny:
+            - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
+        snapshots:
+          files: ["**/internal/observe/**", "**/internal/plugin/gather/**", "**/webhook/**"]
           deny:
             - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
         writes:
           files: ["**/internal/act/**"]
           deny:
+            - {pkg: sexton.dev/sexton/internal/cache, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/settings, desc: *one-way}
             - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
+            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
+        engine:
+          files: ["**/internal/engine/**", "!$test"]
+          deny:
+            - {pkg: sexton.dev/sexton/internal/cluster, desc: "the engine reads through observe, and writes through act"}
         layers:
           files: ["**/api/**", "**/internal/**"]
           deny:

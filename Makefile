@@ -33,7 +33,8 @@ generate: $(CONTROLLER_GEN) ## Write the deep-copy methods, the CRD and the RBAC
 	$(CONTROLLER_GEN) rbac:roleName=sexton paths=./controllers/... output:rbac:dir=config/rbac
 	$(MAKE) --no-print-directory chart-files
 
-lint: $(GOLANGCI_LINT) ## Run golangci-lint, which includes go vet
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
+	go vet -tags=cluster,promtool ./...
 	$(GOLANGCI_LINT) run
 
 test: tools ## Run every test, with the race detector in Sexton

@@ -100,7 +100,7 @@ func (c *Controllers) serve(ctx context.Context, p *policy.Policy) bool {
 		k.fingerprint = p.Fingerprint()
 		k.resize(p.Workers)
 		metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
-		logr.FromContextOrDiscard(ctx).Info("Serving a kind", "kind", p.Name(), "mode", p.Stance.Mode(), "workers", p.Workers)
+		logr.FromContextOrDiscard(ctx).Info("Serving a kind", "kind", p.Name(), "mode", p.Mode.Shown(), "workers", p.Workers)
 	}
 	if changed || c.clock.Since(k.resynced) >= p.Resync {
 		k.resynced = c.clock.Now()

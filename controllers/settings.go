@@ -43,7 +43,7 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 		}
 		c.reportSettings(ctx, p)
 		c.strays.Add(stray{finalizersOf: p.Name()})
-		if before != nil && before.Stance >= policy.Frozen && !p.Gone {
+		if before != nil && before.Mode >= policy.Misconfigured && !p.Gone {
 			c.queueStrayLinks(abandoned(before, p, current))
 		}
 	}
@@ -52,10 +52,12 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 // abandoned lists the resources in which a kind may have links that it no longer answers for.
 func abandoned(before, after *policy.Policy, policies *policy.Set) []*object.Resource {
 	resources := before.Dependents()
-	if before.Stance == policy.Frozen {
+	if before.Mode == policy.Misconfigured {
 		resources = policies.Sweepable() // Its bad settings may have hidden some.
 	}
-	return slices.DeleteFunc(resources, func(r *object.Resource) bool { return after.Stance >= policy.Frozen && after.Covers(r.GroupKind()) })
+	return slices.DeleteFunc(resources, func(r *object.Resource) bool {
+		return after.Mode >= policy.Misconfigured && after.Covers(r.GroupKind())
+	})
 }
 
 func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
@@ -65,16 +67,16 @@ func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
 	if p.Gone {
 		return
 	}
-	if p.Stance > policy.Off {
-		metrics.KindInfo.WithLabelValues(p.Name(), string(p.Stance.Mode())).Set(1)
+	if p.Mode > policy.Off {
+		metrics.KindInfo.WithLabelValues(p.Name(), string(p.Mode.Shown())).Set(1)
 	}
-	if p.Stance > policy.Off || len(p.Errors) > 0 {
+	if p.Mode > policy.Off || len(p.Errors) > 0 {
 		metrics.SettingsErrors.With(name).Set(float64(len(p.Errors)))
 	}
 	for _, problem := range p.Problems() {
 		c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.BadSettings, problem))
 	}
-	if p.Stance > policy.Off || len(p.OwnedBy) > 0 {
+	if p.Mode > policy.Off || len(p.OwnedBy) > 0 {
 		for _, warning := range operator.Warnings(ctx, c.clients, p) {
 			c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.SettingsWarning, warning))
 		}

@@ -40,7 +40,7 @@ func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.D
 	var swept engine.Swept
 	if s.finalizersOf == "" {
 		swept, err = c.engine.StrayLinks(ctx, &s.linksIn)
-	} else if p := c.settings.Policies().Named(s.finalizersOf); p.Stance == policy.Off && !p.Gone && policy.Collectable(p.Resource.GroupKind()) {
+	} else if p := c.settings.Policies().Named(s.finalizersOf); p.Mode == policy.Off && !p.Gone && policy.Collectable(p.Resource.GroupKind()) {
 		swept, err = c.engine.StrayFinalizers(ctx, p)
 		again = strayInterval * time.Duration(1+swept.Seen/strayPage)
 	}

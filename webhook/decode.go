@@ -27,7 +27,7 @@ type write struct {
 func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest) (w write, err error) {
 	w.policies = h.Settings.Policies()
 	// The API server calls only for a labelled namespace, so it may know more than the cache.
-	if w.policies.Namespace(req.Namespace).Stance < policy.Frozen && h.Settings.Ready() == nil {
+	if w.policies.Namespace(req.Namespace).Mode < policy.Misconfigured && h.Settings.Ready() == nil {
 		if w.policies, err = h.Reader.PoliciesIn(ctx, req.Namespace, cache.Live); err != nil {
 			return w, err
 		}

@@ -36,7 +36,7 @@ func (h handlers) settings(ctx context.Context, req *admissionv1.AdmissionReques
 	}
 	p := h.Settings.Policies().Try(settings.DefinitionOf(&crd))
 	warnings := append(p.Problems(), operator.Warnings(ctx, h.Clients, p)...)
-	if p.Stance > policy.Off {
+	if p.Mode > policy.Off {
 		for _, profile := range p.Profiles {
 			warnings = append(warnings, profile.String())
 		}

@@ -69,7 +69,7 @@ func (c *Cache) Known(p *policy.Policy) []types.UID {
 func (c *Cache) Recalls(m *object.Meta) bool {
 	return !slices.ContainsFunc(link.Of(m), func(l link.Link) bool {
 		p := c.policies.Load().Digested(l.Kind)
-		return p != nil && p.Stance > policy.Off && !p.Gone && (!c.Listed(p.Resource.GroupKind()) || !c.TracesListed())
+		return p != nil && p.Mode > policy.Off && !p.Gone && (!c.Listed(p.Resource.GroupKind()) || !c.TracesListed())
 	})
 }
 

@@ -29,10 +29,10 @@ func (d *draft) adopt() {
 				continue
 			}
 		}
-		if d.stance(c.Policy, owner.Namespace) == policy.Enforce {
+		if d.mode(c.Policy, owner.Namespace) == policy.Enforce {
 			d.link(owner, c.Policy, c.Evidence)
 		} else {
-			d.reportStance(owner, c.Policy, c.Evidence)
+			d.reportMode(owner, c.Policy, c.Evidence)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func referencesOptedIn(references []metav1.OwnerReference, links []Link, policie
 	return slices.ContainsFunc(links, func(l Link) bool { return l.Evidence == v1alpha1.EvidenceReference }) ||
 		slices.ContainsFunc(references, func(ref metav1.OwnerReference) bool {
 			p := policies.Kind(KindOf(ref))
-			return p != nil && p.Stance > policy.Off && indexOf(links, ref.UID) < 0
+			return p != nil && p.Mode > policy.Off && indexOf(links, ref.UID) < 0
 		})
 }
 

@@ -31,7 +31,7 @@ var sources = []source{annotationClaims, sdkClaims, fieldClaims, ruleClaims}
 func Claims(m *object.Meta, policies *policy.Set) []Claim {
 	for _, read := range sources {
 		claims := slices.DeleteFunc(read(m, policies), func(c Claim) bool {
-			return c.Policy.Stance == policy.Off || !c.Policy.Covers(m.Resource.GroupKind()) || c.Owner == m.Key()
+			return c.Policy.Mode == policy.Off || !c.Policy.Covers(m.Resource.GroupKind()) || c.Owner == m.Key()
 		})
 		if len(claims) > 0 {
 			return claims

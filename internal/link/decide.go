@@ -78,11 +78,11 @@ func newDraft(in Input) *draft {
 // controller both use it, so they cannot disagree.
 func Decide(in Input) Verdict {
 	d := newDraft(in)
-	here := in.Policies.Namespace(in.Object.Namespace).Stance
-	if in.Write != nil && (here < policy.Frozen || in.Write.Quiet(in.Object) && !in.Write.Restricted) {
+	here := in.Policies.Namespace(in.Object.Namespace).Mode
+	if in.Write != nil && (here < policy.Misconfigured || in.Write.Quiet(in.Object) && !in.Write.Restricted) {
 		// A write that only takes a reference away, as the garbage collector's
 		// does when it orphans, must go through exactly as it is.
-		d.verdict.NeedsDeleteRight = here >= policy.Frozen && d.referencesDifferFromOld()
+		d.verdict.NeedsDeleteRight = here >= policy.Misconfigured && d.referencesDifferFromOld()
 		return d.verdict
 	}
 	if own, foreign := read(in.Object); in.Write == nil && here != policy.Enforce && len(own) == 0 && len(foreign) > 0 {
@@ -146,7 +146,7 @@ func (d *draft) checkAnnotation() {
 		d.warn("%s has no effect: %s", v1alpha1.OwnerKey, problem)
 		return
 	}
-	if len(d.claims) == 0 || d.Policies.Stance(d.claims[0].Policy, d.Object.Namespace) < policy.Frozen {
+	if len(d.claims) == 0 || d.Policies.Mode(d.claims[0].Policy, d.Object.Namespace) < policy.Misconfigured {
 		return
 	}
 	d.verdict.NeedsDeleteRight = true
@@ -157,13 +157,13 @@ func (d *draft) checkAnnotation() {
 	}
 }
 
-// stance is how far Sexton may go between this object and an owner of a kind.
-func (d *draft) stance(p *policy.Policy, ownerNamespace string) policy.Stance {
+// mode is how far Sexton may go between this object and an owner of a kind.
+func (d *draft) mode(p *policy.Policy, ownerNamespace string) policy.Mode {
 	if child := d.Policies.Kind(d.Object.Resource.GroupKind()); child != nil && len(child.Errors) > 0 {
 		// A mistyped owned-by hides evidence, and uncovers the kind, without withdrawing either.
-		return min(d.Policies.Stance(p, ownerNamespace, d.Object.Namespace), policy.Frozen)
+		return min(d.Policies.Mode(p, ownerNamespace, d.Object.Namespace), policy.Misconfigured)
 	}
-	return d.Policies.Stance(p, ownerNamespace, d.Object.Namespace)
+	return d.Policies.Mode(p, ownerNamespace, d.Object.Namespace)
 }
 
 func (d *draft) hasReference(owner types.UID) bool {

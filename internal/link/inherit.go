@@ -56,7 +56,7 @@ func (d *draft) inheritFromStored(own []Link) {
 	for i, ref := range d.references {
 		// An operator's next PUT must not undo a repair, whatever holds by then.
 		stored, had := old.ReferenceTo(ref.UID)
-		if p := d.Policies.Kind(KindOf(stored)); had && p != nil && p.Stance >= policy.Frozen {
+		if p := d.Policies.Kind(KindOf(stored)); had && p != nil && p.Mode >= policy.Misconfigured {
 			if owner := (&object.Meta{Resource: p.Resource, Name: stored.Name}); Wellformed(stored, owner, p) && !Wellformed(ref, owner, p) {
 				d.references[i].APIVersion, d.references[i].Kind, d.references[i].Name = stored.APIVersion, stored.Kind, stored.Name
 			}
@@ -106,15 +106,15 @@ func (d *draft) review(kept bool) {
 		}
 		owner, known := d.Owners.withUID(l.Owner)
 		known = known && !restored(d.Object, l, owner)
-		stance := d.stance(p, "")
+		mode := d.mode(p, "")
 		if known {
-			stance = d.stance(p, owner.Namespace)
+			mode = d.mode(p, owner.Namespace)
 		}
 		stripped := l.referenced() && !d.hasReference(l.Owner)
 		switch {
-		case kept || stance < policy.Frozen:
+		case kept || mode < policy.Misconfigured:
 			d.withdraw(l)
-		case stance == policy.Frozen:
+		case mode == policy.Misconfigured:
 		case !p.Covers(d.Object.Resource.GroupKind()) || !supports(d.claims, l) || d.mark == markDetached:
 			d.withdraw(l)
 		case !known && d.Write != nil && l.Form != Pending:
@@ -133,7 +133,7 @@ func (d *draft) review(kept bool) {
 // relink gives an object whose owner's UID is unknown to the owner that has that name now.
 func (d *draft) relink(l Link, p *policy.Policy) {
 	namesake, found := d.Owners.present(l.Key)
-	if !found || namesake.Terminating() || d.stance(p, namesake.Namespace) != policy.Enforce {
+	if !found || namesake.Terminating() || d.mode(p, namesake.Namespace) != policy.Enforce {
 		d.report(nil, v1alpha1.ReasonOwnerUnknown)
 		return
 	}

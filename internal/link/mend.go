@@ -42,13 +42,13 @@ func (d *draft) mend(kept bool) {
 // mayMend reports whether the writer's rights, the mode and the owner's state allow a reference to be changed.
 func (d *draft) mayMend(ref metav1.OwnerReference, owner Owner, p *policy.Policy, legal bool) bool {
 	update := d.Write != nil && d.Write.Old != nil
-	switch stance := d.stance(p, owner.Namespace); {
+	switch mode := d.mode(p, owner.Namespace); {
 	case update && d.Write.Restricted && contains(d.Write.Old.References, ref):
 		return false // The controller will, under its own rights.
-	case stance == policy.Frozen && !legal && update && indexOf(d.links, ref.UID) >= 0:
+	case mode == policy.Misconfigured && !legal && update && indexOf(d.links, ref.UID) >= 0:
 		return true // The operator's next PUT brings back a reference that a link has replaced.
-	case stance != policy.Enforce:
-		d.reportStance(owner, p, v1alpha1.EvidenceReference)
+	case mode != policy.Enforce:
+		d.reportMode(owner, p, v1alpha1.EvidenceReference)
 		return false
 	}
 	return !owner.Gone && !owner.Orphaning

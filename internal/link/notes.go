@@ -43,12 +43,12 @@ type Writer struct {
 
 // Hold decides what admission does to an owner: it keeps Sexton's finalizer on
 // it, and notes who adds others. old is nil for a create.
-func Hold(owner, old *object.Meta, writer Writer, p *policy.Policy, stance policy.Stance) object.Edit {
+func Hold(owner, old *object.Meta, writer Writer, p *policy.Policy, mode policy.Mode) object.Edit {
 	var edit object.Edit
-	if stance < policy.Frozen {
+	if mode < policy.Misconfigured {
 		return edit
 	}
-	if wantsFinalizer(owner, old, p, stance) {
+	if wantsFinalizer(owner, old, p, mode) {
 		at := len(owner.Finalizers)
 		if old != nil && old.HasFinalizer(v1alpha1.Finalizer) {
 			// In its old place, a write that only wipes it changes nothing at all.
@@ -56,21 +56,21 @@ func Hold(owner, old *object.Meta, writer Writer, p *policy.Policy, stance polic
 		}
 		edit.Finalizers = new(slices.Insert(slices.Clone(owner.Finalizers), at, v1alpha1.Finalizer))
 	}
-	if stance == policy.Frozen && !owner.HasFinalizer(v1alpha1.Finalizer) {
+	if mode == policy.Misconfigured && !owner.HasFinalizer(v1alpha1.Finalizer) {
 		writer = Writer{} // Sexton never held this owner, so it only keeps what notes there are.
 	}
 	edit.Annotate(owner, v1alpha1.AddedByKey, nextNotes(owner, old, writer, p))
 	return edit
 }
 
-func wantsFinalizer(owner, old *object.Meta, p *policy.Policy, stance policy.Stance) bool {
+func wantsFinalizer(owner, old *object.Meta, p *policy.Policy, mode policy.Mode) bool {
 	switch {
 	case owner.HasFinalizer(v1alpha1.Finalizer) || !p.InjectFinalizer:
 		return false
 	case old == nil:
-		return stance == policy.Enforce
+		return mode == policy.Enforce
 	case !old.Terminating():
-		return stance == policy.Enforce || old.HasFinalizer(v1alpha1.Finalizer)
+		return mode == policy.Enforce || old.HasFinalizer(v1alpha1.Finalizer)
 	}
 	// Removing only Sexton's from a terminating owner is a person's way out.
 	// Adding one that the owner did not have would get the write refused.

@@ -16,7 +16,7 @@ const ours, theirs = v1alpha1.Finalizer, "cache.example.com/cleanup"
 // hold returns an owner as admission stores it. old is nil for a create.
 func hold(old, owner *object.Meta, by string, settings ...string) *object.Meta {
 	p := fixture.Policies(settings...).Kind(fixture.Memcached.GroupKind())
-	return fixture.With(owner, fixture.Edited(link.Hold(owner, old, link.Writer{Username: by, InPod: true}, p, p.Stance)))
+	return fixture.With(owner, fixture.Edited(link.Hold(owner, old, link.Writer{Username: by, InPod: true}, p, p.Mode)))
 }
 
 func TestAdmissionKeepsSextonsFinalizerWithoutFailingAWrite(t *testing.T) {
@@ -108,7 +108,7 @@ func TestOnlyARemovalThroughAToolByAStrangerIsNotedAsByHand(t *testing.T) {
 		{Username: "system:serviceaccount:ops:renamed"}:  false,
 		{Username: operator, Manager: "helm-controller"}: false,
 	} {
-		stored := fixture.With(after, fixture.Edited(link.Hold(after, before, writer, p, p.Stance)))
+		stored := fixture.With(after, fixture.Edited(link.Hold(after, before, writer, p, p.Mode)))
 		if got := link.RemovedByHand(stored, theirs); got != want {
 			t.Errorf("%+v: got %t", writer, got)
 		}

@@ -14,11 +14,11 @@ func (d *draft) report(owner *object.Meta, reason v1alpha1.Reason) {
 	d.verdict.Reports = append(d.verdict.Reports, Report{owner, why})
 }
 
-// reportStance reports a link that only a mode prevents, to an owner that is opted in.
-func (d *draft) reportStance(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) {
-	switch stance := d.Policies.Stance(p, owner.Namespace); {
-	case stance == policy.Off:
-	case d.Policies.Namespace(d.Object.Namespace).Stance < stance:
+// reportMode reports a link that only a mode prevents, to an owner that is opted in.
+func (d *draft) reportMode(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) {
+	switch mode := d.Policies.Mode(p, owner.Namespace); {
+	case mode == policy.Off:
+	case d.Policies.Namespace(d.Object.Namespace).Mode < mode:
 		d.report(owner.Meta, v1alpha1.ReasonNotOptedIn)
 	default:
 		message := fmt.Sprintf("In enforce mode, %s would be linked (evidence: %s).", d.Object, evidence)

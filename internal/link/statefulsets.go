@@ -46,7 +46,7 @@ func fitsForeignSet(m *object.Meta, owner Owner, found Owners, policies *policy.
 		if !exists {
 			return false
 		}
-		tie, tied := TieTo(set.Meta, owner, found, policies)
-		return !tied || tie.Against != ""
+		ownership, belongs := OwnershipOf(set.Meta, owner, found, policies)
+		return !belongs || ownership.Against != ""
 	})
 }

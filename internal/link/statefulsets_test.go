@@ -34,8 +34,8 @@ func TestClaimIsLinkedByRuleUnlessSomebodyElsesStatefulSetFitsIt(t *testing.T) {
 		expect(t, name+", in admission", w.create(claim, "system:kube-controller-manager"), c.want)
 		expect(t, name+", in the controller", w.reconcile(claim), c.want)
 		expect(t, name+", linked earlier", w.reconcile(linkedEarlier), c.want)
-		if tie, _ := link.TieTo(claim, link.Owner{Meta: dying}, w.owners, w.policies); (tie.Against == v1alpha1.ReasonCreatorUnknown) != (c.want != linked) {
-			t.Errorf("%s, at deletion: %+v", name, tie)
+		if ownership, _ := link.OwnershipOf(claim, link.Owner{Meta: dying}, w.owners, w.policies); (ownership.Against == v1alpha1.ReasonCreatorUnknown) != (c.want != linked) {
+			t.Errorf("%s, at deletion: %+v", name, ownership)
 		}
 	}
 }

@@ -49,7 +49,7 @@ func Wanted(m *object.Meta, write *Write, policies *policy.Set) Lookups {
 func Suspects(ref metav1.OwnerReference, policies *policy.Set) []*policy.Policy {
 	kind := KindOf(ref)
 	if p := policies.Kind(kind); p != nil {
-		if p.Stance == policy.Off || p.Gone {
+		if p.Mode == policy.Off || p.Gone {
 			return nil
 		}
 		return []*policy.Policy{p}

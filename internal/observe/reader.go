@@ -123,7 +123,7 @@ func (r *Reader) PoliciesIn(ctx context.Context, name string, fresh cache.Freshn
 // PoliciesFor returns the settings under which to write in a namespace. If the cache says that the
 // namespace does not enforce, it is asked: a cache that lags must not make Sexton take its marks back.
 func (r *Reader) PoliciesFor(ctx context.Context, namespace string) (*policy.Set, error) {
-	if policies := r.policies(); policies.Namespace(namespace).Stance == policy.Enforce {
+	if policies := r.policies(); policies.Namespace(namespace).Mode == policy.Enforce {
 		return policies, nil
 	}
 	return r.PoliciesIn(ctx, namespace, cache.Live)

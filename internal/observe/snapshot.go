@@ -45,14 +45,14 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 	if !s.Owner.Terminating() {
 		return s, nil
 	}
-	if s.Stance > policy.Off {
+	if s.Mode > policy.Off {
 		o.readDependents(ctx, s, policies, fresh, q.Foresee || s.DecidesDependents())
 		s.Operators = map[string]plan.Operator{}
 		for _, finalizer := range s.Finalizers() {
 			s.Operators[finalizer] = o.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
 		}
 	}
-	if fresh == cache.Live && s.Stance == policy.Enforce {
+	if fresh == cache.Live && s.Mode == policy.Enforce {
 		if s.Claims, err = o.readClaims(ctx, s.Held()); err != nil {
 			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
 		}
@@ -104,7 +104,7 @@ func (o *Observer) readOwner(ctx context.Context, s *plan.Snapshot, fresh cache.
 func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bool, fresh cache.Freshness) (*policy.Set, error) {
 	policies, kind, name := o.Settings.Policies(), s.Owner.Resource.GroupKind(), s.Owner.Namespace
 	irreversible := fresh == cache.Live && s.Irreversible(o.Cache.Candidates)
-	if namespace := policies.Namespace(name); irreversible || namespace.Gone || fresh == cache.Live && namespace.Stance != policy.Enforce {
+	if namespace := policies.Namespace(name); irreversible || namespace.Gone || fresh == cache.Live && namespace.Mode != policy.Enforce {
 		var err error
 		if policies, err = o.Reader.PoliciesIn(ctx, name, fresh); err != nil {
 			return nil, err
@@ -120,7 +120,7 @@ func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bo
 		policies = policies.Assuming(kind, name)
 	}
 	s.Policy, s.Namespace = policies.Kind(kind), policies.Namespace(name)
-	s.Stance = policies.Stance(s.Policy, name)
+	s.Mode = policies.Mode(s.Policy, name)
 	return policies, nil
 }
 
@@ -134,8 +134,8 @@ func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.F
 		}
 	}
 	p := policies.Kind(owner.Resource.GroupKind())
-	l := plan.Living{Owner: owner, Policy: p, Namespace: policies.Namespace(owner.Namespace), Stance: policies.Stance(p, owner.Namespace)}
-	l.Unread = l.Stance == policy.Enforce && len(o.Cache.Unread(o.Settings.Reach(p))) > 0
+	l := plan.Living{Owner: owner, Policy: p, Namespace: policies.Namespace(owner.Namespace), Mode: policies.Mode(p, owner.Namespace)}
+	l.Unread = l.Mode == policy.Enforce && len(o.Cache.Unread(o.Settings.Reach(p))) > 0
 	l.LabelLinked = slices.ContainsFunc(o.Cache.Candidates(owner), func(m *object.Meta) bool { return link.LabelledFor(m, owner.UID) })
 	var err error
 	if l.Witness.Meta = o.Cache.Witness(owner); l.Witness.Meta != nil || l.LabelLinked {

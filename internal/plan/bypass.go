@@ -101,11 +101,11 @@ const kubernetesPatience = 10 * time.Second
 
 // Due is when a living owner's deletion should have begun, because its namespace is being deleted. It is zero if it is not.
 func Due(owner *object.Meta, policies *policy.Set) time.Time {
-	return due(owner, policies.Namespace(owner.Namespace), policies.Stance(policies.Kind(owner.Resource.GroupKind()), owner.Namespace))
+	return due(owner, policies.Namespace(owner.Namespace), policies.Mode(policies.Kind(owner.Resource.GroupKind()), owner.Namespace))
 }
 
-func due(owner *object.Meta, namespace policy.Namespace, stance policy.Stance) time.Time {
-	if stance != policy.Enforce || namespace.Deleted.IsZero() || namespace.Gone || owner.Created.After(namespace.Deleted) {
+func due(owner *object.Meta, namespace policy.Namespace, mode policy.Mode) time.Time {
+	if mode != policy.Enforce || namespace.Deleted.IsZero() || namespace.Gone || owner.Created.After(namespace.Deleted) {
 		return time.Time{}
 	}
 	return namespace.Deleted.Add(kubernetesPatience)
@@ -115,14 +115,14 @@ func due(owner *object.Meta, namespace policy.Namespace, stance policy.Stance) t
 // it, or for the garbage collector to let it go. What refuses Sexton's writes refuses theirs
 // too, and no bypass covers them. So behind a dead webhook Sexton makes the DELETE itself.
 func (p *planner) awaitKubernetes() {
-	due := due(p.Owner.Meta, p.Namespace, p.Stance)
+	due := due(p.Owner.Meta, p.Namespace, p.Mode)
 	if p.Owner.Terminating() {
 		if due = p.Status.CollectingSince.Add(kubernetesPatience); len(p.Status.Bypassed) > 0 {
 			due = p.now
 		}
 	}
 	switch owner := (On{p.Owner.Meta}); {
-	case due.IsZero() || p.Stance != policy.Enforce:
+	case due.IsZero() || p.Mode != policy.Enforce:
 	case p.now.Before(due):
 		p.wake(due)
 	case p.Setback.probeRefused && p.mayDeleteOwner() && len(p.Dead.bypassable(p.Owner.Resource, p.Policy, p.now)) > 0:

@@ -61,7 +61,7 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1
 	if p.fates != nil {
 		p.fates[d.UID] = fate
 	}
-	if p.Stance != policy.Enforce {
+	if p.Mode != policy.Enforce {
 		audit(entry)
 		return true
 	}
@@ -150,7 +150,7 @@ func (p *planner) part(d Dependent, how link.Parting) bool {
 	// What may be an orphan needs the mark even if it was never linked, or its name might give it to another owner.
 	claimed := (p.Status.Propagation != v1alpha1.PropagationCascade || p.Seen == "") && !d.Later && how == link.Detach && !d.Referenced && !d.Late &&
 		(d.Against == "" || d.Against == v1alpha1.ReasonSeveralOwners)
-	if !d.Linked && !claimed || d.Stance != policy.Enforce {
+	if !d.Linked && !claimed || d.Mode != policy.Enforce {
 		return false
 	}
 	p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, link.Part(d.Meta, p.Owner.UID, how)})

@@ -51,7 +51,7 @@ func TestEachReasonToSpareADependentIsRecorded(t *testing.T) {
 		v1alpha1.ReasonOrphaned:       {func(s *deletion, _ *plan.Dependent) { s.Seen = v1alpha1.PropagationOrphan }, kept},
 		v1alpha1.ReasonOtherOwner:     {func(_ *deletion, d *plan.Dependent) { d.OtherOwner = "Memcached other" }, kept},
 		v1alpha1.ReasonNamesake:       {func(s *deletion, _ *plan.Dependent) { s.Namesake = true }, kept},
-		v1alpha1.ReasonNotOptedIn:     {func(_ *deletion, d *plan.Dependent) { d.Stance = policy.Audit }, left},
+		v1alpha1.ReasonNotOptedIn:     {func(_ *deletion, d *plan.Dependent) { d.Mode = policy.Audit }, left},
 		v1alpha1.ReasonPaused:         {func(s *deletion, _ *plan.Dependent) { s.change(pausedMark) }, left},
 		v1alpha1.ReasonIntentUnknown:  {func(s *deletion, _ *plan.Dependent) { s.Seen = "" }, left},
 		v1alpha1.ReasonLaterSettings:  {func(_ *deletion, d *plan.Dependent) { d.Later = true }, left},
@@ -190,7 +190,7 @@ func TestAuditOnlyRecordsWhatWouldBeDeleted(t *testing.T) {
 func TestOrphanThatWasNeverLinkedIsMarkedSoThatNoOtherOwnerTakesIt(t *testing.T) {
 	stripped := referenced("cache-2-conf", fixture.References())
 	for _, doubt := range []v1alpha1.Reason{"", v1alpha1.ReasonSeveralOwners} {
-		stripped.Tie = link.Tie{Evidence: v1alpha1.EvidenceRule, Against: doubt}
+		stripped.Ownership = link.Ownership{Evidence: v1alpha1.EvidenceRule, Against: doubt}
 		d := newDeletion().with(stripped)
 		for _, d.Seen = range []v1alpha1.Propagation{"", v1alpha1.PropagationOrphan} {
 			p := d.at(0)
@@ -246,7 +246,7 @@ func TestDependentThatAnotherOwnerHoldsByLabelLosesSextonsReference(t *testing.T
 
 func TestWitnessVouchesOnlyForLinkedDependents(t *testing.T) {
 	unlinked := referenced("named", fixture.References())
-	unlinked.Tie = link.Tie{Evidence: v1alpha1.EvidenceAnnotation}
+	unlinked.Ownership = link.Ownership{Evidence: v1alpha1.EvidenceAnnotation}
 	d := newDeletion().with(labelled("linked"), unlinked)
 	d.Seen, d.Witness = "", witness()
 	if got, want := fmt.Sprint(d.at(0).Deletes), "[ConfigMap depot/linked]"; got != want {
@@ -256,12 +256,12 @@ func TestWitnessVouchesOnlyForLinkedDependents(t *testing.T) {
 
 func TestWhatAFinishedDeletionSparedStaysSpared(t *testing.T) {
 	outside, later := labelled("outside"), referenced("later", fixture.References())
-	outside.Stance, later.Tie = policy.Off, link.Tie{Evidence: v1alpha1.EvidenceRule, Later: true}
+	outside.Mode, later.Ownership = policy.Off, link.Ownership{Evidence: v1alpha1.EvidenceRule, Later: true}
 	d := newDeletion().with(outside)
 	d.Owner.Gone = true
 	finished := d.at(0).Status
 
-	outside.Stance, d.Unread = policy.Enforce, []string{"persistentvolumeclaims"}
+	outside.Mode, d.Unread = policy.Enforce, []string{"persistentvolumeclaims"}
 	if p := d.with(outside, later).at(time.Minute); p.Acts() || plan.Outdated(finished, p.Status, d.Policy) {
 		t.Errorf("%+v\nbecame %+v", finished, p)
 	}

@@ -64,7 +64,7 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 		return Fate{v1alpha1.OutcomeKept, link.Explain(d.Against, d.Meta, s.Owner.Meta)}
 	case d.Against != "":
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(d.Against, d.Meta, s.Owner.Meta)}
-	case d.Stance < s.Stance:
+	case d.Mode < s.Mode:
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(v1alpha1.ReasonNotOptedIn, d.Meta, s.Owner.Meta)}
 	case d.Later && !s.Forced && before.Outcome != v1alpha1.OutcomePending:
 		return unproven(v1alpha1.ReasonLaterSettings, "that the settings covered it when its owner went")

@@ -167,7 +167,7 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	case entry.ReleaseAt == nil:
 		entry.Reason = "no deadline applies while the operator is " + string(verdict.State)
 		return v1alpha1.FinalizerHeld
-	case p.Stance != policy.Enforce && !p.now.Before(entry.ReleaseAt.Time):
+	case p.Mode != policy.Enforce && !p.now.Before(entry.ReleaseAt.Time):
 		return v1alpha1.FinalizerWouldRelease
 	}
 	p.wake(entry.ReleaseAt.Time)
@@ -198,7 +198,7 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 }
 
 func (p *planner) due(entry *v1alpha1.FinalizerStatus) bool {
-	return p.Stance == policy.Enforce && entry.ReleaseAt != nil && !p.now.Before(entry.ReleaseAt.Time)
+	return p.Mode == policy.Enforce && entry.ReleaseAt != nil && !p.now.Before(entry.ReleaseAt.Time)
 }
 
 // allowed reports whether the plan may have one more release.

@@ -43,7 +43,7 @@ type deletion struct{ plan.Snapshot }
 func newDeletion(finalizers ...string) *deletion {
 	d := &deletion{plan.Snapshot{
 		Owner:     link.Owner{Meta: fixture.With(cache, fixture.Deleted(start), fixture.Finalizers(append(finalizers, ours)...))},
-		Namespace: policy.Namespace{Name: "shop", Stance: policy.Enforce},
+		Namespace: policy.Namespace{Name: "shop", Mode: policy.Enforce},
 		Seen:      v1alpha1.PropagationCascade, Operators: map[string]plan.Operator{}, Allowance: 10,
 	}}
 	return d.set()
@@ -52,7 +52,7 @@ func newDeletion(finalizers ...string) *deletion {
 // set replaces the kind's settings.
 func (d *deletion) set(settings ...string) *deletion {
 	d.Policy = fixture.Policies(settings...).Kind(fixture.Memcached.GroupKind())
-	d.Stance = d.Policy.Stance
+	d.Mode = d.Policy.Mode
 	return d
 }
 
@@ -151,8 +151,8 @@ func labelled(name string, changes ...fixture.Change) plan.Dependent {
 	m := fixture.Object(fixture.ConfigMap, "depot/"+name, fixture.Annotation(v1alpha1.OwnerKey, cache.Key().String()))
 	verdict := link.Decide(link.Input{Object: m, Policies: enforcing, Owners: link.Owners{{Meta: cache}}})
 	return plan.Dependent{
-		Meta: fixture.With(fixture.With(m, fixture.Edited(verdict.Edit)), changes...),
-		Tie:  link.Tie{Evidence: v1alpha1.EvidenceAnnotation, Linked: true}, Stance: policy.Enforce,
+		Meta:      fixture.With(fixture.With(m, fixture.Edited(verdict.Edit)), changes...),
+		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceAnnotation, Linked: true}, Mode: policy.Enforce,
 	}
 }
 
@@ -161,8 +161,8 @@ var enforcing = fixture.Policies()
 // referenced is a dependent with its operator's own, correct reference.
 func referenced(name string, changes ...fixture.Change) plan.Dependent {
 	return plan.Dependent{
-		Meta: fixture.With(fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(cache))), changes...),
-		Tie:  link.Tie{Evidence: v1alpha1.EvidenceReference, Referenced: true, Followed: true}, Stance: policy.Enforce,
+		Meta:      fixture.With(fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(cache))), changes...),
+		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: true, Followed: true}, Mode: policy.Enforce,
 	}
 }
 

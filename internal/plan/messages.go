@@ -29,7 +29,7 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		}
 		f := status.Finalizers[slices.IndexFunc(status.Finalizers, stillOn)]
 		verb := "releases"
-		if s.Stance != policy.Enforce {
+		if s.Mode != policy.Enforce {
 			verb = "would release"
 		}
 		text = fmt.Sprintf("%s Sexton %s it at %s (%s). To do so now: %s", describeWait(owner, f),
@@ -39,7 +39,7 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 	case v1alpha1.PhaseRetrying, v1alpha1.PhaseFinished:
 		text = owner + " has gone." + describeRest(s, status)
 	}
-	if s.Stance == policy.Frozen {
+	if s.Mode == policy.Misconfigured {
 		return "Bad settings allow only an audit. " + text
 	}
 	return text
@@ -52,7 +52,7 @@ func describeWait(owner string, f v1alpha1.FinalizerStatus) string {
 func describeRest(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 	totals := status.Totals
 	text := fmt.Sprintf(" Released %d, deleted %d, kept %d, left %d.", totals.Released, totals.Deleted, totals.Kept, totals.Left)
-	if s.Stance != policy.Enforce {
+	if s.Mode != policy.Enforce {
 		text = fmt.Sprintf(" Sexton changed nothing. Of its dependents, %d would have been deleted or reported, and %d kept.", totals.Left, totals.Kept)
 	}
 	if i := slices.IndexFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool {

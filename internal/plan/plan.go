@@ -69,7 +69,7 @@ func (p *planner) plan() Plan {
 	s := p.Snapshot
 	p.resting = s.Unconfirmed != nil || s.stranded() || s.backingOff(p.now)
 	p.Status = v1alpha1.CleanupStatus{
-		Mode:        s.Stance.Mode(),
+		Mode:        s.Mode.Shown(),
 		Propagation: s.Propagation(),
 		Paused:      s.Paused(),
 		Bypassed:    s.Previous.Bypassed,
@@ -78,7 +78,7 @@ func (p *planner) plan() Plan {
 	}
 
 	switch {
-	case s.Stance == policy.Off:
+	case s.Mode == policy.Off:
 		p.giveUp(v1alpha1.ModeOff, "The opt-in ended before the deletion did.")
 	case s.hidden():
 		p.awaitReinstall()
@@ -151,7 +151,7 @@ func (p *planner) giveUp(mode v1alpha1.Mode, why string) {
 
 // awaitReinstall closes the record of a hidden owner. If it comes back, its operator gets its full deadline.
 func (p *planner) awaitReinstall() {
-	p.giveUp(p.Stance.Mode(), "The CRD went while an operator's finalizer held the owner, which may come back with it. Nothing was collected.")
+	p.giveUp(p.Mode.Shown(), "The CRD went while an operator's finalizer held the owner, which may come back with it. Nothing was collected.")
 	p.onRecord, p.Status.Finalizers = true, slices.Clone(p.Status.Finalizers)
 	for i := range p.Status.Finalizers {
 		if entry := &p.Status.Finalizers[i]; entry.State == v1alpha1.FinalizerWaiting {
@@ -189,7 +189,7 @@ func (p *planner) overdue() bool {
 // conclude decides about Sexton's own finalizer and the witness.
 func (p *planner) conclude() {
 	switch {
-	case p.Stance == policy.Audit:
+	case p.Mode == policy.Audit:
 		p.letGo()
 		p.dropWitness()
 	case p.operatorFirst():
@@ -200,7 +200,7 @@ func (p *planner) conclude() {
 		if len(p.Owner.Finalizers) > 0 && !p.waiting && len(p.toDependents) == 0 {
 			p.awaitKubernetes()
 		}
-	case p.overdue() || !p.waiting || p.Stance == policy.Frozen:
+	case p.overdue() || !p.waiting || p.Mode == policy.Misconfigured:
 		p.letGo()
 	default:
 		p.wake(LetGoBy(p.Status, p.Policy))

@@ -100,7 +100,7 @@ func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 			}
 		}
 		for _, x := range dependents {
-			if !collects || x.Against != "" || x.OtherOwner != "" || x.LookupFailed || x.Stance != policy.Enforce {
+			if !collects || x.Against != "" || x.OtherOwner != "" || x.LookupFailed || x.Mode != policy.Enforce {
 				continue
 			}
 			if at, deleted := end.deleted[x.UID]; !x.Terminating() && (!deleted || at.Round(time.Millisecond) > deadline) {
@@ -127,7 +127,7 @@ func TestForecastIsWhatThePlannerThenDoes(t *testing.T) {
 			foreseen = append(foreseen, string(cache.UID)+" "+name)
 		}
 		for _, x := range forecast.Dependents {
-			if forecast.Held || d.Stance != policy.Enforce {
+			if forecast.Held || d.Mode != policy.Enforce {
 				break
 			}
 			if x.Goes() && !x.Terminating() {

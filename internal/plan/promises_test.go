@@ -63,7 +63,7 @@ func drawDependent(t *rapid.T, name string) plan.Dependent {
 	case "shared":
 		d.OtherOwner = "Memcached other"
 	case "outside":
-		d.Stance = policy.Off
+		d.Mode = policy.Off
 	case "failed":
 		d.LookupFailed = true
 	}
@@ -103,8 +103,8 @@ func releases(p plan.Plan) []plan.Release { return plan.All[plan.Release](p.Step
 
 func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
-		if d.Stance != policy.Enforce && len(releases(p))+len(deletes(p)) > 0 ||
-			slices.ContainsFunc(d.Dependents, func(x plan.Dependent) bool { return x.Stance != policy.Enforce && harms(p, x) }) {
+		if d.Mode != policy.Enforce && len(releases(p))+len(deletes(p)) > 0 ||
+			slices.ContainsFunc(d.Dependents, func(x plan.Dependent) bool { return x.Mode != policy.Enforce && harms(p, x) }) {
 			t.Fatalf("got %+v", p)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 
 // DecidesDependents is false while the operator goes first, and no dependent's fate is decided.
 func (s *Snapshot) DecidesDependents() bool {
-	return s.Stance != policy.Enforce || len(s.Holding()) == 0
+	return s.Mode != policy.Enforce || len(s.Holding()) == 0
 }
 
 // Irreversible reports whether the next write may be one that cached settings must not decide:
@@ -27,8 +27,8 @@ func (s *Snapshot) Irreversible(candidates func(owner *object.Meta) []*object.Me
 // on. A namespace that went before this process started took its label along.
 func (s *Snapshot) Continuing(policies *policy.Set) *policy.Set {
 	begun := s.Previous.Mode == v1alpha1.ModeEnforce || s.Owner.HasFinalizer(v1alpha1.Finalizer)
-	if namespace := policies.Namespace(s.Owner.Namespace); namespace.Gone && namespace.Stance == policy.Off && begun {
-		namespace.Stance = policy.Enforce
+	if namespace := policies.Namespace(s.Owner.Namespace); namespace.Gone && namespace.Mode == policy.Off && begun {
+		namespace.Mode = policy.Enforce
 		return policies.WithNamespace(namespace)
 	}
 	return policies
@@ -36,16 +36,16 @@ func (s *Snapshot) Continuing(policies *policy.Set) *policy.Set {
 
 // AsDependent returns an object as a dependent of the owner, if it is one that Sexton answers for.
 func (s *Snapshot) AsDependent(m *object.Meta, rivals link.Owners, policies *policy.Set) (Dependent, bool) {
-	tie, tied := link.TieTo(m, s.Owner, rivals, policies)
+	ownership, belongs := link.OwnershipOf(m, s.Owner, rivals, policies)
 	kind := m.Resource.GroupKind()
-	d := Dependent{Meta: m, Tie: tie, Stance: policies.Namespace(m.Namespace).Stance}
+	d := Dependent{Meta: m, Ownership: ownership, Mode: policies.Namespace(m.Namespace).Mode}
 	if own := policies.Kind(kind); own != nil {
-		d.OwnPolicy = own.Stance > policy.Off
+		d.OwnPolicy = own.Mode > policy.Off
 	}
 	// What Sexton may not touch is the garbage collector's affair, until the CRD goes.
-	inherited := tie.Followed && !s.Policy.Deleted.IsZero() && policy.Collectable(kind)
-	covered := s.Policy.Covers(kind) && (!tie.Followed || d.Stance >= s.Stance)
-	return d, tied && (inherited || covered)
+	inherited := ownership.Followed && !s.Policy.Deleted.IsZero() && policy.Collectable(kind)
+	covered := s.Policy.Covers(kind) && (!ownership.Followed || d.Mode >= s.Mode)
+	return d, belongs && (inherited || covered)
 }
 
 // IsSibling reports whether an object of the owner's kind is another that its operator still works for.

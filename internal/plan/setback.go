@@ -22,12 +22,12 @@ type Setback struct {
 type situation struct {
 	gone, paused bool
 	finalizers   int
-	stance       policy.Stance
+	mode         policy.Mode
 	settings     string
 }
 
 func (s *Snapshot) situation() situation {
-	return situation{s.Owner.Gone, s.Paused(), len(s.Owner.Finalizers), s.Stance, s.Policy.Fingerprint()}
+	return situation{s.Owner.Gone, s.Paused(), len(s.Owner.Finalizers), s.Mode, s.Policy.Fingerprint()}
 }
 
 func (s *Snapshot) backingOff(now time.Time) bool {

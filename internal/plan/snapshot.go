@@ -20,9 +20,9 @@ import (
 type Snapshot struct {
 	Owner  link.Owner
 	Policy *policy.Policy
-	// Namespace is the owner's, and Stance the weaker of its and the kind's.
+	// Namespace is the owner's, and Mode the weaker of its and the kind's.
 	Namespace policy.Namespace
-	Stance    policy.Stance
+	Mode      policy.Mode
 
 	// Previous, Stored and Setback are what the last plan left. Stored is nil if there is no record.
 	Previous v1alpha1.CleanupStatus
@@ -70,12 +70,12 @@ type Failure struct {
 	Blocker *v1alpha1.Blocker
 }
 
-// Dependent is an object with a tie to the owner.
+// Dependent is an object that belongs to the owner, by some evidence.
 type Dependent struct {
 	*object.Meta
-	link.Tie
-	// Stance is that of its own namespace.
-	Stance policy.Stance
+	link.Ownership
+	// Mode is that of its own namespace.
+	Mode policy.Mode
 	// OwnPolicy is true if its kind is opted in, which then decides about its finalizers.
 	OwnPolicy bool
 	// OtherOwner names another owner that lives, or, if LookupFailed, one that may.
@@ -137,7 +137,7 @@ func (s *Snapshot) hidden() bool {
 // endedOutsideTheOptIn reports whether the deletion is over, so that enforcing now must not collect
 // what it left. But the controller also closes the record of a person's release, if the kind is not opted in.
 func (s *Snapshot) endedOutsideTheOptIn() bool {
-	return s.finished() && !s.Forced && s.Stance == policy.Enforce && s.Previous.Mode != v1alpha1.ModeEnforce
+	return s.finished() && !s.Forced && s.Mode == policy.Enforce && s.Previous.Mode != v1alpha1.ModeEnforce
 }
 
 func (s *Snapshot) finished() bool { return s.Owner.Gone && s.Previous.Phase == v1alpha1.PhaseFinished }

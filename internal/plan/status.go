@@ -22,7 +22,7 @@ func (p *planner) sumUp() {
 	parting := !p.resting && slices.ContainsFunc(p.ending, parts)
 	slow := !p.now.Before(p.Owner.Deleted.Add(recordAfter))
 	doubts := slices.ContainsFunc(status.Dependents, inDoubt)
-	p.onRecord = p.Stance != policy.Enforce || len(p.releases) > 0 || status.Blocker != nil ||
+	p.onRecord = p.Mode != policy.Enforce || len(p.releases) > 0 || status.Blocker != nil ||
 		stuck(p.Snapshot, status) && (parting || slow) || doubts && (parting || p.Owner.Gone) || parting && p.more
 }
 

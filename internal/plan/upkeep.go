@@ -14,7 +14,7 @@ type Living struct {
 	Owner     *object.Meta
 	Policy    *policy.Policy
 	Namespace policy.Namespace
-	Stance    policy.Stance
+	Mode      policy.Mode
 	Witness   Witness
 	// LabelLinked is true if a dependent is linked to it by label only. It is not known while Unread.
 	LabelLinked, Unread bool
@@ -23,9 +23,9 @@ type Living struct {
 // KeepFinalizer plans that a living owner has Sexton's finalizer exactly while Sexton enforces.
 func KeepFinalizer(l Living, dead DeadWebhooks, now time.Time) Sequence {
 	held := l.Owner.HasFinalizer(v1alpha1.Finalizer)
-	wanted := l.Stance == policy.Enforce && l.Policy.InjectFinalizer
+	wanted := l.Mode == policy.Enforce && l.Policy.InjectFinalizer
 	switch {
-	case held == wanted || l.Stance == policy.Frozen || l.Stance == policy.Enforce && l.Namespace.Gone:
+	case held == wanted || l.Mode == policy.Misconfigured || l.Mode == policy.Enforce && l.Namespace.Gone:
 		return nil
 	case wanted:
 		return Sequence{Hold{On{l.Owner}}}
@@ -68,9 +68,9 @@ func Abandoned(m *object.Meta, policies *policy.Set) object.Edit {
 	hidden := own != nil && len(own.Errors) > 0
 	edit := link.TakeBack(m, func(l link.Link) bool {
 		p := policies.Digested(l.Kind)
-		return p != nil && (p.Stance < policy.Frozen || p.Stance == policy.Enforce && !p.Covers(kind) && !hidden)
+		return p != nil && (p.Mode < policy.Misconfigured || p.Mode == policy.Enforce && !p.Covers(kind) && !hidden)
 	})
-	if own != nil && own.Stance == policy.Off {
+	if own != nil && own.Mode == policy.Off {
 		edit.Finalizers = link.LetGo(m).Finalizers
 	}
 	return edit

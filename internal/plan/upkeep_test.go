@@ -12,7 +12,7 @@ import (
 
 func living(setting string, changes ...fixture.Change) plan.Living {
 	p := fixture.Policies(setting).Kind(fixture.Memcached.GroupKind())
-	return plan.Living{Owner: fixture.With(cache, changes...), Policy: p, Stance: p.Stance}
+	return plan.Living{Owner: fixture.With(cache, changes...), Policy: p, Mode: p.Mode}
 }
 
 func TestLivingOwnerHasTheFinalizerExactlyWhileSextonEnforces(t *testing.T) {
@@ -53,7 +53,7 @@ func TestLivingOwnerHasASoundWitnessExactlyWhileItHasLabelLinks(t *testing.T) {
 		"deleted by somebody":    {func(l *plan.Living) { l.Witness = witness(fixture.Deleted(start)) }, true, true},
 		"a pause to copy":        {func(l *plan.Living) { l.Owner = fixture.With(l.Owner, pausedMark) }, false, true},
 		"its namespace is going": {func(l *plan.Living) { l.Witness, l.Namespace.Deleted = witness(fixture.Deleted(start)), start }, false, false},
-		"the opt-in has ended":   {func(l *plan.Living) { l.Stance = living("mode=audit").Stance }, true, false},
+		"the opt-in has ended":   {func(l *plan.Living) { l.Mode = living("mode=audit").Mode }, true, false},
 	} {
 		l := living("mode=enforce")
 		l.Witness, l.LabelLinked = witness(), true

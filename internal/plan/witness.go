@@ -32,10 +32,10 @@ func (w Witness) seal(owner *object.Meta) SealWitness {
 func KeepWitness(l Living) Sequence {
 	w, drop := l.Witness, DropWitness{On{l.Witness.Meta}}
 	switch {
-	case l.Stance < policy.Frozen && w.Meta != nil:
+	case l.Mode < policy.Misconfigured && w.Meta != nil:
 		return Sequence{drop}
 	// In a terminating namespace the old witness must serve, because no new one can be made.
-	case l.Stance != policy.Enforce || l.Namespace.Gone || !l.Namespace.Deleted.IsZero():
+	case l.Mode != policy.Enforce || l.Namespace.Gone || !l.Namespace.Deleted.IsZero():
 		return nil
 	case !l.LabelLinked && (w.Meta == nil || l.Unread):
 		return nil
@@ -59,7 +59,7 @@ func KeepWitness(l Living) Sequence {
 
 // sealWitness stores what an unbroken watch has shown, which is lost with this process.
 func (p *planner) sealWitness() {
-	if p.Stance == policy.Enforce && p.Seen == v1alpha1.PropagationCascade && !p.Witness.Sealed() && p.Namespace.Deleted.IsZero() &&
+	if p.Mode == policy.Enforce && p.Seen == v1alpha1.PropagationCascade && !p.Witness.Sealed() && p.Namespace.Deleted.IsZero() &&
 		slices.ContainsFunc(p.Dependents, func(d Dependent) bool { return d.Linked && !d.Referenced }) {
 		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta))
 	}

@@ -75,8 +75,8 @@ func TestEmptyConfigChangesNothing(t *testing.T) {
 func TestConfigKindsWinOverAnnotationsWhichWinOverConfigDefaults(t *testing.T) {
 	p := configured(t, "defaults: {resync: 1h, workers: 2, collect-timeout: 1h}\nkinds: {"+memcacheds+": {mode: off, resync: 3h}}",
 		"mode=enforce", "resync=2h", "workers=4")
-	if p.Stance != policy.Off || p.Resync != 3*time.Hour || p.Workers != 4 || p.CollectTimeout != time.Hour {
-		t.Errorf("stance %v, settings %+v", p.Stance, p.Settings)
+	if p.Mode != policy.Off || p.Resync != 3*time.Hour || p.Workers != 4 || p.CollectTimeout != time.Hour {
+		t.Errorf("mode %v, settings %+v", p.Mode, p.Settings)
 	}
 }
 
@@ -88,8 +88,8 @@ func TestMoreExactKindWinsOverAWildcardKeyByKey(t *testing.T) {
   "*.ample.com": {collect-timeout: 1h}
   "*.memcacheds.cache.example.com": {collect-timeout: 1h}
 `, "mode=enforce")
-	if p.Stance != policy.Audit || p.Resync != 3*time.Hour || p.Workers != 3 || p.CollectTimeout != time.Minute {
-		t.Errorf("stance %v, settings %+v", p.Stance, p.Settings)
+	if p.Mode != policy.Audit || p.Resync != 3*time.Hour || p.Workers != 3 || p.CollectTimeout != time.Minute {
+		t.Errorf("mode %v, settings %+v", p.Mode, p.Settings)
 	}
 }
 

@@ -71,8 +71,8 @@ func TestAllowingWhatIsNeverReleasedDrawsAWarning(t *testing.T) {
 		"*": false, gatewayFinalizer: false, "*.ceph.rook.io": false,
 	} {
 		p := enforced("allow-finalizers=" + entry)
-		if warned := strings.Contains(fmt.Sprint(p.Warnings), "never released"); warned != want || p.Stance != policy.Enforce {
-			t.Errorf("%s: stance %v, warnings %q", entry, p.Stance, p.Warnings)
+		if warned := strings.Contains(fmt.Sprint(p.Warnings), "never released"); warned != want || p.Mode != policy.Enforce {
+			t.Errorf("%s: mode %v, warnings %q", entry, p.Mode, p.Warnings)
 		}
 		if got := p.Protection("kubernetes.io/pvc-protection"); got != policy.ProtectedByKubernetes {
 			t.Errorf("%s: protection %v", entry, got)

@@ -11,8 +11,8 @@ import (
 
 // Namespace is what Sexton keeps of a Namespace.
 type Namespace struct {
-	Name   string
-	Stance Stance
+	Name string
+	Mode Mode
 	// Problem is what is wrong with its label.
 	Problem string
 	// Deleted is when its deletion began, and Gone is true once it has finished.
@@ -28,9 +28,9 @@ func NamespaceOf(from metav1.Object) Namespace {
 	}
 	if value, set := from.GetLabels()[v1alpha1.ModeKey]; set {
 		mode, err := ParseMode(value)
-		namespace.Stance = stanceOf(mode)
+		namespace.Mode = modeOf(mode)
 		if err != nil {
-			namespace.Stance, namespace.Problem = Frozen, fmt.Sprintf("%s: %v; the namespace only audits until this is fixed", v1alpha1.ModeKey, err)
+			namespace.Mode, namespace.Problem = Misconfigured, fmt.Sprintf("%s: %v; the namespace only audits until this is fixed", v1alpha1.ModeKey, err)
 		}
 	}
 	return namespace

@@ -9,26 +9,26 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// Stance is how far Sexton may go. Of several, the smallest applies.
-type Stance int
+// Mode is how far Sexton may go. Of several, the smallest applies.
+type Mode int
 
 const (
 	// Off does nothing, and takes back what Sexton put on objects.
-	Off Stance = iota
+	Off Mode = iota
 	// Audit takes back too, and records what Sexton would do.
 	Audit
-	// Frozen is Audit forced by a bad setting: what is in place stays there.
-	Frozen
+	// Misconfigured is Audit forced by a bad setting: what is in place stays there.
+	Misconfigured
 	// Enforce links, collects and releases.
 	Enforce
 )
 
-// Mode is the stance as records and metrics show it.
-func (s Stance) Mode() v1alpha1.Mode {
+// Shown is the mode as records and metrics show it.
+func (s Mode) Shown() v1alpha1.Mode {
 	return [...]v1alpha1.Mode{v1alpha1.ModeOff, v1alpha1.ModeAudit, v1alpha1.ModeAudit, v1alpha1.ModeEnforce}[s]
 }
 
-func stanceOf(mode v1alpha1.Mode) Stance {
+func modeOf(mode v1alpha1.Mode) Mode {
 	switch mode {
 	case v1alpha1.ModeEnforce:
 		return Enforce
@@ -43,8 +43,8 @@ func stanceOf(mode v1alpha1.Mode) Stance {
 type Policy struct {
 	*Definition
 	Settings
-	// Stance takes in the kind's mode, its Errors and the --mode flag.
-	Stance Stance
+	// Mode takes in the kind's mode, its Errors and the --mode flag.
+	Mode Mode
 	// Errors are bad keys and values. Warnings are settings that work, but hardly as meant.
 	Errors   []error
 	Warnings []string
@@ -123,7 +123,7 @@ func holds(resources []*object.Resource, kind schema.GroupKind) bool {
 // Problems puts the Errors into words, each with its consequence.
 func (p *Policy) Problems() []string {
 	consequence := "the kind only audits until this is fixed"
-	if p.Stance == Off {
+	if p.Mode == Off {
 		consequence = "the kind is not opted in"
 	}
 	const most = 10

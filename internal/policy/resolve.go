@@ -23,11 +23,11 @@ type Options struct {
 // WorkersPrefix begins the environment variable that sets a kind's workers.
 const WorkersPrefix = "WORKER_"
 
-func (o Options) cap() Stance {
+func (o Options) cap() Mode {
 	if o.Mode == "" {
 		return Enforce
 	}
-	return stanceOf(o.Mode)
+	return modeOf(o.Mode)
 }
 
 // resolve lays a kind's layers over the built-in defaults, and the environment over those.
@@ -46,18 +46,18 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	p.checkRule()
 	p.checkAllowedFinalizers()
 
-	p.Stance = stanceOf(p.Mode)
+	p.Mode = modeOf(p.OptIn)
 	if mode, set := values[v1alpha1.ModeKey]; set {
 		if _, err := ParseMode(mode); err != nil {
-			p.Stance = Frozen
+			p.Mode = Misconfigured
 		}
 	}
 	if len(p.Errors) > 0 {
-		p.Stance = min(p.Stance, Frozen)
+		p.Mode = min(p.Mode, Misconfigured)
 	}
-	p.Stance = min(p.Stance, options.cap())
+	p.Mode = min(p.Mode, options.cap())
 	if !Collectable(definition.Resource.GroupKind()) {
-		p.Stance = Off
+		p.Mode = Off
 	}
 	return p
 }

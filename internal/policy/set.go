@@ -62,7 +62,7 @@ func (s *Set) index() {
 		if known := s.byKind[kind]; known == nil || known.Gone {
 			s.byKind[kind], s.byDigest[object.KindDigest(kind)] = p, p
 		}
-		if p.Stance > Off {
+		if p.Mode > Off {
 			s.active = append(s.active, p)
 		}
 	}
@@ -103,13 +103,13 @@ func (s *Set) WithNamespace(namespace Namespace) *Set {
 // still freeze the kind, and system namespaces still never count.
 func (s *Set) Assuming(kind schema.GroupKind, namespace string) *Set {
 	ns := s.Namespace(namespace)
-	ns.Stance = Enforce
+	ns.Mode = Enforce
 	next := s.WithNamespace(ns)
 	next.all = slices.Clone(s.all)
 	if i := slices.Index(s.all, s.byKind[kind]); i >= 0 {
 		assumed := *s.all[i]
-		if assumed.Stance = Enforce; len(assumed.Errors) > 0 {
-			assumed.Stance = Frozen
+		if assumed.Mode = Enforce; len(assumed.Errors) > 0 {
+			assumed.Mode = Misconfigured
 		}
 		next.all[i] = &assumed
 	}
@@ -146,7 +146,7 @@ func (s *Set) Excluded() []string {
 	return []string{metav1.NamespaceSystem}
 }
 
-// Namespace returns a namespace, with the stance that holds in it. The empty
+// Namespace returns a namespace, with the mode that holds in it. The empty
 // name stands for cluster scope, which needs no opt-in.
 func (s *Set) Namespace(name string) Namespace {
 	namespace, known := s.overrides[name]
@@ -155,30 +155,30 @@ func (s *Set) Namespace(name string) Namespace {
 	}
 	switch {
 	case name == "":
-		namespace = Namespace{Stance: Enforce}
+		namespace = Namespace{Mode: Enforce}
 	case !known:
 		namespace = Namespace{Name: name, Gone: true}
 	case name == metav1.NamespaceSystem || name == s.options.Namespace:
-		namespace.Stance = Off
+		namespace.Mode = Off
 	}
-	namespace.Stance = min(namespace.Stance, s.options.cap())
+	namespace.Mode = min(namespace.Mode, s.options.cap())
 	return namespace
 }
 
-// Stance is the weakest of a kind's and some namespaces'.
-func (s *Set) Stance(p *Policy, namespaces ...string) Stance {
-	stance := p.Stance
+// Mode is the weakest of a kind's and some namespaces'.
+func (s *Set) Mode(p *Policy, namespaces ...string) Mode {
+	mode := p.Mode
 	for _, name := range namespaces {
-		stance = min(stance, s.Namespace(name).Stance)
+		mode = min(mode, s.Namespace(name).Mode)
 	}
-	return stance
+	return mode
 }
 
 // Fingerprint differs between two sets if any kind that matters is treated differently.
 func (s *Set) Fingerprint() string {
 	var all strings.Builder
 	for _, p := range s.all {
-		if p.Stance > Off || len(p.OwnedBy) > 0 {
+		if p.Mode > Off || len(p.OwnedBy) > 0 {
 			all.WriteString(p.Fingerprint())
 		}
 	}
@@ -187,7 +187,7 @@ func (s *Set) Fingerprint() string {
 
 // Fingerprint differs between two policies of a kind if they treat it differently.
 func (p *Policy) Fingerprint() string {
-	return fmt.Sprintln(p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone, p.Stance, p.Settings, len(p.Errors), p.children, p.extras)
+	return fmt.Sprintln(p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone, p.Mode, p.Settings, len(p.Errors), p.children, p.extras)
 }
 
 // BadNamespaces lists those whose label has a Problem.

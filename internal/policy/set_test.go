@@ -12,17 +12,17 @@ import (
 )
 
 func TestWeakestOfFlagKindAndNamespaceApplies(t *testing.T) {
-	modes := map[v1alpha1.Mode]policy.Stance{v1alpha1.ModeOff: policy.Off, v1alpha1.ModeAudit: policy.Audit, v1alpha1.ModeEnforce: policy.Enforce}
-	namespaces := map[string]policy.Stance{
-		"shop": policy.Enforce, "": policy.Enforce, "trial": policy.Audit, "typo": policy.Frozen,
+	modes := map[v1alpha1.Mode]policy.Mode{v1alpha1.ModeOff: policy.Off, v1alpha1.ModeAudit: policy.Audit, v1alpha1.ModeEnforce: policy.Enforce}
+	namespaces := map[string]policy.Mode{
+		"shop": policy.Enforce, "": policy.Enforce, "trial": policy.Audit, "typo": policy.Misconfigured,
 		"plain": policy.Off, "absent": policy.Off, "kube-system": policy.Off, "sexton-system": policy.Off,
 	}
 	for flag, byFlag := range modes {
 		for kind, byKind := range modes {
 			set := fixture.Cluster(policy.Options{Mode: flag}, fixture.Definition(fixture.Memcached, "mode="+string(kind)))
 			for namespace, byNamespace := range namespaces {
-				if got, want := set.Stance(set.Named(memcacheds), namespace), min(byFlag, byKind, byNamespace); got != want {
-					t.Errorf("--mode=%s, kind %s, namespace %q: stance %v, want %v", flag, kind, namespace, got, want)
+				if got, want := set.Mode(set.Named(memcacheds), namespace), min(byFlag, byKind, byNamespace); got != want {
+					t.Errorf("--mode=%s, kind %s, namespace %q: mode %v, want %v", flag, kind, namespace, got, want)
 				}
 			}
 		}
@@ -33,18 +33,18 @@ func TestAssumingAnOptInKeepsTheOtherGuardsAndTheOriginalSet(t *testing.T) {
 	kind := fixture.Memcached.GroupKind()
 	for _, c := range []struct {
 		setting, namespace string
-		want               policy.Stance
+		want               policy.Mode
 	}{
 		{"workers=1", "plain", policy.Enforce},
-		{"workers=many", "plain", policy.Frozen},
+		{"workers=many", "plain", policy.Misconfigured},
 		{"workers=1", "kube-system", policy.Off},
 	} {
 		original := fixture.Policies("mode=off", c.setting)
 		assumed := original.Assuming(kind, c.namespace)
-		if got := assumed.Stance(assumed.Kind(kind), c.namespace); got != c.want {
-			t.Errorf("%s in %s: stance %v, want %v", c.setting, c.namespace, got, c.want)
+		if got := assumed.Mode(assumed.Kind(kind), c.namespace); got != c.want {
+			t.Errorf("%s in %s: mode %v, want %v", c.setting, c.namespace, got, c.want)
 		}
-		if original.Kind(kind).Stance != policy.Off || original.Namespace("plain").Stance != policy.Off {
+		if original.Kind(kind).Mode != policy.Off || original.Namespace("plain").Mode != policy.Off {
 			t.Error("the original set changed")
 		}
 	}

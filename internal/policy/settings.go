@@ -19,7 +19,8 @@ import (
 
 // Settings are the tunables of one kind.
 type Settings struct {
-	Mode                  v1alpha1.Mode
+	// OptIn is the mode that was asked for.
+	OptIn                 v1alpha1.Mode
 	InjectFinalizer       bool
 	InjectOwnerReferences bool
 	CollectDependents     bool
@@ -49,7 +50,7 @@ const DefaultWorkers = 8
 
 func defaultSettings() Settings {
 	return Settings{
-		Mode:                  v1alpha1.ModeOff,
+		OptIn:                 v1alpha1.ModeOff,
 		InjectFinalizer:       true,
 		InjectOwnerReferences: true,
 		CollectDependents:     true,
@@ -67,7 +68,7 @@ func defaultSettings() Settings {
 // setters has a function for each key that parses a value into s.
 func (s *Settings) setters() map[string]func(string) error {
 	return map[string]func(string) error{
-		v1alpha1.ModeKey:                  into(&s.Mode, ParseMode),
+		v1alpha1.ModeKey:                  into(&s.OptIn, ParseMode),
 		v1alpha1.InjectFinalizerKey:       into(&s.InjectFinalizer, parseBool),
 		v1alpha1.InjectOwnerReferencesKey: into(&s.InjectOwnerReferences, parseBool),
 		v1alpha1.CollectDependentsKey:     into(&s.CollectDependents, parseBool),

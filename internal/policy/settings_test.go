@@ -27,12 +27,12 @@ func settingsDiff(want, got policy.Settings) string {
 func TestKindWithoutSettingsIsOffAndHasTheDocumentedDefaults(t *testing.T) {
 	p := fixture.Cluster(policy.Options{}, fixture.Definition(fixture.Memcached)).Named(memcacheds)
 	want := policy.Settings{
-		Mode: v1alpha1.ModeOff, InjectFinalizer: true, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
+		OptIn: v1alpha1.ModeOff, InjectFinalizer: true, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
 		ReleaseAfterGone: policy.Deadline(2 * time.Minute), ReleaseAfterDown: policy.Deadline(15 * time.Minute), ReleaseAfter: policy.Deadline(time.Hour),
 		CollectTimeout: time.Minute, Workers: 8, Resync: 10 * time.Minute,
 	}
-	if diff := settingsDiff(want, p.Settings); diff != "" || p.Stance != policy.Off {
-		t.Errorf("stance %v, settings (-want +got):\n%s", p.Stance, diff)
+	if diff := settingsDiff(want, p.Settings); diff != "" || p.Mode != policy.Off {
+		t.Errorf("mode %v, settings (-want +got):\n%s", p.Mode, diff)
 	}
 }
 
@@ -41,9 +41,9 @@ func TestEachKeySetsItsOwnSettingHoweverItIsTyped(t *testing.T) {
 		s.Operators = []policy.Account{{Namespace: "ops", Name: "a"}, {Namespace: "ops", Name: "b"}}
 	}
 	for typed, set := range map[string]func(*policy.Settings){
-		"mode= Audit\n":                 func(s *policy.Settings) { s.Mode = v1alpha1.ModeAudit },
-		"mode=OFF":                      func(s *policy.Settings) { s.Mode = v1alpha1.ModeOff },
-		"mode=false":                    func(s *policy.Settings) { s.Mode = v1alpha1.ModeOff },
+		"mode= Audit\n":                 func(s *policy.Settings) { s.OptIn = v1alpha1.ModeAudit },
+		"mode=OFF":                      func(s *policy.Settings) { s.OptIn = v1alpha1.ModeOff },
+		"mode=false":                    func(s *policy.Settings) { s.OptIn = v1alpha1.ModeOff },
 		"inject-finalizer=False":        func(s *policy.Settings) { s.InjectFinalizer = false },
 		"inject-owner-references=no":    func(s *policy.Settings) { s.InjectOwnerReferences = false },
 		"collect-dependents= FALSE ":    func(s *policy.Settings) { s.CollectDependents = false },
@@ -127,23 +127,23 @@ func TestBadSettingIsNamedAndLeavesTheKindAuditing(t *testing.T) {
 		p := enforced(typed)
 		key, _, _ := strings.Cut(typed, "=")
 		problems := strings.Join(p.Problems(), "\n")
-		if p.Stance != policy.Frozen || !strings.Contains(problems, key) || !strings.Contains(problems, cause) {
-			t.Errorf("%.50q: stance %v and problems %q; want Frozen and %q", typed, p.Stance, problems, cause)
+		if p.Mode != policy.Misconfigured || !strings.Contains(problems, key) || !strings.Contains(problems, cause) {
+			t.Errorf("%.50q: mode %v and problems %q; want Misconfigured and %q", typed, p.Mode, problems, cause)
 		}
 	}
 }
 
 func TestBadSettingNeverOptsAKindIn(t *testing.T) {
-	for mode, want := range map[string]policy.Stance{"off": policy.Off, "audit": policy.Audit} {
-		if got := enforced("mode="+mode, "workers=many").Stance; got != want {
-			t.Errorf("mode %s: stance %v, want %v", mode, got, want)
+	for mode, want := range map[string]policy.Mode{"off": policy.Off, "audit": policy.Audit} {
+		if got := enforced("mode="+mode, "workers=many").Mode; got != want {
+			t.Errorf("mode %s: mode %v, want %v", mode, got, want)
 		}
 	}
 }
 
 func TestRuleWithoutAnOperatorDrawsAWarningAndLinksNothing(t *testing.T) {
-	if p := enforced("owner-label=app"); p.HasRule() || p.Stance != policy.Enforce || !strings.Contains(fmt.Sprint(p.Warnings), v1alpha1.OperatorKey) {
-		t.Errorf("rule %t, stance %v, warnings %q", p.HasRule(), p.Stance, p.Warnings)
+	if p := enforced("owner-label=app"); p.HasRule() || p.Mode != policy.Enforce || !strings.Contains(fmt.Sprint(p.Warnings), v1alpha1.OperatorKey) {
+		t.Errorf("rule %t, mode %v, warnings %q", p.HasRule(), p.Mode, p.Warnings)
 	}
 }
 
@@ -155,7 +155,7 @@ func FuzzSettings(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, key, value string) {
 		p := enforced(key + "=" + value)
-		if len(p.Errors) > 0 && p.Stance == policy.Enforce {
+		if len(p.Errors) > 0 && p.Mode == policy.Enforce {
 			t.Errorf("the kind enforces despite %v", p.Errors)
 		}
 		if min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone) < 0 || min(p.CollectTimeout, p.Resync) < time.Second || p.Workers < 1 {

@@ -56,7 +56,7 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 	var kinds []*policy.Policy
 	var owners, dependents []*object.Resource
 	for _, p := range policies.Active() {
-		if p.Stance >= policy.Frozen && !p.Gone {
+		if p.Mode >= policy.Misconfigured && !p.Gone {
 			kinds, owners, dependents = append(kinds, p), append(owners, p.Resource), append(dependents, p.Dependents()...)
 		}
 	}

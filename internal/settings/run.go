@@ -137,7 +137,7 @@ func (r *runner) rebuild() {
 	}
 	r.publish(next)
 	for _, name := range changed {
-		if r.leading && (previous.Namespace(name).Stance > policy.Off || next.Namespace(name).Stance > policy.Off) {
+		if r.leading && (previous.Namespace(name).Mode > policy.Off || next.Namespace(name).Mode > policy.Off) {
 			r.untold = append(r.untold, name)
 		}
 	}
@@ -160,7 +160,7 @@ func (r *runner) recall(unfinished map[string]*v1alpha1.Cleanup) {
 func (r *runner) served(unfinished map[string]*v1alpha1.Cleanup) []*policy.Policy {
 	var served []*policy.Policy
 	for _, p := range r.Policies().All() {
-		if _, busy := unfinished[p.Name()]; busy || p.Stance > policy.Off && !r.swept(p) {
+		if _, busy := unfinished[p.Name()]; busy || p.Mode > policy.Off && !r.swept(p) {
 			served = append(served, p)
 		}
 	}
@@ -173,7 +173,7 @@ func (r *runner) wants(served []*policy.Policy) map[schema.GroupKind]cache.Want 
 		wants[p.Resource.GroupKind()] = cache.Want{Resource: p.Resource, Owners: true}
 	}
 	for _, p := range served {
-		if !r.leading || p.Stance == policy.Off {
+		if !r.leading || p.Mode == policy.Off {
 			continue
 		}
 		for _, resource := range r.Reach(p) {

@@ -107,7 +107,7 @@ func (s *Settings) namespaceChanged(namespace policy.Namespace, gone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.goneNamespaces, namespace.Name)
-	if gone && namespace.Stance > policy.Off {
+	if gone && namespace.Mode > policy.Off {
 		namespace.Gone = true
 		s.goneNamespaces[namespace.Name] = namespace
 	}

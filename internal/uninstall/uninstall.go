@@ -124,7 +124,7 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 // outOfReach reports whether a resource cannot be listed for a lasting reason,
 // and is not a kind that was opted in, whose owners would keep the finalizer.
 func (u *uninstaller) outOfReach(ctx context.Context, resource *object.Resource, err error) bool {
-	if p := u.observer.Settings.Policies().Kind(resource.GroupKind()); err == nil || p != nil && p.Stance > policy.Off && !apierrors.IsForbidden(err) {
+	if p := u.observer.Settings.Policies().Kind(resource.GroupKind()); err == nil || p != nil && p.Mode > policy.Off && !apierrors.IsForbidden(err) {
 		return false
 	}
 	return apierrors.IsServiceUnavailable(err) || apierrors.IsMethodNotSupported(err) ||

@@ -155,7 +155,7 @@ spec:
                   reason:
                     description: |-
                       reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-                      Forbidden or NamespaceGone.
+                      WriteUndone, Forbidden or NamespaceGone.
                     type: string
                   since:
                     description: since is when the first write was refused for this

@@ -70,13 +70,13 @@ func (b *Background) notEnforced(m *object.Meta) string {
 		return "the kind has bad settings (" + p.Errors[0].Error() + ")"
 	case b.Mode != v1alpha1.ModeEnforce:
 		return "the controller runs with --mode=" + string(b.Mode)
-	case p.Stance == policy.Off:
+	case p.Mode == policy.Off:
 		return "the kind is not opted in"
-	case p.Stance != policy.Enforce:
+	case p.Mode != policy.Enforce:
 		return "the kind only audits"
-	case namespace.Stance == policy.Off && !namespace.Gone:
+	case namespace.Mode == policy.Off && !namespace.Gone:
 		return "the namespace is not opted in"
-	case namespace.Stance != policy.Enforce && !namespace.Gone:
+	case namespace.Mode != policy.Enforce && !namespace.Gone:
 		return "the namespace only audits"
 	}
 	return ""

@@ -33,7 +33,7 @@ func follow(f *Family, released bool) *lineage {
 		l.take(m, about(m, report.Content, "deleted with the "+f.Subject.Resource.Kind), false)
 	}
 	for _, m := range f.Members {
-		if o := f.Outlooks[m.UID]; o != nil && released {
+		if o := f.Forecasts[m.UID]; o != nil && released {
 			for _, claim := range o.Detached {
 				l.detached[claim.UID], l.stays = true, append(l.stays, about(claim, report.Reason(v1alpha1.ReasonVolume), plan.VolumeKept))
 			}
@@ -72,7 +72,7 @@ var evidenceWords = map[v1alpha1.Evidence]string{
 }
 
 func (l *lineage) descend(owner *object.Meta) {
-	o, deferred := l.Outlooks[owner.UID], l.deferred[owner.UID]
+	o, deferred := l.Forecasts[owner.UID], l.deferred[owner.UID]
 	orphans := l.Orphan && owner.UID == l.Subject.UID || owner.HasFinalizer(metav1.FinalizerOrphanDependents)
 	judged := map[types.UID]plan.Prospect{}
 	if o != nil {

@@ -20,8 +20,8 @@ type Family struct {
 	// Members are deleted in any case: the subject, or the contents of a Namespace or a CRD.
 	Members []*object.Meta
 	Orphan  bool
-	// Outlooks has each member that is an owner, and each descendant for which Sexton enforces.
-	Outlooks map[types.UID]*plan.Forecast
+	// Forecasts has each member that is an owner, and each descendant for which Sexton enforces.
+	Forecasts map[types.UID]*plan.Forecast
 	// Referrers has the objects that point at each member and descendant.
 	Referrers map[types.UID][]*object.Meta
 	// Refusals has those of each member's next write.
@@ -59,12 +59,12 @@ func Preview(f *Family) *report.Report {
 // wait explains a finalizer of an object that goes.
 func (l *lineage) wait(m *object.Meta, name string) report.Finding {
 	f := finalizer(m, name)
-	switch o := l.Outlooks[m.UID]; {
+	switch o := l.Forecasts[m.UID]; {
 	case policy.KubernetesFinalizer(name):
 	case o != nil:
 		entry := entryOf(o, name)
 		verdict, held := hold(o, name)
-		if !held && (entry.ReleaseAt == nil || o.Snapshot.Stance != policy.Enforce) {
+		if !held && (entry.ReleaseAt == nil || o.Snapshot.Mode != policy.Enforce) {
 			verdict = fact(report.NotEnforced, "Sexton will not release it: %s", l.notEnforced(m))
 		} else if !held {
 			verdict = fact(report.WillRelease, "if it stays, Sexton releases it (%s)", entry.Reason)
@@ -81,13 +81,13 @@ func (l *lineage) wait(m *object.Meta, name string) report.Finding {
 // noteAssumptions says where the preview differs from what would happen today.
 func (f *Family) noteAssumptions(r *report.Report) {
 	for _, m := range f.Members {
-		o := f.Outlooks[m.UID]
+		o := f.Forecasts[m.UID]
 		if o == nil {
 			continue
 		}
 		why := f.notEnforced(m)
 		switch {
-		case o.Snapshot.Stance != policy.Enforce:
+		case o.Snapshot.Mode != policy.Enforce:
 			note(r, fmt.Sprintf("Sexton itself does none of this for %s, because %s.", m.Resource, why))
 			continue
 		case f.Sexton == PresenceUnknown:
@@ -115,10 +115,10 @@ func note(r *report.Report, text string) {
 // optIn lists what is missing for Sexton to enforce for an owner.
 func (b *Background) optIn(owner *object.Meta) (steps []report.Step) {
 	const enforce = v1alpha1.ModeKey + "=" + string(v1alpha1.ModeEnforce)
-	if p := b.Policies.Kind(owner.Resource.GroupKind()); p.Mode != v1alpha1.ModeEnforce {
+	if p := b.Policies.Kind(owner.Resource.GroupKind()); p.OptIn != v1alpha1.ModeEnforce {
 		steps = append(steps, report.Step{Purpose: "Opt in the kind " + p.Resource.Kind, Command: object.Kubectl("annotate", "--overwrite", "crd", p.Name(), enforce)})
 	}
-	if b.Policies.Namespace(owner.Namespace).Stance != policy.Enforce && !slices.Contains(b.Policies.Excluded(), owner.Namespace) {
+	if b.Policies.Namespace(owner.Namespace).Mode != policy.Enforce && !slices.Contains(b.Policies.Excluded(), owner.Namespace) {
 		steps = append(steps, report.Step{Purpose: "Opt in each namespace", Command: object.Kubectl("label", "--overwrite", "namespace", owner.Namespace, enforce)})
 	}
 	return steps

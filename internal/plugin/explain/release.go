@@ -52,7 +52,7 @@ func ReleasePlan(f *Family) (*report.Report, *Consent) {
 	for _, owner := range f.Members {
 		goes, stays := f.planOwner(owner, c)
 		released, left = append(released, goes...), append(left, stays...)
-		if o := f.Outlooks[owner.UID]; !o.Held {
+		if o := f.Forecasts[owner.UID]; !o.Held {
 			goes, stays = f.planDependents(o, c)
 			released, left = append(released, goes...), append(left, stays...)
 		}
@@ -71,7 +71,7 @@ func ReleasePlan(f *Family) (*report.Report, *Consent) {
 }
 
 func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []report.Finding) {
-	o := f.Outlooks[owner.UID]
+	o := f.Forecasts[owner.UID]
 	var goes, stays []report.Finding
 	for _, name := range o.Snapshot.Holding() {
 		if slices.Contains(o.Releasable, name) {

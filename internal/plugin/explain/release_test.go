@@ -28,14 +28,14 @@ func TestConsentCoversOnlyWhatThePlanListed(t *testing.T) {
 		return &object.Meta{Resource: &object.Resource{Kind: "ConfigMap"}, Name: name, UID: types.UID(name), Finalizers: []string{operators, theirs}}
 	}
 	own, shared, late := child("own"), child("shared"), child("late")
-	snapshot := &plan.Snapshot{Owner: link.Owner{Meta: owner}, Policy: policies.All()[0], Stance: policy.Enforce, Dependents: []plan.Dependent{
-		{Meta: own, Tie: link.Tie{Referenced: true}, Stance: policy.Enforce},
-		{Meta: shared, Tie: link.Tie{Referenced: true}, Stance: policy.Enforce, OtherOwner: "Memcached other"},
+	snapshot := &plan.Snapshot{Owner: link.Owner{Meta: owner}, Policy: policies.All()[0], Mode: policy.Enforce, Dependents: []plan.Dependent{
+		{Meta: own, Ownership: link.Ownership{Referenced: true}, Mode: policy.Enforce},
+		{Meta: shared, Ownership: link.Ownership{Referenced: true}, Mode: policy.Enforce, OtherOwner: "Memcached other"},
 	}}
 
 	_, consent := ReleasePlan(&Family{
 		Background: Background{Policies: policies}, Subject: owner, Members: []*object.Meta{owner},
-		Outlooks: map[types.UID]*plan.Forecast{owner.UID: new(plan.Foresee(snapshot, now))},
+		Forecasts: map[types.UID]*plan.Forecast{owner.UID: new(plan.Foresee(snapshot, now))},
 	})
 
 	releasing := func(m *object.Meta, name string) plan.Sequence {
@@ -75,14 +75,14 @@ func drawSnapshot(t *rapid.T) *plan.Snapshot {
 		owner = fixture.With(owner, fixture.Annotation(v1alpha1.PausedKey, "true"))
 	}
 	s := &plan.Snapshot{
-		Owner: link.Owner{Meta: owner}, Policy: p, Stance: policy.Enforce, Forced: true, Allowance: 100,
+		Owner: link.Owner{Meta: owner}, Policy: p, Mode: policy.Enforce, Forced: true, Allowance: 100,
 		Seen: fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, ""),
 	}
 	for i := range rapid.IntRange(0, 5).Draw(t, "dependents") {
 		s.Dependents = append(s.Dependents, plan.Dependent{
 			Meta:       fixture.Object(fixture.ConfigMap, fmt.Sprint("shop/conf-", i)),
-			Tie:        link.Tie{Late: fixture.Sometimes(t, "late"), Against: fixture.OneOf(t, "against", "", "", v1alpha1.ReasonKeepMark, v1alpha1.ReasonCreatorUnknown)},
-			Stance:     fixture.OneOf(t, "namespace", policy.Enforce, policy.Enforce, policy.Off),
+			Ownership:  link.Ownership{Late: fixture.Sometimes(t, "late"), Against: fixture.OneOf(t, "against", "", "", v1alpha1.ReasonKeepMark, v1alpha1.ReasonCreatorUnknown)},
+			Mode:       fixture.OneOf(t, "namespace", policy.Enforce, policy.Enforce, policy.Off),
 			OtherOwner: fixture.OneOf(t, "other owner", "", "", "Memcached other"),
 		})
 	}
@@ -113,7 +113,7 @@ func TestPluginShowsWhatThePlannerThenDoes(t *testing.T) {
 		s := drawSnapshot(t)
 		family := &Family{
 			Background: Background{Policies: fixture.Policies(), Now: fixture.Now}, Subject: s.Owner.Meta, Members: []*object.Meta{s.Owner.Meta},
-			Outlooks: map[types.UID]*plan.Forecast{s.Owner.UID: new(plan.Foresee(s, fixture.Now))},
+			Forecasts: map[types.UID]*plan.Forecast{s.Owner.UID: new(plan.Foresee(s, fixture.Now))},
 		}
 		shown, consent := ReleasePlan(family)
 		preview := Preview(family)

@@ -15,8 +15,8 @@ import (
 
 // releasable reports whether a release takes a finalizer off the object.
 func (c *Chain) releasable(name string) bool {
-	if c.Outlook != nil {
-		return slices.Contains(c.Outlook.Releasable, name)
+	if c.Forecast != nil {
+		return slices.Contains(c.Forecast.Releasable, name)
 	}
 	return c.With != nil && !c.With.Held && slices.ContainsFunc(c.With.Dependents, func(d plan.Prospect) bool {
 		return d.UID == c.UID && slices.Contains(d.Releasable, name)
@@ -27,7 +27,7 @@ func (q *inquiry) foreignFinalizer(c *Chain, name string) report.Finding {
 	f := finalizer(c.Meta, name)
 	switch {
 	case policy.KubernetesFinalizer(name):
-	case c.Outlook != nil || c.releasable(name):
+	case c.Forecast != nil || c.releasable(name):
 		o := c.deletion()
 		f.Details = append(q.operator(o, name), q.verdict(c, name))
 		q.lookAtOperator(o, name)
@@ -109,9 +109,9 @@ func (q *inquiry) sextonsTurn(c *Chain) []report.Finding {
 		f.Details = q.chains(c.Dependents...)
 	}
 	switch {
-	case q.Sexton == Present && c.Outlook != nil && q.notEnforced(c.Meta) == "":
+	case q.Sexton == Present && c.Forecast != nil && q.notEnforced(c.Meta) == "":
 		due := fact(report.WillRelease, "Sexton collects the dependents, and lets go at the latest")
-		due.ReleaseAt = plan.LetGoBy(c.Outlook.Status, c.Outlook.Snapshot.Policy)
+		due.ReleaseAt = plan.LetGoBy(c.Forecast.Status, c.Forecast.Snapshot.Policy)
 		f.Details = append(f.Details, due)
 	case q.Sexton == Present:
 		f.Details = append(f.Details, fact(report.WillRelease, "Sexton takes it back"))
@@ -119,8 +119,8 @@ func (q *inquiry) sextonsTurn(c *Chain) []report.Finding {
 		idle, _ := q.inaction(c.Meta)
 		f.Details = append(f.Details, idle)
 	}
-	if c.Outlook != nil && c.Outlook.Snapshot.Stance == policy.Enforce {
-		q.offerRelease(c.Outlook)
+	if c.Forecast != nil && c.Forecast.Snapshot.Mode == policy.Enforce {
+		q.offerRelease(c.Forecast)
 	} else {
 		add(&q.forces, report.Step{Purpose: "Take Sexton's finalizer off each " + c.Resource.Kind + " yourself", Command: removal(c.Meta, v1alpha1.Finalizer)})
 	}

@@ -155,7 +155,7 @@ func (c *Census) strays() (findings []report.Finding) {
 			why, fix = "Sexton is not installed", object.Kubectl("sexton", "uninstall")
 		case p == nil:
 			why = "it is not a custom resource"
-		case c.Mode != v1alpha1.ModeEnforce || c.Policies.Stance(p, m.Namespace) < policy.Frozen:
+		case c.Mode != v1alpha1.ModeEnforce || c.Policies.Mode(p, m.Namespace) < policy.Misconfigured:
 			why = c.notEnforced(m)
 		}
 		if why != "" {

@@ -30,17 +30,17 @@ type trial struct {
 func (t trial) score() int { return len(t.linked) + t.likely }
 
 func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, policies *policy.Set) {
-	tie, tied := link.TieTo(m, owners[0], owners, policies)
+	ownership, belongs := link.OwnershipOf(m, owners[0], owners, policies)
 	switch {
-	case tied && tie.Evidence != v1alpha1.EvidenceRule:
+	case belongs && ownership.Evidence != v1alpha1.EvidenceRule:
 	case !p.RuleCovers(m.Resource.GroupKind()):
 		t.kept = append(t.kept, unnamed(m))
-	case !tied:
-	case tie.Against == "":
+	case !belongs:
+	case ownership.Against == "":
 		t.linked = append(t.linked, about(m, report.Dependent, ""))
 	default:
-		f := explained(m, link.Explain(tie.Against, m, owners[0].Meta))
-		if tie.Against != v1alpha1.ReasonCreatorUnknown && tie.Against != v1alpha1.ReasonSeveralOwners {
+		f := explained(m, link.Explain(ownership.Against, m, owners[0].Meta))
+		if ownership.Against != v1alpha1.ReasonCreatorUnknown && ownership.Against != v1alpha1.ReasonSeveralOwners {
 			t.kept = append(t.kept, f)
 			return
 		}
@@ -51,7 +51,7 @@ func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, poli
 		case !byProgram:
 		case len(link.OperatorManagers(owner)) == 0:
 			t.likely++
-		case tie.Against == v1alpha1.ReasonCreatorUnknown && len(owners) == 1 && link.LooksMadeByOperator(m, owner):
+		case ownership.Against == v1alpha1.ReasonCreatorUnknown && len(owners) == 1 && link.LooksMadeByOperator(m, owner):
 			t.likely++
 			t.adoptable[owner] = append(t.adoptable[owner], m)
 		}

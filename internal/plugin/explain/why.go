@@ -17,8 +17,8 @@ import (
 // Chain is an object with all that stands between it and its end.
 type Chain struct {
 	*object.Meta
-	// Outlook is nil unless it is a terminating custom resource.
-	Outlook *plan.Forecast
+	// Forecast is nil unless it is a terminating custom resource.
+	Forecast *plan.Forecast
 	// With is the deletion of its owner, by whose deadlines some of its finalizers go.
 	With *plan.Forecast
 	// Refusals are those of its deletion if that has not begun, and else of a finalizer's removal.
@@ -191,7 +191,7 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 	if c != nil && c.Terminating() && !c.HasFinalizer(metav1.FinalizerOrphanDependents) {
 		if o := c.deletion(); o != nil && r.bypassable(o.Snapshot.Policy, q.Now) {
 			f.Details = []report.Finding{willBypass}
-			if c.Outlook != nil && plan.MayLeaveForeground(o.Snapshot) {
+			if c.Forecast != nil && plan.MayLeaveForeground(o.Snapshot) {
 				q.offerRelease(o)
 			}
 			if o.Snapshot.Paused() {
@@ -209,8 +209,8 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 
 // deletion is the one that decides about the object's finalizers.
 func (c *Chain) deletion() *plan.Forecast {
-	if c.Outlook != nil {
-		return c.Outlook
+	if c.Forecast != nil {
+		return c.Forecast
 	}
 	return c.With
 }

@@ -77,7 +77,7 @@ func (s *Session) noOwner(v *survey) error {
 func (s *Session) family(ctx context.Context, subject *object.Meta, members []*object.Meta, orphan bool) (*explain.Family, error) {
 	f := &explain.Family{
 		Subject: subject, Members: members, Orphan: orphan,
-		Outlooks: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
+		Forecasts: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
 	}
 	isMember, prober := map[types.UID]bool{}, s.newProber()
 	for _, m := range members {
@@ -99,20 +99,20 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 			suppose.propagation = v1alpha1.PropagationOrphan
 		}
 		var err error
-		if f.Outlooks[m.UID], err = s.outlook(ctx, m, suppose); err != nil {
+		if f.Forecasts[m.UID], err = s.forecast(ctx, m, suppose); err != nil {
 			return nil, err
 		}
 	}
-	f.Unnamed, f.Background = s.unnamed(f.Outlooks), s.Background()
+	f.Unnamed, f.Background = s.unnamed(f.Forecasts), s.Background()
 	return f, ctx.Err()
 }
 
 // dataKinds are those that a rule covers only by name, which a user should hear of before a deletion.
 var dataKinds = []schema.GroupKind{{Kind: "Secret"}, {Kind: "PersistentVolumeClaim"}}
 
-func (s *Session) unnamed(outlooks map[types.UID]*plan.Forecast) []*object.Meta {
+func (s *Session) unnamed(forecasts map[types.UID]*plan.Forecast) []*object.Meta {
 	going := map[object.Key]bool{}
-	for _, o := range outlooks {
+	for _, o := range forecasts {
 		going[o.Snapshot.Owner.Key()] = true
 	}
 	policies := s.Observer.Settings.Policies()

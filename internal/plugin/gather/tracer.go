@@ -17,8 +17,8 @@ import (
 type tracer struct {
 	*Session
 	*prober
-	outlooks map[types.UID]*plan.Forecast
-	traced   map[types.UID]bool
+	forecasts map[types.UID]*plan.Forecast
+	traced    map[types.UID]bool
 	// vanished is true if the subject is a namespace that was forced away, which explains every refusal.
 	vanished bool
 }
@@ -32,10 +32,10 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 	if !m.Terminating() {
 		return c, nil
 	}
-	if c.Outlook, err = t.outlookOf(ctx, link.Owner{Meta: m}); err != nil {
+	if c.Forecast, err = t.forecastOf(ctx, link.Owner{Meta: m}); err != nil {
 		return nil, err
 	}
-	if c.Outlook == nil {
+	if c.Forecast == nil {
 		c.With, err = t.ownersDeletion(ctx, m)
 		if err != nil {
 			return nil, err
@@ -58,13 +58,13 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 	return c, nil
 }
 
-// outlookOf returns nil for an object that is not a terminating owner.
-func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *plan.Forecast, err error) {
+// forecastOf returns nil for an object that is not a terminating owner.
+func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *plan.Forecast, err error) {
 	m := owner.Meta
-	if o = t.outlooks[m.UID]; o == nil && m.Terminating() && t.ownable(m) {
+	if o = t.forecasts[m.UID]; o == nil && m.Terminating() && t.ownable(m) {
 		t.knowNamespace(ctx, m.Namespace)
-		o, err = t.outlook(ctx, m, supposition{gone: owner.Gone})
-		t.outlooks[m.UID] = o
+		o, err = t.forecast(ctx, m, supposition{gone: owner.Gone})
+		t.forecasts[m.UID] = o
 	}
 	return o, err
 }
@@ -73,7 +73,7 @@ func (t *tracer) outlookOf(ctx context.Context, owner link.Owner) (o *plan.Forec
 func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *plan.Forecast, err error) {
 	for _, uid := range ownerUIDs(m) {
 		if owner, found := t.Observer.Cache.Owner(uid); found && o == nil && err == nil {
-			o, err = t.outlookOf(ctx, owner)
+			o, err = t.forecastOf(ctx, owner)
 		}
 	}
 	return o, err
@@ -88,8 +88,8 @@ func (t *tracer) awaited(c *explain.Chain) (awaited []*object.Meta) {
 			}
 		}
 	}
-	if c.Outlook != nil && c.HasFinalizer(v1alpha1.Finalizer) && len(c.Outlook.Snapshot.Holding()) == 0 {
-		for _, d := range c.Outlook.Dependents {
+	if c.Forecast != nil && c.HasFinalizer(v1alpha1.Finalizer) && len(c.Forecast.Snapshot.Holding()) == 0 {
+		for _, d := range c.Forecast.Dependents {
 			if d.Goes() {
 				awaited = append(awaited, d.Meta)
 			}

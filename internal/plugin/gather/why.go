@@ -54,7 +54,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 	if err != nil {
 		return err
 	}
-	t := &tracer{Session: s, prober: s.newProber(), outlooks: map[types.UID]*plan.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
+	t := &tracer{Session: s, prober: s.newProber(), forecasts: map[types.UID]*plan.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
 	for _, m := range v.contents {
 		t.traced[m.UID] = true
 	}

@@ -59,7 +59,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	})
 	var all []*progress
 	for _, owner := range family.Members {
-		all = append(all, &progress{Outcome: explain.Outcome{Owner: owner}, outlook: family.Outlooks[owner.UID], clock: session.Clock, until: session.Clock.Now().Add(patience)})
+		all = append(all, &progress{Outcome: explain.Outcome{Owner: owner}, forecast: family.Forecasts[owner.UID], clock: session.Clock, until: session.Clock.Now().Add(patience)})
 	}
 	for active := slices.Clone(all); len(active) > 0 && ctx.Err() == nil; {
 		session.Reload(ctx)
@@ -104,8 +104,8 @@ func round(ctx context.Context, e *engine.Engine, active []*progress) {
 // progress is how far one owner has come.
 type progress struct {
 	explain.Outcome
-	outlook *plan.Forecast
-	clock   clock.PassiveClock
+	forecast *plan.Forecast
+	clock    clock.PassiveClock
 	// settled is true once the engine has no further step, not even the removal of a witness.
 	settled bool
 	// until is when to give up, unless something changes. idle counts the steps since anything did.
@@ -126,7 +126,7 @@ func (p *progress) step(ctx context.Context, e *engine.Engine) {
 			p.until = p.clock.Now().Add(collectorPatience)
 		}
 	}
-	if letGoBy := plan.LetGoBy(status, p.outlook.Snapshot.Policy).Add(patience); summary.Collecting && err == nil && letGoBy.After(p.until) {
+	if letGoBy := plan.LetGoBy(status, p.forecast.Snapshot.Policy).Add(patience); summary.Collecting && err == nil && letGoBy.After(p.until) {
 		p.until = letGoBy
 	}
 	if failure := cmp.Or(err, summary.Err); failure != nil {

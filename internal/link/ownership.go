@@ -12,8 +12,8 @@ import (
 	"sexton.dev/sexton/internal/policy"
 )
 
-// Tie is how an object belongs to an owner that is being deleted.
-type Tie struct {
+// Ownership is how an object belongs to an owner that is being deleted.
+type Ownership struct {
 	Evidence v1alpha1.Evidence
 	// Against is why the evidence does not count, if it does not.
 	Against v1alpha1.Reason
@@ -24,44 +24,44 @@ type Tie struct {
 	Referenced bool
 	// Followed is true if the garbage collector can follow that reference, and so deletes the object anyway.
 	Followed bool
-	// Late is true if the tie was made after the deletion began, so that no orphan request covers it.
+	// Late is true if the evidence came after the deletion began, so that no orphan request covers it.
 	Late bool
 	// MaybeShared is true if the operator may use the object for other owners too.
 	MaybeShared bool
-	// Later is true if the tie rests on settings that may have come after the owner went.
+	// Later is true if it rests on settings that may have come after the owner went.
 	Later bool
 }
 
-// TieTo says how an object belongs to an owner, if it does. It weighs the
+// OwnershipOf says how an object belongs to an owner, if it does. It weighs the
 // evidence again, so that nothing is deleted on a link that is about to be
 // withdrawn. rivals is what was found for the object's claims.
-func TieTo(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Tie, bool) {
-	tie, found := weigh(m, owner, rivals, policies)
-	if !found || owner.Witnessed && !tie.Linked {
-		return Tie{}, false
+func OwnershipOf(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ownership, bool) {
+	ownership, found := weigh(m, owner, rivals, policies)
+	if !found || owner.Witnessed && !ownership.Linked {
+		return Ownership{}, false
 	}
 	// A link was made before the owner went, and Kubernetes follows a reference whatever the settings.
-	tie.Later = owner.Gone && !tie.Linked && !tie.Followed && !tiedWhenItWent(m, owner, rivals, policies)
-	return tie, true
+	ownership.Later = owner.Gone && !ownership.Linked && !ownership.Followed && !coveredWhenItWent(m, owner, rivals, policies)
+	return ownership, true
 }
 
-// tiedWhenItWent reports whether the settings under which an owner went reached the object as today's do.
-func tiedWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy.Set) bool {
+// coveredWhenItWent reports whether the settings under which an owner went reached the object as today's do.
+func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy.Set) bool {
 	if owner.Settings == nil {
 		return false
 	}
-	stance := func(policies *policy.Set) policy.Stance {
-		return policies.Stance(policies.Kind(owner.Resource.GroupKind()), owner.Namespace, m.Namespace)
+	mode := func(policies *policy.Set) policy.Mode {
+		return policies.Mode(policies.Kind(owner.Resource.GroupKind()), owner.Namespace, m.Namespace)
 	}
-	tie, found := weigh(m, owner, rivals, owner.Settings)
-	return found && tie.Against == "" && stance(owner.Settings) >= stance(today) &&
+	ownership, found := weigh(m, owner, rivals, owner.Settings)
+	return found && ownership.Against == "" && mode(owner.Settings) >= mode(today) &&
 		owner.Settings.Kind(owner.Resource.GroupKind()).Covers(m.Resource.GroupKind())
 }
 
-func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Tie, bool) {
+func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ownership, bool) {
 	p := policies.Kind(owner.Resource.GroupKind())
 	if p == nil || m.UID == owner.UID {
-		return Tie{}, false
+		return Ownership{}, false
 	}
 	links, foreign := read(m)
 	claims := Claims(m, policies)
@@ -70,25 +70,25 @@ func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ti
 		mark = markCopy
 	}
 	ref, referenced := m.ReferenceTo(owner.UID)
-	tie := Tie{Evidence: v1alpha1.EvidenceReference, Referenced: referenced}
-	tie.Followed = referenced && Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)
+	ownership := Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: referenced}
+	ownership.Followed = referenced && Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)
 	found := true
 	switch i := indexOf(links, owner.UID); {
 	case i >= 0 && (!referenced || links[i].referenced() && plain(ref)):
-		found = tie.byLink(m, links[i], owner, claims)
+		found = ownership.byLink(m, links[i], owner, claims)
 	case !referenced:
-		found = len(links) == 0 && !referencesOptedIn(m.References, nil, policies) && tie.byClaim(m, owner, claims, rivals, policies, mark)
+		found = len(links) == 0 && !referencesOptedIn(m.References, nil, policies) && ownership.byClaim(m, owner, claims, rivals, policies, mark)
 	case indexOf(foreign, owner.UID) >= 0:
-		tie.Against, tie.Linked = v1alpha1.ReasonCopy, true
+		ownership.Against, ownership.Linked = v1alpha1.ReasonCopy, true
 	}
 	if _, kept := policy.KeepMark(m); kept || p.Keeps(owner.Meta) {
-		tie.Against = v1alpha1.ReasonKeepMark
+		ownership.Against = v1alpha1.ReasonKeepMark
 	}
-	tie.MaybeShared = tie.Evidence == v1alpha1.EvidenceSDK && !namedAfter(m, owner)
-	return tie, found
+	ownership.MaybeShared = ownership.Evidence == v1alpha1.EvidenceSDK && !namedAfter(m, owner)
+	return ownership, found
 }
 
-func (t *Tie) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
+func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
 	// The key is checked because a witness can pair any name with any UID.
 	if restored(m, l, owner) || l.Form != Bare && l.Key != owner.Key().Digest() {
 		return false
@@ -104,7 +104,7 @@ func (t *Tie) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
 }
 
 // byClaim ties an object that was never linked, as the controller would have had it come first.
-func (t *Tie) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, policies *policy.Set, mark string) bool {
+func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, policies *policy.Set, mark string) bool {
 	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
 	if i < 0 {
 		return false

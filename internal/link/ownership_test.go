@@ -13,32 +13,32 @@ import (
 	"sexton.dev/sexton/test/fixture"
 )
 
-func TestTieSaysHowAnObjectBelongsToADyingOwner(t *testing.T) {
+func TestOwnershipSaysHowAnObjectBelongsToADyingOwner(t *testing.T) {
 	const reference, annotation, sdk, rule = v1alpha1.EvidenceReference, v1alpha1.EvidenceAnnotation, v1alpha1.EvidenceSDK, v1alpha1.EvidenceRule
 	w := newWorld().with(dying, sibling, region)
 	for name, c := range map[string]struct {
 		object *object.Meta
-		want   link.Tie
+		want   link.Ownership
 	}{
-		"a correct reference":   {configMap("shop/conf", fixture.References(fixture.Controller(cache))), link.Tie{Evidence: reference, Referenced: true, Followed: true}},
-		"a malformed reference": {configMap("shop/conf", fixture.References(fixture.Malformed(cache))), link.Tie{Evidence: reference, Referenced: true}},
-		"a reference link":      {linked("shop/conf", annotated), link.Tie{Evidence: annotation, Linked: true, Referenced: true, Followed: true}},
-		"a label link":          {linked("depot/conf", annotated), link.Tie{Evidence: annotation, Linked: true}},
-		"a late link":           {w.create(configMap("depot/conf", annotated, fixture.Created(fixture.Now)), operator), link.Tie{Evidence: annotation, Linked: true, Late: true}},
-		"no link yet":           {configMap("shop/cache-conf", byOperator), link.Tie{Evidence: rule}},
+		"a correct reference":   {configMap("shop/conf", fixture.References(fixture.Controller(cache))), link.Ownership{Evidence: reference, Referenced: true, Followed: true}},
+		"a malformed reference": {configMap("shop/conf", fixture.References(fixture.Malformed(cache))), link.Ownership{Evidence: reference, Referenced: true}},
+		"a reference link":      {linked("shop/conf", annotated), link.Ownership{Evidence: annotation, Linked: true, Referenced: true, Followed: true}},
+		"a label link":          {linked("depot/conf", annotated), link.Ownership{Evidence: annotation, Linked: true}},
+		"a late link":           {w.create(configMap("depot/conf", annotated, fixture.Created(fixture.Now)), operator), link.Ownership{Evidence: annotation, Linked: true, Late: true}},
+		"no link yet":           {configMap("shop/cache-conf", byOperator), link.Ownership{Evidence: rule}},
 
-		"an SDK child named for the owner":     {configMap("depot/cache-conf", sdkAnnotated), link.Tie{Evidence: sdk}},
-		"an SDK child named for its namespace": {configMap("depot/conf.shop", sdkAnnotated), link.Tie{Evidence: sdk}},
-		"an SDK child named for neither":       {configMap("depot/memcached-shopping", sdkAnnotated), link.Tie{Evidence: sdk, MaybeShared: true}},
+		"an SDK child named for the owner":     {configMap("depot/cache-conf", sdkAnnotated), link.Ownership{Evidence: sdk}},
+		"an SDK child named for its namespace": {configMap("depot/conf.shop", sdkAnnotated), link.Ownership{Evidence: sdk}},
+		"an SDK child named for neither":       {configMap("depot/memcached-shopping", sdkAnnotated), link.Ownership{Evidence: sdk, MaybeShared: true}},
 	} {
-		got, tied := link.TieTo(c.object, link.Owner{Meta: dying}, w.owners, w.policies)
-		if diff := cmp.Diff(c.want, got); diff != "" || !tied {
-			t.Errorf("%s: tied %t (-want +got):\n%s", name, tied, diff)
+		got, belongs := link.OwnershipOf(c.object, link.Owner{Meta: dying}, w.owners, w.policies)
+		if diff := cmp.Diff(c.want, got); diff != "" || !belongs {
+			t.Errorf("%s: tied %t (-want +got):\n%s", name, belongs, diff)
 		}
 	}
 }
 
-func TestTieWeighsTheEvidenceAgainBeforeAnythingIsDeleted(t *testing.T) {
+func TestOwnershipWeighsTheEvidenceAgainBeforeAnythingIsDeleted(t *testing.T) {
 	w, byLabel := newWorld().with(dying, sibling, region), linked("depot/conf", annotated)
 	for name, c := range map[string]struct {
 		object *object.Meta
@@ -55,13 +55,13 @@ func TestTieWeighsTheEvidenceAgainBeforeAnythingIsDeleted(t *testing.T) {
 		"two matches of the rule":    {configMap("shop/cache-2-conf", byOperator), v1alpha1.ReasonSeveralOwners},
 		"two fields and no link yet": {backupOf("", twoParents), v1alpha1.ReasonSeveralOwners},
 	} {
-		if got, tied := link.TieTo(c.object, link.Owner{Meta: dying}, w.owners, w.policies); !tied || got.Against != c.want {
-			t.Errorf("%s: got %+v, %t; want %s against it", name, got, tied, c.want)
+		if got, belongs := link.OwnershipOf(c.object, link.Owner{Meta: dying}, w.owners, w.policies); !belongs || got.Against != c.want {
+			t.Errorf("%s: got %+v, %t; want %s against it", name, got, belongs, c.want)
 		}
 	}
 }
 
-func TestOtherOwnersDependentsAndRestoredOnesHaveNoTie(t *testing.T) {
+func TestOtherOwnersDependentsAndRestoredOnesAreNotItsOwn(t *testing.T) {
 	w, successor := newWorld(), newWorld().with(reborn)
 	for name, m := range map[string]*object.Meta{
 		"no evidence":                  configMap("shop/conf"),
@@ -71,8 +71,8 @@ func TestOtherOwnersDependentsAndRestoredOnesHaveNoTie(t *testing.T) {
 		"restored through the webhook": w.with().create(linked("depot/conf", annotated), person),
 		"restored past the webhook":    fixture.With(linked("depot/conf", annotated), fixture.Created(fixture.Now)),
 	} {
-		if tie, tied := link.TieTo(m, link.Owner{Meta: dying, Gone: true}, successor.owners, w.policies); tied {
-			t.Errorf("%s: got %+v", name, tie)
+		if ownership, belongs := link.OwnershipOf(m, link.Owner{Meta: dying, Gone: true}, successor.owners, w.policies); belongs {
+			t.Errorf("%s: got %+v", name, ownership)
 		}
 	}
 }
@@ -85,13 +85,13 @@ func TestWitnessSpeaksOnlyForWhatCarriesSextonsOwnLink(t *testing.T) {
 		configMap("shop/cache-conf", byOperator):                                    false,
 		configMap("shop/referenced", fixture.References(fixture.Controller(cache))): false,
 	} {
-		if tie, tied := link.TieTo(m, owner, nil, newWorld().policies); tied != want {
-			t.Errorf("%s: got %+v, %t", m, tie, tied)
+		if ownership, belongs := link.OwnershipOf(m, owner, nil, newWorld().policies); belongs != want {
+			t.Errorf("%s: got %+v, %t", m, ownership, belongs)
 		}
 	}
 }
 
-func TestTieSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testing.T) {
+func TestOwnershipSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testing.T) {
 	today := fixture.Policies("extra-dependents=pvc")
 	claim := fixture.Object(fixture.Claim, "shop/data", annotated)
 	for name, c := range map[string]struct {
@@ -105,8 +105,8 @@ func TestTieSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testing.T) 
 		"a keep-if":          {fixture.Policies("extra-dependents=pvc", "keep-if=true"), true},
 		"none that is known": {nil, true},
 	} {
-		if tie, tied := link.TieTo(claim, link.Owner{Meta: dying, Gone: true, Settings: c.then}, nil, today); !tied || tie.Later != c.want {
-			t.Errorf("%s: got %+v, %t", name, tie, tied)
+		if ownership, belongs := link.OwnershipOf(claim, link.Owner{Meta: dying, Gone: true, Settings: c.then}, nil, today); !belongs || ownership.Later != c.want {
+			t.Errorf("%s: got %+v, %t", name, ownership, belongs)
 		}
 	}
 }
@@ -115,8 +115,8 @@ func TestKeepIfKeepsUnlessThisVeryExpressionWasFoundFalse(t *testing.T) {
 	const expression = "self.spec.keep"
 	for found, want := range map[string]v1alpha1.Reason{expression: "", "": v1alpha1.ReasonKeepMark, "self.spec.other": v1alpha1.ReasonKeepMark} {
 		owner := link.Owner{Meta: fixture.With(dying, func(m *object.Meta) { m.FalseKeepIf = found })}
-		if tie, _ := link.TieTo(linked("depot/conf", annotated), owner, nil, fixture.Policies("keep-if="+expression)); tie.Against != want {
-			t.Errorf("with %q found false: got %+v", found, tie)
+		if ownership, _ := link.OwnershipOf(linked("depot/conf", annotated), owner, nil, fixture.Policies("keep-if="+expression)); ownership.Against != want {
+			t.Errorf("with %q found false: got %+v", found, ownership)
 		}
 	}
 }
@@ -125,8 +125,8 @@ func TestObjectFromTheSecondOfTheDeletionCountsOnlyIfItsOwnerOutlastedIt(t *test
 	m := configMap("shop/conf", annotated, fixture.Created(dying.Deleted))
 	for lasted, want := range map[time.Duration]bool{time.Second: false, 2 * time.Second: false, 3 * time.Second: true} {
 		owner := link.Owner{Meta: dying, Gone: true, Went: dying.Deleted.Add(lasted)}
-		if _, tied := link.TieTo(m, owner, nil, newWorld().policies); tied != want {
-			t.Errorf("an owner that lasted %v: tied %t", lasted, tied)
+		if _, belongs := link.OwnershipOf(m, owner, nil, newWorld().policies); belongs != want {
+			t.Errorf("an owner that lasted %v: tied %t", lasted, belongs)
 		}
 	}
 }

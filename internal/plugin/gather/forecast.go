@@ -28,8 +28,8 @@ type supposition struct {
 	along func(m *object.Meta) bool
 }
 
-// outlook foresees the deletion of an owner, which is taken to begin now if it has not.
-func (s *Session) outlook(ctx context.Context, m *object.Meta, suppose supposition) (*plan.Forecast, error) {
+// forecast foresees the deletion of an owner, which is taken to begin now if it has not.
+func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposition) (*plan.Forecast, error) {
 	now := s.Clock.Now()
 	owner := *m
 	if !m.Terminating() {
