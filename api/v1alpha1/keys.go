@@ -43,6 +43,7 @@ const (
 	AllowFinalizersKey       = Prefix + "allow-finalizers"
 	BypassDeadWebhooksKey    = Prefix + "bypass-dead-webhooks"
 	CollectTimeoutKey        = Prefix + "collect-timeout"
+	TeardownTimeoutKey       = Prefix + "teardown-timeout"
 	WorkersKey               = Prefix + "workers"
 	ResyncKey                = Prefix + "resync"
 )

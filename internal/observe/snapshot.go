@@ -119,7 +119,7 @@ func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bo
 	if assume {
 		policies = policies.Assuming(kind, name)
 	}
-	s.Policy, s.Namespace = policies.Kind(kind), policies.Namespace(name)
+	s.Policy, s.Namespace = policies.KindIn(kind, name), policies.Namespace(name)
 	s.Mode = policies.Mode(s.Policy, name)
 	return policies, nil
 }
@@ -133,7 +133,7 @@ func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.F
 			return plan.Living{}, err
 		}
 	}
-	p := policies.Kind(owner.Resource.GroupKind())
+	p := policies.KindIn(owner.Resource.GroupKind(), owner.Namespace)
 	l := plan.Living{Owner: owner, Policy: p, Namespace: policies.Namespace(owner.Namespace), Mode: policies.Mode(p, owner.Namespace)}
 	l.Unread = l.Mode == policy.Enforce && len(o.Cache.Unread(o.Settings.Reach(p))) > 0
 	l.LabelLinked = slices.ContainsFunc(o.Cache.Candidates(owner), func(m *object.Meta) bool { return link.LabelledFor(m, owner.UID) })

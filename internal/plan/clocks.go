@@ -88,7 +88,7 @@ func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Ti
 			c.since.Add(time.Duration(c.limit)), notBefore.Add(time.Duration(c.limit)), p.WatchingSince.Add(c.slack()),
 		}, time.Time.Compare)
 		if entry.ReleaseAt == nil || at.Before(entry.ReleaseAt.Time) {
-			entry.ReleaseAt, entry.Reason = stamp(at), c.key+" is "+c.limit.String()
+			entry.ReleaseAt, entry.Reason = stamp(at), p.Policy.Says(c.key, c.limit.String())
 		}
 	}
 	if p.Forced {

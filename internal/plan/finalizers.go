@@ -189,7 +189,7 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 		key, _ := policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
 	case !s.Policy.ReleaseFinalizers:
-		state, why.Message = v1alpha1.FinalizerHeld, v1alpha1.ReleaseFinalizersKey+" is false"
+		state, why.Message = v1alpha1.FinalizerHeld, s.Policy.Says(v1alpha1.ReleaseFinalizersKey, "false")
 	default:
 		state = ""
 	}
@@ -240,7 +240,7 @@ func (p *planner) releaseFrom(d Dependent) (string, bool) {
 // The same name from another writer is another finalizer.
 func (s *Snapshot) answersFor(d Dependent, finalizer string) bool {
 	_, paused := policy.PauseMark(d.Meta)
-	if !d.HasFinalizer(finalizer) || d.OwnPolicy || paused && !s.IgnorePause {
+	if !d.HasFinalizer(finalizer) || d.OwnPolicy || d.NeverReleased || paused && !s.IgnorePause {
 		return false
 	}
 	theirs, ours := d.ManagerOf(finalizer), link.OperatorManagers(s.Owner.Meta)

@@ -39,6 +39,7 @@ func (s *Snapshot) AsDependent(m *object.Meta, rivals link.Owners, policies *pol
 	ownership, belongs := link.OwnershipOf(m, s.Owner, rivals, policies)
 	kind := m.Resource.GroupKind()
 	d := Dependent{Meta: m, Ownership: ownership, Mode: policies.Namespace(m.Namespace).Mode}
+	d.NeverReleased = !s.Policy.In(policies.Namespace(m.Namespace)).ReleaseFinalizers
 	if own := policies.Kind(kind); own != nil {
 		d.OwnPolicy = own.Mode > policy.Off
 	}

@@ -78,6 +78,8 @@ type Dependent struct {
 	Mode policy.Mode
 	// OwnPolicy is true if its kind is opted in, which then decides about its finalizers.
 	OwnPolicy bool
+	// NeverReleased is true if release-finalizers is false in its own namespace.
+	NeverReleased bool
 	// OtherOwner names another owner that lives, or, if LookupFailed, one that may.
 	OtherOwner   string
 	LookupFailed bool

@@ -56,7 +56,7 @@ func TakeBack(m *object.Meta, edit object.Edit, policies *policy.Set, dead DeadW
 	if links := link.Of(m); len(links) > 0 && !m.HasFinalizer(v1alpha1.Finalizer) {
 		p = policies.Digested(links[0].Kind)
 	}
-	return dead.past(p, now, Unlink{On{m}, edit})
+	return dead.past(p.In(policies.Namespace(m.Namespace)), now, Unlink{On{m}, edit})
 }
 
 // Abandoned is the edit that takes back the marks that no watch would find: those

@@ -3,6 +3,10 @@ package policy
 import (
 	"maps"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"sexton.dev/sexton/api/v1alpha1"
 )
 
 // A layer is the settings from one source, as text, by key with its prefix.
@@ -16,6 +20,47 @@ func layersOf(definition *Definition, config Config) []layer {
 	}
 	layers = append(layers, definition.Annotations)
 	return append(layers, config.kinds.matching(definition.Name())...)
+}
+
+// namespaceKeys are the settings that a Namespace's annotations give, as the last layer.
+var namespaceKeys = []string{
+	v1alpha1.ReleaseAfterKey, v1alpha1.ReleaseAfterDownKey, v1alpha1.ReleaseAfterGoneKey,
+	v1alpha1.ReleaseFinalizersKey, v1alpha1.TeardownTimeoutKey,
+}
+
+// KindIn returns the policy of a custom kind as it holds in a namespace, or nil.
+func (s *Set) KindIn(kind schema.GroupKind, namespace string) *Policy {
+	return s.Kind(kind).In(s.Namespace(namespace))
+}
+
+// In lays a namespace's settings over a kind's. Whoever may annotate a
+// namespace may not be trusted with the kind, so its never and its false stay.
+func (p *Policy) In(namespace Namespace) *Policy {
+	if p == nil || len(namespace.settings) == 0 {
+		return p
+	}
+	here := *p
+	here.local = maps.Clone(namespace.settings)
+	for key, final := range map[string]bool{
+		v1alpha1.ReleaseAfterKey:      p.ReleaseAfter == Never,
+		v1alpha1.ReleaseAfterDownKey:  p.ReleaseAfterDown == Never,
+		v1alpha1.ReleaseAfterGoneKey:  p.ReleaseAfterGone == Never,
+		v1alpha1.ReleaseFinalizersKey: !p.ReleaseFinalizers,
+	} {
+		if final {
+			delete(here.local, key)
+		}
+	}
+	here.apply(here.local) // A Namespace holds only good values.
+	return &here
+}
+
+// Says puts a setting into words, and tells if it is the namespace's.
+func (p *Policy) Says(key, value string) string {
+	if _, local := p.local[key]; local {
+		return "the namespace's " + key + " is " + value
+	}
+	return key + " is " + value
 }
 
 func flatten(layers []layer) layer {

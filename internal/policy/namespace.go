@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,25 +14,54 @@ import (
 type Namespace struct {
 	Name string
 	Mode Mode
-	// Problem is what is wrong with its label.
+	// Problem is what is wrong with its labels and annotations.
 	Problem string
 	// Deleted is when its deletion began, and Gone is true once it has finished.
 	Deleted time.Time
 	Gone    bool
+
+	settings layer
 }
 
-// NamespaceOf reads a Namespace's opt-in.
+// NamespaceOf reads a Namespace's opt-in and settings.
 func NamespaceOf(from metav1.Object) Namespace {
 	namespace := Namespace{Name: from.GetName()}
 	if deleted := from.GetDeletionTimestamp(); deleted != nil {
 		namespace.Deleted = deleted.Time
 	}
+	problems := namespace.readSettings(from.GetAnnotations())
 	if value, set := from.GetLabels()[v1alpha1.ModeKey]; set {
 		mode, err := ParseMode(value)
-		namespace.Mode = modeOf(mode)
-		if err != nil {
-			namespace.Mode, namespace.Problem = Misconfigured, fmt.Sprintf("%s: %v; the namespace only audits until this is fixed", v1alpha1.ModeKey, err)
+		if namespace.Mode = modeOf(mode); err != nil {
+			namespace.Mode = Misconfigured
+			problems = append(problems, fmt.Sprintf("%s: %v", v1alpha1.ModeKey, err))
 		}
 	}
+	if len(problems) > 0 {
+		consequence := "the namespace only audits until this is fixed"
+		if namespace.Mode = min(namespace.Mode, Misconfigured); namespace.Mode == Off {
+			consequence = "the namespace is not opted in"
+		}
+		namespace.Problem = strings.Join(append(problems, consequence), "; ")
+	}
 	return namespace
+}
+
+// readSettings keeps the good values, and says what is wrong with the others.
+func (n *Namespace) readSettings(annotations map[string]string) (problems []string) {
+	for _, key := range namespaceKeys {
+		value, set := annotations[key]
+		if !set {
+			continue
+		}
+		if errs := new(Settings).apply(layer{key: value}); len(errs) > 0 {
+			problems = append(problems, errs[0].Error())
+			continue
+		}
+		if n.settings == nil {
+			n.settings = layer{}
+		}
+		n.settings[key] = value
+	}
+	return problems
 }

@@ -53,6 +53,8 @@ type Policy struct {
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource
+	// local are the settings that a namespace gave.
+	local layer
 }
 
 // Dependents lists the resources in which the kind's dependents are looked for.

@@ -190,7 +190,7 @@ func (p *Policy) Fingerprint() string {
 	return fmt.Sprintln(p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone, p.Mode, p.Settings, len(p.Errors), p.children, p.extras)
 }
 
-// BadNamespaces lists those whose label has a Problem.
+// BadNamespaces lists those that have a Problem.
 func (s *Set) BadNamespaces() []string {
 	var names []string
 	for name, namespace := range s.namespaces {

@@ -38,6 +38,7 @@ type Settings struct {
 	ProtectFinalizers     []Glob
 	AllowFinalizers       []Glob
 	CollectTimeout        time.Duration
+	TeardownTimeout       time.Duration
 	Workers               int
 	Resync                time.Duration
 }
@@ -60,6 +61,7 @@ func defaultSettings() Settings {
 		ReleaseAfterDown:      Deadline(15 * time.Minute),
 		ReleaseAfter:          Deadline(time.Hour),
 		CollectTimeout:        time.Minute,
+		TeardownTimeout:       10 * time.Minute,
 		Workers:               DefaultWorkers,
 		Resync:                10 * time.Minute,
 	}
@@ -86,6 +88,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
+		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
 		v1alpha1.WorkersKey:               into(&s.Workers, ParseWorkers),
 		v1alpha1.ResyncKey:                into(&s.Resync, parsePeriod),
 	}

@@ -41,7 +41,7 @@ func holdsSettings() string {
 	return anyOf(
 		allOf(resourceIs(cluster.Records.Plural), "has(request.dryRun)", "request.dryRun"),
 		allOf(resourceIs(cluster.Namespaces.Plural), "!("+mode+" in "+modes+")"),
-		allOf(resourceIs(cluster.Definitions.Plural), "has(object.metadata.annotations)",
+		allOf("!("+resourceIs(cluster.Records.Plural)+")", "has(object.metadata.annotations)",
 			"object.metadata.annotations.exists(key, key.lowerAscii().startsWith("+text(v1alpha1.Prefix)+"))"),
 	)
 }
