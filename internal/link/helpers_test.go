@@ -141,7 +141,7 @@ func expect(t *testing.T, what string, m *object.Meta, want string) {
 func expectReport(t *testing.T, w world, m *object.Meta, want v1alpha1.Reason, text string) {
 	t.Helper()
 	verdict := w.decide(m, nil)
-	if !verdict.Edit.Empty() || !slices.ContainsFunc(verdict.Reports, func(r link.Report) bool { return r.Reason == want && strings.Contains(r.Message, text) }) {
+	if !verdict.Edit.Empty() || !slices.ContainsFunc(verdict.Reports, func(r link.Report) bool { return r.Reason == want && strings.Contains(r.String(), text) }) {
 		t.Errorf("%s: got %+v, want only a report %q with %q", m, verdict, want, text)
 	}
 }
