@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 )
@@ -27,15 +28,20 @@ type deletion struct {
 	watched  string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
+	gone   bool
 }
 
-func (e *Engine) deletion(owner types.UID) *deletion {
+// deletion starts afresh for an owner that has come back, as it does when etcd is restored.
+func (e *Engine) deletion(owner link.Owner) *deletion {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.deletions[owner] == nil {
-		e.deletions[owner] = &deletion{}
+	d := e.deletions[owner.UID]
+	if d == nil || d.gone && !owner.Gone {
+		d = &deletion{}
+		e.deletions[owner.UID] = d
 	}
-	return e.deletions[owner]
+	d.gone = owner.Gone
+	return d
 }
 
 // recall takes over the record's status if somebody else has written it: an earlier leader, or a person's command.

@@ -17,7 +17,7 @@ import (
 
 // finish takes one step in the deletion of an owner.
 func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) (time.Duration, error) {
-	d := e.deletion(owner.UID)
+	d := e.deletion(owner)
 	if !owner.Gone && d.edited == owner.ResourceVersion {
 		return awaitEvent, nil
 	}

@@ -39,11 +39,11 @@ func (e *Engine) StrayLinks(ctx context.Context, resource *object.Resource) (Swe
 
 func (e *Engine) abandoned(m *object.Meta) object.Edit { return plan.Abandoned(m, e.world.Policies()) }
 
-// StrayWitnesses takes Sexton's finalizer off the Leases that only look like witnesses.
+// StrayWitnesses lets go of the Leases that only look like witnesses.
 func (e *Engine) StrayWitnesses(ctx context.Context) error {
 	var errs []error
 	for _, witness := range e.world.StrayWitnesses() {
-		errs = append(errs, e.carryOut(ctx, func() plan.Sequence { return plan.Sequence{plan.LetGo{On: plan.On{Object: witness}}} }).err)
+		errs = append(errs, e.carryOut(ctx, func() plan.Sequence { return plan.Dismiss(witness) }).err)
 	}
 	return errors.Join(errs...)
 }

@@ -23,12 +23,15 @@ type ending struct {
 	detached bool
 }
 
-// playOut plans only when a write or the plan's own alarm calls for it, for a day, and makes every write.
-func (d *deletion) playOut() ending {
+// playOut plans only when a write or the plan's own alarm calls for it, and makes every write.
+func (d *deletion) playOut(t *rapid.T) ending {
 	end := ending{deleted: map[types.UID]time.Duration{}, released: map[string]time.Duration{}}
 	// Nothing changes by itself, so of the alarms to look at the operator, only those near a deadline are worth the time.
-	for elapsed := time.Duration(0); elapsed < 24*time.Hour; {
+	for plans, elapsed := 0, time.Duration(0); ; plans++ {
 		s := d.at(elapsed)
+		if plans > 500 {
+			t.Fatalf("after %v it has not come to rest: %+v", elapsed, s)
+		}
 		for _, write := range s.Writes {
 			d.make(write, elapsed, &end)
 		}
@@ -91,7 +94,7 @@ func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 		owner, dependents, deadline := d.Owner.Meta, d.Dependents, time.Duration(0)
 		collects := d.Seen == v1alpha1.PropagationCascade && !owner.HasFinalizer("orphan") && !owner.HasFinalizer(guarded)
 
-		end := d.playOut()
+		end := d.playOut(t)
 
 		if owner.HasFinalizer(theirs) {
 			deadline = deadlines[state]
@@ -138,7 +141,7 @@ func TestForecastIsWhatThePlannerThenDoes(t *testing.T) {
 			}
 		}
 
-		end := d.playOut()
+		end := d.playOut(t)
 
 		happened := slices.Collect(maps.Keys(end.released))
 		for uid := range end.deleted {

@@ -51,7 +51,8 @@ func (p *Plan) Settle(s *Snapshot, results []Result, now time.Time) Progress {
 		ledger.settle(p.Steps, results)
 		next.Status = ledger.status
 		next.Wake = sooner(next.Wake, summarize(s, &next.Status, now), now)
-		if (next.Stored != nil || next.Setback.Failures > 0) && !next.Setback.unrecorded {
+		news := next.Stored != nil && Outdated(p.Status, next.Status, s.Policy)
+		if (news || next.Setback.Failures > 0) && !next.Setback.unrecorded {
 			next.Wake = now // The next plan brings the record up to date.
 		}
 	}

@@ -94,3 +94,12 @@ func Seal(witness, owner *object.Meta) (edit object.Edit) {
 	edit.Annotate(witness, v1alpha1.PausedKey, pause)
 	return edit
 }
+
+// Dismiss plans the end of a Lease that is no owner's witness. It only loses Sexton's
+// finalizer, unless its seal shows that it is a backup's copy of one that Sexton made.
+func Dismiss(stray *object.Meta) Sequence {
+	if stray.Annotations[v1alpha1.WitnessSealKey] != "" && !(Witness{Meta: stray}).Sealed() {
+		return Sequence{DropWitness{On{stray}}}
+	}
+	return Sequence{LetGo{On{stray}}}
+}
