@@ -1,8 +1,9 @@
 package controllers
 
-// What Kubernetes' own collector may do, so that annotating a CRD is enough.
+// What Kubernetes' own collector may do, less update, so that annotating a CRD is enough.
 // The chart can narrow this one rule; the rules below it are always needed.
-// +kubebuilder:rbac:groups=*,resources=*,verbs=get;list;watch;patch;update;delete
+// config/rbac/confinement.yaml limits what each write may be.
+// +kubebuilder:rbac:groups=*,resources=*,verbs=get;list;watch;patch;delete
 
 // Settings.
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch

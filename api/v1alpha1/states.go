@@ -145,6 +145,8 @@ const (
 	BlockedWriteUndone BlockedReason = "WriteUndone"
 	// BlockedForbidden is a right that Sexton lacks.
 	BlockedForbidden BlockedReason = "Forbidden"
+	// BlockedConfined is the admission policy that confines Sexton's own account.
+	BlockedConfined BlockedReason = "Confined"
 	// BlockedNamespaceGone is a namespace that was forced away with objects still in it.
 	BlockedNamespaceGone BlockedReason = "NamespaceGone"
 )

@@ -31,6 +31,8 @@ crds:
 rbac:
   # The API groups in which Sexton may read, patch and delete. See docs/security.md.
   apiGroups: ["*"]
+  # Installs the ValidatingAdmissionPolicy that confines Sexton's account.
+  confine: true
 
 serviceAccount:
   annotations: {}

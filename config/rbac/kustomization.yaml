@@ -3,4 +3,5 @@ kind: Kustomization
 resources:
   - role.yaml
   - account.yaml
+  - confinement.yaml
   - metrics_reader.yaml

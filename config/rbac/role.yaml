@@ -37,7 +37,6 @@ rules:
   - get
   - list
   - patch
-  - update
   - watch
 - apiGroups:
   - admissionregistration.k8s.io

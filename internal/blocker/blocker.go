@@ -25,6 +25,9 @@ var (
 	policyMessage      = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'`)
 )
 
+// confinement names the admission policy on Sexton's own account.
+const confinement = "sexton"
+
 // Diagnoser explains refusals.
 type Diagnoser struct {
 	clients  *cluster.Clients
@@ -73,7 +76,10 @@ func (d *Diagnoser) Diagnose(ctx context.Context, err error, verb string, m *obj
 	if match := deniedMessage.FindStringSubmatch(status.Message); match != nil {
 		return blocked(v1alpha1.BlockedWebhookDenied, match[1], webhookFix("edit", d.webhooksNamed(ctx, match[1], false)))
 	}
-	if match := policyMessage.FindStringSubmatch(status.Message); match != nil {
+	if match := policyMessage.FindStringSubmatch(status.Message); match != nil && match[1] == confinement {
+		// The policy binds nobody else, so a person can do what Sexton may not.
+		return blocked(v1alpha1.BlockedConfined, confinement, m.Command(byHand(verb)))
+	} else if match != nil {
 		return blocked(v1alpha1.BlockedWebhookDenied, match[1], object.Kubectl("edit", "validatingadmissionpolicy", match[1]))
 	}
 	switch {
@@ -94,6 +100,13 @@ func (d *Diagnoser) Diagnose(ctx context.Context, err error, verb string, m *obj
 				object.Kubectl("create", "clusterrolebinding", role, "--clusterrole="+role, "--user="+d.self))
 	}
 	return Diagnosis{}
+}
+
+func byHand(verb string) string {
+	if verb == "delete" {
+		return verb
+	}
+	return "edit"
 }
 
 func webhookFix(verb string, webhooks []plan.Webhook) string {

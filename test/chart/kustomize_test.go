@@ -46,7 +46,9 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 }
 
 func TestChartHasTheGeneratedFiles(t *testing.T) {
-	for copied, generated := range map[string]string{"crd.yaml": "crd/bases/sexton.dev_cleanups.yaml", "role.yaml": "rbac/role.yaml"} {
+	for copied, generated := range map[string]string{
+		"crd.yaml": "crd/bases/sexton.dev_cleanups.yaml", "role.yaml": "rbac/role.yaml", "confinement.yaml": "rbac/confinement.yaml",
+	} {
 		if read(t, chartDir+"/files/"+copied) != read(t, "../../config/"+generated) {
 			t.Errorf("the chart's %s is out of date: run `make chart-files`", copied)
 		}

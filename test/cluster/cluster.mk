@@ -22,6 +22,7 @@ image: ## Build IMAGE; IMAGE_FLAGS can add --platform or --push
 chart-files:
 	cp config/crd/bases/sexton.dev_cleanups.yaml charts/sexton/files/crd.yaml
 	cp config/rbac/role.yaml charts/sexton/files/role.yaml
+	cp config/rbac/confinement.yaml charts/sexton/files/confinement.yaml
 
 helm: $(HELM4)
 test test-unit: helm

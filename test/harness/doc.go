@@ -1,6 +1,6 @@
 // Package harness runs the real sexton program against a real control plane,
 // for tests, benchmarks and the demo. Sexton is a black box here: it runs as its
-// own ServiceAccount, with the RBAC that ships.
+// own ServiceAccount, with the RBAC and the admission policy that ship.
 //
 // A test reads like this:
 //

@@ -3,15 +3,20 @@ package harness
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 )
@@ -36,7 +41,21 @@ func install(e *Env) *Sexton {
 	// The one right that does not ship: in a cluster, Helm creates the configuration.
 	account.Grant("", Rights("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create"))
 	e.awaitServed(v1alpha1.GroupVersion.WithKind("Cleanup"))
-	return newSexton(e, account.credentials())
+	credentials := account.credentials()
+	confine(e, credentials)
+	return newSexton(e, credentials)
+}
+
+// confine installs the admission policy that ships, and waits until it refuses something.
+func confine(e *Env, credentials *rest.Config) {
+	e.t.Helper()
+	e.CreateFrom("config/rbac/confinement.yaml")
+	sexton := newClient(e.t, credentials, e.mapper, v1alpha1.FieldManager)
+	e.Eventually("Sexton's account is confined", func() bool {
+		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"example.com/unconfined": %q}}}`, rand.String(8))
+		err := sexton.API.Patch(e.t.Context(), Namespace(probeNamespace), client.RawPatch(types.MergePatchType, patch))
+		return err != nil && strings.Contains(err.Error(), "ValidatingAdmissionPolicy 'sexton'")
+	})
 }
 
 // credentials hold a real token, so that a program has the account's rights and no others.

@@ -118,6 +118,7 @@ func remedy(r *Refusal) report.Step {
 		v1alpha1.BlockedValidationFailed: "Make the object valid, or relax the rule of %s",
 		v1alpha1.BlockedWriteUndone:      "Find the mutating webhook that puts back %s, and make it leave terminating objects alone",
 		v1alpha1.BlockedForbidden:        "Grant the right to %s",
+		v1alpha1.BlockedConfined:         "Make the change yourself, since the admission policy %s binds only Sexton's account",
 		v1alpha1.BlockedNamespaceGone:    "Create namespace %s again, so that its objects can be written",
 	}
 	return report.Step{Purpose: fmt.Sprintf(purposes[r.Reason], r.Name), Command: r.Fix}
