@@ -79,7 +79,7 @@ func (c *cluster) trustOnly(authority []byte) {
 
 func TestBuiltInAuthorityRotatesByItself(t *testing.T) {
 	c := connect(t)
-	c.install(*helm4, "tls.source=self-signed", "tls.selfSigned.caLifetime=60s")
+	c.install(*helm4, "tls.source=self-signed", "tls.selfSigned.caLifetime=75s")
 	first := string(c.authorityIn("sexton-ca"))
 
 	c.expectRotation("sexton-ca", func() {
