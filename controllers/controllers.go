@@ -61,6 +61,8 @@ type Controllers struct {
 	registration *pool[struct{}]
 	registrar    registrar
 	registered   atomic.Bool
+	// cannotRefuse is true while the validating configuration is missing.
+	cannotRefuse atomic.Bool
 	draining     atomic.Bool
 }
 
@@ -99,7 +101,8 @@ func (c *Controllers) Start(ctx context.Context) error {
 	senders.Go(func() { c.expireExemptions(working) })
 	loops.Go(func() { c.reconcileKinds(ctx, working) })
 	loops.Go(func() { c.expireRecords(ctx) })
-	loops.Go(func() { c.followRegistration(ctx) })
+	loops.Go(func() { c.followRegistration(ctx, cluster.MutatingWebhooks) })
+	loops.Go(func() { c.followRegistration(ctx, cluster.ValidatingWebhooks) })
 	loops.Go(func() { c.keepHouse(ctx) })
 	c.cache.Listen(cache.Listener{
 		Object: func(before, after *object.Meta) {

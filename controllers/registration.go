@@ -2,15 +2,18 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/scope"
 )
 
@@ -38,24 +41,40 @@ func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, 
 	if missing := 1 - r.writes.TokensAt(c.clock.Now()); missing > 0 {
 		return time.Duration(missing*float64(restoreEvery)) + time.Second, nil
 	}
-	changed, err := c.actor.Register(ctx, c.options.WebhookConfiguration, c.options.WebhookURL, r.scopes)
-	if err != nil {
+	validating, validatingErr := c.registerValidating(ctx)
+	mutating, err := c.actor.Register(ctx, cluster.MutatingWebhooks, c.options.WebhookConfiguration, c.options.WebhookURL, r.scopes)
+	if err := errors.Join(err, validatingErr); err != nil {
 		return 0, err
 	}
 	c.registered.Store(true)
-	if now := c.clock.Now(); changed && r.writes.AllowN(now, 1) && r.writes.TokensAt(now) < 1 {
+	if now := c.clock.Now(); (mutating || validating) && r.writes.AllowN(now, 1) && r.writes.TokensAt(now) < 1 {
 		logr.FromContextOrDiscard(ctx).Info("Something keeps rewriting the webhook's scope, so Sexton will wait before it puts it back again",
 			"configuration", c.options.WebhookConfiguration, "wait", restoreEvery.String())
 	}
 	return 0, nil
 }
 
+// registerValidating does without a configuration that is not there and cannot be made, as when
+// a new image runs under an old manifest. The rest of Sexton does not depend on it.
+func (c *Controllers) registerValidating(ctx context.Context) (changed bool, err error) {
+	changed, err = c.actor.Register(ctx, cluster.ValidatingWebhooks, c.options.WebhookConfiguration, c.options.WebhookURL, c.registrar.scopes)
+	missing := apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
+	if err != nil && !missing {
+		return false, err
+	}
+	if known := c.cannotRefuse.Swap(missing); missing && !known {
+		logr.FromContextOrDiscard(ctx).Error(err, "Without its ValidatingWebhookConfiguration, Sexton orders no teardown and guards no operator: "+
+			"apply the chart or the manifests of this version")
+	}
+	return changed, nil
+}
+
 // followRegistration puts the rules back if an upgrade or a person takes them out.
-func (c *Controllers) followRegistration(ctx context.Context) {
+func (c *Controllers) followRegistration(ctx context.Context, resource *object.Resource) {
 	name := c.options.WebhookConfiguration
 	cache.Feed[string]{
-		Source: cluster.SourceOf(c.clients.Objects(cluster.MutatingWebhooks, ""), cluster.Named(name)),
+		Source: cluster.SourceOf(c.clients.Objects(resource, ""), cluster.Named(name)),
 		Trim:   func(obj runtime.Object) (string, bool) { return cluster.MetadataOf(obj).GetResourceVersion(), true },
 		Sink:   cache.NewMirror(func(string) string { return name }, func(string, bool) { c.registration.Add(struct{}{}) }),
-	}.Run(ctx, cache.NewHealth(ctx, cluster.MutatingWebhooks.String()+"/"+name, c.clock))
+	}.Run(ctx, cache.NewHealth(ctx, resource.String()+"/"+name, c.clock))
 }

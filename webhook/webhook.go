@@ -1,4 +1,4 @@
-// Package webhook serves admission: decode, decide, patch. It allows every request, whatever goes wrong.
+// Package webhook serves admission: decode, decide, and patch or refuse. A request that it cannot judge is allowed.
 package webhook
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
 
@@ -45,7 +46,11 @@ type Sources struct {
 func Setup(sources Sources, log logr.Logger) http.Handler {
 	h := handlers{sources}
 	mux := http.NewServeMux()
-	for name, decide := range map[scope.Webhook]decider{scope.Owners: h.owner, scope.Dependents: h.dependent, scope.Settings: h.settings} {
+	for name, decide := range map[scope.Webhook]decider{
+		scope.Owners:     h.owner,
+		scope.Dependents: h.dependent,
+		scope.Settings:   h.settings,
+	} {
 		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, clock: sources.Clock, log: log.WithValues("webhook", name)})
 	}
 	return mux
@@ -57,6 +62,8 @@ type handlers struct{ Sources }
 type answer struct {
 	patch    cluster.Patch
 	warnings []string
+	// refusal, unless empty, is why the request is denied. It counts only from a validating webhook, and only without an error.
+	refusal string
 }
 
 type decider func(context.Context, *admissionv1.AdmissionRequest) (answer, error)
@@ -92,6 +99,8 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		e.log.Error(err, "Allowing a request that could not be judged", "request", response.UID)
 	} else if response.Patch != nil {
 		result = "patched"
+	} else if !response.Allowed {
+		result = "refused"
 	}
 	metrics.Admissions.WithLabelValues(string(e.name), result).Inc()
 	metrics.AdmissionSeconds.WithLabelValues(string(e.name)).Observe(e.clock.Since(began).Seconds())
@@ -124,13 +133,17 @@ func (e endpoint) answer(w http.ResponseWriter, r *http.Request, response *admis
 	if response.UID = review.Request.UID; err != nil {
 		return fmt.Errorf("decoding the request: %w", err)
 	}
-	if op := review.Request.Operation; op != admissionv1.Create && op != admissionv1.Update || review.Request.SubResource != "" {
+	if !e.judges(review.Request) {
 		return nil
 	}
 
 	decision, err := e.decide(ctx, review.Request)
 	for _, warning := range decision.warnings {
 		response.Warnings = append(response.Warnings, "sexton: "+warning)
+	}
+	if decision.refusal != "" && err == nil && e.name.Validates() {
+		response.Allowed = false
+		response.Result = &metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: decision.refusal}
 	}
 	if len(decision.patch) > 0 {
 		patch, encodeErr := decision.patch.JSON()
@@ -140,4 +153,12 @@ func (e endpoint) answer(w http.ResponseWriter, r *http.Request, response *admis
 		response.Patch, response.PatchType = patch, new(admissionv1.PatchTypeJSONPatch)
 	}
 	return err
+}
+
+// judges is false of a request that only somebody's edit of the rules can have sent here.
+func (e endpoint) judges(req *admissionv1.AdmissionRequest) bool {
+	if e.name.Validates() {
+		return req.SubResource == "" && req.Operation == admissionv1.Delete
+	}
+	return req.SubResource == "" && (req.Operation == admissionv1.Create || req.Operation == admissionv1.Update)
 }

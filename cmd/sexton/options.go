@@ -45,7 +45,7 @@ type options struct {
 func (o *options) bindShared(flags *pflag.FlagSet) {
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig file; without it $KUBECONFIG, or the pod's ServiceAccount")
 	flags.StringVar(&o.namespace, "namespace", "", "Sexton's own namespace (default: the pod's)")
-	flags.StringVar(&o.webhookConfiguration, "webhook-configuration", "sexton", "name of the MutatingWebhookConfiguration")
+	flags.StringVar(&o.webhookConfiguration, "webhook-configuration", "sexton", "name of the mutating and of the validating webhook configuration")
 	flags.StringVar(&o.caSecret, "tls-ca-secret", "sexton-ca", "Secret that holds the built-in certificate authority")
 }
 

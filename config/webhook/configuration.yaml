@@ -31,3 +31,25 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 5
     reinvocationPolicy: Never
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: sexton
+webhooks:
+  - name: teardown.sexton.dev
+    clientConfig:
+      service: {namespace: sexton-system, name: sexton, path: /teardown, port: 443}
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 5
+  - name: guard.sexton.dev
+    clientConfig:
+      service: {namespace: sexton-system, name: sexton, path: /guard, port: 443}
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 5

@@ -3,7 +3,6 @@ package act
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -12,21 +11,22 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/scope"
 )
 
-// Register fills in the scopes of Sexton's webhook configuration. In a cluster
-// Helm owns that object. Only with a url does Sexton make it and point it there.
+// Register fills in the scopes of one of Sexton's two webhook configurations. In a
+// cluster Helm owns that object. Only with a url does Sexton make it and point it there.
 // It reports whether it had anything to change.
-func (a *Actor) Register(ctx context.Context, name, url string, scopes map[string]scope.Scope) (bool, error) {
-	client := a.clients.Kube.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	configuration, err := client.Get(ctx, name, metav1.GetOptions{})
+func (a *Actor) Register(ctx context.Context, resource *object.Resource, name, url string, scopes map[string]scope.Scope) (bool, error) {
+	configuration, err := a.clients.WebhookConfiguration(ctx, resource, name)
 	if apierrors.IsNotFound(err) && url != "" {
-		configuration = &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: scope.Configuration(url)}
-		configuration, err = client.Create(ctx, configuration, metav1.CreateOptions{FieldManager: v1alpha1.FieldManager})
+		if err = a.createWebhooks(ctx, resource, name, url); err == nil {
+			configuration, err = a.clients.WebhookConfiguration(ctx, resource, name)
+		}
 	}
 	if err != nil {
-		return false, fmt.Errorf("MutatingWebhookConfiguration %s: %w", name, err)
+		return false, fmt.Errorf("%s %s: %w", resource.Kind, name, err)
 	}
 
 	patch := cluster.PatchAt(configuration.ResourceVersion)
@@ -45,15 +45,27 @@ func (a *Actor) Register(ctx context.Context, name, url string, scopes map[strin
 			continue
 		}
 		if hook.ClientConfig.URL == nil {
-			return false, fmt.Errorf("MutatingWebhookConfiguration %s belongs to a Sexton in the cluster: uninstall that one first", name)
+			return false, fmt.Errorf("%s %s belongs to a Sexton in the cluster: uninstall that one first", resource.Kind, name)
 		}
-		own := scope.Configuration(url)
-		if target := own[slices.IndexFunc(own, func(w admissionv1.MutatingWebhook) bool { return w.Name == hook.Name })].ClientConfig.URL; *target != *hook.ClientConfig.URL {
+		if target := scope.Named(hook.Name).URL(url); target != *hook.ClientConfig.URL {
 			patch = patch.Set(target, "webhooks", at, "clientConfig", "url")
 		}
 	}
 	if len(patch) == 1 {
 		return false, nil
 	}
-	return true, a.patchWebhooks(ctx, cluster.MutatingWebhooks, name, patch)
+	return true, a.patchWebhooks(ctx, resource, name, patch)
+}
+
+func (a *Actor) createWebhooks(ctx context.Context, resource *object.Resource, name, url string) (err error) {
+	client := a.clients.Kube.AdmissionregistrationV1()
+	metadata, options := metav1.ObjectMeta{Name: name}, metav1.CreateOptions{FieldManager: v1alpha1.FieldManager}
+	if resource == cluster.MutatingWebhooks {
+		configuration := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metadata, Webhooks: scope.Configuration(url)}
+		_, err = client.MutatingWebhookConfigurations().Create(ctx, configuration, options)
+		return err
+	}
+	configuration := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metadata, Webhooks: scope.ValidatingConfiguration(url)}
+	_, err = client.ValidatingWebhookConfigurations().Create(ctx, configuration, options)
+	return err
 }

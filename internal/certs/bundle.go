@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -21,6 +22,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
 )
 
 const (
@@ -30,60 +32,114 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// bundle watches and extends the caBundle of one webhook configuration.
+// bundle watches and extends the caBundles of the two webhook configurations that have one name.
 type bundle struct {
+	name                 string
+	client               kubernetes.Interface
+	mutating, validating cache.Store
+	informers            []cache.Controller
+	changed              chan struct{}
+	// outdated are cached versions that a write has shown to be superseded.
+	outdated configurations
+}
+
+// configurations are as cached. Each is nil while there is none, and Sexton can do without the validating one.
+type configurations struct {
+	mutating   *admissionv1.MutatingWebhookConfiguration
+	validating *admissionv1.ValidatingWebhookConfiguration
+}
+
+// A truststore is what one configuration trusts.
+type truststore struct {
+	resource *object.Resource
+	version  string
+	webhooks []truster
+}
+
+type truster struct {
 	name     string
-	client   kubernetes.Interface
-	store    cache.Store
-	informer cache.Controller
-	changed  chan struct{}
-	// outdated is a cached version that a write has shown to be superseded.
-	outdated *admissionv1.MutatingWebhookConfiguration
+	caBundle []byte
+}
+
+func (c configurations) truststores() []truststore {
+	var stores []truststore
+	if c.validating != nil {
+		store := truststore{resource: cluster.ValidatingWebhooks, version: c.validating.ResourceVersion}
+		for _, webhook := range c.validating.Webhooks {
+			store.webhooks = append(store.webhooks, truster{webhook.Name, webhook.ClientConfig.CABundle})
+		}
+		stores = append(stores, store)
+	}
+	if c.mutating != nil {
+		store := truststore{resource: cluster.MutatingWebhooks, version: c.mutating.ResourceVersion}
+		for _, webhook := range c.mutating.Webhooks {
+			store.webhooks = append(store.webhooks, truster{webhook.Name, webhook.ClientConfig.CABundle})
+		}
+		stores = append(stores, store)
+	}
+	return stores
 }
 
 func newBundle(client kubernetes.Interface, name string) *bundle {
 	b := &bundle{name: name, client: client, changed: make(chan struct{}, 1)}
+	b.mutating = b.watch(cluster.MutatingWebhooks, &admissionv1.MutatingWebhookConfiguration{})
+	b.validating = b.watch(cluster.ValidatingWebhooks, &admissionv1.ValidatingWebhookConfiguration{})
+	return b
+}
+
+func (b *bundle) watch(resource *object.Resource, example runtime.Object) cache.Store {
 	notify := func(any) {
 		select {
 		case b.changed <- struct{}{}:
 		default:
 		}
 	}
-	b.store, b.informer = cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(client.AdmissionregistrationV1().RESTClient(),
-			cluster.MutatingWebhooks.Plural, metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name)),
-		ObjectType: &admissionv1.MutatingWebhookConfiguration{},
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(b.client.AdmissionregistrationV1().RESTClient(),
+			resource.Plural, metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", b.name)),
+		ObjectType: example,
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    notify,
 			UpdateFunc: func(_, current any) { notify(current) },
 			DeleteFunc: notify,
 		},
 	})
-	return b
+	b.informers = append(b.informers, informer)
+	return store
 }
 
-// configuration is nil while there is none.
-func (b *bundle) configuration() *admissionv1.MutatingWebhookConfiguration {
-	item, _, _ := b.store.GetByKey(b.name) // A store in memory has no errors.
-	config, _ := item.(*admissionv1.MutatingWebhookConfiguration)
-	return config
+func (b *bundle) configurations() (c configurations) {
+	mutating, _, _ := b.mutating.GetByKey(b.name) // A store in memory has no errors.
+	validating, _, _ := b.validating.GetByKey(b.name)
+	c.mutating, _ = mutating.(*admissionv1.MutatingWebhookConfiguration)
+	c.validating, _ = validating.(*admissionv1.ValidatingWebhookConfiguration)
+	return c
 }
 
 // trusts says why the API server would refuse c, if it would.
-func (b *bundle) trusts(config *admissionv1.MutatingWebhookConfiguration, c *credential) error {
-	if config == nil || len(config.Webhooks) == 0 {
+func (b *bundle) trusts(config configurations, c *credential) error {
+	if config.mutating == nil || len(config.mutating.Webhooks) == 0 {
 		return fmt.Errorf("MutatingWebhookConfiguration %s is missing or has no webhooks", b.name)
 	}
-	for _, webhook := range config.Webhooks {
+	for _, store := range config.truststores() {
+		if err := store.trusts(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s truststore) trusts(c *credential) error {
+	for _, webhook := range s.webhooks {
 		if _, err := verify(c.pair, authorities(webhook)); err != nil {
-			return fmt.Errorf("the caBundle of webhook %s does not trust the serving certificate: %w", webhook.Name, err)
+			return fmt.Errorf("the caBundle of webhook %s does not trust the serving certificate: %w", webhook.name, err)
 		}
 	}
 	return nil
 }
 
 // add makes every webhook trust next, and go on trusting serving.
-func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, next, serving *credential, now time.Time) error {
+func (b *bundle) add(ctx context.Context, config configurations, next, serving *credential, now time.Time) error {
 	if next.authority == nil {
 		return errors.New("the caBundle does not trust the certificate, and there is no ca.crt to add to it: supply one, or have the caBundle injected")
 	}
@@ -91,31 +147,44 @@ func (b *bundle) add(ctx context.Context, config *admissionv1.MutatingWebhookCon
 	if _, err := verify(next.pair, []*x509.Certificate{next.authority}); err != nil {
 		return fmt.Errorf("the newest certificate is not valid: %w", err)
 	}
-	if config == b.outdated || len(config.Webhooks) == 0 {
+	if config == b.outdated {
 		return nil
-	}
-	patch, err := bundlePatch(config, now, next.authority, serving.authority)
-	if err != nil {
-		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err = b.client.AdmissionregistrationV1().MutatingWebhookConfigurations().
-		Patch(ctx, b.name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: v1alpha1.FieldManager})
-	switch {
-	case err == nil:
-		logr.FromContextOrDiscard(ctx).Info("Added an authority to the caBundle", "expires", next.authority.NotAfter)
-	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
-		return fmt.Errorf("writing the caBundle of MutatingWebhookConfiguration %s: %w", b.name, err)
+	var errs []error
+	for _, store := range config.truststores() {
+		if store.trusts(next) != nil {
+			errs = append(errs, b.write(ctx, store, now, next.authority, serving.authority))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
 	}
 	b.outdated = config
 	return nil
 }
 
-func bundlePatch(config *admissionv1.MutatingWebhookConfiguration, now time.Time, needed ...*x509.Certificate) ([]byte, error) {
+func (b *bundle) write(ctx context.Context, store truststore, now time.Time, needed ...*x509.Certificate) error {
+	patch, err := bundlePatch(store, now, needed...)
+	if err != nil {
+		return err
+	}
+	err = b.client.AdmissionregistrationV1().RESTClient().Patch(types.JSONPatchType).Resource(store.resource.Plural).Name(b.name).
+		Param("fieldManager", v1alpha1.FieldManager).Body(patch).Do(ctx).Error()
+	switch {
+	case err == nil:
+		logr.FromContextOrDiscard(ctx).Info("Added an authority to the caBundle", "kind", store.resource.Kind, "expires", needed[0].NotAfter)
+	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
+		return fmt.Errorf("writing the caBundle of %s %s: %w", store.resource.Kind, b.name, err)
+	}
+	return nil
+}
+
+func bundlePatch(store truststore, now time.Time, needed ...*x509.Certificate) ([]byte, error) {
 	// The version makes the write fail if another replica has added its authority meanwhile.
-	patch := cluster.PatchAt(config.ResourceVersion)
-	for i, webhook := range config.Webhooks {
+	patch := cluster.PatchAt(store.version)
+	for i, webhook := range store.webhooks {
 		encoded, err := cert.EncodeCertificates(union(slices.Concat(needed, authorities(webhook)), now)...)
 		if err != nil {
 			return nil, fmt.Errorf("encoding the caBundle: %w", err)
@@ -138,7 +207,7 @@ func union(candidates []*x509.Certificate, now time.Time) []*x509.Certificate {
 }
 
 // authorities reads a bundle that is empty or garbled as trusting nobody, so it gets replaced.
-func authorities(webhook admissionv1.MutatingWebhook) []*x509.Certificate {
-	parsed, _ := cert.ParseCertsPEM(webhook.ClientConfig.CABundle)
+func authorities(webhook truster) []*x509.Certificate {
+	parsed, _ := cert.ParseCertsPEM(webhook.caBundle)
 	return parsed
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -51,8 +50,8 @@ type Options struct {
 	CASecret string
 	// CALifetime is how long that authority is valid. It is replaced after two thirds.
 	CALifetime time.Duration
-	// WebhookConfiguration names the MutatingWebhookConfiguration whose caBundle
-	// is kept. It need not exist yet.
+	// WebhookConfiguration names the mutating and the validating configuration
+	// whose caBundles are kept. They need not exist yet.
 	WebhookConfiguration string
 }
 
@@ -72,7 +71,7 @@ type Keeper struct {
 
 	// The rest belongs to the goroutine of Start.
 	next         *credential
-	seen         *admissionv1.MutatingWebhookConfiguration
+	seen         configurations
 	trustedSince time.Time // when the bundle was first seen to trust next
 	atRest       bool
 }
@@ -111,7 +110,9 @@ func New(o Options) (*Keeper, error) {
 func (k *Keeper) Start(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return k.source.run(ctx) })
-	group.Go(func() error { k.bundle.informer.RunWithContext(ctx); return nil })
+	for _, informer := range k.bundle.informers {
+		group.Go(func() error { informer.RunWithContext(ctx); return nil })
+	}
 	group.Go(func() error { k.keep(ctx); return nil })
 	return group.Wait()
 }
@@ -170,7 +171,7 @@ func (k *Keeper) step(ctx context.Context) error {
 		k.status.Store(&status{unready: sourceErr})
 		return sourceErr
 	}
-	config := k.bundle.configuration()
+	config := k.bundle.configurations()
 	if k.atRest && config == k.seen {
 		return sourceErr
 	}
@@ -191,8 +192,8 @@ func (k *Keeper) step(ctx context.Context) error {
 	}
 	k.status.Store(&status{serving: serving, unready: k.bundle.trusts(config, serving)})
 
-	k.atRest = config == nil || nextTrusted && serving == k.next
-	if config == nil || nextTrusted {
+	k.atRest = config.mutating == nil || nextTrusted && serving == k.next
+	if config.mutating == nil || nextTrusted {
 		return sourceErr
 	}
 	return errors.Join(sourceErr, k.bundle.add(ctx, config, k.next, serving, k.clock.Now()))

@@ -1,14 +1,19 @@
 package certs
 
 import (
+	"bytes"
 	"crypto/x509"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sexton.dev/sexton/internal/scope"
 	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
 )
@@ -47,6 +52,26 @@ func TestKeeper(t *testing.T) {
 		keeper := s.replica(dir)
 		s.awaitReady(keeper)
 		s.expectRotation(func() { issue(t).write(t, dir) }, keeper)
+	})
+
+	t.Run("AValidatingConfigurationThatComesLaterIsTrustedToo", func(t *testing.T) {
+		for _, dir := range []string{"", issue(t).write(t, t.TempDir())} {
+			env := plane.Scope(t)
+			s := &site{Env: env, t: t, name: env.PlainNamespace("certs" + strconv.Itoa(len(dir)))}
+			s.register()
+			keeper := s.replica(dir)
+			s.awaitReady(keeper)
+
+			validating := &admissionv1.ValidatingWebhookConfiguration{Webhooks: scope.ValidatingConfiguration("https://127.0.0.1:1")}
+			validating.Name = s.name
+			must(t, s.API.Create(t.Context(), validating))
+
+			s.Eventually("both configurations have one caBundle", func() bool {
+				must(t, s.API.Get(t.Context(), client.ObjectKeyFromObject(validating), validating))
+				return bytes.Equal(validating.Webhooks[1].ClientConfig.CABundle, s.configuration().Webhooks[0].ClientConfig.CABundle)
+			})
+			s.awaitReady(keeper)
+		}
 	})
 
 	t.Run("ReplicasWithDifferentAuthoritiesDoNotFight", func(t *testing.T) {

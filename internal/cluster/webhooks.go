@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"sexton.dev/sexton/internal/object"
@@ -15,6 +16,17 @@ import (
 type WebhookConfiguration struct {
 	admissionv1.ValidatingWebhookConfiguration
 	Resource *object.Resource `json:"-"`
+}
+
+// WebhookConfiguration reads one of either sort.
+func (c *Clients) WebhookConfiguration(ctx context.Context, resource *object.Resource, name string) (WebhookConfiguration, error) {
+	found := WebhookConfiguration{Resource: resource}
+	whole, err := c.Dynamic.Resource(resource.GVR()).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return found, err
+	}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(whole.Object, &found.ValidatingWebhookConfiguration)
+	return found, err
 }
 
 // WebhookConfigurations lists those of both sorts.

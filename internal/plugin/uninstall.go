@@ -54,7 +54,7 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 	}
 	plan := &report.Report{Summary: "Uninstalling Sexton:"}
 	for _, step := range []string{
-		"deletes MutatingWebhookConfiguration " + in.WebhookConfiguration,
+		"deletes ValidatingWebhookConfiguration and MutatingWebhookConfiguration " + in.WebhookConfiguration,
 		fmt.Sprintf("scales Deployment %s/%s to zero", in.Namespace, in.Deployment),
 		"takes Sexton's " + marks + " off every object in the cluster",
 		fmt.Sprintf("deletes Lease %s and Secret %s in %s", uninstall.LeaderLease, in.CASecret, in.Namespace),

@@ -16,7 +16,7 @@ import (
 // Over returns the scope with what others have added to a stored webhook, and
 // whether that differs from what is stored. A platform such as AKS adds its
 // own exclusions to every webhook, and adds them again as often as they go.
-func (s Scope) Over(stored admissionv1.MutatingWebhook) (merged Scope, differs bool) {
+func (s Scope) Over(stored admissionv1.ValidatingWebhook) (merged Scope, differs bool) {
 	selector := cmp.Or(stored.NamespaceSelector, &metav1.LabelSelector{})
 	expressions, newExpressions := merge(s.NamespaceSelector.MatchExpressions, selector.MatchExpressions, s.ownsExpression)
 	conditions, newConditions := merge(s.MatchConditions, stored.MatchConditions, func(c admissionv1.MatchCondition) bool {

@@ -24,7 +24,7 @@ func TestScopeReplacesItsOwnTermsAndKeepsAPlatforms(t *testing.T) {
 	outdated := []metav1.LabelSelectorRequirement{notIn(v1alpha1.ModeKey, "off"), notIn(corev1.LabelMetadataName, "sexton-system", "shop")}
 	exemption := admissionv1.MatchCondition{Name: "not-the-platform", Expression: "true"}
 
-	merged, differs := want.Over(admissionv1.MutatingWebhook{
+	merged, differs := want.Over(admissionv1.ValidatingWebhook{
 		Rules:             want.Rules,
 		NamespaceSelector: &metav1.LabelSelector{MatchExpressions: slices.Concat(outdated, platforms)},
 		MatchConditions:   []admissionv1.MatchCondition{{Name: want.MatchConditions[0].Name, Expression: "false"}, exemption},
@@ -37,7 +37,7 @@ func TestScopeReplacesItsOwnTermsAndKeepsAPlatforms(t *testing.T) {
 		t.Errorf("conditions (-want +got):\n%s", diff)
 	}
 	slices.Reverse(merged.NamespaceSelector.MatchExpressions)
-	stored := admissionv1.MutatingWebhook{Rules: merged.Rules, NamespaceSelector: merged.NamespaceSelector, MatchConditions: merged.MatchConditions}
+	stored := admissionv1.ValidatingWebhook{Rules: merged.Rules, NamespaceSelector: merged.NamespaceSelector, MatchConditions: merged.MatchConditions}
 	if _, differs := want.Over(stored); differs {
 		t.Error("the merged scope, in another order, would be written again")
 	}

@@ -20,11 +20,14 @@ import (
 // Webhook is one of Sexton's.
 type Webhook string
 
-// The webhooks, in the order of their configuration.
+// The mutating webhooks and then the validating ones, in the order of their configurations.
 const (
 	Owners     Webhook = "owners"
 	Dependents Webhook = "dependents"
 	Settings   Webhook = "settings"
+
+	Teardown Webhook = "teardown"
+	Guard    Webhook = "guard"
 )
 
 // Reached is the warning with which Settings answers a dry-run Cleanup. A
@@ -39,6 +42,17 @@ func (w Webhook) Name() string { return string(w) + "." + v1alpha1.GroupVersion.
 
 // Path is where it is served.
 func (w Webhook) Path() string { return "/" + string(w) }
+
+// Validates reports whether the webhook is a validating one. Only those see deletes, and only those may refuse.
+func (w Webhook) Validates() bool { return w == Teardown || w == Guard }
+
+// URL is where the API server calls the webhook of a Sexton that runs at base.
+func (w Webhook) URL(base string) string { return strings.TrimSuffix(base, "/") + w.Path() }
+
+// Named returns the webhook that has a name in its configuration.
+func Named(name string) Webhook {
+	return Webhook(strings.TrimSuffix(name, "."+v1alpha1.GroupVersion.Group))
+}
 
 // Scope is the part of a webhook that the controller fills in.
 type Scope struct {
@@ -78,6 +92,9 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 		Owners.Name():     {rules(owners), optedIn, condition(allOf(touchesFinalizers(), foreign)), home},
 		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
 		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
+		Teardown.Name():   {nil, optedIn, condition(never), home},
+
+		Guard.Name(): {nil, &metav1.LabelSelector{}, condition(never), home},
 	}
 }
 
@@ -107,7 +124,7 @@ func allOf(terms ...string) string { return "(" + strings.Join(terms, " && ") + 
 
 func anyOf(terms ...string) string { return "(" + strings.Join(terms, " || ") + ")" }
 
-// Configuration is the whole webhook configuration of a Sexton that runs at a URL, before its scope and CA are filled in.
+// Configuration is the whole mutating configuration of a Sexton that runs at a URL, before its scope and CA are filled in.
 func Configuration(url string) []admissionv1.MutatingWebhook {
 	var webhooks []admissionv1.MutatingWebhook
 	for _, w := range []Webhook{Owners, Dependents, Settings} {
@@ -117,12 +134,28 @@ func Configuration(url string) []admissionv1.MutatingWebhook {
 		}
 		webhooks = append(webhooks, admissionv1.MutatingWebhook{
 			Name:                    w.Name(),
-			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(strings.TrimSuffix(url, "/") + w.Path())},
+			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(w.URL(url))},
 			FailurePolicy:           new(admissionv1.Ignore),
 			SideEffects:             new(admissionv1.SideEffectClassNone),
 			TimeoutSeconds:          new(int32(TimeoutSeconds)),
 			AdmissionReviewVersions: []string{"v1"},
 			ReinvocationPolicy:      &reinvocation,
+		})
+	}
+	return webhooks
+}
+
+// ValidatingConfiguration is the same for the validating webhooks.
+func ValidatingConfiguration(url string) []admissionv1.ValidatingWebhook {
+	var webhooks []admissionv1.ValidatingWebhook
+	for _, w := range []Webhook{Teardown, Guard} {
+		webhooks = append(webhooks, admissionv1.ValidatingWebhook{
+			Name:                    w.Name(),
+			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(w.URL(url))},
+			FailurePolicy:           new(admissionv1.Ignore),
+			SideEffects:             new(admissionv1.SideEffectClassNone),
+			TimeoutSeconds:          new(int32(TimeoutSeconds)),
+			AdmissionReviewVersions: []string{"v1"},
 		})
 	}
 	return webhooks

@@ -18,7 +18,14 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
+// removeWebhooks also ends every hold on a namespace, since a hold is only the webhook's answer.
 func (u *uninstaller) removeWebhooks(ctx context.Context) error {
+	// An older installation has neither the validating one nor, perhaps, the right to delete it.
+	if _, err := u.clients.WebhookConfiguration(ctx, cluster.ValidatingWebhooks, u.WebhookConfiguration); !apierrors.IsNotFound(err) {
+		if err := u.remove(ctx, cluster.ValidatingWebhooks, u.WebhookConfiguration); err != nil {
+			return err
+		}
+	}
 	return u.remove(ctx, cluster.MutatingWebhooks, u.WebhookConfiguration)
 }
 

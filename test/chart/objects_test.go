@@ -32,9 +32,16 @@ func TestRenderingTwiceGivesTheSameText(t *testing.T) {
 }
 
 func TestWebhooksFailOpenAndLeaveTheirScopeToSexton(t *testing.T) {
-	webhooks := as[admissionv1.MutatingWebhookConfiguration](t, render(t, everything), "MutatingWebhookConfiguration/sexton").Webhooks
-	if len(webhooks) != 3 {
-		t.Fatalf("got %d webhooks, want 3", len(webhooks))
+	m := render(t, everything)
+	webhooks := as[admissionv1.MutatingWebhookConfiguration](t, m, "MutatingWebhookConfiguration/sexton").Webhooks
+	for _, w := range as[admissionv1.ValidatingWebhookConfiguration](t, m, "ValidatingWebhookConfiguration/sexton").Webhooks {
+		webhooks = append(webhooks, admissionv1.MutatingWebhook{
+			Name: w.Name, FailurePolicy: w.FailurePolicy, ClientConfig: w.ClientConfig,
+			Rules: w.Rules, MatchConditions: w.MatchConditions, NamespaceSelector: w.NamespaceSelector,
+		})
+	}
+	if len(webhooks) != 5 {
+		t.Fatalf("got %d webhooks, want 5", len(webhooks))
 	}
 	for _, w := range webhooks {
 		if *w.FailurePolicy != admissionv1.Ignore {

@@ -65,7 +65,7 @@ func TestEveryWatchThatCannotProceedSaysSo(t *testing.T) {
 				Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Reason: metav1.StatusReasonStoreReadError,
 				Message: "failed to read /services/shop/garbled",
 			}}
-		case throttling.Load() && query.Has("watch") && resource != "secrets" && resource != "mutatingwebhookconfigurations":
+		case throttling.Load() && query.Has("watch") && resource != "secrets" && !strings.HasSuffix(resource, "webhookconfigurations"):
 			return apierrors.NewTooManyRequests("too many requests", 0)
 		}
 		return nil

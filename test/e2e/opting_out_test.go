@@ -129,7 +129,8 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s.AwaitGone(issued)
 	uninstall("--purge")
 
-	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"))
+	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"),
+		harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton"))
 	s.awaitAsItBegan(leftover)
 	s.Untouched(repaired)
 	expectFreeOfSexton(t, s.Get(europe))

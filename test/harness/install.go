@@ -38,8 +38,9 @@ func install(e *Env) *Sexton {
 	for _, role := range e.CreateFrom("config/rbac/role.yaml") {
 		account.bind(role)
 	}
-	// The one right that does not ship: in a cluster, Helm creates the configuration.
-	account.Grant("", Rights("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create"))
+	// The one right that does not ship: in a cluster, Helm creates the configurations.
+	account.Grant("", Rights("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create"),
+		Rights("admissionregistration.k8s.io", "validatingwebhookconfigurations", "create"))
 	e.awaitServed(v1alpha1.GroupVersion.WithKind("Cleanup"))
 	credentials := account.credentials()
 	confine(e, credentials)

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,9 @@ import (
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -69,16 +73,25 @@ func (s *Sexton) Start(flags ...string) {
 }
 
 func (s *Sexton) setWebhookTimeout() error {
-	var configuration registrationv1.MutatingWebhookConfiguration
-	if err := s.admin.Get(s.t.Context(), client.ObjectKey{Name: "sexton"}, &configuration); err != nil {
-		return err
+	for _, kind := range []string{"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"} {
+		configuration := &Object{}
+		configuration.SetGroupVersionKind(registrationv1.SchemeGroupVersion.WithKind(kind))
+		if err := s.admin.Get(s.t.Context(), client.ObjectKey{Name: "sexton"}, configuration); apierrors.IsNotFound(err) {
+			continue // Sexton may lack the right to make the validating one.
+		} else if err != nil {
+			return err
+		}
+		webhooks, _, _ := unstructured.NestedSlice(configuration.Object, "webhooks")
+		var edits []string
+		for i := range webhooks {
+			edits = append(edits, fmt.Sprintf(`{"op": "add", "path": "/webhooks/%d/timeoutSeconds", "value": %.0f}`, i, s.WebhookTimeout.Seconds()))
+		}
+		patch := client.RawPatch(types.JSONPatchType, []byte("["+strings.Join(edits, ",")+"]"))
+		if err := s.admin.Patch(s.t.Context(), configuration, patch); err != nil {
+			return err
+		}
 	}
-	// A strategic patch names each webhook, so it cannot conflict with Sexton's own.
-	patch := client.StrategicMergeFrom(configuration.DeepCopy())
-	for i := range configuration.Webhooks {
-		configuration.Webhooks[i].TimeoutSeconds = new(int32(s.WebhookTimeout.Seconds()))
-	}
-	return s.admin.Patch(s.t.Context(), &configuration, patch)
+	return nil
 }
 
 // Launch is Start without the wait.

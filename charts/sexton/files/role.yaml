@@ -44,6 +44,7 @@ rules:
   - sexton
   resources:
   - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
   verbs:
   - delete
 - apiGroups:

@@ -37,3 +37,27 @@ webhooks:
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
     reinvocationPolicy: {{ eq $name "owners" | ternary "IfNeeded" "Never" }}
   {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: sexton
+  labels: {{- include "sexton.labels" . | nindent 4 }}
+  {{- with .Values.webhook.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+webhooks:
+  {{- range $name := list "teardown" "guard" }}
+  - name: {{ $name }}.sexton.dev
+    clientConfig:
+      service:
+        namespace: {{ $.Release.Namespace | quote }}
+        name: sexton
+        path: /{{ $name }}
+        port: 443
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
+  {{- end }}
