@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"os"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/test/harness"
+)
+
+// plant puts the objects of a file into etcd as they are, and returns them by KIND/NAME.
+func (s memcachedShop) plant(t *testing.T, file string) map[string]*harness.Object {
+	t.Helper()
+	stream, err := os.Open(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stream.Close()
+	objects, err := harness.ParseObjects(stream)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	planted := map[string]*harness.Object{}
+	for _, object := range objects {
+		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+		key := path.Join(resource.Resource, object.GetNamespace(), object.GetName())
+		if !strings.HasSuffix(resource.Group, ".k8s.io") {
+			key = path.Join(resource.Group, key)
+		}
+		stored, err := object.MarshalJSON()
+		if err == nil {
+			err = s.Plane.Plant(t.Context(), key, stored)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		planted[object.GetKind()+"/"+object.GetName()] = s.Get(object)
+	}
+	return planted
+}
+
+// The file has four families, each with a reference link and a label link: one whose owner was released
+// and has a finished record, one that waits with an open record, one that lives, and one whose owner went unseen.
+func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T) {
+	s := openShop(harness.Private(t), childrenByName, harness.Set("release-after-gone", "1s"))
+	s.Namespace("depot")
+	s.operator.Uninstall()
+	// Whatever goes is then deleted by Sexton.
+	s.Plane.StopControllerManager()
+	old := s.plant(t, "testdata/format-1.yaml")
+	var finished v1alpha1.Cleanup
+	for _, record := range s.Records(s.memcached) {
+		if record.Spec.Owner.Name == "finished" {
+			finished = record
+		}
+	}
+	waiting, living := old["Memcached/waiting"], old["Memcached/living"]
+	goneSince := harness.FinalizerIn(s.Record(waiting), memcachedFinalizer).GoneSince
+
+	s.startSexton("--record-ttl=3650d")
+
+	s.AwaitGone(waiting, old["ConfigMap/waiting-settings"], old["Secret/waiting-login"], old["Secret/unseen-login"])
+	record := s.AwaitPhase(waiting, v1alpha1.PhaseFinished)
+	if got := harness.FinalizerIn(record, memcachedFinalizer); got.State != v1alpha1.FinalizerReleased || !got.GoneSince.Equal(goneSince) {
+		t.Errorf("want a release by the clock that began at %v, got %+v", goneSince, got)
+	}
+	expectMention(t, "the record", manifestIn(record), "i-waiting")
+	s.Untouched(living, old["ConfigMap/living-settings"], old["Secret/living-login"], old["Lease/sexton-"+string(living.GetUID())])
+
+	s.Delete(living)
+	s.AwaitGone(living, old["ConfigMap/living-settings"], old["Secret/living-login"])
+	s.Eventually("no witness is held", func() bool { return len(s.witnesses()) == 0 })
+	for _, now := range s.Records(s.memcached) {
+		if diff := cmp.Diff(finished, now); now.Name == finished.Name && diff != "" {
+			t.Errorf("the finished record has changed (-before +after):\n%s", diff)
+		}
+	}
+	if len(s.Records(s.memcached)) != 3 || finished.Status.Totals.Released != 1 {
+		t.Errorf("want the records of three releases, got %+v", s.Records(s.memcached))
+	}
+}
