@@ -1,5 +1,5 @@
 // Package controllers decides when the engine runs: one reconciler for each of
-// kinds, owners, links, strays, records and the webhook's registration.
+// kinds, owners, links, needs, strays, records and the webhook's registration.
 package controllers
 
 import (
@@ -56,10 +56,12 @@ type Controllers struct {
 
 	kinds  kinds
 	links  *pool[types.UID]
+	needs  *pool[types.UID]
 	strays *pool[stray]
 	// registration has one key, which stands for the webhook configuration.
 	registration *pool[struct{}]
 	registrar    registrar
+	guarded      atomic.Pointer[accounts]
 	registered   atomic.Bool
 	// cannotRefuse is true while the validating configuration is missing.
 	cannotRefuse atomic.Bool
@@ -94,6 +96,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	defer stopWorking()
 
 	c.links = startPool(ctx, c.clock, "links", c.options.Workers, c.engine.Dependent)
+	c.needs = startPool(ctx, c.clock, "needs", c.options.Workers, c.engine.Needed)
 	c.strays = startPool(ctx, c.clock, "strays", strayWorkers, c.reconcileStray)
 	c.registration = startPool(ctx, c.clock, "registration", 1, c.register)
 	var loops, senders sync.WaitGroup
@@ -108,6 +111,9 @@ func (c *Controllers) Start(ctx context.Context) error {
 		Object: func(before, after *object.Meta) {
 			c.progress.Note(before, after)
 			c.objectChanged(before, after)
+			if after == nil {
+				c.engine.AuditNeeded(ctx, before)
+			}
 		},
 		Owner: c.ownerTouched, Unreadable: c.unreadable(ctx),
 	})
@@ -121,6 +127,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	}
 	loops.Wait()
 	c.links.stop()
+	c.needs.stop()
 	c.strays.stop()
 	c.registration.stop()
 	c.stopKinds(func(*kind) bool { return true })

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"slices"
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -12,7 +13,11 @@ import (
 type tally struct {
 	owners      map[kindPhase]int
 	nextRelease map[string]time.Time
+	// holds has the end of each.
+	holds map[kindHold][]time.Time
 }
+
+type kindHold struct{ crd, hold string }
 
 type kindPhase struct {
 	crd   string
@@ -20,7 +25,11 @@ type kindPhase struct {
 }
 
 func (c *Controllers) tally() tally {
-	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}}
+	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, holds: map[kindHold][]time.Time{}}
+	for _, hold := range c.engine.NeededHolds() {
+		key := kindHold{hold.Owner.Resource.String(), "needed"}
+		t.holds[key] = append(t.holds[key], hold.Until)
+	}
 	c.engine.EachSummary(func(s *engine.Summary) {
 		if s.Status.Mode != v1alpha1.ModeEnforce || s.Status.Phase == v1alpha1.PhaseFinished {
 			return
@@ -42,6 +51,16 @@ func (t tally) show(last tally) tally {
 	}
 	for crd, at := range t.nextRelease {
 		metrics.NextRelease.WithLabelValues(crd).Set(float64(at.Unix()))
+	}
+	for key, ends := range t.holds {
+		metrics.Holds.WithLabelValues(key.crd, key.hold).Set(float64(len(ends)))
+		metrics.HoldsEnd.WithLabelValues(key.crd, key.hold).Set(float64(slices.MaxFunc(ends, time.Time.Compare).Unix()))
+	}
+	for key := range last.holds {
+		if len(t.holds[key]) == 0 {
+			metrics.Holds.DeleteLabelValues(key.crd, key.hold)
+			metrics.HoldsEnd.DeleteLabelValues(key.crd, key.hold)
+		}
 	}
 	for key := range last.owners {
 		if t.owners[key] == 0 {

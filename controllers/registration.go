@@ -35,7 +35,10 @@ func (c *Controllers) register(ctx context.Context, _ struct{}) (time.Duration, 
 		return 0, nil // The first settings queue it again.
 	}
 	r := &c.registrar
-	if scopes := scope.Of(c.settings.Policies(), c.options.Username); !reflect.DeepEqual(scopes, r.scopes) {
+	policies := c.settings.Policies()
+	scopes := scope.Of(policies, c.options.Username)
+	scopes[scope.Guard.Name()] = scope.OfGuard(policies, c.guardedOperators(policies), c.options.Username)
+	if !reflect.DeepEqual(scopes, r.scopes) {
 		*r = registrar{scopes: scopes, writes: rate.NewLimiter(rate.Every(restoreEvery), restoreBurst)}
 	}
 	if missing := 1 - r.writes.TokensAt(c.clock.Now()); missing > 0 {

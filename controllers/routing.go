@@ -22,11 +22,16 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 		}
 	}
 
+	if after != nil {
+		c.guardNewOperators(after)
+	}
+
 	policies := c.settings.Policies()
 	for _, version := range []*object.Meta{before, after} {
 		if version == nil {
 			continue
 		}
+		c.queueNeeds(version, policies)
 		wanted := link.Wanted(version, nil, policies)
 		owners := c.cache.CachedOwners(wanted, policies)
 		// A living owner cares only about whether it needs a witness.

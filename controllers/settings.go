@@ -33,6 +33,7 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 		return
 	}
 	c.registration.Add(struct{}{})
+	c.revisitNeeds(current)
 	for _, p := range current.All() {
 		var before *policy.Policy
 		if previous != nil {
@@ -92,7 +93,7 @@ func (c *Controllers) unreadable(ctx context.Context) func(*object.Resource, err
 		}
 		message := fmt.Sprintf("Sexton cannot watch %s (%s): %s. To fix it: %s", resource, blocker.Reason, blocker.Message, blocker.Fix)
 		for _, p := range c.settings.Policies().Active() {
-			if p.Name() == resource.String() || p.Covers(resource.GroupKind()) {
+			if p.Name() == resource.String() || p.Covers(resource.GroupKind()) || slices.Contains(c.settings.Policies().Needing(resource.GroupKind()), p) {
 				c.engine.Say(ctx, plan.Tell(definitionOf(p), plan.CannotWatch, message))
 			}
 		}

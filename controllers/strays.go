@@ -18,6 +18,7 @@ type stray struct {
 	// finalizersOf is the name of a CRD.
 	finalizersOf string
 	linksIn      object.Resource
+	neededIn     object.Resource
 }
 
 const (
@@ -38,13 +39,18 @@ func (c *Controllers) queueStrayLinks(resources []*object.Resource) {
 
 func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.Duration, err error) {
 	var swept engine.Swept
-	if s.finalizersOf == "" {
+	if s.neededIn.Plural != "" {
+		if !watched(&s.neededIn, c.settings.Policies()) {
+			swept, err = c.engine.StrayNeeded(ctx, &s.neededIn)
+			again = strayInterval * time.Duration(1+swept.Seen/strayPage)
+		}
+	} else if s.finalizersOf == "" {
 		swept, err = c.engine.StrayLinks(ctx, &s.linksIn)
 	} else if p := c.settings.Policies().Named(s.finalizersOf); p.Mode == policy.Off && !p.Gone && policy.Collectable(p.Resource.GroupKind()) {
 		swept, err = c.engine.StrayFinalizers(ctx, p)
 		again = strayInterval * time.Duration(1+swept.Seen/strayPage)
 	}
-	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.finalizersOf+s.linksIn.String())
+	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.finalizersOf+s.linksIn.String()+s.neededIn.String())
 	if swept.Edited > 0 {
 		log.Info("Took back stray marks", "objects", swept.Edited)
 	}

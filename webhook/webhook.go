@@ -34,6 +34,7 @@ type Sources struct {
 	Cache interface {
 		CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners
 		Recalls(m *object.Meta) bool
+		OfKind(kind schema.GroupKind, visit func(*object.Meta) bool)
 		Forbidden(kind schema.GroupKind) bool
 	}
 	// Reader and Clients must not wait behind the controller's rate limit.
@@ -49,6 +50,7 @@ func Setup(sources Sources, log logr.Logger) http.Handler {
 	for name, decide := range map[scope.Webhook]decider{
 		scope.Owners:     h.owner,
 		scope.Dependents: h.dependent,
+		scope.Guard:      h.guard,
 		scope.Settings:   h.settings,
 	} {
 		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, clock: sources.Clock, log: log.WithValues("webhook", name)})

@@ -6,6 +6,9 @@ const Prefix = "sexton.dev/"
 // Finalizer holds an owner, or its witness, until the dependents are collected.
 const Finalizer = Prefix + "cleanup"
 
+// NeededFinalizer holds an object that an owner's clean-up reads, until that has run.
+const NeededFinalizer = Prefix + "needed"
+
 // FieldManager is the field manager of every write that Sexton makes.
 const FieldManager = "sexton"
 
@@ -36,6 +39,8 @@ const (
 	OwnedByKey               = Prefix + "owned-by"
 	ExtraDependentsKey       = Prefix + "extra-dependents"
 	KeepIfKey                = Prefix + "keep-if"
+	GuardOperatorKey         = Prefix + "guard-operator"
+	NeedsKey                 = Prefix + "needs"
 	ReleaseAfterGoneKey      = Prefix + "release-after-gone"
 	ReleaseAfterDownKey      = Prefix + "release-after-down"
 	ReleaseAfterKey          = Prefix + "release-after"
@@ -54,6 +59,8 @@ const (
 	PausedKey = Prefix + "paused"
 	// KeepKey on a dependent spares it.
 	KeepKey = Prefix + "keep"
+	// AllowDeleteKey on a part of an operator lets it be deleted although guard-operator is refuse.
+	AllowDeleteKey = Prefix + "allow-delete"
 	// OwnerKey on a dependent names its owner: KIND.GROUP/NAME or KIND.GROUP/NAMESPACE/NAME.
 	OwnerKey = Prefix + "owner"
 )

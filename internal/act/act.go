@@ -86,6 +86,10 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 		result.Err = r.edit(ctx, m, link.Take(m))
 	case plan.LetGo:
 		result.Err = r.insist(ctx, m, link.LetGo)
+	case plan.MarkNeeded:
+		result.Err = r.edit(ctx, m, link.With(m, v1alpha1.NeededFinalizer))
+	case plan.UnmarkNeeded:
+		result.Err = r.insist(ctx, m, func(m *object.Meta) object.Edit { return link.Without(m, v1alpha1.NeededFinalizer) })
 	case plan.Link:
 		result.Partial, result.Err = r.editLinks(ctx, m, w.Edit)
 	case plan.Unlink:

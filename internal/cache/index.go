@@ -48,6 +48,11 @@ func pointers(m *object.Meta, policies *policy.Set) iter.Seq[object.Digest] {
 				return
 			}
 		}
+		for _, needed := range neededBy(m, policies) {
+			if !yield(needDigest(needed)) {
+				return
+			}
+		}
 		for _, claim := range link.Claims(m, policies) {
 			if claim.Evidence == v1alpha1.EvidenceRule {
 				claim.Owner = ofAnyKind(claim.Owner)

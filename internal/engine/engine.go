@@ -46,6 +46,7 @@ type Engine struct {
 
 	mu        sync.Mutex
 	deletions map[types.UID]*deletion
+	needed    map[types.UID]plan.NeededHold
 	dead      plan.DeadWebhooks
 }
 
@@ -57,6 +58,7 @@ func New(observer *observe.Observer, actor *act.Actor, events *act.Events, optio
 		releases:  rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond))),
 		pace:      flowcontrol.NewBackOff(100*time.Millisecond, time.Minute),
 		deletions: map[types.UID]*deletion{},
+		needed:    map[types.UID]plan.NeededHold{},
 		dead:      plan.DeadWebhooks{Forced: options.Forced},
 	}
 	e.pace.Clock = options.Clock

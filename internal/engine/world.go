@@ -32,6 +32,7 @@ type world interface {
 	// Snapshots.
 	Snapshot(ctx context.Context, q observe.Question, fresh cache.Freshness) (*plan.Snapshot, error)
 	Living(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Living, error)
+	Demand(m *object.Meta, policies *policy.Set) plan.Demand
 
 	// Live reads.
 	Each(ctx context.Context, resource *object.Resource, namespace string, selection metav1.ListOptions, visit func(*object.Meta) error) error

@@ -71,7 +71,7 @@ func Erase(m *object.Meta) object.Edit {
 	}
 	d.mark = ""
 	edit := d.finish().Edit
-	edit.Finalizers = LetGo(m).Finalizers
+	edit.Finalizers = Without(m, v1alpha1.Finalizer, v1alpha1.NeededFinalizer).Finalizers
 	return edit
 }
 
@@ -83,16 +83,22 @@ func Purge(m *object.Meta) object.Edit {
 }
 
 // Take is the edit that puts Sexton's finalizer on an object.
-func Take(m *object.Meta) object.Edit {
-	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), v1alpha1.Finalizer))}
+func Take(m *object.Meta) object.Edit { return With(m, v1alpha1.Finalizer) }
+
+// With is the edit that puts a finalizer on an object.
+func With(m *object.Meta, finalizer string) object.Edit {
+	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), finalizer))}
 }
 
 // LetGo is the edit that takes Sexton's finalizer off an object.
-func LetGo(m *object.Meta) object.Edit {
-	if !m.HasFinalizer(v1alpha1.Finalizer) {
+func LetGo(m *object.Meta) object.Edit { return Without(m, v1alpha1.Finalizer) }
+
+// Without is the edit that takes some finalizers off an object. It is empty if the object has none of them.
+func Without(m *object.Meta, finalizers ...string) object.Edit {
+	if !slices.ContainsFunc(finalizers, m.HasFinalizer) {
 		return object.Edit{}
 	}
-	return object.Edit{Finalizers: new(m.FinalizersWithout(v1alpha1.Finalizer))}
+	return object.Edit{Finalizers: new(slices.DeleteFunc(slices.Clone(m.Finalizers), func(name string) bool { return slices.Contains(finalizers, name) }))}
 }
 
 // Barely is the part of an edit that Kubernetes allows on any RBAC object: the

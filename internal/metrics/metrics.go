@@ -14,6 +14,8 @@ var (
 	WatchVersion   = gauge("watch_resource_version", "The resource version up to which every change has been queued, or 0 before the first list.", "resource")
 	Terminating    = gauge("owners_terminating", "Deletions that are not finished.", "kind", "phase")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
+	Holds          = gauge("holds", "Deletions that Sexton holds back for the sake of a kind's owners.", "kind", "hold")
+	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "hold")
 
 	Released      = counter("finalizers_released_total", "Finalizers removed from owners and dependents, by the operator's state.", "kind", "operator_state")
 	Deleted       = counter("dependents_deleted_total", "Dependents that Sexton deleted.", "kind")

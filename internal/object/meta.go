@@ -25,7 +25,7 @@ type Meta struct {
 	Finalizers  []string
 	References  []metav1.OwnerReference
 	Managers    []Manager
-	// Fields has the values of the kind's owned-by fields, by path.
+	// Fields has the values of the kind's owned-by and needs fields, by path.
 	Fields map[string]string
 	// FalseKeepIf is the keep-if expression that was found false of this version
 	// of the object. Any other counts as true.

@@ -197,7 +197,7 @@ func (p *planner) conclude() {
 	case p.Owner.Gone:
 		p.retireWitness()
 	case !p.held():
-		if len(p.Owner.Finalizers) > 0 && !p.waiting && len(p.toDependents) == 0 {
+		if len(p.Owner.FinalizersWithout(v1alpha1.NeededFinalizer)) > 0 && !p.waiting && len(p.toDependents) == 0 {
 			p.awaitKubernetes()
 		}
 	case p.overdue() || !p.waiting || p.Mode == policy.Misconfigured:

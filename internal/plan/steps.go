@@ -47,6 +47,12 @@ type Hold struct{ On }
 // LetGo takes Sexton's finalizer off an object.
 type LetGo struct{ On }
 
+// MarkNeeded puts sexton.dev/needed on an object.
+type MarkNeeded struct{ On }
+
+// UnmarkNeeded takes sexton.dev/needed off an object.
+type UnmarkNeeded struct{ On }
+
 // Link links a dependent, or repairs its reference.
 type Link struct {
 	On

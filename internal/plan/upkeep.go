@@ -60,7 +60,7 @@ func TakeBack(m *object.Meta, edit object.Edit, policies *policy.Set, dead DeadW
 }
 
 // Abandoned is the edit that takes back the marks that no watch would find: those
-// of a kind that is not opted in, or that no longer collects the object's resource.
+// of a kind that is not opted in, or that no longer collects or needs the object's resource.
 func Abandoned(m *object.Meta, policies *policy.Set) object.Edit {
 	kind := m.Resource.GroupKind()
 	own := policies.Kind(kind)
@@ -70,8 +70,13 @@ func Abandoned(m *object.Meta, policies *policy.Set) object.Edit {
 		p := policies.Digested(l.Kind)
 		return p != nil && (p.Mode < policy.Misconfigured || p.Mode == policy.Enforce && !p.Covers(kind) && !hidden)
 	})
+	var finalizers []string
 	if own != nil && own.Mode == policy.Off {
-		edit.Finalizers = link.LetGo(m).Finalizers
+		finalizers = append(finalizers, v1alpha1.Finalizer)
 	}
+	if len(policies.Needing(kind)) == 0 {
+		finalizers = append(finalizers, v1alpha1.NeededFinalizer)
+	}
+	edit.Finalizers = link.Without(m, finalizers...).Finalizers
 	return edit
 }

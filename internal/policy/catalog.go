@@ -15,6 +15,8 @@ type Listed struct {
 	Resource *object.Resource
 	// Aliases are its singular and short names.
 	Aliases []string
+	// custom is true if a CRD defines it.
+	custom bool
 }
 
 // Definition is what Sexton keeps of a CRD. Its Resource is in the storage
@@ -24,6 +26,7 @@ type Definition struct {
 	UID     types.UID
 	Created time.Time
 	Served  []string
+	Texts   TextFields
 	// Annotations has Sexton's own.
 	Annotations map[string]string
 	// Deleted is when the CRD's deletion began, and Gone is true once it has finished.
@@ -34,8 +37,14 @@ type Definition struct {
 // Name is the CRD's name.
 func (d *Definition) Name() string { return d.Resource.String() }
 
+func (d *Definition) listed() Listed { return Listed{d.Resource, d.Aliases, true} }
+
 // Catalog lists the cluster's resources in kubectl's order of preference.
 type Catalog []Listed
+
+func (c Catalog) isCustom(resource *object.Resource) bool {
+	return slices.ContainsFunc(c, func(l Listed) bool { return l.custom && l.Resource == resource })
+}
 
 // Find resolves a lower-case name as kubectl does: a plural, singular, kind or
 // short name, perhaps followed by a group, or by a version and a group.

@@ -82,7 +82,7 @@ func inDomains(finalizer string, domains []string) bool {
 func OperatorFinalizers(m *object.Meta) []string {
 	var names []string
 	for _, name := range m.Finalizers {
-		if name != v1alpha1.Finalizer && name != metav1.FinalizerOrphanDependents &&
+		if name != v1alpha1.Finalizer && name != v1alpha1.NeededFinalizer && name != metav1.FinalizerOrphanDependents &&
 			name != metav1.FinalizerDeleteDependents && !slices.Contains(names, name) {
 			names = append(names, name)
 		}

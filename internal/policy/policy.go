@@ -55,6 +55,7 @@ type Policy struct {
 	children, extras []*object.Resource
 	// local are the settings that a namespace gave.
 	local layer
+	needs []need
 }
 
 // Dependents lists the resources in which the kind's dependents are looked for.
@@ -107,11 +108,16 @@ func CreatesForOperator(manager string, kind schema.GroupKind) bool {
 // Collectable reports whether Sexton may ever delete objects of a kind.
 func Collectable(kind schema.GroupKind) bool { return !slices.Contains(neverCollected, kind) }
 
-// Paths lists the fields that the kind's owned-by names.
+// Paths lists the fields that the kind's owned-by and needs name.
 func (p *Policy) Paths() []string {
 	var paths []string
 	for _, entry := range p.OwnedBy {
 		paths = append(paths, entry.Path)
+	}
+	for _, n := range p.needs {
+		if n.Path != "" {
+			paths = append(paths, n.Path)
+		}
 	}
 	return paths
 }

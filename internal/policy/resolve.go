@@ -42,6 +42,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	}
 	p.Errors = p.apply(values)
 	p.resolveExtras(catalog)
+	p.resolveNeeds(catalog)
 	p.resolveWorkers(options.Environment)
 	p.checkRule()
 	p.checkAllowedFinalizers()

@@ -34,7 +34,7 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 	})
 	s := &Set{options: options, catalog: slices.Clone(builtin)}
 	for _, definition := range definitions {
-		s.catalog = append(s.catalog, definition.Listed)
+		s.catalog = append(s.catalog, definition.listed())
 	}
 	for _, definition := range definitions {
 		s.all = append(s.all, resolve(definition, options, s.catalog))
@@ -78,7 +78,7 @@ func (s *Set) warnOfMissingParents(child *Policy) {
 
 // Try resolves a CRD that is about to be written.
 func (s *Set) Try(definition *Definition) *Policy {
-	p := resolve(definition, s.options, append(slices.Clip(s.catalog), definition.Listed))
+	p := resolve(definition, s.options, append(slices.Clip(s.catalog), definition.listed()))
 	s.warnOfMissingParents(p)
 	return p
 }

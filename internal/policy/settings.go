@@ -32,6 +32,8 @@ type Settings struct {
 	OwnedBy               []OwnedBy
 	ExtraDependents       []string
 	KeepIf                *Condition
+	GuardOperator         Guard
+	Needs                 []Need
 	ReleaseAfterGone      Deadline
 	ReleaseAfterDown      Deadline
 	ReleaseAfter          Deadline
@@ -57,6 +59,7 @@ func defaultSettings() Settings {
 		CollectDependents:     true,
 		ReleaseFinalizers:     true,
 		BypassDeadWebhooks:    true,
+		GuardOperator:         GuardWarn,
 		ReleaseAfterGone:      Deadline(2 * time.Minute),
 		ReleaseAfterDown:      Deadline(15 * time.Minute),
 		ReleaseAfter:          Deadline(time.Hour),
@@ -82,6 +85,8 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.OwnedByKey:               into(&s.OwnedBy, parseOwnedByList),
 		v1alpha1.ExtraDependentsKey:       into(&s.ExtraDependents, listOf(parseResourceName)),
 		v1alpha1.KeepIfKey:                into(&s.KeepIf, parseCondition),
+		v1alpha1.GuardOperatorKey:         into(&s.GuardOperator, parseGuard),
+		v1alpha1.NeedsKey:                 into(&s.Needs, parseNeeds),
 		v1alpha1.ReleaseAfterGoneKey:      into(&s.ReleaseAfterGone, parseDeadline),
 		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
 		v1alpha1.ReleaseAfterKey:          into(&s.ReleaseAfter, parseDeadline),

@@ -7,7 +7,7 @@ import (
 )
 
 // ReadsContent reports whether the kind's settings look beyond its objects' metadata.
-func (p *Policy) ReadsContent() bool { return len(p.OwnedBy) > 0 || p.KeepIf != nil }
+func (p *Policy) ReadsContent() bool { return len(p.Paths()) > 0 || p.KeepIf != nil }
 
 // TrimWhole is Trim for a kind that ReadsContent.
 func (p *Policy) TrimWhole(whole *unstructured.Unstructured) *object.Meta {

@@ -37,6 +37,9 @@ const Reached = "the webhook was reached"
 // TimeoutSeconds is how long the API server waits for a webhook, unless the chart says otherwise.
 const TimeoutSeconds = 5
 
+// CEL refuses a longer expression. A wider scope is slower, but is judged the same.
+const longestExpression = 90_000
+
 // Name is the webhook's name in its configuration.
 func (w Webhook) Name() string { return string(w) + "." + v1alpha1.GroupVersion.Group }
 
@@ -64,7 +67,7 @@ type Scope struct {
 	home string
 }
 
-// Of returns each webhook's scope, by its name. self is Sexton's user name.
+// Of returns each webhook's scope but the guard's, by its name. self is Sexton's user name.
 // Each has one match condition however many kinds there are, because Kubernetes allows only 64.
 func Of(policies *policy.Set, self string) map[string]Scope {
 	var kinds []*policy.Policy
@@ -80,8 +83,6 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: policies.Excluded()},
 	}}
 	foreign := "!" + cluster.CELOwnWrite(self)
-	// CEL refuses a longer expression. A wider scope is slower, but is judged the same.
-	const longestExpression = 90_000
 	evidence := allOf(showsEvidence(kinds, policies), foreign)
 	if len(evidence) > longestExpression {
 		evidence = foreign
@@ -93,8 +94,6 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
 		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
 		Teardown.Name():   {nil, optedIn, condition(never), home},
-
-		Guard.Name(): {nil, &metav1.LabelSelector{}, condition(never), home},
 	}
 }
 

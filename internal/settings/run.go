@@ -182,6 +182,11 @@ func (r *runner) wants(served []*policy.Policy) map[schema.GroupKind]cache.Want 
 				wants[kind] = cache.Want{Resource: resource, Narrow: !p.Covers(kind)}
 			}
 		}
+		for _, resource := range p.NeededResources() {
+			if kind := resource.GroupKind(); !wants[kind].Owners && !r.Policies().Gone(kind) {
+				wants[kind] = cache.Want{Resource: resource}
+			}
+		}
 	}
 	return wants
 }

@@ -54,6 +54,7 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *policy.Definit
 	if len(definition.Served) > 0 && !slices.Contains(definition.Served, resource.Version) {
 		resource.Version = definition.Served[0]
 	}
+	definition.Texts = textFieldsOf(crd, resource.Version)
 	if crd.DeletionTimestamp != nil {
 		definition.Deleted = crd.DeletionTimestamp.Time
 	}

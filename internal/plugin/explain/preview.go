@@ -26,6 +26,8 @@ type Family struct {
 	Referrers map[types.UID][]*object.Meta
 	// Refusals has those of each member's next write.
 	Refusals map[types.UID][]*Refusal
+	// Demands has an entry for each member and descendant that some owner needs.
+	Demands map[types.UID]plan.Demand
 	// Unnamed has the Secrets and claims that match an owner's rule, which does not cover them.
 	Unnamed []*object.Meta
 }
@@ -42,7 +44,7 @@ func Preview(f *Family) *report.Report {
 		for _, name := range policy.OperatorFinalizers(m) {
 			details = append(details, l.wait(m, name))
 		}
-		if len(details) > 0 {
+		if details = append(details, l.neededWait(m)...); len(details) > 0 {
 			waits = append(waits, about(m, report.Terminating, "", details...))
 		}
 	}

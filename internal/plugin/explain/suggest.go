@@ -23,6 +23,7 @@ type Sample struct {
 	Owners []*object.Meta
 	// Neighbours are the objects beside the owners that could be their dependents.
 	Neighbours []*object.Meta
+	SpecTexts  []SpecText
 	// Updaters are the accounts whose own role lets them update an owner.
 	Updaters []plan.Candidate
 }
@@ -30,6 +31,7 @@ type Sample struct {
 // Suggest proposes the settings that fit a kind's existing objects.
 func Suggest(s *Sample) *report.Report {
 	r := s.suggest()
+	s.suggestNeeds(r)
 	for _, profile := range s.Policy.Profiles {
 		note(r, "Built in, "+profile.String()+".")
 	}

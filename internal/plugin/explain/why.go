@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -33,6 +34,8 @@ type Stuck struct {
 	Subject *Chain
 	// Contents are the objects of a Namespace or a CRD.
 	Contents []*Chain
+	// Demands has an entry for each held object that some owner needs.
+	Demands map[types.UID]plan.Demand
 	// Unlisted are the refusals to list more of them.
 	Unlisted []*Refusal
 	// Namespace is set if the subject is one that exists, and Vanished if it was forced away.
@@ -149,6 +152,8 @@ func (q *inquiry) causes(c *Chain) (findings []report.Finding) {
 			case crdCleanup:
 			case metav1.FinalizerDeleteDependents:
 				findings = append(findings, finalizer(c.Meta, name, q.chains(c.Dependents...)...))
+			case v1alpha1.NeededFinalizer:
+				findings = append(findings, q.needed(c))
 			case v1alpha1.Finalizer:
 				findings = append(findings, q.sextonsTurn(c)...)
 			default:

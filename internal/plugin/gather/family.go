@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -103,6 +104,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 			return nil, err
 		}
 	}
+	f.Demands = s.demands(ctx, slices.Concat(append(slices.Collect(maps.Values(f.Referrers)), members)...))
 	f.Unnamed, f.Background = s.unnamed(f.Forecasts), s.Background()
 	return f, ctx.Err()
 }

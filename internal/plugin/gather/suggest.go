@@ -48,6 +48,7 @@ func (s *Session) Suggest(ctx context.Context, kind string) (*explain.Sample, er
 	}
 	s.missAll(s.load(ctx, func(m *object.Meta) bool { return homes[m.Namespace] || !resource.Namespaced }, listings...))
 	sample.Neighbours = sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool { return !is(m, resource) }))
+	sample.SpecTexts = s.specTexts(ctx, sample)
 	sample.Background = s.Background()
 	return sample, ctx.Err()
 }

@@ -19,6 +19,8 @@ type tracer struct {
 	*prober
 	forecasts map[types.UID]*plan.Forecast
 	traced    map[types.UID]bool
+	// needed are the objects met so far that have sexton.dev/needed.
+	needed []*object.Meta
 	// vanished is true if the subject is a namespace that was forced away, which explains every refusal.
 	vanished bool
 }
@@ -31,6 +33,9 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 	}
 	if !m.Terminating() {
 		return c, nil
+	}
+	if m.HasFinalizer(v1alpha1.NeededFinalizer) {
+		t.needed = append(t.needed, m)
 	}
 	if c.Forecast, err = t.forecastOf(ctx, link.Owner{Meta: m}); err != nil {
 		return nil, err

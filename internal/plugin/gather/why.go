@@ -71,6 +71,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 		}
 		stuck.Contents = append(stuck.Contents, c)
 	}
+	stuck.Demands = s.demands(ctx, t.needed)
 	for _, gap := range v.unlisted {
 		if r := s.refusal(ctx, gap.Err, &object.Meta{Resource: gap.Resource}); r != nil {
 			stuck.Unlisted = append(stuck.Unlisted, r)

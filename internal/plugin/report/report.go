@@ -65,6 +65,7 @@ const (
 	WillBypass     Reason = "WillBypass"
 	Protected      Reason = "Protected"
 	Held           Reason = "Held"
+	Needed         Reason = "Needed"
 	NotEnforced    Reason = "NotEnforced"
 	NotInstalled   Reason = "NotInstalled"
 	NotRunning     Reason = "NotRunning"

@@ -1,0 +1,261 @@
+package e2e
+
+import (
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/test/harness"
+)
+
+// neededGrace is how long a deleted object stays for an owner that is not being deleted.
+const neededGrace = 10 * time.Second
+
+var needsCredentials = harness.Set("needs", "secrets=.spec.credentials.name")
+
+func credentialsIn(secret string) harness.Edit { return harness.Field("spec.credentials.name", secret) }
+
+func markedNeeded(object *harness.Object) bool {
+	return slices.Contains(object.GetFinalizers(), v1alpha1.NeededFinalizer)
+}
+
+func (s memcachedShop) awaitNeeded(objects ...*harness.Object) {
+	for _, object := range objects {
+		s.Await(object, "is marked as needed", markedNeeded)
+	}
+}
+
+func (s memcachedShop) awaitUnneeded(objects ...*harness.Object) {
+	for _, object := range objects {
+		s.Await(object, "is no longer marked as needed", func(o *harness.Object) bool { return !markedNeeded(o) })
+	}
+}
+
+// ownerWithCredentials returns an owner that has the operator's finalizer, and its Secret, once that is marked.
+func (s memcachedShop) ownerWithCredentials(name string, edits ...harness.Edit) (owner, secret *harness.Object) {
+	owner = s.finalizedOwner(name, append(edits, credentialsIn(name+"-credentials"))...)
+	secret = s.Create(harness.Secret(s.namespace, name+"-credentials"))
+	s.awaitNeeded(secret)
+	return owner, secret
+}
+
+// helmRelease is a chart of plain objects, installed by the real Helm.
+type helmRelease struct {
+	env           *harness.Env
+	program, home string
+}
+
+func installChartOf(t *testing.T, env *harness.Env, namespace string, objects ...*harness.Object) helmRelease {
+	t.Helper()
+	r := helmRelease{env, os.Getenv("SEXTON_TEST_HELM"), namespace}
+	if r.program == "" {
+		t.Fatal("SEXTON_TEST_HELM does not name Helm: run `make test`")
+	}
+	chart := harness.WriteChart(t, t.TempDir(), objects...)
+	// Validating would download the schemas of every test's kinds.
+	if result := env.Exec(r.program, "install", "shop", chart, "-n", namespace, "--disable-openapi-validation"); result.Status != 0 {
+		t.Fatalf("helm install: %s", result.Stderr)
+	}
+	return r
+}
+
+func (r helmRelease) uninstall() harness.Result {
+	return r.env.Exec(r.program, "uninstall", "shop", "-n", r.home)
+}
+
+func (s memcachedShop) expectNothingReleased(t *testing.T) {
+	t.Helper()
+	s.CatchUp()
+	if released := s.Metrics().Sum("sexton_finalizers_released_total", "kind", s.memcached.Name); released > 0 {
+		t.Errorf("%v finalizers were released", released)
+	}
+}
+
+func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.Set("needs", "secrets = .spec.credentials.name,\n configmaps={name}-config"))
+	cache, secret := s.memcached.New(s.namespace, "cache", credentialsIn("cloud")), harness.Secret(s.namespace, "cloud")
+	config, other := harness.ConfigMap(s.namespace, "cache-config"), harness.Secret(s.namespace, "other")
+	release := installChartOf(t, s.Env, s.namespace, cache, secret, config, other)
+	cache, secret = s.operator.AddFinalizer(s.Get(cache), memcachedFinalizer), s.Get(secret)
+	s.awaitNeeded(secret, config)
+	s.terminal(t).ask(target("preview", secret)...).expect(report.Needed, "Memcached "+s.namespace+"/cache")
+
+	if result := release.uninstall(); result.Status != 0 {
+		t.Fatalf("helm uninstall: %s", result.Stderr)
+	}
+
+	s.AwaitGone(other)
+	s.Consistently(neededGrace+time.Second, "the operator can read what it needs", func() bool {
+		return s.operator.Find(secret) != nil && s.operator.Find(config) != nil
+	})
+	hold := s.terminal(t).ask(target("why", secret)...).expect(report.Needed, "until the operator has finished")
+	if want := s.Get(cache).GetDeletionTimestamp().Add(time.Hour); !hold.ReleaseAt.Equal(want) {
+		t.Errorf("why ends the hold at %s, and not with release-after, at %s", hold.ReleaseAt, want)
+	}
+	expectMention(t, "the Event", s.AwaitEvent(secret, "Needed").Note, "Memcached "+s.namespace+"/cache", "until 2")
+	s.AwaitMetric(2, "sexton_holds", "kind", s.memcached.Name, "hold", "needed")
+
+	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
+	s.AwaitGone(cache, secret, config)
+	s.AwaitMetric(0, "sexton_holds", "kind", s.memcached.Name, "hold", "needed")
+	s.expectNothingReleased(t)
+}
+
+func TestEveryHoldOnANeededObjectEnds(t *testing.T) {
+	s := openShop(harness.Shared(t), needsCredentials, harness.Set("teardown-timeout", "3s"), harness.Set("release-after-gone", "1s"))
+	living, rotated := s.ownerWithCredentials("living")
+	paused, ofPaused := s.ownerWithCredentials("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
+	parent, child := s.ownerWithCredentials("parent")
+	child = s.operator.Update(child, harness.OwnedBy(parent))
+	failing, ofFailing := s.ownerWithCredentials("failing")
+	collecting, collected := s.ownerWithCredentials("collecting")
+	collected = s.operator.Update(collected, harness.OwnedBy(collecting))
+	production := s
+	production.namespace = s.Namespace("production")
+	s.Update(harness.Namespace(production.namespace), harness.Annotation(v1alpha1.ReleaseAfterGoneKey, "never"))
+	forever, ofForever := production.ownerWithCredentials("forever")
+
+	began := time.Now()
+	for _, object := range []*harness.Object{rotated, paused, ofPaused, parent, failing, ofFailing, collecting, forever, ofForever} {
+		s.Delete(object)
+	}
+	s.operator.Delete(child)
+	s.operator.RemoveFinalizer(collecting, memcachedFinalizer)
+
+	t.Log("A dependent goes with its owner, or before it if the operator deletes it. Pause and never hold only until teardown-timeout.")
+	s.AwaitGone(collecting, collected, child, ofPaused, ofForever)
+
+	t.Log("A Secret can be rotated by delete and create.")
+	s.AwaitGone(rotated)
+	if waited := time.Since(began); waited < neededGrace-time.Second {
+		t.Errorf("a living owner's Secret went after %s", waited)
+	}
+	s.awaitNeeded(s.Create(harness.Secret(s.namespace, rotated.GetName())))
+
+	t.Log("A clean-up that never succeeds keeps its Secret until the release.")
+	s.Stays("the Secret is there", func() bool { return s.Find(ofFailing) != nil })
+	s.operator.Uninstall()
+	s.AwaitGone(failing, ofFailing)
+	for _, owner := range []*harness.Object{living, paused, forever} {
+		if !hasOperatorFinalizer(s.Get(owner)) {
+			t.Errorf("%s was released", harness.Describe(owner))
+		}
+	}
+}
+
+func TestOwnersThatNeedEachOtherBothGo(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.Set("needs", "memcacheds.missing.example.com=.spec.peer"))
+	expectMention(t, "the Event", s.AwaitEvent(s.memcached.CRD, "BadSettings").Note, v1alpha1.NeedsKey, "no resource")
+	s.Configure(s.memcached, "needs", s.memcached.Name+"=.spec.peer")
+	left, right := s.finalizedOwner("left", harness.Field("spec.peer", "right")), s.finalizedOwner("right", harness.Field("spec.peer", "left"))
+	s.awaitNeeded(left, right)
+
+	s.Delete(left)
+	s.Delete(right)
+	s.operator.RemoveFinalizer(left, memcachedFinalizer)
+	s.Stays("the one that has finished stays for the other", func() bool { return s.Find(left) != nil })
+	s.operator.RemoveFinalizer(right, memcachedFinalizer)
+
+	s.AwaitGone(left, right)
+	s.expectNothingReleased(t)
+}
+
+func TestNeededFinalizerIsTakenBack(t *testing.T) {
+	s := openShop(harness.Interruptible(t), needsCredentials)
+	moved, former := s.ownerWithCredentials("moved")
+	next := s.Create(harness.Secret(s.namespace, "next"))
+	s.Update(moved, credentialsIn("next"))
+	s.awaitUnneeded(former)
+	s.awaitNeeded(next)
+
+	t.Log("A restore brings it back, or an update wipes it.")
+	s.awaitUnneeded(s.Create(harness.ConfigMap(s.namespace, "restored", harness.Finalizer(v1alpha1.NeededFinalizer))))
+	s.RemoveFinalizer(next, v1alpha1.NeededFinalizer)
+	s.awaitNeeded(next)
+
+	t.Log("The namespace only audits, and Sexton says what it would have held.")
+	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, "audit"))
+	s.awaitUnneeded(next)
+	s.Delete(next)
+	s.AwaitGone(next)
+	expectMention(t, "the Event", s.AwaitEvent(moved, "WouldHoldNeeded").Note, "Secret "+s.namespace+"/next", "would have held")
+
+	t.Log("The kind opts out during a hold.")
+	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, "enforce"))
+	owner, held := s.ownerWithCredentials("held")
+	s.Delete(owner)
+	s.Delete(held)
+	s.AwaitEvent(held, "Needed")
+	s.Configure(s.memcached, "mode", "off")
+	s.AwaitGone(held)
+
+	t.Log("A hold outlasts Sexton's death, and a setting that changed meanwhile counts.")
+	s.Configure(s.memcached, "needs", "secrets=.spec.credentials.name,configmaps=shared")
+	s.Configure(s.memcached, "mode", "enforce")
+	shared := s.Create(harness.ConfigMap(s.namespace, "shared"))
+	owner, held = s.ownerWithCredentials("outlasting")
+	s.awaitNeeded(shared)
+	s.WhileSextonIsDown(func() {
+		s.Delete(held)
+		s.Delete(owner)
+		s.Configure(s.memcached, "needs", "secrets=.spec.credentials.name")
+	})
+	s.awaitUnneeded(shared)
+	s.Stays("the Secret is there", func() bool { return s.Find(held) != nil })
+	s.operator.RemoveFinalizer(owner, memcachedFinalizer)
+	s.AwaitGone(owner, held)
+}
+
+func TestSwitchingOffOrUninstallingEndsEveryHoldOnANeededObject(t *testing.T) {
+	s := openShop(harness.Private(t), needsCredentials)
+	s.startSexton()
+	_, marked := s.ownerWithCredentials("living")
+	hold := func(name string) *harness.Object {
+		owner, secret := s.ownerWithCredentials(name)
+		s.Delete(owner)
+		s.Delete(secret)
+		s.AwaitEvent(secret, "Needed")
+		return secret
+	}
+
+	held := hold("first")
+	s.Sexton.Restart("--mode=off")
+	s.AwaitGone(held)
+	s.awaitUnneeded(marked)
+
+	s.Sexton.Restart("--mode=enforce")
+	s.awaitNeeded(marked)
+	held = hold("second")
+	s.Sexton.Kill()
+	if result := s.terminal(t).run("uninstall", "--yes"); result.Status != 0 {
+		t.Fatalf("uninstall: %s%s", result.Stdout, result.Stderr)
+	}
+	if s.Find(held) != nil || markedNeeded(s.Get(marked)) {
+		t.Error("uninstalling left sexton.dev/needed behind")
+	}
+}
+
+func TestNeedsIsSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
+	type schema = apiextensionsv1.JSONSchemaProps
+	object := func(field string, of schema) schema {
+		return schema{Type: "object", Properties: map[string]schema{field: of}}
+	}
+	s := openShop(harness.Shared(t), harness.EditCRD(func(crd *apiextensionsv1.CustomResourceDefinition) {
+		crd.Spec.Versions[0].Schema.OpenAPIV3Schema = new(object("spec", object("credentials", object("name", schema{Type: "string"}))))
+	}))
+	s.finalizedOwner("cache", credentialsIn("cloud"))
+	secret := s.Create(harness.Secret(s.namespace, "cloud"))
+
+	typed := s.Kubectl("annotate", "crd", s.memcached.Name, v1alpha1.NeedsKey+"=secrets=.spec.credential.name")
+	expectMention(t, "kubectl's warning", typed.Stderr, ".spec.credential.name", "schema has no field")
+	s.Configure(s.memcached, "needs", "")
+
+	term := s.terminal(t)
+	term.paste(term.ask("suggest", s.memcached.Name).next("kubectl annotate --overwrite crd " + s.memcached.Name + " " + v1alpha1.NeedsKey))
+	s.awaitNeeded(secret)
+}
