@@ -74,6 +74,7 @@ linters:
         decisions:
           files:
             - "**/internal/object/**"
+            - "**/internal/redact/**"
             - "**/internal/policy/**"
             - "**/internal/link/**"
             - "**/internal/plan/**"

@@ -103,9 +103,9 @@ func (c *Controllers) Start(ctx context.Context) error {
 	senders.Go(func() { c.events.Send(working) })
 	senders.Go(func() { c.expireExemptions(working) })
 	loops.Go(func() { c.reconcileKinds(ctx, working) })
-	loops.Go(func() { c.expireRecords(ctx) })
 	loops.Go(func() { c.followRegistration(ctx, cluster.MutatingWebhooks) })
 	loops.Go(func() { c.followRegistration(ctx, cluster.ValidatingWebhooks) })
+	loops.Go(func() { c.keepRecords(ctx) })
 	loops.Go(func() { c.keepHouse(ctx) })
 	c.cache.Listen(cache.Listener{
 		Object: func(before, after *object.Meta) {

@@ -5,22 +5,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"sexton.dev/sexton/internal/plan"
 )
-
-// expireRecords deletes finished records that are too old or too many.
-func (c *Controllers) expireRecords(ctx context.Context) {
-	c.every(ctx, min(max(c.options.RecordTTL/4, time.Second), 5*time.Second), func(ctx context.Context) {
-		for _, record := range plan.Expired(c.cache.Headings(), c.options.RecordTTL, c.options.MaxRecords, c.clock.Now()) {
-			if err := c.actor.Expire(ctx, record); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-				logr.FromContextOrDiscard(ctx).Error(err, "Cannot delete an expired record", "name", record.Name)
-				return
-			}
-		}
-	})
-}
 
 // expireExemptions takes out this process's webhook bypasses when they are no
 // longer needed, and now and then any that a crash left behind.

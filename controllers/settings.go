@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
@@ -70,6 +71,12 @@ func (c *Controllers) reportSettings(ctx context.Context, p *policy.Policy) {
 	}
 	if p.Mode > policy.Off {
 		metrics.KindInfo.WithLabelValues(p.Name(), string(p.Mode.Shown())).Set(1)
+		// A rate misses the increment that creates a series.
+		for _, state := range []v1alpha1.OperatorState{v1alpha1.OperatorRunning, v1alpha1.OperatorUnknown, v1alpha1.OperatorDown, v1alpha1.OperatorGone} {
+			metrics.Released.WithLabelValues(p.Name(), string(state))
+		}
+		metrics.Deleted.With(name)
+		metrics.WebhookMissed.With(name)
 	}
 	if p.Mode > policy.Off || len(p.Errors) > 0 {
 		metrics.SettingsErrors.With(name).Set(float64(len(p.Errors)))

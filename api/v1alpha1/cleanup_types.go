@@ -7,11 +7,12 @@ import (
 )
 
 // Cleanup records one deletion that was slow, forced, incomplete or audited.
-// Only Sexton writes it. It has no status subresource, because a release must
+// Only Sexton and its plugin write it. It has no status subresource, because a release must
 // be stored whole, in one write, before it happens.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
+// +kubebuilder:selectablefield:JSONPath=`.spec.owner.namespace`
 // +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.owner.kind`
 // +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.owner.namespace`
 // +kubebuilder:printcolumn:name="Owner",type=string,JSONPath=`.spec.owner.name`
@@ -66,6 +67,10 @@ type CleanupSpec struct {
 	// manifestShortened is true if the largest values were cut to make the manifest fit.
 	// +optional
 	ManifestShortened bool `json:"manifestShortened,omitempty"`
+	// redacted has the paths of the first 100 fields of the manifest in which REDACTED stands for a secret.
+	// +optional
+	// +listType=atomic
+	Redacted []string `json:"redacted,omitempty"`
 }
 
 // ObjectReference identifies one object, and not a later one of the same name.
@@ -129,6 +134,35 @@ type CleanupStatus struct {
 	// finishedAt is when nothing was left to do. The record expires from here.
 	// +optional
 	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
+	// restoration is set once the owner has been made again, for its operator to clean up.
+	// +optional
+	Restoration *Restoration `json:"restoration,omitempty"`
+	// resolution is set once a release has been dealt with. Until then the record does not expire.
+	// +optional
+	Resolution *Resolution `json:"resolution,omitempty"`
+}
+
+// Restoration says that a released owner was handed back to its operator.
+type Restoration struct {
+	// uid is that of the owner that was made from the record.
+	// +kubebuilder:validation:Type=string
+	UID types.UID `json:"uid"`
+	// by is the user who asked for it.
+	By string `json:"by"`
+	// at is when.
+	At metav1.Time `json:"at"`
+}
+
+// Resolution says that what a release may have leaked has been dealt with.
+type Resolution struct {
+	// by is the user who said so, or who restored the owner.
+	By string `json:"by"`
+	// at is when.
+	At metav1.Time `json:"at"`
+	// note says how.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	Note string `json:"note,omitempty"`
 }
 
 // FinalizerStatus is the state of one finalizer and of the operator behind it.
@@ -164,6 +198,9 @@ type FinalizerStatus struct {
 	// releasedAt is when Sexton removed the finalizer from the owner.
 	// +optional
 	ReleasedAt *metav1.MicroTime `json:"releasedAt,omitempty"`
+	// releasedBy is the user who asked for the release. It is empty if a deadline brought it.
+	// +optional
+	ReleasedBy string `json:"releasedBy,omitempty"`
 }
 
 // DependentStatus says what became of one dependent.

@@ -50,6 +50,7 @@ const (
 	CollectTimeoutKey        = Prefix + "collect-timeout"
 	TeardownTimeoutKey       = Prefix + "teardown-timeout"
 	WorkersKey               = Prefix + "workers"
+	RedactKey                = Prefix + "redact"
 	ResyncKey                = Prefix + "resync"
 )
 
@@ -91,6 +92,12 @@ const (
 	// WitnessSealKey is the annotation on a witness with the witness's own UID,
 	// which a copy restored from a backup cannot match.
 	WitnessSealKey = Prefix + "witness-seal"
+	// RestoredFromKey is the annotation on an owner that kubectl sexton restore
+	// has made, with the name of the record that it was made from.
+	RestoredFromKey = Prefix + "restored-from"
+	// RecordKindKey and RecordNamespaceKey are the labels on a Cleanup with its owner's kind and namespace.
+	RecordKindKey      = Prefix + "kind"
+	RecordNamespaceKey = Prefix + "namespace"
 )
 
 // BypassPrefix begins the name of the match condition with which Sexton

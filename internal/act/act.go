@@ -106,6 +106,15 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 		result.Err = r.probe(ctx, m)
 	case plan.DeleteOwner:
 		verb, result.Err = "delete", r.deleteOwner(ctx, m)
+	case plan.Recreate:
+		verb, result.Err = "create", r.recreate(ctx, w)
+	case plan.RestoreStatus:
+		result.Err = r.restoreStatus(ctx, w)
+	case plan.NoteRestoration:
+		result.Err = r.noteRestoration(ctx, w)
+		return result
+	case plan.DeleteRestored:
+		verb, result.Err = "delete", r.deleteRestored(ctx, w)
 	default:
 		result.Err = fmt.Errorf("%w: %T is no write that is known", errUnsound, write)
 	}
@@ -172,7 +181,7 @@ func (a *Actor) judge(ctx context.Context, verb string, result plan.Result) plan
 	if undone, ok := errors.AsType[undoneError](err); ok {
 		diagnosis.Blocker = plan.WriteUndone(string(undone))
 	}
-	result.Err, result.Blocker, result.Webhooks = fmt.Errorf("%s %s: %w", verb, m, err), diagnosis.Blocker, diagnosis.Webhooks
+	result.Err, result.Blocker, result.Webhooks = fmt.Errorf("%s %s: %w", verb, m, diagnosis.Err), diagnosis.Blocker, diagnosis.Webhooks
 	result.Stale = result.Blocker == nil && apierrors.IsConflict(err)
 	result.Absent = cluster.IsAbsent(err, m.Name) && !cluster.IsEscalation(err)
 	result.Refused = result.Blocker != nil || result.Stale || result.Absent || apierrors.IsTooManyRequests(err) || errors.Is(err, errUnsound)

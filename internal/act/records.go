@@ -11,7 +11,6 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -26,7 +25,7 @@ type Recorder interface {
 func (a *Actor) record(ctx context.Context, w plan.Record) (*v1alpha1.Cleanup, error) {
 	record := *w.Cleanup
 	if w.Manifest != plan.NotNeeded {
-		if err := a.addManifest(ctx, &record, w.Object); err != nil && w.Manifest == plan.Required {
+		if err := a.addManifest(ctx, &record, w); err != nil && w.Manifest == plan.Required {
 			return nil, fmt.Errorf("reading the manifest of %s: %w", w.Object, err)
 		}
 	}
@@ -37,14 +36,15 @@ func (a *Actor) record(ctx context.Context, w plan.Record) (*v1alpha1.Cleanup, e
 	return plan.Slim(*stored), nil
 }
 
-func (a *Actor) addManifest(ctx context.Context, record *v1alpha1.Cleanup, owner *object.Meta) error {
+func (a *Actor) addManifest(ctx context.Context, record *v1alpha1.Cleanup, w plan.Record) error {
+	owner := w.Object
 	whole, err := a.clients.Dynamic.Resource(owner.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || err == nil && whole.GetUID() != owner.UID {
 		return nil // An owner may go at any moment.
 	} else if err != nil {
 		return err
 	}
-	return plan.SetManifest(record, whole)
+	return plan.SetManifest(record, whole, w.Redact...)
 }
 
 type clusterRecorder struct{ clients *cluster.Clients }
@@ -56,6 +56,9 @@ func (a clusterRecorder) Store(ctx context.Context, record, previous *v1alpha1.C
 	patch := cluster.PatchAt(previous.ResourceVersion).Set(record.Status, "status")
 	if record.Spec.Manifest != nil {
 		patch = patch.Set(record.Spec, "spec")
+	}
+	if len(previous.Labels) == 0 && len(record.Labels) > 0 {
+		patch = patch.Set(record.Labels, "metadata", "labels")
 	}
 	body, err := patch.JSON()
 	if err != nil {

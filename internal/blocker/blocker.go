@@ -51,14 +51,15 @@ func New(clients *cluster.Clients, policies func() *policy.Set, self string, clo
 
 // Diagnosis says what stands behind an error.
 type Diagnosis struct {
+	// Err is the error, without the secrets that it quoted.
+	Err error
 	// Blocker is nil if the error may pass by itself.
 	Blocker *v1alpha1.Blocker
 	// Webhooks are those that a DeadWebhook blocker may stand for: its name need not be unique.
 	Webhooks []plan.Webhook
 }
 
-// Diagnose explains why a request about an object, or about all of its resource, failed.
-func (d *Diagnoser) Diagnose(ctx context.Context, err error, verb string, m *object.Meta) Diagnosis {
+func (d *Diagnoser) diagnose(ctx context.Context, err error, verb string, m *object.Meta) Diagnosis {
 	status, ok := cluster.StatusOf(err)
 	if !ok || apierrors.IsConflict(err) && !deniedMessage.MatchString(status.Message) {
 		return Diagnosis{}

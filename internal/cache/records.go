@@ -46,8 +46,12 @@ func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
 	heading := &v1alpha1.Cleanup{
 		ObjectMeta: metav1.ObjectMeta{Name: record.Name, UID: record.UID, ResourceVersion: record.ResourceVersion},
 		Spec:       record.Spec,
-		Status:     v1alpha1.CleanupStatus{Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals},
+		Status: v1alpha1.CleanupStatus{
+			Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals,
+			Restoration: record.Status.Restoration, Resolution: record.Status.Resolution,
+		},
 	}
+	heading.Spec.Redacted = nil
 	if heading.Spec.Manifest != nil {
 		heading.Spec.Manifest = &runtime.RawExtension{}
 	}
@@ -59,7 +63,7 @@ func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
 
 func open(record *v1alpha1.Cleanup) bool { return record.Status.Phase != v1alpha1.PhaseFinished }
 
-// Headings lists every record, with an empty manifest and of its status only the phase, the totals and the finishing time.
+// Headings lists every record, with an empty manifest and of its status only the phase, the totals and how it ended.
 func (c *Cache) Headings() []*v1alpha1.Cleanup { return c.records.Values() }
 
 // Heading returns the heading of an owner's record.

@@ -18,6 +18,9 @@ import (
 // would fail a whole list for one record: the schema admits times that Go's types do not.
 type RecordClient struct{ dynamic.ResourceInterface }
 
+// StrictPatch makes a patch fail where a CRD from an earlier version would drop a field of it in silence.
+var StrictPatch = metav1.PatchOptions{FieldManager: v1alpha1.FieldManager, FieldValidation: metav1.FieldValidationStrict}
+
 // Get reads what can be read of a record.
 func (c RecordClient) Get(ctx context.Context, name string, options metav1.GetOptions) (*v1alpha1.Cleanup, error) {
 	return answered(c.ResourceInterface.Get(ctx, name, options))

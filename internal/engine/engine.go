@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -25,6 +26,8 @@ type Options struct {
 	ReleasesPerMinute int
 	// Forced acts on a person's word: without opt-in and without waiting, but with every other guard.
 	Forced bool
+	// AskedBy is that person, as the records name them.
+	AskedBy string
 	// IgnorePause sets pause marks aside too.
 	IgnorePause bool
 	// RecordsElsewhere is true if the actor does not store the records in the cluster.
@@ -84,8 +87,10 @@ func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (tim
 
 	e.forget(uid) // Restoring etcd undoes a deletion, and the next one must start afresh.
 	wait, err := e.keep(ctx, owner.Meta, since)
+	notices, overdue := plan.NoticeOfRestored(owner.Meta, e.Clock.Now())
+	e.Say(ctx, notices...)
 	if wait == 0 && err == nil {
-		wait = e.until(due)
+		wait = e.until(cmp.Or(due, overdue))
 	}
 	return wait, err
 }

@@ -64,6 +64,7 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 			return nil, err
 		}
 		s.Stored, s.Setback, s.Dead, s.WatchingSince, s.Forced = d.Stored, d.Setback, e.deadWebhooks(), since, e.Forced
+		s.Countdown, s.AskedBy = d.Countdown, e.AskedBy
 		if !d.outdated {
 			s.Allowance = int(e.releases.TokensAt(e.Clock.Now()))
 		}

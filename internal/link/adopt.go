@@ -17,7 +17,7 @@ func (d *draft) adopt() {
 	}
 	for _, c := range d.claims {
 		owner, found := d.claimed(c)
-		if !found || indexOf(d.links, owner.UID) >= 0 || d.hasReference(owner.UID) || barred(d.mark, c.Evidence) != "" || d.mayBeOrphanOf(c) {
+		if !found || !owner.mayClaim(d.Object) || indexOf(d.links, owner.UID) >= 0 || d.hasReference(owner.UID) || barred(d.mark, c.Evidence) != "" || d.mayBeOrphanOf(c) {
 			continue
 		}
 		if c.Evidence == v1alpha1.EvidenceRule {

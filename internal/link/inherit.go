@@ -133,7 +133,7 @@ func (d *draft) review(kept bool) {
 // relink gives an object whose owner's UID is unknown to the owner that has that name now.
 func (d *draft) relink(l Link, p *policy.Policy) {
 	namesake, found := d.Owners.present(l.Key)
-	if !found || namesake.Terminating() || d.mode(p, namesake.Namespace) != policy.Enforce {
+	if !found || namesake.Terminating() || namesake.RestoredFrom() != "" || d.mode(p, namesake.Namespace) != policy.Enforce {
 		d.report(nil, v1alpha1.ReasonOwnerUnknown)
 		return
 	}

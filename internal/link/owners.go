@@ -27,6 +27,12 @@ type Owner struct {
 	Witnessed bool
 }
 
+// mayClaim reports whether a name is enough to tie an object to the owner. One that was restored is only there to
+// be deleted, and whatever is older than it, or comes from a backup, may be just what its first deletion kept.
+func (o Owner) mayClaim(m *object.Meta) bool {
+	return o.RestoredFrom() == "" || !Marked(m) && (m.Created.IsZero() || m.Created.After(o.Created))
+}
+
 // Owners is what was found for an object's evidence. For a PersistentVolumeClaim
 // that includes the StatefulSets that it may belong to instead.
 type Owners []Owner

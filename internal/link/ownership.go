@@ -106,7 +106,7 @@ func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) 
 // byClaim ties an object that was never linked, as the controller would have had it come first.
 func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, policies *policy.Set, mark string) bool {
 	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
-	if i < 0 {
+	if i < 0 || !owner.mayClaim(m) {
 		return false
 	}
 	// Once the owner has gone, a new object may be waiting for its successor. Times are in whole

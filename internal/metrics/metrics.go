@@ -13,6 +13,7 @@ var (
 	WatchFailing   = gauge("watch_failing", "1 while a resource cannot be listed or watched.", "resource")
 	WatchVersion   = gauge("watch_resource_version", "The resource version up to which every change has been queued, or 0 before the first list.", "resource")
 	Terminating    = gauge("owners_terminating", "Deletions that are not finished.", "kind", "phase")
+	Unresolved     = gauge("releases_unresolved", "Records of a release that nobody has resolved.", "kind")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
 	Holds          = gauge("holds", "Deletions that Sexton holds back for the sake of a kind's owners.", "kind", "hold")
 	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "hold")

@@ -83,7 +83,7 @@ func (p *planner) finalizers() {
 		switch {
 		case p.due(entry) && !released && p.allowed():
 			// Each release changes the resource version that guards the next.
-			entry.State, released = v1alpha1.FinalizerReleasing, true
+			entry.State, entry.ReleasedBy, released = v1alpha1.FinalizerReleasing, p.AskedBy, true
 			// A write by an operator that was not Running is news, which the next plan must see.
 			p.releases = append(p.releases, Release{On{p.Owner.Meta}, entry.Name, entry.OperatorState == v1alpha1.OperatorRunning})
 		case announced.State == v1alpha1.FinalizerReleasing:
@@ -188,6 +188,9 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 	case s.Paused():
 		key, _ := policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
+	case s.Owner.RestoredFrom() != "" && !s.IgnorePause:
+		state, why.Message = v1alpha1.FinalizerHeld, "the owner was restored so that its operator can clean up. To give that up:"
+		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
 	case !s.Policy.ReleaseFinalizers:
 		state, why.Message = v1alpha1.FinalizerHeld, s.Policy.Says(v1alpha1.ReleaseFinalizersKey, "false")
 	default:
@@ -229,6 +232,9 @@ func (p *planner) releaseFrom(d Dependent) (string, bool) {
 		}
 		if !p.allowed() {
 			break
+		}
+		if entry.State != v1alpha1.FinalizerReleased {
+			entry.ReleasedBy = p.AskedBy
 		}
 		p.releases = append(p.releases, Release{On: On{d.Meta}, Finalizer: entry.Name})
 		return entry.Name, true

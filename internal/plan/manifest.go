@@ -5,22 +5,27 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // maxManifest is the most that a record holds of an owner, in bytes.
 const maxManifest = 128 << 10
 
 // SetManifest puts an owner's manifest into its record, without bookkeeping or
-// embedded Secrets. A large one loses its longest values first, because the
+// secrets. A large one loses its longest values first, because the
 // IDs that a record is for are short. It changes owner.
-func SetManifest(record *v1alpha1.Cleanup, owner *unstructured.Unstructured) error {
-	owner.SetManagedFields(nil)
-	unstructured.RemoveNestedField(owner.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+func SetManifest(record *v1alpha1.Cleanup, owner *unstructured.Unstructured, secret ...redact.Path) error {
+	const mostFields, longestPath = 100, 256
+	fields := redact.Manifest(owner, secret).Fields
+	record.Spec.Redacted = nil
+	for _, field := range fields[:min(len(fields), mostFields)] {
+		record.Spec.Redacted = append(record.Spec.Redacted, fmt.Sprintf("%.*s", longestPath, field))
+	}
+
 	var content any = owner.Object
 	for limit := 16 * maxManifest; ; limit /= 4 {
 		cutter := cutter{limit: limit}
@@ -64,9 +69,7 @@ func (c *cutter) cut(value any) any {
 			return fields
 		}
 		for key, field := range value {
-			if value["kind"] != "Secret" || key != "data" && key != "stringData" {
-				fields[key] = c.cut(field)
-			}
+			fields[key] = c.cut(field)
 		}
 		return fields
 	}

@@ -28,6 +28,10 @@ const (
 	BadSettings     v1alpha1.Reason = "BadSettings"
 	SettingsWarning v1alpha1.Reason = "SettingsWarning"
 	CannotWatch     v1alpha1.Reason = "CannotWatch"
+
+	ReleaseScheduled  v1alpha1.Reason = "ReleaseScheduled"
+	RestoreUnfinished v1alpha1.Reason = "RestoreUnfinished"
+	RecordEvicted     v1alpha1.Reason = "RecordEvicted"
 )
 
 // Tell makes a notice that has no fix.

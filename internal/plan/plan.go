@@ -75,6 +75,8 @@ func (p *planner) plan() Plan {
 		Bypassed:    s.Previous.Bypassed,
 		Totals:      s.Previous.Totals,
 		FinishedAt:  s.Previous.FinishedAt,
+		Restoration: s.Previous.Restoration,
+		Resolution:  s.Previous.Resolution,
 	}
 
 	switch {

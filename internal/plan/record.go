@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +12,7 @@ import (
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // MaxListed is how many dependents a record lists.
@@ -21,10 +20,7 @@ const MaxListed = 500
 
 // RecordName is the name of an owner's Cleanup.
 func RecordName(owner *object.Meta) string {
-	const most = 48
-	name := strings.ReplaceAll(strings.ToLower(owner.Resource.Kind)+"-"+owner.Name, ".", "-")
-	name = strings.TrimRight(name[:min(len(name), most)], "-")
-	return fmt.Sprintf("%s-%012x", name, uint64(object.DigestOf(string(owner.UID)))>>16)
+	return fmt.Sprintf("%s%012x", owner.RecordStem(), uint64(object.DigestOf(string(owner.UID)))>>16)
 }
 
 // record plans to store the status, if the deletion has a record and that is out of date.
@@ -35,14 +31,19 @@ func (p *planner) record(late bool) []Step {
 	if p.onRecord = p.onRecord || p.Stored != nil || unproven; !p.onRecord || p.Setback.unrecorded && p.backingOff(p.now) {
 		return nil
 	}
-	step := Record{On: On{p.Owner.Meta}, Cleanup: p.cleanup(), Over: p.Stored, Manifest: Wanted}
+	step := Record{On: On{p.Owner.Meta}, Cleanup: p.cleanup(), Over: p.Stored, Manifest: Wanted, Redact: p.Policy.Redact}
 	switch {
 	case len(p.releases) > 0:
 		step.Manifest = Required
 	case p.Stored != nil && !Outdated(p.Stored.Status, step.Cleanup.Status, p.Policy):
 		return nil
 	}
-	if p.Owner.Gone {
+	// Bad settings may hide a path to redact. They release nothing, so the content can wait until they are fixed.
+	unsure := len(p.Policy.Errors) > 0 && len(p.releases) == 0
+	if unsure {
+		step.Redact = []redact.Path{{"*"}}
+	}
+	if p.Owner.Gone || unsure && p.Stored != nil {
 		step.Manifest = NotNeeded
 	}
 	return []Step{step}
@@ -52,8 +53,10 @@ func (p *planner) record(late bool) []Step {
 func (p *planner) cleanup() *v1alpha1.Cleanup {
 	s := p.Snapshot
 	record := &v1alpha1.Cleanup{
-		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},
-		ObjectMeta: metav1.ObjectMeta{Name: RecordName(s.Owner.Meta)},
+		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},
+		ObjectMeta: metav1.ObjectMeta{Name: RecordName(s.Owner.Meta), Labels: map[string]string{
+			v1alpha1.RecordKindKey: s.Owner.Resource.Kind, v1alpha1.RecordNamespaceKey: s.Owner.Namespace,
+		}},
 		Spec: v1alpha1.CleanupSpec{
 			Owner: s.Owner.Identity(), CRD: s.Policy.Name(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
 		},
@@ -113,33 +116,6 @@ func Outdated(stored, next v1alpha1.CleanupStatus, p *policy.Policy) bool {
 		}
 	}
 	return !equality.Semantic.DeepEqual(stored, next)
-}
-
-// Expired lists the records to delete: those that finished longer ago than ttl,
-// and then, while there are more than most, the oldest finished ones. One with
-// a release may be all that tells of a leak, so it makes room only for its like.
-func Expired(records []*v1alpha1.Cleanup, ttl time.Duration, most int, now time.Time) []*v1alpha1.Cleanup {
-	var expired, plain, released []*v1alpha1.Cleanup
-	for _, record := range records {
-		switch at := record.Status.FinishedAt; {
-		case at == nil:
-		case now.Sub(at.Time) >= ttl:
-			expired = append(expired, record)
-		case record.Status.Totals.Released > 0:
-			released = append(released, record)
-		default:
-			plain = append(plain, record)
-		}
-	}
-	return slices.Concat(expired, oldest(plain, len(records)-len(expired)-most), oldest(released, len(released)-most))
-}
-
-func oldest(finished []*v1alpha1.Cleanup, count int) []*v1alpha1.Cleanup {
-	if count <= 0 {
-		return nil
-	}
-	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return a.Status.FinishedAt.Compare(b.Status.FinishedAt.Time) })
-	return finished[:min(count, len(finished))]
 }
 
 // NeedsNoRecord reports whether only Sexton's own finalizer is left to deal with, which must come off even if the record cannot be read.

@@ -100,7 +100,7 @@ func TestManifestKeepsCloudIDsWhateverItsSizeAndNeverASecretsData(t *testing.T) 
 	}
 }
 
-func TestOldRecordsExpireOpenOnesNeverAndThoseWithAReleaseLast(t *testing.T) {
+func TestOldRecordsExpireOpenOnesNeverAndThoseOfUnresolvedReleasesLast(t *testing.T) {
 	finished := func(name string, ago time.Duration, released int32) *v1alpha1.Cleanup {
 		return &v1alpha1.Cleanup{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.CleanupStatus{
 			FinishedAt: &metav1.Time{Time: start.Add(-ago)}, Totals: v1alpha1.Totals{Released: released},
@@ -108,8 +108,10 @@ func TestOldRecordsExpireOpenOnesNeverAndThoseWithAReleaseLast(t *testing.T) {
 	}
 	records := []*v1alpha1.Cleanup{
 		{ObjectMeta: metav1.ObjectMeta{Name: "open"}},
-		finished("new", time.Minute, 0), finished("released", 3*time.Hour, 1), finished("old", time.Hour, 0), finished("expired", year, 1),
+		finished("new", time.Minute, 0), finished("released", year, 1), finished("old", year, 1), finished("expired", year, 1),
 	}
+	records[3].Status.Resolution = &v1alpha1.Resolution{At: metav1.NewTime(start.Add(-time.Hour))}
+	records[4].Status.Resolution = &v1alpha1.Resolution{At: metav1.NewTime(start.Add(-48 * time.Hour))}
 	for most, want := range map[int][]string{
 		10: {"expired"}, 4: {"expired"}, 3: {"expired", "old"}, 2: {"expired", "old", "new"}, 1: {"expired", "old", "new"}, 0: {"expired", "old", "new", "released"},
 	} {

@@ -16,6 +16,8 @@ type Progress struct {
 	Status  v1alpha1.CleanupStatus
 	Stored  *v1alpha1.Cleanup
 	Setback Setback
+	// Countdown does too.
+	Countdown Countdown
 
 	Wake    time.Time
 	Notices []Notice
@@ -61,7 +63,8 @@ func (p *Plan) Settle(s *Snapshot, results []Result, now time.Time) Progress {
 	}
 
 	status := next.Status
-	next.Notices = append(noticesOfWrites(s, status, results), noticesOfPhase(s, status, p.onRecord)...)
+	next.Countdown, next.Notices = s.countdown(status, now)
+	next.Notices = slices.Concat(next.Notices, noticesOfWrites(s, status, results), noticesOfPhase(s, status, p.onRecord))
 	next.Collecting = status.Mode == v1alpha1.ModeEnforce && !status.Paused && (held && status.Phase == v1alpha1.PhaseCollecting || p.more)
 	return next
 }

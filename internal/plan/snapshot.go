@@ -29,6 +29,8 @@ type Snapshot struct {
 	Stored   *v1alpha1.Cleanup
 	Setback  Setback
 	Dead     DeadWebhooks
+	// Countdown is the last announcement of a release.
+	Countdown Countdown
 
 	// Seen is the propagation that an unbroken watch of the owner showed.
 	// Behind is true while that watch has yet to catch up with Owner.
@@ -53,6 +55,8 @@ type Snapshot struct {
 	Allowance int
 	// Forced skips every deadline, and no other guard.
 	Forced bool
+	// AskedBy is the user on whose word that is.
+	AskedBy string
 	// IgnorePause sets pause marks aside, on a person's word.
 	IgnorePause bool
 

@@ -16,6 +16,9 @@ func (p *planner) sumUp() {
 	status := &p.Status
 	slices.SortFunc(status.Dependents, func(a, b v1alpha1.DependentStatus) int { return strings.Compare(string(a.UID), string(b.UID)) })
 	status.Blocker = p.blocker()
+	if len(p.releases) > 0 {
+		status.Resolution = nil // Whoever resolved the record did not know of these.
+	}
 	p.wake(summarize(p.Snapshot, status, p.now))
 
 	// A deletion that is about to end cleanly is ordinary, however late Sexton comes to it.

@@ -8,6 +8,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // Step is a Write, or a Sequence or a Batch of steps.
@@ -109,6 +110,8 @@ type Record struct {
 	// Over is the record as it is stored, or nil.
 	Over     *v1alpha1.Cleanup
 	Manifest Need
+	// Redact are the kind's own paths to secrets.
+	Redact []redact.Path
 }
 
 // Need says how much a record needs its owner's manifest.

@@ -80,6 +80,7 @@ does not have to be installed.`,
 	flags.StringVar(&a.sextonNamespace, "sexton-namespace", "", "Namespace of Sexton's controller (default: where it is found)")
 	flags.StringVar(&a.sextonConfig, "sexton-config", "", "The controller's --config file (default: read from its ConfigMap)")
 	root.AddCommand(a.newWhy(), a.newScan(), a.newPreview(), a.newSuggest(), a.newRelease(), a.newUninstall())
+	root.AddCommand(a.newStatus(), a.newLeaks(), a.newResolve(), a.newRestore())
 	a.completeFlags(root)
 	wrapUsage(root)
 	return root

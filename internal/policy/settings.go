@@ -15,6 +15,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // Settings are the tunables of one kind.
@@ -43,6 +44,7 @@ type Settings struct {
 	TeardownTimeout       time.Duration
 	Workers               int
 	Resync                time.Duration
+	Redact                []redact.Path
 }
 
 // OwnedBy says that a field of a child kind names its owner.
@@ -95,6 +97,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
 		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
 		v1alpha1.WorkersKey:               into(&s.Workers, ParseWorkers),
+		v1alpha1.RedactKey:                into(&s.Redact, listOf(redact.ParsePath)),
 		v1alpha1.ResyncKey:                into(&s.Resync, parsePeriod),
 	}
 }

@@ -40,11 +40,14 @@ func (s stage) plugin(args ...string) string {
 	return result.Stdout
 }
 
-// kubectlHead shows only the first lines.
-func (s stage) kubectlHead(lines int, args ...string) {
-	fmt.Printf("  $ kubectl %s | head -%d\n", shellescape.QuoteCommand(args), lines)
-	output := slices.Collect(strings.Lines(s.Kubectl(args...).Stdout))
+// pluginHead shows only the first lines, and returns them all.
+func (s stage) pluginHead(lines int, args ...string) string {
+	fmt.Printf("  $ kubectl sexton %s | head -%d\n", shellescape.QuoteCommand(args), lines)
+	result := s.Exec(harness.Binary(s.t, "kubectl-sexton"), args...)
+	s.expect(result.Status == 0, "the plugin succeeds")
+	output := slices.Collect(strings.Lines(result.Stdout))
 	printIndented(strings.Join(output[:min(lines, len(output))], ""))
+	return result.Stdout
 }
 
 func printIndented(text string) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
@@ -76,5 +78,22 @@ func (n stuckNamespace) with(s stage) {
 	})
 	s.expect(len(withID) == cloudPairs, "each Service has a record with its cloud ID")
 	s.say("Nobody deleted the cloud's side. The records say what may have leaked.")
-	s.kubectlHead(3, "get", "cleanups", "-o", `jsonpath={range ..instanceID}{@}{"\n"}{end}`)
+	s.expect(strings.Contains(s.pluginHead(16, "leaks", "-n", namespace), "crn:db:7100"), "leaks shows the cloud IDs")
+	n.handBack(s, namespace, withID[0])
+}
+
+// handBack undoes one of the releases.
+func (n stuckNamespace) handBack(s stage, namespace string, record v1alpha1.Cleanup) {
+	s.say("The operator is installed again, and gets one of its Services back.")
+	operator := n.install(s, "cloud-system3")
+	s.kubectl("create", "namespace", namespace)
+	s.plugin("restore", record.Name, "--yes", "--wait=false")
+	service := s.Get(n.services.New(namespace, record.Spec.Owner.Name))
+	id, _, _ := unstructured.NestedString(service.Object, "status", "instanceID")
+	s.expect(harness.Terminating(service) && id != "", "the operator finds a deleted Service with its cloud ID")
+	s.say("The operator deletes %s in the cloud, and removes its finalizer.", id)
+	operator.RemoveFinalizer(service, "service."+cloudGroup)
+	s.AwaitGone(service)
+	s.plugin("restore", record.Name)
+	s.expect(!strings.Contains(s.pluginHead(1, "leaks", "-n", namespace), id), "it has left the list of leaks")
 }

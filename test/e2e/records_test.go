@@ -64,9 +64,14 @@ func TestFinishedRecordsAreCappedAndExpireButOpenOnesStay(t *testing.T) {
 		t.Fatal("the cap took the newest record, or an open one")
 	}
 
+	s.Eventually("an Event tells of the unresolved record that was evicted", func() bool {
+		return strings.Contains(s.Kubectl("get", "events", "--field-selector=reason=RecordEvicted").Stdout, s.namespace+"/"+oldest.GetName())
+	})
+
+	s.Kubectl("patch", "cleanup", s.Record(newest).Name, "--type=merge", `-p={"status":{"resolution":{"by":"a","at":"2020-01-01T00:00:00Z"}}}`)
 	s.Sexton.Restart("--record-ttl=2s")
-	s.Eventually("the finished records have expired", func() bool { return len(s.Records(s.memcached)) == 1 })
-	s.Consistently(harness.Quiet, "the open record exists", func() bool { return s.Record(open) != nil })
+	s.Eventually("the resolved record has expired", func() bool { return s.Record(newest) == nil })
+	s.Consistently(harness.Quiet, "the open and the unresolved records exist", func() bool { return s.Record(open) != nil && len(s.Records(s.memcached)) == 3 })
 }
 
 func TestOpenRecordsNeverPushOutTheRecordOfARelease(t *testing.T) {

@@ -14,6 +14,24 @@ groups:
         annotations:
           summary: Sexton is about to remove an operator's finalizer, so that its clean-up will never run.
           description: 'A finalizer on {{ $labels.kind }} is released within 10 minutes. To prevent it, repair the operator or annotate the object with sexton.dev/paused=true. "kubectl get cleanups" names it.'
+      - alert: SextonReleased
+        # A process that releases before its first scrape never shows the zero.
+        expr: |-
+          sum by (kind) (
+            increase(sexton_finalizers_released_total[15m]) > 0
+            or (sexton_finalizers_released_total > 0 unless sexton_finalizers_released_total offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Sexton removed an operator's finalizer, so that its clean-up did not run.
+          description: 'A finalizer on {{ $labels.kind }} was released. "kubectl sexton leaks -A" lists what may be left.'
+      - alert: SextonReleaseUnresolved
+        expr: max by (kind) (sexton_releases_unresolved) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Nobody has dealt with what a release may have leaked.
+          description: '{{ $value }} releases of {{ $labels.kind }} are unresolved. "kubectl sexton leaks -A" lists them, with the commands that restore or resolve each.'
       - alert: SextonBadSettings
         expr: max by (kind) (sexton_settings_errors) > 0
         for: 5m

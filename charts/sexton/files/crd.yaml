@@ -54,7 +54,7 @@ spec:
       openAPIV3Schema:
         description: |-
           Cleanup records one deletion that was slow, forced, incomplete or audited.
-          Only Sexton writes it. It has no status subresource, because a release must
+          Only Sexton and its plugin write it. It has no status subresource, because a release must
           be stored whole, in one write, before it happens.
         properties:
           apiVersion:
@@ -123,6 +123,13 @@ spec:
                 x-kubernetes-validations:
                 - message: a record stays with its owner
                   rule: self.uid == oldSelf.uid
+              redacted:
+                description: redacted has the paths of the first 100 fields of the
+                  manifest in which REDACTED stands for a secret.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               settings:
                 additionalProperties:
                   type: string
@@ -276,6 +283,10 @@ spec:
                         from the owner.
                       format: date-time
                       type: string
+                    releasedBy:
+                      description: releasedBy is the user who asked for the release.
+                        It is empty if a deadline brought it.
+                      type: string
                     state:
                       description: state is Waiting, Protected, Held, WouldRelease,
                         Releasing, Released or Removed.
@@ -322,6 +333,44 @@ spec:
                 description: propagation is Cascade or Orphan, or empty if that cannot
                   be known.
                 type: string
+              resolution:
+                description: resolution is set once a release has been dealt with.
+                  Until then the record does not expire.
+                properties:
+                  at:
+                    description: at is when.
+                    format: date-time
+                    type: string
+                  by:
+                    description: by is the user who said so, or who restored the owner.
+                    type: string
+                  note:
+                    description: note says how.
+                    maxLength: 1024
+                    type: string
+                required:
+                - at
+                - by
+                type: object
+              restoration:
+                description: restoration is set once the owner has been made again,
+                  for its operator to clean up.
+                properties:
+                  at:
+                    description: at is when.
+                    format: date-time
+                    type: string
+                  by:
+                    description: by is the user who asked for it.
+                    type: string
+                  uid:
+                    description: uid is that of the owner that was made from the record.
+                    type: string
+                required:
+                - at
+                - by
+                - uid
+                type: object
               totals:
                 description: totals counts releases and dependents.
                 properties:
@@ -353,6 +402,8 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.owner.namespace
     served: true
     storage: true
     subresources: {}

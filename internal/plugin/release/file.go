@@ -25,7 +25,7 @@ type File struct {
 	latest map[string]*v1alpha1.Cleanup
 }
 
-// OpenFile opens or creates a file, for its owner's eyes only: a manifest may hold secrets.
+// OpenFile opens or creates a file, for its owner's eyes only: redaction may miss a secret.
 func OpenFile(path string) (*File, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file, so it would not keep the record", path)

@@ -54,7 +54,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	defer stopSending()
 
 	e := engine.New(session.Observer, actor, events, engine.Options{
-		Forced: true, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute,
+		Forced: true, AskedBy: session.User, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute,
 		Clock: session.Clock, RecordsElsewhere: options.Recorder != nil, Approve: options.Consent.Covers,
 	})
 	var all []*progress

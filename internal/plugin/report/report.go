@@ -31,6 +31,14 @@ type Finding struct {
 	OperatorState v1alpha1.OperatorState     `json:"operatorState,omitempty"`
 	// ReleaseAt is the latest deadline of the objects concerned.
 	ReleaseAt time.Time `json:"releaseAt,omitzero"`
+	// Record names a Cleanup. At and By are when and on whose word something was done; By is empty for Sexton.
+	Record string    `json:"record,omitempty"`
+	At     time.Time `json:"at,omitzero"`
+	By     string    `json:"by,omitempty"`
+	// Field and Value are an identifier, a setting, or a kind with its mode. Count is a total.
+	Field string `json:"field,omitempty"`
+	Value string `json:"value,omitempty"`
+	Count int    `json:"count,omitempty"`
 	// Command acts on the finding, for the first of the objects concerned.
 	Command string    `json:"command,omitempty"`
 	Details []Finding `json:"details,omitempty"`
@@ -100,6 +108,23 @@ const (
 	StrayFinalizer     Reason = "StrayFinalizer"
 	BadSettings        Reason = "BadSettings"
 	SettingsWarning    Reason = "SettingsWarning"
+)
+
+// What comes after a release, and what only status lists.
+const (
+	Leak              Reason = "Leak"
+	Identifier        Reason = "Identifier"
+	Manifest          Reason = "Manifest"
+	Leftover          Reason = "Leftover"
+	Restorable        Reason = "Restorable"
+	Resolvable        Reason = "Resolvable"
+	Redacted          Reason = "Redacted"
+	Overwritten       Reason = "Overwritten"
+	RestoreUnfinished Reason = "RestoreUnfinished"
+	Restoring         Reason = "Restoring"
+	Resolved          Reason = "Resolved"
+	Kind              Reason = "Kind"
+	Audited           Reason = "Audited"
 )
 
 // EditCommands replaces every command in the report.

@@ -42,6 +42,35 @@ tests:
           - {value: 1, labels: 'ALERTS{alertname="SextonReleaseDue",alertstate="firing",kind="a",severity="warning"}'}
       - {eval_time: 31m, expr: *firing, exp_samples: []}
 
+  - name: the first release, which is resolved at minute 90
+    interval: 1m
+    input_series:
+      - {series: 'sexton_build_info', values: 1x120}
+      - {series: 'sexton_finalizers_released_total{kind="a",operator_state="Gone"}', values: 0x19 1x100}
+      - {series: 'sexton_finalizers_released_total{kind="a",operator_state="Down"}', values: 0x120}
+      - {series: 'sexton_releases_unresolved{kind="a"}', values: 0x19 1x69 0x30}
+    promql_expr_test:
+      - {eval_time: 19m, expr: *firing, exp_samples: []}
+      - eval_time: 21m
+        expr: *firing
+        exp_samples: &released
+          - {value: 1, labels: 'ALERTS{alertname="SextonReleased",alertstate="firing",kind="a",severity="warning"}'}
+      - {eval_time: 60m, expr: *firing, exp_samples: []}
+      - eval_time: 81m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SextonReleaseUnresolved",alertstate="firing",kind="a",severity="warning"}'}
+      - {eval_time: 91m, expr: *firing, exp_samples: []}
+
+  - name: a new leader releases before its first scrape
+    interval: 1m
+    input_series:
+      - {series: 'sexton_build_info', values: 1x60}
+      - {series: 'sexton_finalizers_released_total{kind="a",operator_state="Gone"}', values: _x10 1x50}
+    promql_expr_test:
+      - {eval_time: 11m, expr: *firing, exp_samples: *released}
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+
   - name: bad settings and a missing right
     interval: 1m
     input_series:

@@ -1,0 +1,111 @@
+package gather
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plugin/explain"
+)
+
+// Restore gathers what a restore rests on, and refuses one that has no kind or no manifest to go by.
+func (s *Session) Restore(ctx context.Context, leak *explain.Leak, assignments []explain.Assignment) (*explain.Restore, error) {
+	if err := leak.Check(); err != nil {
+		return nil, err
+	}
+	id := leak.Spec.Owner
+	resource, err := s.served(id.APIVersion, id.Kind)
+	if err != nil {
+		return nil, err
+	} else if resource == nil {
+		return nil, explain.Refuse(again(leak), "the cluster does not serve %s %s. Install the operator with its CRD %s, and then:", id.APIVersion, id.Kind, leak.Spec.CRD)
+	}
+	r := &explain.Restore{Background: s.Background(), Leak: leak, Owner: &object.Meta{Resource: resource, Namespace: id.Namespace, Name: id.Name}}
+	if !strings.HasPrefix(leak.Name, r.Owner.RecordStem()) {
+		return nil, fmt.Errorf("record %s does not have the name that Sexton gave it", leak.Name)
+	}
+	if leak.Namesake, err = s.get(ctx, resource, id.Namespace, id.Name); err != nil {
+		return nil, err
+	}
+	return r, r.Prepare(assignments)
+}
+
+func again(leak *explain.Leak) string { return object.Kubectl("sexton", "restore", leak.Name) }
+
+// TryRestore finds out, without changing anything, what would stop a restore at its start or halfway.
+// It returns the content of the owner, if an earlier run has created it.
+func (s *Session) TryRestore(ctx context.Context, r *explain.Restore) (*unstructured.Unstructured, error) {
+	if err := s.mayRestore(ctx, r); err != nil {
+		return nil, err
+	}
+	owners := s.Clients.Dynamic.Resource(r.Owner.Resource.GVR()).Namespace(r.Owner.Namespace)
+	switch taken := r.Namesake; {
+	case r.Restored() != nil:
+		return owners.Get(ctx, r.Owner.Name, metav1.GetOptions{})
+	case taken != nil && taken.Terminating():
+		return nil, explain.Refuse(taken.Command("sexton why"), "the name is taken: %s is still being deleted. To see what holds it:", taken)
+	case taken != nil:
+		return nil, explain.Refuse(object.Kubectl("sexton", "resolve", r.Name),
+			"the name is taken by a new %s, which may be using what the old one left. Restore after it has gone, or clean up by hand and then:", taken)
+	}
+	if err := s.checkNamespace(ctx, r.Owner.Namespace); err != nil {
+		return nil, err
+	}
+	if _, err := owners.Create(ctx, r.Manifest, metav1.CreateOptions{DryRun: dryRun}); err != nil {
+		hint := ""
+		if fields := r.Unfilled(); len(fields) > 0 {
+			hint = ". --set PATH=VALUE fills what was redacted: " + strings.Join(fields, ", ")
+		}
+		return nil, fmt.Errorf("%s cannot be created, so nothing was changed: %s%s", r.Owner, r.Secrets.Text(err.Error()), hint)
+	}
+	return nil, nil // There is no such owner yet.
+}
+
+func (s *Session) checkNamespace(ctx context.Context, name string) error {
+	if name == "" {
+		return nil
+	}
+	namespace, err := s.Clients.Objects(cluster.Namespaces, "").Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return explain.Refuse(object.Kubectl("create", "namespace", name), "namespace %s does not exist. Create it, with any Secret that the clean-up reads:", name)
+	case err == nil && namespace.DeletionTimestamp != nil:
+		return explain.Refuse(object.Kubectl("sexton", "why", "namespace/"+name), "namespace %s is being deleted. Create it again once it has gone. To see what holds it:", name)
+	}
+	return nil // For whoever may not read it, the dry run tells.
+}
+
+// mayRestore asks for the rights that come after the create, since the lack of one would leave the owner alive.
+func (s *Session) mayRestore(ctx context.Context, r *explain.Restore) error {
+	owner, records := r.Owner.Resource, cluster.Records
+	for _, right := range []authorizationv1.ResourceAttributes{
+		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Subresource: "status", Namespace: r.Owner.Namespace, Name: r.Owner.Name},
+		{Verb: "delete", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
+		{Verb: "patch", Group: records.Group, Resource: records.Plural, Name: r.Name},
+	} {
+		review, err := s.Clients.Kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}, metav1.CreateOptions{})
+		if err != nil {
+			return fmt.Errorf("asking for your rights: %w", err)
+		}
+		if !review.Status.Allowed {
+			return fmt.Errorf("%s may not %s %s, so nothing was changed", s.User, right.Verb, strings.TrimSuffix(right.Resource+"/"+right.Subresource, "/"))
+		}
+	}
+	// So would a Cleanup CRD from an earlier version.
+	trial := cluster.StrictPatch
+	trial.DryRun = dryRun
+	_, err := s.Clients.Records.Patch(ctx, r.Name, types.MergePatchType, []byte(`{"status":{"restoration":{"uid":"a","by":"a","at":"2000-01-01T00:00:00Z"}}}`), trial)
+	if err != nil {
+		return fmt.Errorf("the record cannot take note of a restore, so nothing was changed; is Sexton's CRD up to date? %w", err)
+	}
+	return nil
+}
