@@ -28,7 +28,8 @@ type deletion struct {
 	watched  string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
-	gone   bool
+	// owner is as the last step found it.
+	owner link.Owner
 }
 
 // deletion starts afresh for an owner that has come back, as it does when etcd is restored.
@@ -36,12 +37,24 @@ func (e *Engine) deletion(owner link.Owner) *deletion {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	d := e.deletions[owner.UID]
-	if d == nil || d.gone && !owner.Gone {
+	if d == nil || !owner.Gone && (d.owner.Gone || !d.owner.Deleted.Equal(owner.Deleted)) {
 		d = &deletion{}
 		e.deletions[owner.UID] = d
 	}
-	d.gone = owner.Gone
+	d.owner = owner
 	return d
+}
+
+// lastReleased returns an owner whose finalizers a person's command has released. That
+// can take its CRD along, and a command has no watch that would see the owner go first.
+func (e *Engine) lastReleased(uid types.UID) (link.Owner, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d := e.deletions[uid]
+	if d == nil || !e.Forced || d.Status.Totals.Released == 0 {
+		return link.Owner{}, false
+	}
+	return d.owner.AsGone(e.Clock.Now()), true
 }
 
 // recall takes over the record's status if somebody else has written it: an earlier leader, or a person's command.

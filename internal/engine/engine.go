@@ -76,6 +76,9 @@ const awaitEvent = time.Second
 func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (time.Duration, error) {
 	owner, found := e.world.Owner(uid)
 	if !found {
+		owner, found = e.lastReleased(uid)
+	}
+	if !found {
 		e.forget(uid)
 		return 0, nil
 	}
