@@ -47,6 +47,7 @@ type Controllers struct {
 
 	settings *settings.Settings
 	cache    *cache.Cache
+	reader   *observe.Reader
 	blockers *blocker.Diagnoser
 	progress *operator.Progress
 
@@ -72,7 +73,7 @@ type Controllers struct {
 func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.WithTicker, options Options) *Controllers {
 	c := &Controllers{
 		options: options, clock: clock, clients: clients,
-		settings: observer.Settings, cache: observer.Cache, blockers: observer.Blockers, progress: observer.Operators.Progress,
+		settings: observer.Settings, cache: observer.Cache, reader: observer.Reader, blockers: observer.Blockers, progress: observer.Operators.Progress,
 		actor: act.New(clients, options.Username, observer.Blockers, clock), events: act.NewEvents(clients, options.Namespace, clock),
 	}
 	c.engine = engine.New(observer, c.actor, c.events, engine.Options{Clock: clock, ReleasesPerMinute: options.ReleasesPerMinute})
@@ -107,6 +108,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	loops.Go(func() { c.followRegistration(ctx, cluster.ValidatingWebhooks) })
 	loops.Go(func() { c.keepRecords(ctx) })
 	loops.Go(func() { c.keepHouse(ctx) })
+	loops.Go(func() { c.followUnowned(ctx, working) })
 	c.cache.Listen(cache.Listener{
 		Object: func(before, after *object.Meta) {
 			c.progress.Note(before, after)

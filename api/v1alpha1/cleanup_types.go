@@ -47,10 +47,10 @@ type CleanupList struct {
 
 // CleanupSpec says what was deleted.
 type CleanupSpec struct {
-	// owner is the custom resource whose deletion this records.
+	// owner is the object whose deletion this records.
 	// +kubebuilder:validation:XValidation:rule="self.uid == oldSelf.uid",message="a record stays with its owner"
 	Owner ObjectReference `json:"owner"`
-	// crd is the name of the owner's CustomResourceDefinition.
+	// crd is the name of the owner's CustomResourceDefinition, or empty for a built-in kind.
 	CRD string `json:"crd"`
 	// settings are that CRD's sexton.dev annotations, by which the work is
 	// finished if the CRD goes first.

@@ -34,6 +34,7 @@ const (
 	CollectDependentsKey     = Prefix + "collect-dependents"
 	ReleaseFinalizersKey     = Prefix + "release-finalizers"
 	OperatorKey              = Prefix + "operator"
+	OperatorFinalizersKey    = Prefix + "operator-finalizers"
 	OwnerLabelKey            = Prefix + "owner-label"
 	DependentNamesKey        = Prefix + "dependent-names"
 	OwnedByKey               = Prefix + "owned-by"

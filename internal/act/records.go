@@ -12,6 +12,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/policy"
 )
 
 // Recorder stores records, in the cluster or elsewhere.
@@ -38,6 +39,9 @@ func (a *Actor) record(ctx context.Context, w plan.Record) (*v1alpha1.Cleanup, e
 
 func (a *Actor) addManifest(ctx context.Context, record *v1alpha1.Cleanup, w plan.Record) error {
 	owner := w.Object
+	if policy.HoldsContent(owner.Resource) {
+		return plan.SetOutline(record, owner)
+	}
 	whole, err := a.clients.Dynamic.Resource(owner.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || err == nil && whole.GetUID() != owner.UID {
 		return nil // An owner may go at any moment.

@@ -68,6 +68,9 @@ func (h *Health) show(version string) {
 // report takes every error, and nil once they have ended.
 func (h *Health) report(err error) {
 	if err != nil && h.expected != nil && h.expected(err) {
+		if apierrors.IsForbidden(err) {
+			metrics.WatchVersion.DeleteLabelValues(h.resource) // It is not behind: it is not watched.
+		}
 		err = nil
 	}
 	switch {

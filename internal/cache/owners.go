@@ -122,7 +122,7 @@ func (c *Cache) Unfinished() map[string]*v1alpha1.Cleanup {
 		}
 	}
 	for _, record := range c.records.Values() {
-		if open(record) {
+		if open(record) && record.Spec.CRD != "" {
 			crds[record.Spec.CRD] = record
 		}
 	}

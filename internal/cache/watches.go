@@ -24,6 +24,8 @@ type Want struct {
 	Resource *object.Resource
 	// Owners is true for a served kind. Narrow keeps only objects that reference a custom resource.
 	Owners, Narrow bool
+	// Named is true if it is a served kind, or if the settings of one name it. The rights to any other may be withheld.
+	Named bool
 }
 
 // Watches runs the feeds that keep a Cache current. One goroutine uses it.
@@ -72,7 +74,7 @@ func (w *Watches) Set(ctx context.Context, wants map[schema.GroupKind]Want) {
 	}
 	for kind, want := range wants {
 		t := w.cache.table(kind, want.Owners)
-		spec := fmt.Sprint(want.Resource.GVR(), want.Narrow)
+		spec := fmt.Sprint(want.Resource.GVR(), want.Narrow, want.Named)
 		if custom := w.cache.policies.Load().Kind(kind); custom != nil {
 			spec += fmt.Sprint(custom.UID, custom.Paths(), custom.KeepIf)
 		}
@@ -100,8 +102,7 @@ func (w *Watches) start(ctx context.Context, want Want, t *table) (stop func()) 
 		}
 	})
 	h := NewHealth(ctx, want.Resource.String(), c.clock)
-	// A resource that is only searched while some CRD is being deleted may well be out of reach.
-	h.expected = func(err error) bool { return vanished(err) || want.Narrow && apierrors.IsForbidden(err) }
+	h.expected = func(err error) bool { return vanished(err) || !want.Named && apierrors.IsForbidden(err) }
 	feed := c.objectFeed(want.Resource, "", t, func(m *object.Meta) bool { return !want.Narrow || c.referencesCustom(m) })
 
 	ctx, cancel := context.WithCancel(ctx)

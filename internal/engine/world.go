@@ -35,6 +35,7 @@ type world interface {
 	Demand(m *object.Meta, policies *policy.Set) plan.Demand
 
 	// Live reads.
+	Get(ctx context.Context, resource *object.Resource, namespace, name string) (*object.Meta, error)
 	Each(ctx context.Context, resource *object.Resource, namespace string, selection metav1.ListOptions, visit func(*object.Meta) error) error
 	PoliciesFor(ctx context.Context, namespace string) (*policy.Set, error)
 	LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *policy.Set) (link.Owners, error)

@@ -61,7 +61,7 @@ func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, 
 
 // getOwner is Get, with keep-if evaluated.
 func (r *Reader) getOwner(ctx context.Context, owner *object.Meta) (*object.Meta, error) {
-	if p := r.policies().Kind(owner.Resource.GroupKind()); p.KeepIf != nil {
+	if p := r.policies().Kind(owner.Resource.GroupKind()); p != nil && p.KeepIf != nil {
 		whole, err := r.clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 		if err == nil {
 			return p.TrimWhole(whole), nil

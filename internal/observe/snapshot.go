@@ -49,7 +49,9 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 		o.readDependents(ctx, s, policies, fresh, q.Foresee || s.DecidesDependents())
 		s.Operators = map[string]plan.Operator{}
 		for _, finalizer := range s.Finalizers() {
-			s.Operators[finalizer] = o.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
+			if !s.Policy.Unclaimed(finalizer) {
+				s.Operators[finalizer] = o.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
+			}
 		}
 	}
 	if fresh == cache.Live && s.Mode == policy.Enforce {
@@ -110,7 +112,7 @@ func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bo
 			return nil, err
 		}
 	}
-	if p := policies.Kind(kind); irreversible && !p.Gone {
+	if p := policies.Kind(kind); irreversible && p != nil && !p.Gone {
 		if err := o.Reader.checkSettings(ctx, p); err != nil {
 			return nil, err
 		}
@@ -120,6 +122,11 @@ func (o *Observer) readSettings(ctx context.Context, s *plan.Snapshot, assume bo
 		policies = policies.Assuming(kind, name)
 	}
 	s.Policy, s.Namespace = policies.KindIn(kind, name), policies.Namespace(name)
+	if s.Policy == nil {
+		if err := o.readUnowned(ctx, s, policies, assume, irreversible); err != nil {
+			return nil, err
+		}
+	}
 	s.Mode = policies.Mode(s.Policy, name)
 	return policies, nil
 }

@@ -185,6 +185,11 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 	case protection == policy.ProtectedByDefault:
 		why.Message = "it is protected by default, as one that often guards data or billed infrastructure. To allow it, add it to " + v1alpha1.AllowFinalizersKey + ":"
 		why.Fix = object.Kubectl("annotate", "crd", s.Policy.Name(), v1alpha1.AllowFinalizersKey+"="+name)
+		if s.Policy.Derived {
+			why.Message, why.Fix = why.Message+" in defaults, or wherever "+v1alpha1.OperatorFinalizersKey+" names it", ""
+		}
+	case s.PausedOwner != nil && !s.IgnorePause:
+		state, why.Message = v1alpha1.FinalizerHeld, "it belongs to "+s.PausedOwner.String()+", which is paused"
 	case s.Paused():
 		key, _ := policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
@@ -193,6 +198,8 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
 	case !s.Policy.ReleaseFinalizers:
 		state, why.Message = v1alpha1.FinalizerHeld, s.Policy.Says(v1alpha1.ReleaseFinalizersKey, "false")
+	case s.Policy.Unclaimed(name) && !s.Forced:
+		state, why.Message = v1alpha1.FinalizerHeld, "this is no custom resource, and no "+v1alpha1.OperatorFinalizersKey+" names it"
 	default:
 		state = ""
 	}

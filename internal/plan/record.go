@@ -58,7 +58,7 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 			v1alpha1.RecordKindKey: s.Owner.Resource.Kind, v1alpha1.RecordNamespaceKey: s.Owner.Namespace,
 		}},
 		Spec: v1alpha1.CleanupSpec{
-			Owner: s.Owner.Identity(), CRD: s.Policy.Name(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
+			Owner: s.Owner.Identity(), CRD: s.Policy.CRD(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
 		},
 		Status: p.Status,
 	}

@@ -38,6 +38,9 @@ type Snapshot struct {
 	Behind  bool
 	Witness Witness
 
+	// PausedOwner is set for an unowned object that does belong to something, which is paused.
+	PausedOwner *object.Meta
+
 	// Operators has an entry for each of Finalizers.
 	Operators map[string]Operator
 

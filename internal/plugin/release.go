@@ -24,8 +24,8 @@ func (a *app) newRelease() *cobra.Command {
 	command := a.onTarget(&cobra.Command{
 		Use:   "release TYPE/NAME",
 		Short: "Finish a stuck deletion now, with a record",
-		Long: `Remove the operator's finalizers from a terminating custom resource, or from all
-in a terminating Namespace or CRD, and collect their dependents. It skips the
+		Long: `Remove the operator's finalizers from a terminating object, or from all in a
+terminating Namespace or CRD, and collect custom resources' dependents. It skips the
 wait and needs no opt-in, but keeps every other guard. It shows its plan and
 asks, and stores each owner's manifest in a Cleanup record before it acts.`,
 		Example: `  # See what it would do

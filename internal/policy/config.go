@@ -17,6 +17,8 @@ import (
 type Config struct {
 	defaults layer
 	kinds    byKinds[layer]
+	// operators are those that have no CRD, by any name.
+	operators map[string]layer
 }
 
 // ParseConfig reads and checks a configuration file. Every scalar is taken as
@@ -32,6 +34,9 @@ func ParseConfig(data []byte) (Config, error) {
 		case "defaults":
 			config.defaults, err = parseSection(value, "defaults", v1alpha1.ModeKey, v1alpha1.OwnedByKey)
 			return err
+		case "operators":
+			config.operators, err = parseOperators(value)
+			return err
 		case "kinds":
 			return eachEntry(value, func(key *yaml.Node, crd string, value *yaml.Node) (err error) {
 				if !validKinds(crd) {
@@ -41,7 +46,7 @@ func ParseConfig(data []byte) (Config, error) {
 				return err
 			})
 		}
-		return errorAt(key, "%s is not a section: the file holds defaults and kinds", quote(key.Value))
+		return errorAt(key, "%s is not a section: the file holds defaults, kinds and operators", quote(key.Value))
 	})
 	return config, err
 }

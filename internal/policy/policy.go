@@ -50,6 +50,9 @@ type Policy struct {
 	Warnings []string
 	// Profiles are those that hold for the kind, the most exact last.
 	Profiles []Profile
+	// Derived is true for the policy of an unowned object, which has that of its Claimants to go by.
+	Derived   bool
+	Claimants []*Policy
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource
@@ -75,6 +78,11 @@ func (p *Policy) Dependents() []*object.Resource {
 // Covers reports whether objects of a kind can be this kind's dependents.
 func (p *Policy) Covers(kind schema.GroupKind) bool {
 	return p.CollectDependents && (holds(watchedByDefault, kind) || holds(p.children, kind) || holds(p.extras, kind))
+}
+
+// Names reports whether a setting names a kind of dependent, which is then no mere default.
+func (p *Policy) Names(kind schema.GroupKind) bool {
+	return p.CollectDependents && (holds(p.children, kind) || holds(p.extras, kind))
 }
 
 // HasRule reports whether owner-label or dependent-names is set and can apply.

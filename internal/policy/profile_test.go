@@ -45,7 +45,7 @@ func TestEveryProfileIsValidAndDocumentedAndOptsNothingIn(t *testing.T) {
 	}
 	page := string(read("../../docs/settings.md"))
 	for kinds, entry := range file["kinds"] {
-		p := profiled(t, strings.Replace(kinds, "*", "things", 1), "")
+		p := profiled(t, strings.Replace(kinds, "*", "things", 1), "", "operator=ops/operator")
 		if _, setsMode := entry["mode"]; setsMode || entry["reason"] == "" || len(p.Errors)+len(p.Warnings) > 0 {
 			t.Errorf("%s: %v gives errors %v and warnings %q", kinds, entry, p.Errors, p.Warnings)
 		}

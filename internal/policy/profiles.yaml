@@ -25,3 +25,8 @@ kinds:
   elasticsearches.elasticsearch.k8s.elastic.co:
     keep-if: self.?spec.?volumeClaimDeletePolicy.orValue('') == 'DeleteOnScaledownOnly'
     reason: under that policy the operator keeps the claims of a deleted cluster
+
+  # github.com/VictoriaMetrics/operator, internal/controller/operator/factory/finalize
+  "*.operator.victoriametrics.com":
+    operator-finalizers: apps.victoriametrics.com/finalizer
+    reason: the operator puts that finalizer on every child, claims included

@@ -46,6 +46,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	p.resolveWorkers(options.Environment)
 	p.checkRule()
 	p.checkAllowedFinalizers()
+	p.checkOperatorFinalizers()
 
 	p.Mode = modeOf(p.OptIn)
 	if mode, set := values[v1alpha1.ModeKey]; set {

@@ -19,6 +19,7 @@ type Set struct {
 	catalog    Catalog
 	all        []*Policy
 	active     []*Policy
+	claimants  []*Policy
 	byName     map[string]*Policy
 	byDigest   map[object.Digest]*Policy
 	byKind     map[schema.GroupKind]*Policy
@@ -48,6 +49,7 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 		}
 		s.warnOfMissingParents(child)
 	}
+	s.claimants = s.findClaimants()
 	return s
 }
 

@@ -28,6 +28,7 @@ type Settings struct {
 	ReleaseFinalizers     bool
 	BypassDeadWebhooks    bool
 	Operators             []Account
+	OperatorFinalizers    []Glob
 	OwnerLabel            string
 	DependentNames        []Pattern
 	OwnedBy               []OwnedBy
@@ -82,6 +83,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.ReleaseFinalizersKey:     into(&s.ReleaseFinalizers, parseBool),
 		v1alpha1.BypassDeadWebhooksKey:    into(&s.BypassDeadWebhooks, parseBool),
 		v1alpha1.OperatorKey:              into(&s.Operators, listOf(ParseAccount)),
+		v1alpha1.OperatorFinalizersKey:    into(&s.OperatorFinalizers, listOf(parseOperatorFinalizer)),
 		v1alpha1.OwnerLabelKey:            into(&s.OwnerLabel, parseLabelKey),
 		v1alpha1.DependentNamesKey:        into(&s.DependentNames, listOf(ParsePattern)),
 		v1alpha1.OwnedByKey:               into(&s.OwnedBy, parseOwnedByList),

@@ -170,7 +170,7 @@ func (r *runner) served(unfinished map[string]*v1alpha1.Cleanup) []*policy.Polic
 func (r *runner) wants(served []*policy.Policy) map[schema.GroupKind]cache.Want {
 	wants := map[schema.GroupKind]cache.Want{}
 	for _, p := range served {
-		wants[p.Resource.GroupKind()] = cache.Want{Resource: p.Resource, Owners: true}
+		wants[p.Resource.GroupKind()] = cache.Want{Resource: p.Resource, Owners: true, Named: true}
 	}
 	for _, p := range served {
 		if !r.leading || p.Mode == policy.Off {
@@ -179,13 +179,21 @@ func (r *runner) wants(served []*policy.Policy) map[schema.GroupKind]cache.Want 
 		for _, resource := range r.Reach(p) {
 			kind := resource.GroupKind()
 			if w, wanted := wants[kind]; !wanted || w.Narrow {
-				wants[kind] = cache.Want{Resource: resource, Narrow: !p.Covers(kind)}
+				wants[kind] = cache.Want{Resource: resource, Narrow: !p.Covers(kind), Named: p.Names(kind)}
+			} else if p.Names(kind) {
+				w.Named = true
+				wants[kind] = w
 			}
 		}
 		for _, resource := range p.NeededResources() {
 			if kind := resource.GroupKind(); !wants[kind].Owners && !r.Policies().Gone(kind) {
-				wants[kind] = cache.Want{Resource: resource}
+				wants[kind] = cache.Want{Resource: resource, Named: true}
 			}
+		}
+	}
+	for _, resource := range r.Policies().Searched() {
+		if w, wanted := wants[resource.GroupKind()]; r.leading && (!wanted || w.Narrow) {
+			wants[resource.GroupKind()] = cache.Want{Resource: resource}
 		}
 	}
 	return wants

@@ -243,7 +243,7 @@ func TestWhyNamesThePodWhoseFinalizerHoldsANamespace(t *testing.T) {
 	if current := s.Find(cache); current != nil && !harness.Terminating(current) {
 		why.expectListed(report.PodsFirst, cache)
 	}
-	s.terminal(t).paste(why.next("kubectl patch"))
+	s.terminal(t).paste(why.next(releaseCommand))
 	s.AwaitGone(namespace)
 }
 

@@ -78,7 +78,8 @@ spec:
             description: spec says what was deleted.
             properties:
               crd:
-                description: crd is the name of the owner's CustomResourceDefinition.
+                description: crd is the name of the owner's CustomResourceDefinition,
+                  or empty for a built-in kind.
                 type: string
               deletedAt:
                 description: deletedAt is when the owner's deletion began.
@@ -96,7 +97,7 @@ spec:
                   cut to make the manifest fit.
                 type: boolean
               owner:
-                description: owner is the custom resource whose deletion this records.
+                description: owner is the object whose deletion this records.
                 properties:
                   apiVersion:
                     description: apiVersion is the object's group and version.

@@ -65,7 +65,12 @@ func (b *Background) Enforces(m *object.Meta) bool { return b.notEnforced(m) == 
 // notEnforced says why Sexton does not act on an object of a custom kind. It is empty if it does.
 func (b *Background) notEnforced(m *object.Meta) string {
 	p, namespace := b.Policies.Kind(m.Resource.GroupKind()), b.Policies.Namespace(m.Namespace)
+	if p == nil {
+		p = b.Policies.Unowned(m, m.Finalizers, nil)
+	}
 	switch {
+	case p.Derived && m.Namespace == "":
+		return v1alpha1.OperatorFinalizersKey + " holds only in a namespace"
 	case len(p.Errors) > 0:
 		return "the kind has bad settings (" + p.Errors[0].Error() + ")"
 	case b.Mode != v1alpha1.ModeEnforce:

@@ -51,7 +51,7 @@ func entryOf(o *plan.Forecast, name string) v1alpha1.FinalizerStatus {
 // adds what is known of the accounts that could be it.
 func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
 	entry, operator := entryOf(o, name), o.Snapshot.Operators[name]
-	if entry.OperatorState == "" {
+	if entry.OperatorState == "" || o.Snapshot.Policy.Unclaimed(name) {
 		return nil
 	}
 	state := fact(report.Operator, "its operator is %s: %s", entry.OperatorState, entry.Evidence)
@@ -65,7 +65,7 @@ func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
 			state.Details = append(state.Details, fact(report.Candidate, "it may be %s, which has a role for this kind: %s", c.Account, health.Evidence))
 		}
 	}
-	if len(state.Details) == 0 && !operator.LookupFailed() {
+	if len(state.Details) == 0 && !operator.LookupFailed() && !o.Snapshot.Policy.Derived {
 		state.Details = []report.Finding{fact(report.Candidate, "no ServiceAccount has a role to update this kind, as after an uninstall")}
 	}
 	return []report.Finding{state}

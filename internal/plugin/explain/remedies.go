@@ -36,6 +36,8 @@ func (q *inquiry) foreignFinalizer(c *Chain, name string) report.Finding {
 		} else if c.releasable(name) {
 			q.offerRelease(o)
 		}
+	case c.Unowned != nil && (!guarded(name) || slices.Contains(c.Unowned.Releasable, name)):
+		return q.foreignFinalizer(&Chain{Meta: c.Meta, Forecast: c.Unowned, Refusals: c.Refusals}, name)
 	case guarded(name):
 		f.Details = []report.Finding{fact(report.Protected, "it guards data or billed infrastructure, so only its controller should remove it")}
 	default:
@@ -56,7 +58,7 @@ func (q *inquiry) outOfScope(c *Chain) string {
 	if slices.Contains(q.Policies.Excluded(), c.Namespace) {
 		return "it never acts in " + c.Namespace
 	}
-	return "it releases only the finalizers of custom resources, and the same ones on their dependents"
+	return "it never releases a " + c.Resource.Kind
 }
 
 // verdict says what Sexton will do about a finalizer, and when.

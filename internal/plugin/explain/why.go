@@ -22,6 +22,8 @@ type Chain struct {
 	Forecast *plan.Forecast
 	// With is the deletion of its owner, by whose deadlines some of its finalizers go.
 	With *plan.Forecast
+	// Unowned is its own release, if it is of a built-in kind and has an operator's finalizer.
+	Unowned *plan.Forecast
 	// Refusals are those of its deletion if that has not begun, and else of a finalizer's removal.
 	Refusals []*Refusal
 	// Dependents are those that it waits for.

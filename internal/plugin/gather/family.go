@@ -50,27 +50,33 @@ func (s *Session) Release(ctx context.Context, target Target) (*explain.Family, 
 	if s.unsure != nil {
 		return nil, fmt.Errorf("refusing to release, because settings that may protect a finalizer cannot be read: %w", s.unsure)
 	}
-	owners := slices.DeleteFunc(slices.Clone(v.members()), func(m *object.Meta) bool { return !m.Terminating() || !s.ownable(m) })
+	owners := slices.DeleteFunc(slices.Clone(v.members()), func(m *object.Meta) bool {
+		return !m.Terminating() || !s.ownable(m) && !s.policies.IsUnowned(m)
+	})
 	if len(owners) == 0 {
 		return nil, s.noOwner(v)
 	}
 	for _, owner := range owners {
-		if p := s.policies.Kind(owner.Resource.GroupKind()); len(p.Errors) > 0 {
+		if p := s.policies.Kind(owner.Resource.GroupKind()); p != nil && len(p.Errors) > 0 {
 			return nil, fmt.Errorf("refusing to release, because CRD %s has bad settings: %w", p.Name(), p.Errors[0])
 		}
 		if problem := s.policies.Namespace(owner.Namespace).Problem; problem != "" {
 			return nil, fmt.Errorf("refusing to release, because namespace %s has a bad label: %s", owner.Namespace, problem)
 		}
 	}
-	return s.family(ctx, subject, owners, false)
+	f, err := s.family(ctx, subject, owners, false)
+	if err != nil {
+		return nil, err
+	}
+	return f, s.addUnowned(ctx, f)
 }
 
 func (s *Session) noOwner(v *survey) error {
-	why := "it is not a custom resource"
+	why := "only Kubernetes holds it, or its kind is never released"
 	if slices.Contains(s.policies.Excluded(), v.home) {
 		why = "Sexton never acts in " + v.home
 	} else if v.container() {
-		why = "no custom resource in it is terminating"
+		why = "nothing in it is terminating with an operator's finalizer"
 	}
 	return errors.New("nothing to release for " + v.subject.String() + ": " + why + ". See: " + v.subject.Command("sexton why"))
 }

@@ -45,6 +45,9 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 		if err != nil {
 			return nil, err
 		}
+		if c.Unowned, err = t.unownedForecast(ctx, m); err != nil {
+			return nil, err
+		}
 	} else if blocker := t.records[m.UID].Blocker; blocker != nil && len(c.Refusals) == 0 && !t.vanished &&
 		(t.untried || blocker.Reason == v1alpha1.BlockedForbidden) {
 		// A dry run is made with the user's rights, and the controller's may differ.

@@ -116,8 +116,15 @@ type progress struct {
 // hopeful allows a few steps however long they take, since a round over many owners may outlast the patience.
 func (p *progress) hopeful() bool { return p.idle < 6 || p.clock.Now().Before(p.until) }
 
+func (p *progress) take(ctx context.Context, e *engine.Engine) (time.Duration, error) {
+	if p.forecast.Snapshot.Policy.Derived {
+		return e.Unowned(ctx, p.Owner, time.Time{})
+	}
+	return e.Owner(ctx, p.Owner.UID, time.Time{})
+}
+
 func (p *progress) step(ctx context.Context, e *engine.Engine) {
-	wait, err := e.Owner(ctx, p.Owner.UID, time.Time{})
+	wait, err := p.take(ctx, e)
 	summary := e.Summary(p.Owner.UID)
 	status := summary.Status
 	if p.idle++; status.Phase != p.Status.Phase || status.Totals != p.Status.Totals {

@@ -1,0 +1,192 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
+)
+
+// An unowned object is one of a built-in kind that carries an operator's finalizer. It is
+// planned like an owner, under a policy derived from those that claim the finalizer.
+
+// operatorKeys are the settings of an entry under operators, which has no kind for the others to apply to.
+var operatorKeys = []string{
+	v1alpha1.ModeKey, v1alpha1.OperatorKey, v1alpha1.OperatorFinalizersKey, v1alpha1.ReleaseAfterGoneKey,
+	v1alpha1.ReleaseFinalizersKey, v1alpha1.ProtectFinalizersKey, v1alpha1.AllowFinalizersKey,
+}
+
+// parseOperators reads the section of the configuration file for operators that have no CRD.
+func parseOperators(node *yaml.Node) (map[string]layer, error) {
+	operators := map[string]layer{}
+	return operators, eachEntry(node, func(key *yaml.Node, name string, value *yaml.Node) error {
+		if !object.ValidName(name) {
+			return errorAt(key, "%s is not a name for an operator: use letters, digits, dashes and dots", quote(key.Value))
+		}
+		values, err := parseSection(value, name)
+		if err != nil {
+			return err
+		}
+		for _, setting := range slices.Sorted(maps.Keys(values)) {
+			if !slices.Contains(operatorKeys, setting) {
+				return errorAt(key, "%s: %s is a setting of kinds, and an operator takes only %s", name, setting, strings.Join(operatorKeys, ", "))
+			}
+		}
+		var settings Settings
+		if settings.apply(values); len(settings.Operators) == 0 || len(settings.OperatorFinalizers) == 0 {
+			return errorAt(key, "%s: an operator needs both %s and %s", name, v1alpha1.OperatorKey, v1alpha1.OperatorFinalizersKey)
+		}
+		operators[name] = values
+		return nil
+	})
+}
+
+// parseOperatorFinalizer refuses a pattern that would take every other controller's finalizer for this operator's.
+func parseOperatorFinalizer(text string) (Glob, error) {
+	if strings.Trim(text, "*./-_") == "" {
+		return "", fmt.Errorf("%s names no operator's finalizer: give at least its domain, as in example.com/*", quote(text))
+	}
+	return parseFinalizerGlob(text)
+}
+
+func (p *Policy) checkOperatorFinalizers() {
+	if len(p.OperatorFinalizers) > 0 && len(p.Operators) == 0 {
+		p.warn("%s releases nothing until %s names the operator's ServiceAccount", v1alpha1.OperatorFinalizersKey, v1alpha1.OperatorKey)
+	}
+}
+
+// kindless is the policy that the defaults and some further settings make.
+func (o Options) kindless(values layer) *Policy {
+	p := &Policy{Settings: defaultSettings()}
+	p.apply(flatten([]layer{o.Config.defaults, values})) // The file was checked when it was read.
+	p.Mode = min(modeOf(p.OptIn), o.cap())
+	return p
+}
+
+// findClaimants lists the kinds and the declared operators that are opted in and have operator-finalizers.
+func (s *Set) findClaimants() (claimants []*Policy) {
+	for _, name := range slices.Sorted(maps.Keys(s.options.Config.operators)) {
+		declared := flatten([]layer{{v1alpha1.ModeKey: string(v1alpha1.ModeEnforce)}, s.options.Config.operators[name]})
+		claimants = append(claimants, s.options.kindless(declared))
+	}
+	return slices.DeleteFunc(append(claimants, s.all...), func(p *Policy) bool { return p.Mode == Off || len(p.OperatorFinalizers) == 0 })
+}
+
+// HasClaimants reports whether any operator-finalizers is in force.
+func (s *Set) HasClaimants() bool { return len(s.claimants) > 0 }
+
+// Claimed reports whether some operator-finalizers names a finalizer.
+func (s *Set) Claimed(finalizer string) bool {
+	return slices.ContainsFunc(s.claimants, func(p *Policy) bool { return p.claims(finalizer) })
+}
+
+func (p *Policy) claims(finalizer string) bool {
+	return matchAny(p.OperatorFinalizers, finalizer) && !KubernetesFinalizer(finalizer) && !strings.HasPrefix(finalizer, v1alpha1.Prefix)
+}
+
+// Searched lists the resources that are watched for the finalizers of declared operators.
+func (s *Set) Searched() []*object.Resource {
+	if !s.HasClaimants() {
+		return nil
+	}
+	return watchedByDefault
+}
+
+// Terminating lists the namespaces that are opted in and being deleted.
+func (s *Set) Terminating() (names []string) {
+	for name, namespace := range s.namespaces {
+		if !namespace.Deleted.IsZero() && !namespace.Gone && s.Namespace(name).Mode > Off {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// IsUnowned reports whether an object is terminating and could be released by itself. A
+// custom resource never is: it goes by the settings of its own kind.
+func (s *Set) IsUnowned(m *object.Meta) bool {
+	kind := m.Resource.GroupKind()
+	return m.Terminating() && s.Kind(kind) == nil && Collectable(kind) && !slices.Contains(s.Excluded(), m.Namespace) &&
+		slices.ContainsFunc(OperatorFinalizers(m), func(name string) bool { return !KubernetesFinalizer(name) })
+}
+
+// Unowned derives the policy of such an object, which collects nothing and waits only for a Gone operator.
+// finalizers are those that it has or had. The most careful of their claimants decides, and
+// what the kinds of its owners protect stays protected.
+func (s *Set) Unowned(m *object.Meta, finalizers []string, owners []*object.Meta) *Policy {
+	derived := &Policy{Definition: &Definition{Listed: Listed{Resource: m.Resource}}, Settings: defaultSettings(), Derived: true}
+	derived.InjectFinalizer, derived.CollectDependents, derived.BypassDeadWebhooks = false, false, false
+	derived.ReleaseAfter, derived.ReleaseAfterDown, derived.ReleaseAfterGone = Never, Never, 0
+
+	namespace := s.Namespace(m.Namespace)
+	var guards []*Policy
+	for _, owner := range owners {
+		if p := s.Kind(owner.Resource.GroupKind()); p != nil {
+			guards = append(guards, p.In(s.Namespace(owner.Namespace)))
+		}
+	}
+	for _, name := range finalizers {
+		var judges []*Policy
+		for _, p := range s.claimants {
+			if p.claims(name) {
+				judges = append(judges, p.In(namespace))
+			}
+		}
+		if len(judges) == 0 {
+			judges = []*Policy{s.options.kindless(nil).In(namespace)}
+		} else {
+			derived.OperatorFinalizers, derived.Claimants = append(derived.OperatorFinalizers, Glob(name)), append(derived.Claimants, judges...)
+		}
+		derived.guard(name, judges, guards)
+	}
+
+	if len(derived.Claimants) == 0 {
+		derived.ReleaseAfterGone = Never
+	} else if m.Namespace != "" {
+		derived.Mode = Enforce
+	}
+	for _, p := range derived.Claimants {
+		derived.Mode, derived.ReleaseAfterGone = min(derived.Mode, p.Mode), max(derived.ReleaseAfterGone, p.ReleaseAfterGone)
+		derived.Operators, derived.Errors = append(derived.Operators, p.Operators...), append(derived.Errors, p.Errors...)
+	}
+	return derived
+}
+
+// guard protects a finalizer if any of the policies does, and allows it only if all its judges do.
+func (p *Policy) guard(finalizer string, judges, guards []*Policy) {
+	for _, other := range slices.Concat(judges, guards) {
+		if other.Protection(finalizer) == ProtectedBySetting {
+			p.ProtectFinalizers = append(p.ProtectFinalizers, Glob(finalizer))
+		}
+		if !other.ReleaseFinalizers {
+			p.ReleaseFinalizers, p.local = false, other.local
+		}
+	}
+	if !slices.ContainsFunc(judges, func(judge *Policy) bool { return judge.Protection(finalizer) != Unprotected }) {
+		p.AllowFinalizers = append(p.AllowFinalizers, Glob(finalizer))
+	}
+}
+
+// Unclaimed reports whether this is the policy of an unowned object, and no operator-finalizers names the finalizer.
+func (p *Policy) Unclaimed(finalizer string) bool {
+	return p.Derived && !slices.Contains(p.OperatorFinalizers, Glob(finalizer))
+}
+
+// CRD is the name of the kind's CRD. It is empty for a built-in kind.
+func (p *Policy) CRD() string {
+	if p.Derived {
+		return ""
+	}
+	return p.Name()
+}
+
+// HoldsContent reports whether a record must keep nothing of an object but its name, labels and finalizers.
+// Deployment tools copy the content into annotations.
+func HoldsContent(resource *object.Resource) bool {
+	return resource.Group == "" && (resource.Kind == "Secret" || resource.Kind == "ConfigMap")
+}

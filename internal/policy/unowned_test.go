@@ -1,0 +1,71 @@
+package policy_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/test/fixture"
+)
+
+func TestUnownedObjectGoesByTheMostCarefulOfItsClaimants(t *testing.T) {
+	const finalizer, claim = "cache.example.com/cleanup", "operator-finalizers=cache.example.com/*"
+	type outcome struct {
+		mode     policy.Mode
+		deadline policy.Deadline
+		held     bool
+	}
+	usual := policy.Deadline(2 * time.Minute)
+	for name, c := range map[string]struct {
+		memcached, backup []string
+		want              outcome
+	}{
+		"nobody claims it":           {nil, nil, outcome{policy.Off, policy.Never, false}},
+		"one kind does":              {[]string{claim}, nil, outcome{policy.Enforce, usual, false}},
+		"one that is not opted in":   {[]string{claim, "mode=off"}, nil, outcome{policy.Off, policy.Never, false}},
+		"another only audits":        {[]string{claim}, []string{claim, "mode=audit"}, outcome{policy.Audit, usual, false}},
+		"another has a bad setting":  {[]string{claim}, []string{claim, "workers=some"}, outcome{policy.Misconfigured, usual, false}},
+		"another waits for ever":     {[]string{claim}, []string{claim, "release-after-gone=never"}, outcome{policy.Enforce, policy.Never, false}},
+		"its claimant protects it":   {[]string{claim, "protect-finalizers=*/cleanup"}, nil, outcome{policy.Enforce, usual, true}},
+		"its owner protects it":      {[]string{claim}, []string{"protect-finalizers=*/cleanup"}, outcome{policy.Enforce, usual, true}},
+		"its owner releases nothing": {[]string{claim}, []string{"release-finalizers=false"}, outcome{policy.Enforce, usual, true}},
+	} {
+		set := fixture.Cluster(policy.Options{}, fixture.Enforced(fixture.Memcached, c.memcached...), fixture.Enforced(fixture.Backup, c.backup...))
+		secret, owner := &object.Meta{Resource: fixture.Secret, Namespace: "shop"}, &object.Meta{Resource: fixture.Backup, Namespace: "shop"}
+		p := set.Unowned(secret, []string{finalizer}, []*object.Meta{owner})
+		got := outcome{p.Mode, p.ReleaseAfterGone, !p.ReleaseFinalizers || p.Protection(finalizer) != policy.Unprotected}
+		if got != c.want || p.CollectDependents || min(p.ReleaseAfter, p.ReleaseAfterDown) != policy.Never {
+			t.Errorf("%s: got %+v, want %+v; settings %+v", name, got, c.want, p.Settings)
+		}
+	}
+}
+
+func TestClaimLiftsNoProtection(t *testing.T) {
+	set := fixture.Policies("operator-finalizers=*.io/*, *.dev/*")
+	for _, name := range []string{"kubernetes.io/pvc-protection", "longhorn.io/volume", "gateway.networking.k8s.io/in-use"} {
+		if set.Unowned(&object.Meta{Resource: fixture.Claim, Namespace: "shop"}, []string{name}, nil).Protection(name) == policy.Unprotected {
+			t.Errorf("%s is not protected", name)
+		}
+	}
+	if set.Claimed("sexton.dev/cleanup") {
+		t.Error("Sexton's own finalizer is claimed")
+	}
+}
+
+func TestMistakeInADeclaredOperatorIsNamed(t *testing.T) {
+	for file, want := range map[string]string{
+		"operators: {vpn: {operator: ops/vpn}}":                           "needs both",
+		"operators: {vpn: {operator: '', operator-finalizers: vpn.io/x}}": "needs both",
+		"operators: {vpn: }": "needs both",
+		"operators: {vpn: {operator: ops/vpn, operator-finalizers: '*'}}":                  "names no operator's finalizer",
+		"operators: {vpn: {operator: ops/vpn, operator-finalisers: vpn.io/x}}":             "closest is sexton.dev/operator-finalizers",
+		"operators: {vpn: {operator: ops/vpn, operator-finalizers: vpn.io/x, workers: 2}}": "workers is a setting of kinds",
+		"operators: [vpn]": "expected keys",
+	} {
+		if _, err := policy.ParseConfig([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", file, err, want)
+		}
+	}
+}
