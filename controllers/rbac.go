@@ -1,7 +1,8 @@
 package controllers
 
 // What Kubernetes' own collector may do, less update, so that annotating a CRD is enough.
-// The chart can narrow this one rule; the rules below it are always needed.
+// The chart can narrow this one rule; the rules below it are always needed, but for
+// the writes that rbac.readOnly takes out.
 // config/rbac/confinement.yaml limits what each write may be.
 // +kubebuilder:rbac:groups=*,resources=*,verbs=get;list;watch;patch;delete
 
@@ -21,7 +22,7 @@ package controllers
 
 // Sexton's own webhook, and the bypass of dead ones.
 // +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations;validatingwebhookconfigurations,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations;validatingwebhookconfigurations,resourceNames=sexton,verbs=delete
+// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations;validatingwebhookconfigurations,resourceNames=sexton,verbs=patch;delete
 // +kubebuilder:rbac:groups="",resources=services,verbs=get;list
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=get;list
 
@@ -35,5 +36,5 @@ package controllers
 // +kubebuilder:rbac:namespace=sexton-system,groups="",resources=secrets,verbs=get;list;watch;create;update;patch;delete
 // +kubebuilder:rbac:namespace=sexton-system,groups=cert-manager.io,resources=certificates,verbs=get
 // +kubebuilder:rbac:namespace=sexton-system,groups="",resources=events,verbs=create;patch
-// +kubebuilder:rbac:namespace=sexton-system,groups=coordination.k8s.io,resources=leases,verbs=update
+// +kubebuilder:rbac:namespace=sexton-system,groups=coordination.k8s.io,resources=leases,verbs=create;update;delete
 // +kubebuilder:rbac:namespace=sexton-system,groups=apps,resources=deployments,verbs=patch

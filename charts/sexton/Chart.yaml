@@ -6,3 +6,5 @@ version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.30.0-0"
 keywords: [finalizers, garbage-collection, operators, webhook]
+annotations:
+  artifacthub.io/license: Apache-2.0

@@ -1,18 +1,21 @@
-# docs/install.md describes every value.
+# The comment above a value is its description, which `make generate` puts into README.md.
 
 image:
   # Required: no image is published. `make image` builds one.
   repository: ""
-  # A tag, a digest or both.
+  # A tag, a digest or both are required.
   tag: ""
+  # As `sha256:…`.
   digest: ""
+  # For the controller's pods and the hooks'.
   pullPolicy: IfNotPresent
+# Each as `{name}`.
 imagePullSecrets: []
 
 # The most that Sexton may do anywhere: enforce, audit or off.
 mode: enforce
 
-# Settings by CRD name, or by "*.GROUP". They win over the CRD's annotations.
+# Settings by CRD name, or by `*.GROUP`. They win over the CRD's annotations.
 #   memcacheds.cache.example.com:
 #     mode: enforce
 #     operator: memcached-system/controller-manager
@@ -24,68 +27,94 @@ kinds: {}
 #   release-after: never
 defaults: {}
 
+# Operators that have no CRD, by any name, with their finalizers on built-in objects.
+#   tailscale:
+#     operator: tailscale/operator
+#     operator-finalizers: tailscale.com/finalizer
+operators: {}
+
 crds:
   # The Cleanup CRD is upgraded with the chart, and stays after an uninstall.
   install: true
 
 rbac:
-  # The API groups in which Sexton may read, patch and delete. See docs/security.md.
+  # The API groups in which Sexton may read, patch and delete. Name yours: `*` also covers what admission cannot confine.
   apiGroups: ["*"]
   # Installs the ValidatingAdmissionPolicy that confines Sexton's account.
   confine: true
+  # Grants no write on your objects. Needs `mode=audit`.
+  readOnly: false
 
 serviceAccount:
+  # On Sexton's ServiceAccount.
   annotations: {}
 
 tls:
   # auto, cert-manager, self-signed or secret. auto takes cert-manager where its API exists.
   source: auto
   certManager:
-    # {name, kind, group}. If empty, the chart brings a self-signed Issuer.
+    # Your issuer, as `{name, kind, group}`. If empty, the chart brings a self-signed Issuer.
     issuerRef: {}
+    # The certificate's lifetime.
     duration: 2160h
   selfSigned:
+    # The built-in authority's lifetime, at least `1m`.
     caLifetime: 365d
-  # For source secret: holds tls.crt, tls.key and ca.crt, for sexton.NAMESPACE.svc.
+  # For source `secret`: holds `tls.crt`, `tls.key` and `ca.crt`, for `sexton.NAMESPACE.svc`.
   secretName: ""
 
 webhook:
+  # With `hostNetwork`, this and the other two ports must be free on the node.
   port: 9443
+  # How long the API server waits before it goes on without Sexton.
   timeoutSeconds: 5
+  # On the webhook configurations.
   annotations: {}
 
 health:
+  # For the probes.
   port: 8081
 
 metrics:
+  # Serves Prometheus metrics.
   enabled: true
+  # For the metrics.
   port: 8443
-  # false serves plain HTTP to anybody.
+  # HTTPS with Kubernetes authentication. `false` serves HTTP to anybody.
   secure: true
-  # The ServiceAccounts, as {namespace, name}, that may scrape.
+  # The ServiceAccounts, as `{namespace, name}`, that may scrape.
   readers: []
   serviceMonitor:
+    # Installs a ServiceMonitor.
     enabled: false
+    # On the ServiceMonitor.
     labels: {}
+    # Between scrapes.
     interval: 30s
     # If empty, Prometheus verifies the certificate against the ca.crt of its Secret.
     tlsConfig: {}
   prometheusRule:
+    # Installs the alerts.
     enabled: false
+    # On the PrometheusRule.
     labels: {}
   dashboard:
+    # Installs the Grafana dashboard, as a ConfigMap.
     enabled: false
+    # On that ConfigMap.
     labels:
       grafana_dashboard: "1"
 
 networkPolicy:
+  # Admits traffic only to the webhook and metrics ports.
   enabled: false
-  # NetworkPolicy peers. An empty list admits everybody to that port.
+  # NetworkPolicy peers; none admits everybody. Run `helm test` after narrowing it.
   webhookFrom: []
+  # The same for the metrics.
   metricsFrom: []
 
 uninstallHook:
-  # Takes back Sexton's finalizers and links before Helm deletes anything.
+  # Takes back Sexton's finalizers and links before Helm deletes anything. If `false`, run `kubectl sexton uninstall` yourself.
   enabled: true
   # Also removes sexton.dev/finalizers-added-by from owners. An operator that
   # copies an owner's annotations into a pod template then restarts those pods.
@@ -94,14 +123,16 @@ uninstallHook:
 shutdown:
   # How long a stopping pod still answers admission requests.
   delaySeconds: 5
-  # How long it may take to finish the collections that it has begun.
+  # How long it may go on collecting. The grace period is the longer of the two, plus 15 s.
   timeoutSeconds: 30
 
+# All serve admission; one leads.
 replicas: 2
 podDisruptionBudget:
+  # Lets one pod be unavailable.
   enabled: true
 
-# GOMEMLIMIT is set to 90% of the memory limit.
+# `GOMEMLIMIT` is 90% of the memory limit, unless `extraEnv` sets it.
 resources:
   requests:
     cpu: 50m
@@ -109,27 +140,38 @@ resources:
   limits:
     memory: 512Mi
 
-# For control planes that cannot reach pod addresses.
+# For control planes that cannot reach pod addresses. Needs a node per replica, and a namespace that allows it. Upgrades stop an old pod first.
 hostNetwork: false
+# Also for the hooks.
 priorityClassName: ""
+# Also for the hooks.
 nodeSelector: {}
+# Also for the hooks.
 tolerations: []
+# The hooks take only its node affinity.
 affinity: {}
 # If empty, the replicas prefer different nodes.
 topologySpreadConstraints: []
 
+# Meets the `restricted` profile. No fixed UID, so OpenShift can assign one.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile:
     type: RuntimeDefault
+# The same for the container.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
 
+# On every object.
 commonLabels: {}
+# On every pod.
 podLabels: {}
+# On every pod.
 podAnnotations: {}
+# More flags, such as `--workers=16`.
 extraArgs: []
+# More variables, such as `WORKER_MEMCACHED_CACHE_EXAMPLE_COM`.
 extraEnv: []

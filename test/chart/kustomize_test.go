@@ -33,6 +33,9 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 			kustomized := kustomize(t, dir)
 			maps.Copy(kustomized, kustomize(t, "uninstall"))
 			delete(kustomized, "Namespace/sexton-system")
+			// Kustomize does not know that these have no namespace. The API server drops it.
+			kustomized["ValidatingAdmissionPolicy/sexton"].SetNamespace("")
+			kustomized["ValidatingAdmissionPolicyBinding/sexton"].SetNamespace("")
 
 			chart := render(t, "tls: {source: "+source+"}", "--skip-tests")
 			unstructured.RemoveNestedField(chart["Job/sexton-uninstall"].Object, "metadata", "annotations")

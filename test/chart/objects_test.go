@@ -76,7 +76,7 @@ func TestAPIGroupsNarrowTheWideRule(t *testing.T) {
 			wide = append(wide, rule.APIGroups)
 		}
 	}
-	if len(wide) != 1 || !slices.Equal(wide[0], []string{"", "cache.example.com"}) {
+	if len(wide) != 1 || !slices.Equal(wide[0], []string{"cache.example.com"}) {
 		t.Errorf("rules with a wildcard cover %q", wide)
 	}
 }

@@ -18,24 +18,27 @@ import (
 
 func TestMistakesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		"replicaCount: 3":                     "replicaCount",
-		"mode: on":                            "mode",
-		"mode: null":                          "mode",
-		"tls: {source: vault}":                "source",
-		"tls: {source: secret}":               "tls.secretName",
-		"webhook: {port: 443}":                "port",
-		"rbac: {apiGroups: []}":               "apiGroups",
-		"defaults: {mode: enforce}":           "mode",
-		"podLabels: {team: 7}":                "team",
-		"metrics: {secured: false}":           "secured",
-		"kinds: {Memcached: {}}":              "Memcached",
-		"defaults: {owned-by: a.b.c=.spec.x}": "owned-by",
-		"defaults: {resync: 10}":              "resync",
-		"defaults: {workers: 0}":              "workers",
-		"defaults: {workers: 1.5}":            "workers",
-		"defaults: {relase-after: 1h}":        "relase-after",
-		"defaults: {release-after: soon}":     "release-after",
-		"resources: {limits: {memory: 512m}}": "memory",
+		"replicaCount: 3":                                            "replicaCount",
+		"mode: on":                                                   "mode",
+		"mode: null":                                                 "mode",
+		"tls: {source: vault}":                                       "source",
+		"tls: {source: secret}":                                      "tls.secretName",
+		"webhook: {port: 443}":                                       "port",
+		"rbac: {apiGroups: []}":                                      "apiGroups",
+		"rbac: {readOnly: true}":                                     "rbac.readOnly needs mode=audit",
+		"{mode: off, rbac: {readOnly: true}}":                        "rbac.readOnly needs mode=audit",
+		"operators: {a: {operator: ops/a}}":                          "operator-finalizers",
+		"defaults: {mode: enforce}":                                  "mode",
+		"podLabels: {team: 7}":                                       "team",
+		"metrics: {secured: false}":                                  "secured",
+		"kinds: {Memcached: {}}":                                     "Memcached",
+		"defaults: {owned-by: a.b.c=.spec.x}":                        "owned-by",
+		"defaults: {resync: 10}":                                     "resync",
+		"defaults: {workers: 0}":                                     "workers",
+		"defaults: {workers: 1.5}":                                   "workers",
+		"defaults: {relase-after: 1h}":                               "relase-after",
+		"defaults: {release-after: soon}":                            "release-after",
+		"resources: {limits: {memory: 512m}}":                        "memory",
 		"metrics: {enabled: false, serviceMonitor: {enabled: true}}": "metrics.enabled",
 		"metrics: {enabled: false, prometheusRule: {enabled: true}}": "metrics.enabled",
 	} {
@@ -180,27 +183,5 @@ func TestHostNetworkRollsWithoutASpareNode(t *testing.T) {
 	}
 	if c := controller(t, m); c.Ports[0].ContainerPort != 10260 || !slices.Contains(c.Args, "--webhook-bind-address=:10260") {
 		t.Errorf("the port is not used: %+v", c)
-	}
-}
-
-func TestEveryValueIsDocumented(t *testing.T) {
-	manual := read(t, "../../docs/install.md")
-	var values map[string]any
-	must(t, yaml.Unmarshal([]byte(read(t, chartDir+"/values.yaml")), &values))
-	var visit func(path string, value any)
-	visit = func(path string, value any) {
-		if strings.Contains(manual, "`"+path+"`") {
-			return
-		}
-		children, _ := value.(map[string]any)
-		if len(children) == 0 {
-			t.Errorf("docs/install.md lacks %s", path)
-		}
-		for key, child := range children {
-			visit(path+"."+key, child)
-		}
-	}
-	for key, value := range values {
-		visit(key, value)
 	}
 }

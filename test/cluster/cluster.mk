@@ -23,6 +23,7 @@ chart-files:
 	cp config/crd/bases/sexton.dev_cleanups.yaml charts/sexton/files/crd.yaml
 	cp config/rbac/role.yaml charts/sexton/files/role.yaml
 	cp config/rbac/confinement.yaml charts/sexton/files/confinement.yaml
+	go run ./charts/readme charts/sexton
 
 helm: $(HELM4)
 test test-unit: helm

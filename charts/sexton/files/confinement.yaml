@@ -138,17 +138,17 @@ spec:
         !variables.edit || !variables.webhooks ||
         object.?webhooks.orValue([]).map(w, w.name) == oldObject.?webhooks.orValue([]).map(w, w.name) &&
         variables.webhookPairs.all(pair,
-          pair.all(w, w.all(k, k in variables.webhookFields || k in pair[0] && k in pair[1] && pair[0][k] == pair[1][k])) &&
-          pair[0].clientConfig.?service == pair[1].clientConfig.?service)
+        pair.all(w, w.all(k, k in variables.webhookFields || k in pair[0] && k in pair[1] && pair[0][k] == pair[1][k])) &&
+        pair[0].clientConfig.?service == pair[1].clientConfig.?service)
     - message: Sexton may add no condition to somebody else's webhook but its bypass, and remove no other
       reason: Forbidden
       expression: >-
         !variables.edit || !variables.webhooks || variables.ownWebhooks ||
         variables.webhookPairs.all(pair, size(pair) == 2 &&
-          pair[0].?matchConditions.orValue([]).all(c, c in pair[1].?matchConditions.orValue([]) ||
-            c.name.startsWith('sexton.dev/bypass-') && c.expression.matches(variables.bypass)) &&
-          pair[1].?matchConditions.orValue([]).all(c, c in pair[0].?matchConditions.orValue([]) ||
-            c.name.startsWith('sexton.dev/bypass-')))
+        pair[0].?matchConditions.orValue([]).all(c, c in pair[1].?matchConditions.orValue([]) ||
+        c.name.startsWith('sexton.dev/bypass-') && c.expression.matches(variables.bypass)) &&
+        pair[1].?matchConditions.orValue([]).all(c, c in pair[0].?matchConditions.orValue([]) ||
+        c.name.startsWith('sexton.dev/bypass-')))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -111,7 +111,13 @@ env: {{- toYaml . | nindent 2 }}
 {{- $_ := set $kinds $name (include "sexton.settings" $settings | fromJson) -}}
 {{- end -}}
 {{- end -}}
-{{- dict "defaults" (include "sexton.settings" .Values.defaults | fromJson) "kinds" $kinds | toYaml -}}
+{{- $config := dict "defaults" (include "sexton.settings" .Values.defaults | fromJson) "kinds" $kinds -}}
+{{- range $name, $settings := .Values.operators -}}
+{{- if $settings -}}
+{{- $_ := merge $config (dict "operators" (dict $name (include "sexton.settings" $settings | fromJson))) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $config -}}
 {{- end }}
 
 {{- define "sexton.tlsSource" -}}

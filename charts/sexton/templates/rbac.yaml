@@ -14,10 +14,8 @@ metadata:
 {{- if eq $role.kind "Role" }}
 {{- $_ := set $metadata "namespace" $.Release.Namespace }}
 {{- end }}
-{{- range $rule := $role.rules }}
-{{- if has "*" $rule.apiGroups }}
-{{- $_ := set $rule "apiGroups" $.Values.rbac.apiGroups }}
-{{- end }}
+{{- if eq $role.kind "ClusterRole" }}
+{{- $_ := set $role "rules" (include "sexton.clusterRules" (list $ $role.rules) | fromYamlArray) }}
 {{- end }}
 ---
 {{ set $role "metadata" $metadata | toYaml }}
