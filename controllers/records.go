@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -51,7 +52,7 @@ func (c *Controllers) showUnresolved(records []*v1alpha1.Cleanup, last map[strin
 	}
 	for _, record := range records {
 		if plan.Unresolved(record) {
-			counts[record.Spec.CRD]++
+			counts[cmp.Or(record.Spec.CRD, record.Spec.Owner.Kind)]++
 		}
 	}
 	for crd, count := range counts {

@@ -124,8 +124,7 @@ spec:
       reason: Forbidden
       expression: >-
         !variables.edit || !variables.neverCollected || size(variables.labels) == 0 &&
-        variables.annotations.all(k, variables.resource == 'namespaces.' && has(oldObject.metadata.deletionTimestamp) &&
-        !k.matches('/(mode|paused|allow-delete|release-.*|teardown-timeout)$'))
+        variables.annotations.all(k, k == 'sexton.dev/teardown' && variables.resource == 'namespaces.' && has(oldObject.metadata.deletionTimestamp))
     - message: Sexton may not mark a webhook configuration
       reason: Forbidden
       expression: >-

@@ -129,7 +129,7 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 	k.refused("not change an opt-in or a setting", map[string]error{
 		"a terminating namespace's setting": k.mark(harness.Namespace(plain), "annotations", v1alpha1.ReleaseAfterKey, "1s"),
 	})
-	if err := k.mark(harness.Namespace(plain), "annotations", v1alpha1.Prefix+"poked", "now"); err != nil {
+	if err := k.mark(harness.Namespace(plain), "annotations", v1alpha1.Prefix+"teardown", "now"); err != nil {
 		t.Errorf("poking a terminating namespace: %v", err)
 	}
 	env.RemoveFinalizer(stuck, finalizer)

@@ -83,6 +83,9 @@ func TestReleaseTakesAnyTerminatingObject(t *testing.T) {
 		t.Errorf("the manifest is %q", manifest)
 	}
 
+	refusal := term.run("restore", s.Record(config).Name, "--yes")
+	expectMention(t, "the refusal to restore it", refusal.Stdout+refusal.Stderr, "is no custom resource")
+
 	cache, claim := s.owner("cache", finalized), s.Create(harness.Claim(s.namespace, "data", finalized))
 	namespace := s.deleteNamespace(claim)
 	s.Await(cache, "is terminating", harness.Terminating)

@@ -51,12 +51,12 @@ func (l *Leak) unrestorable() *RefusedError {
 	switch {
 	case len(l.released()) == 0:
 		why = "no finalizer was released from the owner itself, so its operator has nothing to finish"
+	case l.BuiltIn:
+		why = "it is no custom resource"
 	case l.Spec.Manifest == nil:
 		why = "the record has no manifest"
 	case l.Spec.ManifestShortened:
 		why = "its manifest was cut to fit the record, and an operator must not act on a part of it"
-	case l.BuiltIn:
-		why = "it is no custom resource"
 	default:
 		return nil
 	}
