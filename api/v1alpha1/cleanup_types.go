@@ -23,7 +23,6 @@ import (
 // +kubebuilder:printcolumn:name="Deleted",type=integer,JSONPath=`.status.totals.deleted`
 // +kubebuilder:printcolumn:name="Left",type=integer,JSONPath=`.status.totals.left`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
-// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.message`,priority=1
 type Cleanup struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional

@@ -117,6 +117,7 @@ const (
 	ReasonCreatorUnknown Reason = "CreatorUnknown"
 	ReasonSeveralOwners  Reason = "SeveralOwners"
 	ReasonOwnerUnknown   Reason = "OwnerUnknown"
+	ReasonNotCovered     Reason = "NotCovered"
 	ReasonLaterSettings  Reason = "LaterSettings"
 )
 

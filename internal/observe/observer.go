@@ -23,6 +23,7 @@ type Observer struct {
 	Reader    *Reader
 
 	claims     *cache.Memo[string, []*object.Meta]
+	uncovered  *cache.Memo[listing, []*object.Meta]
 	referenced *cache.Memo[ownerLookup, bool]
 }
 
@@ -38,6 +39,7 @@ func New(clients *cluster.Clients, options policy.Options, self string, clock cl
 		Reader:    NewReader(clients, current.Policies, objects, clock),
 
 		claims:     cache.NewMemo[string, []*object.Meta](clock),
+		uncovered:  cache.NewMemo[listing, []*object.Meta](clock),
 		referenced: cache.NewMemo[ownerLookup, bool](clock),
 	}
 }

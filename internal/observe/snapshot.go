@@ -58,6 +58,9 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 		if s.Claims, err = o.readClaims(ctx, s.Held()); err != nil {
 			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
 		}
+		if len(s.Holding()) > 0 && s.Policy.CollectDependents {
+			s.Uncovered = o.readUncovered(ctx, s, policies)
+		}
 	}
 
 	// The owner was read first, so a witness that still references it shows

@@ -95,6 +95,7 @@ func (p *planner) plan() Plan {
 		p.startCollecting()
 		p.dependents()
 		p.protectVolumes()
+		p.listUncovered()
 		p.conclude()
 		p.sumUp()
 	}

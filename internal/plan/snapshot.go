@@ -66,6 +66,8 @@ type Snapshot struct {
 	// Claims has, for each of Held, those that would go with it. It is read only before a write.
 	Claims       map[types.UID][]Claim
 	ClaimsUnread *Failure
+	// Uncovered is read with them, while an operator's finalizer holds the owner.
+	Uncovered []Leftover
 	// Unconfirmed is why the snapshot could not be read live. Nothing is written on the word of a cache.
 	Unconfirmed *Failure
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/plugin/explain"
@@ -37,7 +40,10 @@ will do about it and when, and the next command. It changes nothing.`,
 }
 
 func (a *app) newPreview() *cobra.Command {
-	cascade := choice{value: "background", allowed: []string{"background", "foreground", "orphan"}}
+	policies := map[string]metav1.DeletionPropagation{
+		"background": metav1.DeletePropagationBackground, "foreground": metav1.DeletePropagationForeground, "orphan": metav1.DeletePropagationOrphan,
+	}
+	cascade := choice{value: "background", allowed: slices.Sorted(maps.Keys(policies))}
 	command := a.onTarget(&cobra.Command{
 		Use:   "preview TYPE/NAME",
 		Short: "Show what a deletion would collect, keep and wait for",
@@ -49,7 +55,7 @@ for, each with its reason, if Sexton enforces for it. It changes nothing.`,
   # What would uninstalling its CRD do? Name every object
   kubectl sexton preview crd/memcacheds.cache.example.com -o wide`,
 	}, func(ctx context.Context, session *gather.Session, target gather.Target) error {
-		family, err := session.Preview(ctx, target, cascade.value == "orphan")
+		family, err := session.Preview(ctx, target, policies[cascade.value])
 		if err != nil {
 			return err
 		}

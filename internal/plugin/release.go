@@ -93,12 +93,19 @@ func (a *app) carryOut(ctx context.Context, session *gather.Session, family *exp
 	if progress.clear(); a.format().ForPeople() {
 		fmt.Fprintln(a.Out)
 	}
-	err = a.print(explain.ReleaseResult(family, outcomes, record))
+	result := explain.ReleaseResult(family, outcomes, record)
+	stuck, unseen := a.remainder(ctx, family)
+	if stuck != nil {
+		explain.AddRemainder(result, stuck)
+	}
+	err = a.print(result)
 	switch {
 	case exemptionErr != nil:
 		return fmt.Errorf("a match condition named sexton.dev/bypass-* is left in a webhook; please remove it: %w", exemptionErr)
-	case err == nil && slices.ContainsFunc(outcomes, func(o explain.Outcome) bool { return !o.Done }):
+	case err == nil && (stuck != nil || slices.ContainsFunc(outcomes, func(o explain.Outcome) bool { return !o.Done })):
 		return exitStatus(1)
+	case err == nil && unseen != nil:
+		return fmt.Errorf("the release is done, but whether %s goes could not be seen: %w", family.Subject, unseen)
 	}
 	return err
 }

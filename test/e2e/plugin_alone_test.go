@@ -169,6 +169,8 @@ func whyNamesBrokenAPIs(t *testing.T, s memcachedShop) {
 	why.next("kubectl delete apiservice v1.metrics.example.com")
 	term.ask(target("why", gateway)...).expect(blocked(v1alpha1.BlockedConversionFailed), migrated.Name)
 	// The version in which it is stored still works.
-	term.paste(why.next(releaseCommand))
+	why.next(releaseCommand)
+	result := term.decode(term.run(target("release", namespace, "--yes", "--record", filepath.Join(t.TempDir(), "records.yaml"), "-o", "json")...), 1)
+	result.expect(report.APIServiceUnavailable)
 	s.AwaitGone(cache)
 }

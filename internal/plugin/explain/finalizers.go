@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
@@ -17,7 +18,7 @@ import (
 var kubernetesWaits = map[string]string{
 	"orphan":                                      "the garbage collector removes it once the dependents are detached, which needs every API to answer",
 	"foregroundDeletion":                          "the garbage collector removes it once the dependents that block their owner have gone",
-	"kubernetes.io/pvc-protection":                "Kubernetes removes it once no pod uses the claim",
+	ClaimProtection:                               "Kubernetes removes it once no pod uses the claim",
 	"kubernetes.io/pv-protection":                 "Kubernetes removes it once no claim is bound to the volume",
 	"batch.kubernetes.io/job-tracking":            "the Job controller removes it once it has counted the pod",
 	"service.kubernetes.io/load-balancer-cleanup": "the cloud's controller removes it once the load balancer is deleted",
@@ -59,6 +60,9 @@ func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
 	if entry.OperatorState != v1alpha1.OperatorUnknown || slices.ContainsFunc(operator.Candidates, func(c plan.Candidate) bool { return c.Named }) {
 		return []report.Finding{state}
 	}
+	if !operator.LookupFailed() {
+		state.Message = "its operator is Unknown: " + v1alpha1.OperatorKey + " declares none, and whoever added the finalizer does not show which it is"
+	}
 	for _, c := range operator.Candidates {
 		if c.Named = true; c.MayUpdate {
 			health := plan.Operator{Candidates: []plan.Candidate{c}}.Judge(b.Now)
@@ -68,7 +72,26 @@ func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
 	if len(state.Details) == 0 && !operator.LookupFailed() && !o.Snapshot.Policy.Derived {
 		state.Details = []report.Finding{fact(report.Candidate, "no ServiceAccount has a role to update this kind, as after an uninstall")}
 	}
+	state.Details = append(adder(o.Snapshot.Owner.Meta, name), state.Details...)
 	return []report.Finding{state}
+}
+
+// adder says why whoever added a finalizer does not count as its operator.
+func adder(owner *object.Meta, name string) []report.Finding {
+	manager := link.Adder(owner, name)
+	if manager == "" {
+		return nil
+	}
+	who := "field manager " + manager
+	for _, note := range link.NotesOf(owner) {
+		if note.Finalizer == name && note.Account != "" {
+			who = "ServiceAccount " + note.Account + ", as " + who + ","
+		}
+	}
+	if link.AddedByPipeline(owner, name) {
+		return []report.Finding{fact(report.AddedBy, "%s added it through a tool or along with the spec, as a person or a pipeline does", who)}
+	}
+	return []report.Finding{fact(report.AddedBy, "%s is a name that the client chooses, and Sexton saw no ServiceAccount behind it", who)}
 }
 
 // hold says why Sexton never releases a finalizer by itself, if it does not.

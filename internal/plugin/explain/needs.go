@@ -49,7 +49,7 @@ func (l *lineage) neededWait(m *object.Meta) []report.Finding {
 			demand.Owners[i].Deleted = l.Now
 		}
 	}
-	if _, collected := l.prospects[m.UID]; collected {
+	if slices.ContainsFunc(demand.Owners, func(owner *object.Meta) bool { return l.prospects[pair{owner.UID, m.UID}].Meta != nil }) {
 		// A dependent is deleted only once its owner's operator has finished.
 		demand.Owners = slices.DeleteFunc(demand.Owners, func(owner *object.Meta) bool { return slices.Contains(l.Referrers[owner.UID], m) })
 	}

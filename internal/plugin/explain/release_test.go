@@ -112,7 +112,7 @@ func TestPluginShowsWhatThePlannerThenDoes(t *testing.T) {
 	fixture.Check(t, func(t *rapid.T) {
 		s := drawSnapshot(t)
 		family := &Family{
-			Background: Background{Policies: fixture.Policies(), Now: fixture.Now}, Subject: s.Owner.Meta, Members: []*object.Meta{s.Owner.Meta},
+			Background: Background{Sexton: Present, Policies: fixture.Policies(), Now: fixture.Now}, Subject: s.Owner.Meta, Members: []*object.Meta{s.Owner.Meta},
 			Forecasts: map[types.UID]*plan.Forecast{s.Owner.UID: new(plan.Foresee(s, fixture.Now))},
 		}
 		shown, consent := ReleasePlan(family)

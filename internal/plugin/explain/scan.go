@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -32,12 +33,22 @@ type Census struct {
 	References []Reference
 	// Unowned have a link to an owner that does not exist, and Unkinded to one whose CRD does not.
 	Unowned, Unkinded []*object.Meta
-	Webhooks          []DeadWebhook
-	APIs              []UnavailableAPI
+	// Uncovered have outlived an owner whose settings do not cover them.
+	Uncovered []Leftover
+	// Wanted have a keep mark or several owners, so nobody is told to delete them.
+	Wanted   map[types.UID]bool
+	Webhooks []DeadWebhook
+	APIs     []UnavailableAPI
 	// Unlisted are the refusals to list a resource.
 	Unlisted []*Refusal
 	// Kinds has the warnings of each kind whose settings matter here.
 	Kinds []KindSettings
+}
+
+// Leftover is an object with the Kind of the owner that left it.
+type Leftover struct {
+	*object.Meta
+	Kind string
 }
 
 // DeadWebhook is a fail-closed one with no backend.
@@ -76,7 +87,7 @@ func (r Reference) Fault() report.Reason {
 	return ""
 }
 
-func (r Reference) finding() report.Finding {
+func (c *Census) reference(r Reference) report.Finding {
 	var message string
 	fault := r.Fault()
 	switch {
@@ -93,7 +104,25 @@ func (r Reference) finding() report.Finding {
 	default:
 		message = fmt.Sprintf("its reference says %s %s for a %s %s, so Kubernetes never collects it", r.APIVersion, r.Kind, r.Owner.Resource.APIVersion(), r.Owner.Resource.Kind)
 	}
-	return about(r.From, fault, message)
+	f := c.leak(r.From, fault, message)
+	// While its owner lives, or may, the object is no leak yet.
+	if r.Owner != nil {
+		f.Command = command(r.Owner, "sexton preview")
+	} else if fault == report.IllegalReference && len(c.Unread) > 0 {
+		f.Command = command(r.From, "get", "-o", "yaml")
+	}
+	return f
+}
+
+// leak is a finding with the object's age, and the command that deletes it.
+func (c *Census) leak(m *object.Meta, reason report.Reason, message string) report.Finding {
+	f := about(m, reason, message)
+	f.Since, f.Command = m.Created, command(m, "delete")
+	// Whatever a Namespace, a CRD or a volume holds goes with it.
+	if c.Wanted[m.UID] || !policy.Collectable(m.Resource.GroupKind()) {
+		f.Command = command(m, "get", "-o", "yaml")
+	}
+	return f
 }
 
 // Scan lists what is wrong in a namespace or a cluster.
@@ -108,13 +137,16 @@ func Scan(c *Census) *report.Report {
 		findings = append(findings, f)
 	}
 	for _, r := range c.References {
-		findings = append(findings, r.finding())
+		findings = append(findings, c.reference(r))
 	}
 	for _, m := range c.Unowned {
-		findings = append(findings, about(m, report.OwnerGone, "the owner that it is linked to has gone"))
+		findings = append(findings, c.leak(m, report.OwnerGone, "the owner that it is linked to has gone"))
 	}
 	for _, m := range c.Unkinded {
-		findings = append(findings, about(m, report.KindGone, "the CRD of the owner that it is linked to has gone"))
+		findings = append(findings, c.leak(m, report.KindGone, "the CRD of the owner that it is linked to has gone"))
+	}
+	for _, m := range c.Uncovered {
+		findings = append(findings, c.leak(m.Meta, report.NotCovered, "its "+m.Kind+" has gone, and "+v1alpha1.ExtraDependentsKey+" did not name "+m.Resource.Plural))
 	}
 	findings = slices.Concat(findings, c.brokenAPIs(), c.strays(), c.settings())
 

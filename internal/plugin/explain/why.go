@@ -28,6 +28,11 @@ type Chain struct {
 	Refusals []*Refusal
 	// Dependents are those that it waits for.
 	Dependents []*Chain
+	// Conditions and Warnings are what its controllers say of it.
+	Conditions []metav1.Condition
+	Warnings   []corev1.Event
+	// Users are the pods that use a claim.
+	Users []v1alpha1.ObjectReference
 }
 
 // Stuck is what why has gathered.
@@ -44,6 +49,8 @@ type Stuck struct {
 	Namespace *corev1.Namespace
 	Vanished  bool
 	APIs      []UnavailableAPI
+	// Record is set, in place of all that, if the subject is an owner that has gone.
+	Record *v1alpha1.Cleanup
 }
 
 // UnavailableAPI is an APIService that does not answer.
@@ -59,7 +66,13 @@ func (api UnavailableAPI) finding() report.Finding {
 // crdCleanup is the finalizer with which a CRD waits for its objects.
 const crdCleanup = "customresourcecleanup.apiextensions.k8s.io"
 
-var podKind = schema.GroupKind{Kind: "Pod"}
+// ClaimProtection is the finalizer with which a claim waits for the pods that use it.
+const ClaimProtection = "kubernetes.io/pvc-protection"
+
+var (
+	podKind       = schema.GroupKind{Kind: "Pod"}
+	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+)
 
 // inquiry gathers the steps while the findings are made.
 type inquiry struct {
@@ -77,6 +90,9 @@ func add(steps *[]report.Step, step report.Step) {
 
 // Why explains what blocks a deletion.
 func Why(s *Stuck) *report.Report {
+	if s.Record != nil {
+		return s.fromRecord()
+	}
 	q := &inquiry{Stuck: s}
 	subject := s.Subject
 	findings := slices.Concat(q.container(), q.causes(subject))
@@ -129,7 +145,8 @@ func (q *inquiry) container() (findings []report.Finding) {
 	return findings
 }
 
-// namespaceItself reads the spec and the status. Conditions lag, so they count only where nothing better is known.
+// namespaceItself reads the spec and the status. Conditions lag, so those that only count
+// what remains are shown where nothing better is known. What was refused always is.
 func (q *inquiry) namespaceItself(withConditions bool) (findings []report.Finding) {
 	for _, name := range q.Namespace.Spec.Finalizers {
 		if name != corev1.FinalizerKubernetes {
@@ -137,8 +154,9 @@ func (q *inquiry) namespaceItself(withConditions bool) (findings []report.Findin
 		}
 	}
 	for _, condition := range q.Namespace.Status.Conditions {
-		if withConditions && condition.Status == corev1.ConditionTrue {
-			findings = append(findings, fact(report.NamespaceCondition, "Kubernetes last reported %s: %s", condition.Type, condition.Message))
+		remains := condition.Type == corev1.NamespaceContentRemaining || condition.Type == corev1.NamespaceFinalizersRemaining
+		if (withConditions || !remains) && condition.Status == corev1.ConditionTrue {
+			findings = append(findings, fact(report.NamespaceCondition, "Kubernetes last reported %s: %s", condition.Type, quote(condition.Message)))
 		}
 	}
 	return findings
@@ -156,6 +174,8 @@ func (q *inquiry) causes(c *Chain) (findings []report.Finding) {
 				findings = append(findings, finalizer(c.Meta, name, q.chains(c.Dependents...)...))
 			case v1alpha1.NeededFinalizer:
 				findings = append(findings, q.needed(c))
+			case ClaimProtection:
+				findings = append(findings, finalizer(c.Meta, name, q.users(c)...))
 			case v1alpha1.Finalizer:
 				findings = append(findings, q.sextonsTurn(c)...)
 			default:
@@ -169,7 +189,16 @@ func (q *inquiry) causes(c *Chain) (findings []report.Finding) {
 	for _, r := range c.Refusals {
 		findings = append(findings, q.refusal(r, doing, c))
 	}
-	return findings
+	return append(findings, quotes(c)...)
+}
+
+func (q *inquiry) users(claim *Chain) []report.Finding {
+	if len(claim.Users) == 0 {
+		return nil
+	}
+	pod := claim.Users[0]
+	add(&q.looks, report.Step{Purpose: "See the pod that uses the claim", Command: object.Kubectl("get", "-n", pod.Namespace, "pod", pod.Name, "-o", "wide")})
+	return []report.Finding{{Reason: report.InUse, Message: "it uses the claim until it is deleted, also once it has ended", Objects: claim.Users}}
 }
 
 func (q *inquiry) chains(chains ...*Chain) (findings []report.Finding) {

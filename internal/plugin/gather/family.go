@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -18,7 +19,7 @@ import (
 )
 
 // Preview gathers all that the deletion of a target would concern.
-func (s *Session) Preview(ctx context.Context, target Target, orphan bool) (*explain.Family, error) {
+func (s *Session) Preview(ctx context.Context, target Target, cascade metav1.DeletionPropagation) (*explain.Family, error) {
 	subject, err := s.find(ctx, target)
 	if err != nil {
 		return nil, err
@@ -27,10 +28,17 @@ func (s *Session) Preview(ctx context.Context, target Target, orphan bool) (*exp
 	if err != nil {
 		return nil, err
 	}
-	if orphan && v.container() {
+	if cascade == metav1.DeletePropagationOrphan && v.container() {
 		return nil, fmt.Errorf("deleting a %s never orphans its objects", subject.Resource.Kind)
 	}
-	return s.family(ctx, subject, v.members(), orphan)
+	lost := s.lossOf(v, cascade)
+	f, err := s.family(ctx, subject, v.members(), cascade, lost)
+	if err != nil {
+		return nil, err
+	}
+	err = s.strand(ctx, f, lost)
+	f.Background = s.Background()
+	return f, err
 }
 
 // Release gathers the terminating owners that a target stands for. It fails
@@ -64,7 +72,7 @@ func (s *Session) Release(ctx context.Context, target Target) (*explain.Family, 
 			return nil, fmt.Errorf("refusing to release, because namespace %s has a bad label: %s", owner.Namespace, problem)
 		}
 	}
-	f, err := s.family(ctx, subject, owners, false)
+	f, err := s.family(ctx, subject, owners, metav1.DeletePropagationBackground, &loss{})
 	if err != nil {
 		return nil, err
 	}
@@ -81,9 +89,9 @@ func (s *Session) noOwner(v *survey) error {
 	return errors.New("nothing to release for " + v.subject.String() + ": " + why + ". See: " + v.subject.Command("sexton why"))
 }
 
-func (s *Session) family(ctx context.Context, subject *object.Meta, members []*object.Meta, orphan bool) (*explain.Family, error) {
+func (s *Session) family(ctx context.Context, subject *object.Meta, members []*object.Meta, cascade metav1.DeletionPropagation, lost *loss) (*explain.Family, error) {
 	f := &explain.Family{
-		Subject: subject, Members: members, Orphan: orphan,
+		Subject: subject, Members: members, Cascade: cascade, Deprived: map[types.UID][]string{}, First: map[types.UID]bool{},
 		Forecasts: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
 	}
 	isMember, prober := map[types.UID]bool{}, s.newProber()
@@ -102,7 +110,8 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 			continue
 		}
 		suppose := supposition{propagation: v1alpha1.PropagationCascade, along: func(other *object.Meta) bool { return isMember[other.UID] }}
-		if orphan && isMember[m.UID] {
+		suppose.amend = func(snapshot *plan.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
+		if cascade == metav1.DeletePropagationOrphan && isMember[m.UID] {
 			suppose.propagation = v1alpha1.PropagationOrphan
 		}
 		var err error

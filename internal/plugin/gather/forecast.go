@@ -26,6 +26,8 @@ type supposition struct {
 	gone bool
 	// along reports whether another owner goes too, and so does not keep a dependent.
 	along func(m *object.Meta) bool
+	// amend makes the snapshot what it will be when the deletion begins.
+	amend func(*plan.Snapshot)
 }
 
 // forecast foresees the deletion of an owner, which is taken to begin now if it has not.
@@ -50,6 +52,9 @@ func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposit
 		s.goTogether(snapshot, suppose.along)
 	}
 	s.doubtOperators(snapshot)
+	if suppose.amend != nil {
+		suppose.amend(snapshot)
+	}
 	s.addClaims(snapshot)
 	return new(plan.Foresee(snapshot, now)), nil
 }
@@ -83,23 +88,13 @@ func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) b
 
 // ownersOf returns the cached objects that an object references or is linked to, and whether those are all.
 func (s *Session) ownersOf(m *object.Meta) (owners []*object.Meta, all bool) {
-	uids := ownerUIDs(m)
+	uids := link.OwnersOf(m)
 	for _, uid := range uids {
 		if owner, found := s.Observer.Cache.Object(uid); found {
 			owners = append(owners, owner)
 		}
 	}
 	return owners, len(owners) == len(uids)
-}
-
-func ownerUIDs(m *object.Meta) (uids []types.UID) {
-	for _, ref := range m.References {
-		uids = append(uids, ref.UID)
-	}
-	for _, l := range link.Of(m) {
-		uids = append(uids, l.Owner)
-	}
-	return uids
 }
 
 // doubtOperators reports the look-ups that failed, and keeps an operator from

@@ -42,16 +42,22 @@ type scanner struct {
 	pointing []pointer
 	// inhabited has the kinds of which an object was seen.
 	inhabited map[schema.GroupKind]bool
+	// uncovered name an owner that does not collect their kind. present has the owners that were looked up.
+	uncovered map[types.UID]link.Claim
+	present   map[object.Key]bool
 }
 
 // name is an object's, at a fifth of the size of its Meta.
 type name struct {
 	resource        *object.Resource
 	namespace, name string
+	created         int64
 }
 
+func nameOf(m *object.Meta) name { return name{m.Resource, m.Namespace, m.Name, m.Created.Unix()} }
+
 func (n name) meta(uid types.UID) *object.Meta {
-	return &object.Meta{Resource: n.resource, Namespace: n.namespace, Name: n.name, UID: uid}
+	return &object.Meta{Resource: n.resource, Namespace: n.namespace, Name: n.name, UID: uid, Created: time.Unix(n.created, 0)}
 }
 
 type pointer struct {
@@ -63,9 +69,12 @@ type pointer struct {
 
 // Scan gathers what is wrong in the user's namespace, or in the whole cluster.
 func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Census, error) {
-	sc := &scanner{Session: s, known: map[types.UID]name{}, inhabited: map[schema.GroupKind]bool{}}
+	sc := &scanner{
+		Session: s, known: map[types.UID]name{}, inhabited: map[schema.GroupKind]bool{},
+		uncovered: map[types.UID]link.Claim{}, present: map[object.Key]bool{},
+	}
 	c := &sc.census
-	c.StuckAfter = options.StuckAfter
+	c.StuckAfter, c.Wanted = options.StuckAfter, map[types.UID]bool{}
 	if !options.AllNamespaces {
 		c.Namespace = s.namespace
 		s.knowNamespace(ctx, c.Namespace)
@@ -81,6 +90,7 @@ func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Censu
 	}
 	sc.checkReferences(ctx)
 	sc.checkLinks(ctx)
+	sc.checkUncovered(ctx)
 	sc.checkAPIs(ctx)
 	for _, p := range s.policies.All() {
 		if c.Namespace == "" || sc.inhabited[p.Resource.GroupKind()] {
@@ -132,7 +142,7 @@ func (sc *scanner) list(ctx context.Context, progress func(objects, listed, reso
 }
 
 func (sc *scanner) visit(m *object.Meta) {
-	c, n := &sc.census, name{m.Resource, m.Namespace, m.Name}
+	c, n := &sc.census, nameOf(m)
 	c.Objects++
 	sc.known[m.UID], sc.inhabited[m.Resource.GroupKind()] = n, true
 	keep := func(list *[]*object.Meta) {
@@ -153,6 +163,10 @@ func (sc *scanner) visit(m *object.Meta) {
 	if !m.Terminating() && len(m.References)+len(links) > 0 {
 		sc.pointing = append(sc.pointing, pointer{m.UID, m.References, links})
 	}
+	if _, kept := policy.KeepMark(m); kept || len(m.References)+len(links) > 1 {
+		c.Wanted[m.UID] = true
+	}
+	sc.noteClaims(m)
 }
 
 func (sc *scanner) checkReferences(ctx context.Context) {
@@ -228,7 +242,7 @@ func (sc *scanner) checkLinks(ctx context.Context) {
 			}
 			if _, listed := failures[p]; !listed {
 				failures[p] = sc.Observer.Reader.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-					sc.known[m.UID] = name{m.Resource, m.Namespace, m.Name}
+					sc.known[m.UID] = nameOf(m)
 					return nil
 				})
 				sc.miss(p.Name()+" in all namespaces", failures[p])

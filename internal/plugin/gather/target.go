@@ -15,8 +15,8 @@ import (
 // Target is an object as the user named it.
 type Target struct{ Type, Name string }
 
-// errNotFound is wrapped by the error for an object that does not exist.
-var errNotFound = errors.New("does not exist")
+// ErrNotFound is wrapped by the error for an object that does not exist.
+var ErrNotFound = errors.New("does not exist")
 
 // Resource resolves a type as kubectl does.
 func (s *Session) Resource(name string) (*object.Resource, error) {
@@ -45,7 +45,7 @@ func (s *Session) find(ctx context.Context, target Target) (*object.Meta, error)
 	case err != nil:
 		return named, err
 	case found == nil:
-		return named, fmt.Errorf("%s %w", named, errNotFound)
+		return named, fmt.Errorf("%s %w", named, ErrNotFound)
 	}
 	return found, nil
 }

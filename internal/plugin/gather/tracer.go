@@ -17,6 +17,7 @@ import (
 type tracer struct {
 	*Session
 	*prober
+	testimony
 	forecasts map[types.UID]*plan.Forecast
 	traced    map[types.UID]bool
 	// needed are the objects met so far that have sexton.dev/needed.
@@ -37,6 +38,7 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 	if m.HasFinalizer(v1alpha1.NeededFinalizer) {
 		t.needed = append(t.needed, m)
 	}
+	t.hear(ctx, c)
 	if c.Forecast, err = t.forecastOf(ctx, link.Owner{Meta: m}); err != nil {
 		return nil, err
 	}
@@ -79,7 +81,7 @@ func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *plan.Fore
 
 // ownersDeletion finds the deletion that has an object for a dependent, if there is one.
 func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *plan.Forecast, err error) {
-	for _, uid := range ownerUIDs(m) {
+	for _, uid := range link.OwnersOf(m) {
 		if owner, found := t.Observer.Cache.Owner(uid); found && o == nil && err == nil {
 			o, err = t.forecastOf(ctx, owner)
 		}

@@ -21,10 +21,16 @@ import (
 func (s *Session) Why(ctx context.Context, target Target) (*explain.Stuck, error) {
 	subject, err := s.find(ctx, target)
 	stuck := &explain.Stuck{Subject: &explain.Chain{Meta: subject}}
+	if subject == nil || errors.Is(err, ErrNotFound) {
+		stuck.Record = s.lastRecord(ctx, target)
+	}
 	switch {
+	case stuck.Record != nil:
+		stuck.Background = s.Background()
+		return stuck, nil
 	case subject == nil:
 		return nil, err
-	case errors.Is(err, errNotFound) && is(subject, cluster.Namespaces) && object.ValidNamespace(subject.Name):
+	case errors.Is(err, ErrNotFound) && is(subject, cluster.Namespaces) && object.ValidNamespace(subject.Name):
 		stuck.Vanished = true
 	case err != nil:
 		r := s.refusal(ctx, err, subject)
@@ -54,7 +60,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 	if err != nil {
 		return err
 	}
-	t := &tracer{Session: s, prober: s.newProber(), forecasts: map[types.UID]*plan.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
+	t := &tracer{Session: s, prober: s.newProber(), testimony: newTestimony(), forecasts: map[types.UID]*plan.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
 	for _, m := range v.contents {
 		t.traced[m.UID] = true
 	}

@@ -31,7 +31,7 @@ var styles = map[report.Reason]style{
 	report.WillRelease: green, report.WillBypass: green,
 	report.Protected: yellow, report.Held: yellow, report.NotEnforced: yellow, report.NotInstalled: yellow, report.NotRunning: yellow,
 	report.APIServiceUnavailable: red, report.Failure: red, report.BadSettings: red,
-	report.RestoreUnfinished: red, report.Overwritten: red, report.Redacted: yellow,
+	report.WillHang: red, report.RestoreUnfinished: red, report.Overwritten: red, report.Redacted: yellow,
 
 	report.Reason(v1alpha1.BlockedDeadWebhook): red, report.Reason(v1alpha1.BlockedWebhookDenied): red,
 	report.Reason(v1alpha1.BlockedConversionFailed): red, report.Reason(v1alpha1.BlockedValidationFailed): red,
@@ -90,13 +90,20 @@ func (p *page) sentence(f report.Finding) string {
 	} else if !f.ReleaseAt.IsZero() {
 		text += ": any moment now"
 	}
-	switch {
-	case len(f.Objects) == 0:
-		return text
-	case text == "":
-		return p.objects(f.Objects)
+	if !f.Since.IsZero() {
+		text += " (" + duration.HumanDuration(max(0, p.Now.Sub(f.Since))) + " old)"
 	}
-	return p.objects(f.Objects) + ": " + text
+	if len(f.Objects) == 0 {
+		return text
+	}
+	objects := p.objects(f.Objects)
+	if f.Order > 0 {
+		objects = fmt.Sprintf("%d. %s", f.Order, objects)
+	}
+	if text == "" {
+		return objects
+	}
+	return objects + ": " + text
 }
 
 func (p *page) objects(all []v1alpha1.ObjectReference) string {

@@ -25,7 +25,7 @@ func Merge(findings []Finding) []Finding {
 }
 
 func (f *Finding) describeShape(shape *strings.Builder) {
-	fmt.Fprintf(shape, "(%q%q%q%q%t", f.Reason, f.Message, f.Finalizer, f.OperatorState, f.ReleaseAt.IsZero())
+	fmt.Fprintf(shape, "(%q%q%q%q%t%d", f.Reason, f.Message, f.Finalizer, f.OperatorState, f.ReleaseAt.IsZero(), f.Order)
 	if len(f.Objects) > 0 {
 		fmt.Fprintf(shape, "%q%q", f.Objects[0].APIVersion, f.Objects[0].Kind)
 	}
@@ -40,6 +40,9 @@ func (f *Finding) absorb(like Finding) {
 	f.Objects = append(f.Objects, like.Objects...)
 	if like.ReleaseAt.After(f.ReleaseAt) {
 		f.ReleaseAt = like.ReleaseAt
+	}
+	if like.Since.Before(f.Since) {
+		f.Since = like.Since
 	}
 	for i := range f.Details {
 		f.Details[i].absorb(like.Details[i])

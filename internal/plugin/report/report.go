@@ -39,6 +39,10 @@ type Finding struct {
 	Field string `json:"field,omitempty"`
 	Value string `json:"value,omitempty"`
 	Count int    `json:"count,omitempty"`
+	// Since is when a leaked object was created, or a warning last given. Of several it is the earliest.
+	Since time.Time `json:"since,omitzero"`
+	// Order counts from 1. A deletion begins after the one of a lower order that leads to it.
+	Order int `json:"order,omitempty"`
 	// Command acts on the finding, for the first of the objects concerned.
 	Command string    `json:"command,omitempty"`
 	Details []Finding `json:"details,omitempty"`
@@ -65,6 +69,10 @@ const (
 	ShuttingDown          Reason = "ShuttingDown"
 	APIServiceUnavailable Reason = "APIServiceUnavailable"
 	NamespaceCondition    Reason = "NamespaceCondition"
+	Condition             Reason = "Condition"
+	Warning               Reason = "Warning"
+	InUse                 Reason = "InUse"
+	AddedBy               Reason = "AddedBy"
 )
 
 // What Sexton does about it.
@@ -86,6 +94,12 @@ const (
 	Released   Reason = "Released"
 	Collected  Reason = "Collected"
 	Deferred   Reason = "Deferred"
+	Uncertain  Reason = "Uncertain"
+	Unknown    Reason = "Unknown"
+	Stranded   Reason = "Stranded"
+	WillHang   Reason = "WillHang"
+	Race       Reason = "Race"
+	Left       Reason = "Left"
 	Kept       Reason = "Kept"
 	Unfinished Reason = "Unfinished"
 	Matched    Reason = "Matched"

@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/test/harness"
+)
+
+const thirdPartys = "backup.example.com/upload"
+
+// A randomScene is the objects that one seed makes, and the deletion that it picks.
+type randomScene struct {
+	seed    uint64
+	objects []*harness.Object
+	subject *harness.Object
+	cascade client.PropagationPolicy
+	preview answer
+}
+
+func (s memcachedShop) randomScene(seed uint64, kinds []*harness.Kind, abroad string) *randomScene {
+	random, home := rand.New(rand.NewPCG(seed, 0)), s.Namespace("random")
+	oneIn := func(n int) bool { return random.IntN(n) == 0 }
+	scene := &randomScene{seed: seed, cascade: []client.PropagationPolicy{"Background", harness.Foreground, harness.Orphan}[seed%3]}
+	var owners, local []*harness.Object
+	// edits gives an object up to two references to earlier ones, and perhaps a mark and a finalizer.
+	edits := func() (edits []harness.Edit) {
+		for _, i := range random.Perm(len(local))[:min(len(local), []int{0, 1, 1, 1, 2}[random.IntN(5)])] {
+			edits = append(edits, []harness.Edit{harness.OwnedBy(local[i]), blockingReference(local[i])}[random.IntN(2)])
+		}
+		if oneIn(6) {
+			edits = append(edits, keepMarks[0])
+		}
+		if oneIn(4) {
+			edits = append(edits, harness.Finalizer(thirdPartys))
+		}
+		return edits
+	}
+	for i := range 3 {
+		marks := append(edits(), harness.Annotation(v1alpha1.PausedKey, strconv.FormatBool(oneIn(8))))
+		owner := s.Create(kinds[random.IntN(len(kinds))].New(home, fmt.Sprint("owner", i), marks...))
+		if oneIn(2) {
+			owner = s.operator.AddFinalizer(owner, memcachedFinalizer)
+		}
+		owners, local = append(owners, owner), append(local, owner)
+	}
+	for i := range 10 {
+		owner, name := owners[random.IntN(len(owners))], fmt.Sprint("child", i)
+		switch random.IntN(8) {
+		case 0:
+			local = append(local, s.operator.Create(harness.ConfigMap(home, owner.GetName()+"-"+name, edits()...)))
+		case 1:
+			local = append(local, s.operator.Create(harness.ConfigMap(home, owner.GetName()+"-"+name)))
+		case 2:
+			local = append(local, s.operator.Create(harness.ConfigMap(home, name, harness.NamesOwner(owner))))
+		case 3:
+			scene.objects = append(scene.objects, s.operator.Create(harness.ConfigMap(abroad, home+name, harness.NamesOwner(owner))))
+		case 4:
+			scene.objects = append(scene.objects, s.operator.Create(harness.Claim(home, name, edits()...)))
+		default:
+			local = append(local, s.operator.Create(harness.ConfigMap(home, name, edits()...)))
+		}
+	}
+	scene.objects, scene.subject = append(scene.objects, local...), owners[0]
+	if scene.cascade == "Background" && oneIn(3) {
+		scene.subject = s.Get(harness.Namespace(home))
+	} else if oneIn(5) {
+		scene.subject = local[random.IntN(len(local))]
+	}
+	return scene
+}
+
+// blockingReference does not claim control, so that an object can have several.
+func blockingReference(owner *harness.Object) harness.Edit {
+	reference := harness.ReferenceTo(owner)
+	reference.BlockOwnerDeletion = new(true)
+	return harness.Reference(reference)
+}
+
+// in returns the objects that the preview has in any of the sections.
+func (scene *randomScene) in(sections ...report.Reason) []*harness.Object {
+	return slices.DeleteFunc(slices.Clone(scene.objects), func(object *harness.Object) bool {
+		return !slices.ContainsFunc(sections, func(section report.Reason) bool {
+			return scene.preview.lists(section, object) || section == report.Collected && object.GetUID() == scene.subject.GetUID()
+		})
+	})
+}
+
+func (scene *randomScene) outside(sections ...report.Reason) []*harness.Object {
+	inside := scene.in(sections...)
+	return slices.DeleteFunc(slices.Clone(scene.objects), func(object *harness.Object) bool { return slices.Contains(inside, object) })
+}
+
+// finish takes off the finalizers of a terminating object, as their controllers would. It reports whether the object has come so far.
+func (s memcachedShop) finish(object *harness.Object, holdsToo bool) (begun, gone bool) {
+	current := s.Find(object)
+	if current == nil || !harness.Terminating(current) {
+		return current == nil, current == nil
+	}
+	paused := current.GetAnnotations()[v1alpha1.PausedKey] == "true"
+	for _, name := range current.GetFinalizers() {
+		if name == memcachedFinalizer && (holdsToo || !paused) || name == thirdPartys && holdsToo {
+			s.RemoveFinalizer(current, name)
+		}
+	}
+	return true, false
+}
+
+// SEXTON_PREVIEW_SEEDS=FIRST-LAST tries other scenes.
+func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
+	var first, last uint64
+	if _, err := fmt.Sscanf(cmp.Or(os.Getenv("SEXTON_PREVIEW_SEEDS"), "1-6"), "%d-%d", &first, &last); err != nil || last < first {
+		t.Fatalf("SEXTON_PREVIEW_SEEDS must be a range such as 1-100 (%v)", err)
+	}
+	settings := []harness.KindOption{
+		childrenByName, harness.Set("collect-timeout", "3s"), harness.Set("teardown-timeout", "2s"), harness.Set("protect-finalizers", thirdPartys),
+	}
+	s := openShop(harness.Shared(t), settings...)
+	kinds := []*harness.Kind{s.memcached, s.Kind("Redis", append(settings, harness.Declare(s.operator), labelLinksOnly)...)}
+	s.operator.Grant("", harness.Rights("", "configmaps/finalizers"))
+	var scenes []*randomScene
+	for seed := first; seed <= last; seed++ {
+		scenes = append(scenes, s.randomScene(seed, kinds, s.namespace))
+	}
+	s.AwaitCollector(kinds...)
+	s.CatchUp()
+	for _, scene := range scenes {
+		scene.preview = s.terminal(t).ask(target("preview", scene.subject, "--cascade="+strings.ToLower(string(scene.cascade)))...)
+		t.Logf("seed %d, %s deletion of %s: %d objects go, %d after a hold, %d may", scene.seed, scene.cascade, harness.Describe(scene.subject),
+			len(scene.in(report.Collected)), len(scene.in(report.Deferred)), len(scene.in(report.Uncertain)))
+		for _, object := range scene.in(report.Collected, report.Deferred) {
+			if slices.Contains(object.GetFinalizers(), thirdPartys) {
+				scene.preview.expectListed(report.Waits, object)
+			}
+		}
+	}
+	for _, scene := range scenes {
+		s.Delete(scene.subject, scene.cascade)
+	}
+
+	// First the operator does its part, and the third party does not. Then that finishes too.
+	for _, holdsToo := range []bool{false, true} {
+		going := []report.Reason{report.Collected}
+		if holdsToo {
+			going = append(going, report.Deferred)
+		}
+		var staying []*harness.Object
+		for _, scene := range scenes {
+			s.Eventually(fmt.Sprintf("all of seed %d goes that is %s", scene.seed, going), func() bool {
+				done, due := true, scene.in(going...)
+				for _, object := range scene.objects {
+					begun, gone := s.finish(object, holdsToo)
+					done = done && (gone || begun && !holdsToo || !slices.Contains(due, object))
+				}
+				return done
+			})
+			staying = append(staying, scene.outside(append(going, report.Uncertain)...)...)
+		}
+		s.Survive(staying...)
+	}
+}
