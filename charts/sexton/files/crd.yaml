@@ -45,10 +45,6 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.message
-      name: Message
-      priority: 1
-      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
