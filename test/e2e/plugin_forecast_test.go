@@ -29,7 +29,7 @@ type randomScene struct {
 }
 
 func (s memcachedShop) randomScene(seed uint64, kinds []*harness.Kind, abroad string) *randomScene {
-	random, home := rand.New(rand.NewPCG(seed, 0)), s.Namespace("random")
+	random, home := rand.New(rand.NewPCG(seed, 0)), s.Namespace(fmt.Sprint("random", seed))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	scene := &randomScene{seed: seed, cascade: []client.PropagationPolicy{"Background", harness.Foreground, harness.Orphan}[seed%3]}
 	var owners, local []*harness.Object
