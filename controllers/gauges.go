@@ -13,6 +13,7 @@ import (
 type tally struct {
 	owners      map[kindPhase]int
 	nextRelease map[string]time.Time
+	overLimit   map[string]int
 	// holds has the end of each.
 	holds map[kindHold][]time.Time
 }
@@ -25,7 +26,7 @@ type kindPhase struct {
 }
 
 func (c *Controllers) tally() tally {
-	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, holds: map[kindHold][]time.Time{}}
+	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, holds: map[kindHold][]time.Time{}}
 	for _, hold := range c.engine.NeededHolds() {
 		key := kindHold{hold.Owner.Resource.String(), "needed"}
 		t.holds[key] = append(t.holds[key], hold.Until)
@@ -35,6 +36,9 @@ func (c *Controllers) tally() tally {
 			return
 		}
 		t.owners[kindPhase{s.CRD, s.Status.Phase}]++
+		if s.Status.OverLimit {
+			t.overLimit[s.CRD]++
+		}
 		for _, f := range s.Status.Finalizers {
 			if next, set := t.nextRelease[s.CRD]; f.State == v1alpha1.FinalizerWaiting && (!set || f.ReleaseAt.Time.Before(next)) {
 				t.nextRelease[s.CRD] = f.ReleaseAt.Time
@@ -60,6 +64,14 @@ func (t tally) show(last tally) tally {
 		if len(t.holds[key]) == 0 {
 			metrics.Holds.DeleteLabelValues(key.crd, key.hold)
 			metrics.HoldsEnd.DeleteLabelValues(key.crd, key.hold)
+		}
+	}
+	for crd, count := range t.overLimit {
+		metrics.OverLimit.WithLabelValues(crd).Set(float64(count))
+	}
+	for crd := range last.overLimit {
+		if t.overLimit[crd] == 0 {
+			metrics.OverLimit.DeleteLabelValues(crd)
 		}
 	}
 	for key := range last.owners {

@@ -8,6 +8,7 @@ import (
 
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/policy"
 )
 
 // objectChanged queues whatever a change to one object bears on. It runs for
@@ -41,7 +42,8 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 				k.Add(owner.UID)
 			}
 		}
-		if version == after && (len(owners) > 0 || link.Marked(after)) {
+		_, mistaken := policy.MistakeOn(version)
+		if version == after && (len(owners) > 0 || link.Marked(after) || mistaken) {
 			c.links.Add(after.UID)
 		}
 	}

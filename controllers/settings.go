@@ -26,8 +26,8 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 		metrics.BadNamespaces.WithLabelValues().Set(float64(len(current.BadNamespaces())))
 	}
 	for _, name := range namespaces {
-		if problem := current.Namespace(name).Problem; problem != "" {
-			c.engine.Say(ctx, plan.Tell(&object.Meta{Resource: cluster.Namespaces, Name: name}, plan.BadSettings, problem))
+		if namespace := current.Namespace(name); namespace.Problem != "" {
+			c.engine.Say(ctx, plan.Tell(&object.Meta{Resource: cluster.Namespaces, Name: name, UID: namespace.UID}, plan.BadSettings, namespace.Problem))
 		}
 	}
 	if previous != nil && slices.Equal(previous.All(), current.All()) {

@@ -34,7 +34,7 @@ func (h handlers) dependent(ctx context.Context, req *admissionv1.AdmissionReque
 	if len(patch) > 0 && takesTemplateLabels(req, w) {
 		patch = patchForJob(w, verdict.Edit)
 	}
-	return answer{patch: patch, warnings: verdict.Warnings}, err
+	return answer{patch: patch, warnings: append(verdict.Warnings, h.mistakes(w)...)}, err
 }
 
 // isPrompt reports whether the controller asks for a stored object to be linked.

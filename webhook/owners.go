@@ -28,5 +28,5 @@ func (h handlers) owner(ctx context.Context, req *admissionv1.AdmissionRequest) 
 	_ = json.Unmarshal(req.Options.Raw, &options) // Without options, the request names no field manager.
 	writer := link.Writer{Username: req.UserInfo.Username, InPod: len(req.UserInfo.Extra[podNameExtra]) > 0, Manager: options.FieldManager}
 	edit := link.Hold(w.object, w.old, writer, p, w.policies.Mode(p, req.Namespace))
-	return answer{patch: patchFor(w.incoming, edit)}, nil
+	return answer{patch: patchFor(w.incoming, edit), warnings: h.mistakes(w)}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/scope"
@@ -42,4 +43,12 @@ func (h handlers) settings(ctx context.Context, req *admissionv1.AdmissionReques
 		}
 	}
 	return answer{warnings: warnings}, nil
+}
+
+// mistakes warns of a key that does nothing on an owner or a dependent.
+func (h handlers) mistakes(w write) []string {
+	if mistake := link.Mistake(w.object, w.policies, h.Cache.CachedOwners); mistake != "" {
+		return []string{mistake}
+	}
+	return nil
 }

@@ -127,6 +127,13 @@ type CleanupStatus struct {
 	// +optional
 	// +listType=set
 	Bypassed []string `json:"bypassed,omitempty"`
+	// countsUntil is how long this deletion's releases count toward its kind's
+	// release-limit. The record is kept at least until then.
+	// +optional
+	CountsUntil *metav1.MicroTime `json:"countsUntil,omitempty"`
+	// overLimit is true while a deadline has passed, and release-limit holds the release back.
+	// +optional
+	OverLimit bool `json:"overLimit,omitempty"`
 	// collectingSince is when no operator's finalizer was left. collect-timeout runs from here.
 	// +optional
 	CollectingSince *metav1.MicroTime `json:"collectingSince,omitempty"`

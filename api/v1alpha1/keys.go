@@ -45,6 +45,7 @@ const (
 	ReleaseAfterGoneKey      = Prefix + "release-after-gone"
 	ReleaseAfterDownKey      = Prefix + "release-after-down"
 	ReleaseAfterKey          = Prefix + "release-after"
+	ReleaseLimitKey          = Prefix + "release-limit"
 	ProtectFinalizersKey     = Prefix + "protect-finalizers"
 	AllowFinalizersKey       = Prefix + "allow-finalizers"
 	BypassDeadWebhooksKey    = Prefix + "bypass-dead-webhooks"

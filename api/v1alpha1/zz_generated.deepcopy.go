@@ -145,6 +145,10 @@ func (in *CleanupStatus) DeepCopyInto(out *CleanupStatus) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.CountsUntil != nil {
+		in, out := &in.CountsUntil, &out.CountsUntil
+		*out = (*in).DeepCopy()
+	}
 	if in.CollectingSince != nil {
 		in, out := &in.CollectingSince, &out.CollectingSince
 		*out = (*in).DeepCopy()

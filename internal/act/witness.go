@@ -33,7 +33,7 @@ func (a *Actor) sealWitness(ctx context.Context, w plan.SealWitness) (err error)
 	if _, attached := witness.ReferenceTo(owner.UID); live == nil || !attached || live.Terminating() && live.ResourceVersion != owner.ResourceVersion {
 		return err
 	}
-	if err := a.edit(ctx, witness, plan.Seal(witness, live)); err != nil {
+	if err := a.edit(ctx, witness, w.Seal(witness, live)); err != nil {
 		return fmt.Errorf("sealing the witness of %s: %w", owner, err)
 	}
 	return nil

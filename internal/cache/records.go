@@ -48,7 +48,7 @@ func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
 		Spec:       record.Spec,
 		Status: v1alpha1.CleanupStatus{
 			Phase: record.Status.Phase, FinishedAt: record.Status.FinishedAt, Totals: record.Status.Totals,
-			Restoration: record.Status.Restoration, Resolution: record.Status.Resolution,
+			Restoration: record.Status.Restoration, Resolution: record.Status.Resolution, CountsUntil: record.Status.CountsUntil,
 		},
 	}
 	heading.Spec.Redacted = nil
@@ -68,3 +68,9 @@ func (c *Cache) Headings() []*v1alpha1.Cleanup { return c.records.Values() }
 
 // Heading returns the heading of an owner's record.
 func (c *Cache) Heading(owner types.UID) (*v1alpha1.Cleanup, bool) { return c.records.get(owner) }
+
+// RecordsListed reports whether the latest list of the records worked, so that Headings lacks none.
+func (c *Cache) RecordsListed() bool {
+	listed, err := c.records.State()
+	return listed && err == nil
+}

@@ -44,6 +44,7 @@ type Engine struct {
 	events *act.Events
 
 	releases *rate.Limiter
+	limits   limits
 	// pace slows repeated writes to one object, so that there is never a write war.
 	pace *flowcontrol.Backoff
 
@@ -59,6 +60,7 @@ func New(observer *observe.Observer, actor *act.Actor, events *act.Events, optio
 	e := &Engine{
 		Options: options, world: worldOf(observer), actor: actor, events: events,
 		releases:  rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond))),
+		limits:    limits{counted: map[string]plan.Counted{}, own: map[types.UID]time.Time{}},
 		pace:      flowcontrol.NewBackOff(100*time.Millisecond, time.Minute),
 		deletions: map[types.UID]*deletion{},
 		needed:    map[types.UID]plan.NeededHold{},
@@ -82,6 +84,7 @@ func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (tim
 		e.forget(uid)
 		return 0, nil
 	}
+	e.sayMistake(ctx, owner.Meta)
 	policies := e.world.Policies()
 	due := plan.Due(owner.Meta, policies)
 	if owner.Terminating() || !due.IsZero() && !e.Clock.Now().Before(due) {

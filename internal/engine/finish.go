@@ -47,6 +47,7 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	refund(results)
 
 	progress := next.Settle(s, results, e.Clock.Now())
+	e.unreserve(s, next, progress.Status)
 	e.remember(d, s, progress, results, owner.ResourceVersion)
 	e.report(ctx, s, progress, results)
 	if wait := e.until(progress.Wake); !owner.Gone || wait != 0 && wait < cache.RememberedFor {
@@ -64,7 +65,7 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 			return nil, err
 		}
 		s.Stored, s.Setback, s.Dead, s.WatchingSince, s.Forced = d.Stored, d.Setback, e.deadWebhooks(), since, e.Forced
-		s.Countdown, s.AskedBy = d.Countdown, e.AskedBy
+		s.Countdown, s.AskedBy, s.RoomAt = d.Countdown, e.AskedBy, e.roomAt(s)
 		if !d.outdated {
 			s.Allowance = int(e.releases.TokensAt(e.Clock.Now()))
 		}
@@ -86,7 +87,7 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 	return live, err
 }
 
-// plan takes the plan's releases from the rate limit, which other workers draw on too.
+// plan takes the plan's releases from the rate limit and the kind's release-limit, which other workers draw on too.
 // refund gives them back if none can have happened: blocked owners must not use up the others' share.
 func (e *Engine) plan(s *plan.Snapshot) (next plan.Plan, refund func([]plan.Result)) {
 	now := e.Clock.Now()
@@ -97,13 +98,15 @@ func (e *Engine) plan(s *plan.Snapshot) (next plan.Plan, refund func([]plan.Resu
 		s.Allowance = 0
 		return e.plan(s)
 	}
-	return next, func(results []plan.Result) {
-		for _, result := range results {
-			if _, releases := result.Write.(plan.Release); releases && !result.Refused {
-				return
-			}
-		}
+	if roomAt := e.reserve(s, next, now); !roomAt.IsZero() {
 		tokens.CancelAt(now)
+		s.RoomAt, s.Allowance = roomAt, 0
+		return e.plan(s)
+	}
+	return next, func(results []plan.Result) {
+		if !plan.MayHaveReleased(results) {
+			tokens.CancelAt(now)
+		}
 	}
 }
 

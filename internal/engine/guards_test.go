@@ -48,6 +48,9 @@ func TestNothingIsReleasedOnTheWordOfACache(t *testing.T) {
 	for name, meanwhile := range map[string]func(scene){
 		"the owner was paused":    func(s scene) { s.Put(fixture.With(stuck, newer, fixture.Annotation(v1alpha1.PausedKey, "true"))) },
 		"the namespace opted out": func(s scene) { s.Put(fixture.Object(fixture.Namespace, "shop")) },
+		"the namespace forbids it": func(s scene) {
+			s.Put(fixture.Object(fixture.Namespace, "shop", fixture.Label(v1alpha1.ModeKey, "enforce"), fixture.Annotation(v1alpha1.ReleaseFinalizersKey, "false")))
+		},
 		"the CRD now protects it": func(s scene) { s.Define(fixture.Enforced(fixture.Memcached, "protect-finalizers=*")) },
 	} {
 		s := newScene(t, stuck)

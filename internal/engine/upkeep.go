@@ -53,6 +53,7 @@ func (e *Engine) Dependent(ctx context.Context, uid types.UID) (time.Duration, e
 	}
 	recalled := e.world.Recalls(m) // Asked first, so that it holds for the owners that are found next.
 	in := link.Input{Object: m, Policies: e.world.Policies()}
+	e.sayMistake(ctx, m)
 	in.Owners = e.world.CachedOwners(link.Wanted(m, nil, in.Policies), in.Policies)
 	verdict := link.Decide(in)
 
@@ -88,6 +89,13 @@ func (e *Engine) Dependent(ctx context.Context, uid types.UID) (time.Duration, e
 		logr.FromContextOrDiscard(ctx).V(1).Info("Linked", "resource", m.Resource.String(), "namespace", m.Namespace, "name", m.Name)
 	}
 	return o.wait, o.err
+}
+
+// sayMistake tells of a key that does nothing on an owner or a dependent.
+func (e *Engine) sayMistake(ctx context.Context, m *object.Meta) {
+	if mistake := link.Mistake(m, e.world.Policies(), e.world.CachedOwners); mistake != "" {
+		e.Say(ctx, plan.Tell(m, plan.BadSettings, mistake))
+	}
 }
 
 // paced is carryOut for a write that somebody may keep undoing. Each that goes through makes the next wait longer.

@@ -27,6 +27,8 @@ type world interface {
 	CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners
 	Recalls(m *object.Meta) bool
 	Heading(owner types.UID) (*v1alpha1.Cleanup, bool)
+	Headings() []*v1alpha1.Cleanup
+	RecordsListed() bool
 	StrayWitnesses() []*object.Meta
 
 	// Snapshots.

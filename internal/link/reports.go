@@ -34,7 +34,9 @@ func Explain(reason v1alpha1.Reason, m, owner *object.Meta) object.Explanation {
 	switch reason {
 	case v1alpha1.ReasonKeepMark:
 		why.Message = v1alpha1.KeepIfKey + " is true of its owner, or could not be evaluated."
-		if key, marked := policy.KeepMark(m); marked {
+		if mistake, found := policy.MistakeOn(m); found {
+			why.Message = mistake.String() + "."
+		} else if key, marked := policy.KeepMark(m); marked {
 			why.Message = "it is marked with " + key + "."
 		}
 	case v1alpha1.ReasonCopy:

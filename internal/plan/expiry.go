@@ -25,7 +25,7 @@ func Expired(records []*v1alpha1.Cleanup, ttl time.Duration, most int, now time.
 	var expired, plain, unresolved []*v1alpha1.Cleanup
 	for _, record := range records {
 		switch {
-		case record.Status.FinishedAt == nil:
+		case record.Status.FinishedAt == nil, counts(record, now):
 		case Unresolved(record):
 			unresolved = append(unresolved, record)
 		case now.Sub(ended(record)) >= ttl:

@@ -163,6 +163,7 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	}
 	p.runClocks(entry, verdict, t.restart)
 	p.setDeadline(entry, t.notBefore)
+	p.limit(entry)
 	switch {
 	case entry.ReleaseAt == nil:
 		entry.Reason = "no deadline applies while the operator is " + string(verdict.State)
@@ -191,7 +192,7 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 	case s.PausedOwner != nil && !s.IgnorePause:
 		state, why.Message = v1alpha1.FinalizerHeld, "it belongs to "+s.PausedOwner.String()+", which is paused"
 	case s.Paused():
-		key, _ := policy.PauseMark(s.Owner.Meta)
+		key, _ := s.Policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
 	case s.Owner.RestoredFrom() != "" && !s.IgnorePause:
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner was restored so that its operator can clean up. To give that up:"

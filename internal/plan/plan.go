@@ -74,6 +74,7 @@ func (p *planner) plan() Plan {
 		Paused:      s.Paused(),
 		Bypassed:    s.Previous.Bypassed,
 		Totals:      s.Previous.Totals,
+		CountsUntil: s.Previous.CountsUntil,
 		FinishedAt:  s.Previous.FinishedAt,
 		Restoration: s.Previous.Restoration,
 		Resolution:  s.Previous.Resolution,
@@ -96,6 +97,7 @@ func (p *planner) plan() Plan {
 		p.dependents()
 		p.protectVolumes()
 		p.listUncovered()
+		p.countReleases()
 		p.conclude()
 		p.sumUp()
 	}

@@ -116,6 +116,9 @@ func (l *ledger) settle(steps Sequence, results []Result) {
 	for _, release := range All[Release](steps) {
 		l.released(release, resultOf(release))
 	}
+	if !MayHaveReleased(results) {
+		l.status.CountsUntil = l.Previous.CountsUntil
+	}
 	l.detached(All[Detach](steps), resultOf)
 }
 

@@ -56,6 +56,8 @@ type Snapshot struct {
 	WatchingSince time.Time
 	// Allowance is how many releases the rate limit permits now.
 	Allowance int
+	// RoomAt is when the kind's release-limit next has room for this owner. It is zero if it has now.
+	RoomAt time.Time
 	// Forced skips every deadline, and no other guard.
 	Forced bool
 	// AskedBy is the user on whose word that is.
@@ -118,7 +120,7 @@ func (s *Snapshot) Propagation() v1alpha1.Propagation {
 
 // Paused reports whether a pause mark holds collection and release.
 func (s *Snapshot) Paused() bool {
-	_, paused := policy.PauseMark(s.Owner.Meta)
+	_, paused := s.Policy.PauseMark(s.Owner.Meta)
 	if s.Owner.Gone && s.Witness.Meta != nil && !paused {
 		_, paused = policy.PauseMark(s.Witness.Meta)
 	}

@@ -98,6 +98,8 @@ type SealWitness struct {
 	At types.NamespacedName
 	// Witness is nil if it has yet to be made.
 	Witness *object.Meta
+	// Mistaken is true if a mistaken key pauses the owner.
+	Mistaken bool
 }
 
 // DropWitness removes a witness.

@@ -24,8 +24,9 @@ func (w Witness) Sealed() bool {
 	return w.Meta != nil && w.Annotations[v1alpha1.WitnessSealKey] == string(w.UID)
 }
 
-func (w Witness) seal(owner *object.Meta) SealWitness {
-	return SealWitness{On: On{owner}, At: w.At, Witness: w.Meta}
+func (w Witness) seal(owner *object.Meta, p *policy.Policy) SealWitness {
+	_, mistaken := p.MistakeOn(owner)
+	return SealWitness{On: On{owner}, At: w.At, Witness: w.Meta, Mistaken: mistaken}
 }
 
 // KeepWitness plans that a living owner has a sound witness exactly while it has label links.
@@ -42,17 +43,17 @@ func KeepWitness(l Living) Sequence {
 	case !l.LabelLinked:
 		return Sequence{drop}
 	case w.Meta == nil:
-		return Sequence{w.seal(l.Owner)}
+		return Sequence{w.seal(l.Owner, l.Policy)}
 	}
 
 	_, attached := w.ReferenceTo(l.Owner.UID)
-	_, ownerPaused := policy.PauseMark(l.Owner)
+	_, ownerPaused := l.Policy.PauseMark(l.Owner)
 	_, witnessPaused := policy.PauseMark(w.Meta)
 	switch {
 	case !attached || w.Terminating():
-		return Sequence{drop, Witness{At: w.At}.seal(l.Owner)}
+		return Sequence{drop, Witness{At: w.At}.seal(l.Owner, l.Policy)}
 	case !w.Sealed() || ownerPaused != witnessPaused:
-		return Sequence{w.seal(l.Owner)}
+		return Sequence{w.seal(l.Owner, l.Policy)}
 	}
 	return nil
 }
@@ -61,7 +62,7 @@ func KeepWitness(l Living) Sequence {
 func (p *planner) sealWitness() {
 	if p.Mode == policy.Enforce && p.Seen == v1alpha1.PropagationCascade && !p.Witness.Sealed() && p.Namespace.Deleted.IsZero() &&
 		slices.ContainsFunc(p.Dependents, func(d Dependent) bool { return d.Linked && !d.Referenced }) {
-		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta))
+		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta, p.Policy))
 	}
 }
 
@@ -85,10 +86,10 @@ func (p *planner) dropWitness() {
 }
 
 // Seal is the edit that makes a witness count. It copies the owner's pause, which would otherwise go with the owner.
-func Seal(witness, owner *object.Meta) (edit object.Edit) {
+func (w SealWitness) Seal(witness, owner *object.Meta) (edit object.Edit) {
 	edit.Annotate(witness, v1alpha1.WitnessSealKey, string(witness.UID))
 	pause := ""
-	if _, paused := policy.PauseMark(owner); paused {
+	if _, paused := policy.PauseMark(owner); paused || w.Mistaken {
 		pause = "true"
 	}
 	edit.Annotate(witness, v1alpha1.PausedKey, pause)

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/gather"
 )
@@ -119,39 +117,6 @@ settings. It reads metadata only, and changes nothing.`,
 	command.Flags().DurationVar(&options.StuckAfter, "stuck-after", time.Minute, "How long a deletion may take before it counts as stuck")
 	command.Flags().BoolVar(&exitCode, "exit-code", false,
 		fmt.Sprintf("Exit with %d if anything is found, or else with %d if anything could not be read", int(errFoundSomething), int(errCouldNotSeeAll)))
-	a.addOutputFlag(command)
-	return command
-}
-
-func (a *app) newSuggest() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "suggest CRD",
-		Short: "Propose the operator and the rule for a CRD",
-		Long: `Propose the settings of a CRD from RBAC and the existing objects, with what the
-rule would link and what looks shared. It changes nothing.`,
-		Example: `  # By the CRD's name, or by any name of its kind
-  kubectl sexton suggest postgresqls.acid.zalan.do`,
-		ValidArgsFunction: a.completeNames(cluster.Definitions),
-		RunE: func(command *cobra.Command, args []string) error {
-			session, err := a.open(command.Context())
-			if err != nil {
-				return err
-			}
-			if target, err := parseTarget(args); err == nil {
-				if resource, err := session.Resource(target.Type); err == nil && resource.GroupKind() == cluster.Definitions.GroupKind() {
-					args = []string{target.Name}
-				}
-			}
-			if len(args) != 1 || strings.Contains(args[0], "/") {
-				return errors.New("name one CRD, such as memcacheds.cache.example.com")
-			}
-			sample, err := session.Suggest(command.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return a.print(explain.Suggest(sample))
-		},
-	}
 	a.addOutputFlag(command)
 	return command
 }

@@ -22,8 +22,8 @@ func layersOf(definition *Definition, config Config) []layer {
 	return append(layers, config.kinds.matching(definition.Name())...)
 }
 
-// namespaceKeys are the settings that a Namespace's annotations give, as the last layer.
-var namespaceKeys = []string{
+// namespaceSettings are the settings that a Namespace's annotations give, as the last layer.
+var namespaceSettings = []string{
 	v1alpha1.ReleaseAfterKey, v1alpha1.ReleaseAfterDownKey, v1alpha1.ReleaseAfterGoneKey,
 	v1alpha1.ReleaseFinalizersKey, v1alpha1.TeardownTimeoutKey,
 }

@@ -28,7 +28,14 @@ var relevantAnnotations = func() map[string]bool {
 
 // Trim keeps of an object's metadata what decisions need.
 func Trim(resource *object.Resource, from metav1.Object) *object.Meta {
-	return object.Trim(resource, from, func(key string) bool { return relevantAnnotations[key] })
+	mistake := func(key string) bool { return mistaken(key, ObjectKeys.Annotations) }
+	m := object.Trim(resource, from, func(key string) bool { return relevantAnnotations[key] || mistake(key) })
+	for key := range m.Annotations {
+		if mistake(key) {
+			m.Annotations[key] = "" // Its value may be large, and means nothing.
+		}
+	}
+	return m
 }
 
 // KeepMark returns the key that asks for the object to be spared, if one does.
@@ -37,6 +44,15 @@ func KeepMark(m *object.Meta) (string, bool) { return findMark(m, v1alpha1.KeepK
 // PauseMark returns the key that asks for the object to be left alone, if one does.
 func PauseMark(m *object.Meta) (string, bool) { return findMark(m, v1alpha1.PausedKey, pauseMarks) }
 
+// PauseMark is the same for an owner of the kind, which any Mistake pauses.
+func (p *Policy) PauseMark(owner *object.Meta) (string, bool) {
+	if mistake, found := p.MistakeOn(owner); found {
+		return mistake.String(), true
+	}
+	return PauseMark(owner)
+}
+
+// findMark takes a Mistake for either mark, since nothing shows which was meant.
 func findMark(m *object.Meta, own string, others []mark) (string, bool) {
 	for _, label := range []bool{false, true} {
 		// Whoever mistypes one of these still meant to protect something.
@@ -51,7 +67,8 @@ func findMark(m *object.Meta, own string, others []mark) (string, bool) {
 			return candidate.key, true
 		}
 	}
-	return "", false
+	mistake, found := MistakeOn(m)
+	return mistake.Key, found
 }
 
 func (k mark) value(m *object.Meta) (string, bool) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 )
@@ -13,6 +14,7 @@ import (
 // Namespace is what Sexton keeps of a Namespace.
 type Namespace struct {
 	Name string
+	UID  types.UID
 	Mode Mode
 	// Problem is what is wrong with its labels and annotations.
 	Problem string
@@ -25,11 +27,14 @@ type Namespace struct {
 
 // NamespaceOf reads a Namespace's opt-in and settings.
 func NamespaceOf(from metav1.Object) Namespace {
-	namespace := Namespace{Name: from.GetName()}
+	namespace := Namespace{Name: from.GetName(), UID: from.GetUID()}
 	if deleted := from.GetDeletionTimestamp(); deleted != nil {
 		namespace.Deleted = deleted.Time
 	}
 	problems := namespace.readSettings(from.GetAnnotations())
+	if mistake, found := namespaceMistake(from); found {
+		problems = append(problems, mistake.String())
+	}
 	if value, set := from.GetLabels()[v1alpha1.ModeKey]; set {
 		mode, err := ParseMode(value)
 		if namespace.Mode = modeOf(mode); err != nil {
@@ -49,7 +54,7 @@ func NamespaceOf(from metav1.Object) Namespace {
 
 // readSettings keeps the good values, and says what is wrong with the others.
 func (n *Namespace) readSettings(annotations map[string]string) (problems []string) {
-	for _, key := range namespaceKeys {
+	for _, key := range namespaceSettings {
 		value, set := annotations[key]
 		if !set {
 			continue

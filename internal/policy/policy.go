@@ -56,6 +56,8 @@ type Policy struct {
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource
+	// ruled is true if the rule of an opted-in kind may link objects of this one.
+	ruled bool
 	// local are the settings that a namespace gave.
 	local layer
 	needs []need

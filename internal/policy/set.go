@@ -47,6 +47,7 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 				parent.children = append(parent.children, child.Resource)
 			}
 		}
+		child.ruled = slices.ContainsFunc(s.active, func(p *Policy) bool { return p.RuleCovers(child.Resource.GroupKind()) })
 		s.warnOfMissingParents(child)
 	}
 	s.claimants = s.findClaimants()

@@ -39,6 +39,7 @@ type Settings struct {
 	ReleaseAfterGone      Deadline
 	ReleaseAfterDown      Deadline
 	ReleaseAfter          Deadline
+	ReleaseLimit          Limit
 	ProtectFinalizers     []Glob
 	AllowFinalizers       []Glob
 	CollectTimeout        time.Duration
@@ -94,6 +95,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.ReleaseAfterGoneKey:      into(&s.ReleaseAfterGone, parseDeadline),
 		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
 		v1alpha1.ReleaseAfterKey:          into(&s.ReleaseAfter, parseDeadline),
+		v1alpha1.ReleaseLimitKey:          into(&s.ReleaseLimit, parseLimit),
 		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
@@ -130,7 +132,7 @@ func (s *Settings) apply(values layer) []error {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		set, known := setters[key]
 		if !known {
-			errs = append(errs, fmt.Errorf("%s is not a setting; the closest is %s", quote(key), closestKey(key)))
+			errs = append(errs, fmt.Errorf("%s is not a setting; the closest is %s", quote(key), closest(key, Keys())))
 		} else if err := set(values[key]); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", key, err))
 		}
@@ -138,8 +140,8 @@ func (s *Settings) apply(values layer) []error {
 	return errs
 }
 
-// closestKey picks the setting that shares the most letter pairs with a mistyped key.
-func closestKey(key string) string {
+// closest picks the candidate that shares the most letter pairs with a mistyped key.
+func closest(key string, candidates []string) string {
 	key = fold(key) + "$"
 	likeness := func(known string) int {
 		score := -max(len(known)-len(key), 0)
@@ -150,7 +152,7 @@ func closestKey(key string) string {
 		}
 		return score
 	}
-	return slices.MaxFunc(Keys(), func(a, b string) int { return likeness(a) - likeness(b) })
+	return slices.MaxFunc(candidates, func(a, b string) int { return likeness(a) - likeness(b) })
 }
 
 func parseLabelKey(text string) (string, error) {

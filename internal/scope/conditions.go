@@ -34,14 +34,24 @@ func touchesFinalizers() string {
 	return anyOf(isCreate, changed("finalizers"), changed("annotations[?"+text(v1alpha1.AddedByKey)+"]"))
 }
 
+// bringsKeyBeyond is true of a write to the labels or annotations, if they then have a key under Sexton's
+// prefix that is not known. Only an annotation's prefix can have capitals.
+func bringsKeyBeyond(known policy.KnownKeys) string {
+	among := func(field, key string, known []string) string {
+		return allOf("has(object.metadata."+field+")", anyOf(isCreate, changed(field)),
+			"object.metadata."+field+".exists(key, "+key+".startsWith("+text(v1alpha1.Prefix)+") && !(key in "+list(known)+"))")
+	}
+	return anyOf(among("labels", "key", known.Labels), among("annotations", "key.lowerAscii()", known.Annotations))
+}
+
 func holdsSettings() string {
 	mode := "object.metadata.?labels[?" + text(v1alpha1.ModeKey) + "].orValue(" + text(string(v1alpha1.ModeOff)) + ")"
 	modes := list([]string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit), string(v1alpha1.ModeEnforce)})
 	resourceIs := func(plural string) string { return "request.resource.resource == " + text(plural) }
 	return anyOf(
 		allOf(resourceIs(cluster.Records.Plural), "has(request.dryRun)", "request.dryRun"),
-		allOf(resourceIs(cluster.Namespaces.Plural), "!("+mode+" in "+modes+")"),
-		allOf("!("+resourceIs(cluster.Records.Plural)+")", "has(object.metadata.annotations)",
+		allOf(resourceIs(cluster.Namespaces.Plural), anyOf("!("+mode+" in "+modes+")", bringsKeyBeyond(policy.NamespaceKeys.Without(policy.NamespaceSettings()...)))),
+		allOf(resourceIs(cluster.Definitions.Plural), "has(object.metadata.annotations)",
 			"object.metadata.annotations.exists(key, key.lowerAscii().startsWith("+text(v1alpha1.Prefix)+"))"),
 	)
 }

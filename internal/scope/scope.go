@@ -83,14 +83,14 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: policies.Excluded()},
 	}}
 	foreign := "!" + cluster.CELOwnWrite(self)
-	evidence := allOf(showsEvidence(kinds, policies), foreign)
+	evidence := allOf(anyOf(showsEvidence(kinds, policies), bringsKeyBeyond(policy.ObjectKeys)), foreign)
 	if len(evidence) > longestExpression {
 		evidence = foreign
 	}
 	settings := []*object.Resource{cluster.Namespaces, cluster.Definitions, cluster.Records}
 	home := policies.Home()
 	return map[string]Scope{
-		Owners.Name():     {rules(owners), optedIn, condition(allOf(touchesFinalizers(), foreign)), home},
+		Owners.Name():     {rules(owners), optedIn, condition(allOf(anyOf(touchesFinalizers(), bringsKeyBeyond(policy.ObjectKeys.Without(v1alpha1.KeepKey))), foreign)), home},
 		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
 		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
 		Teardown.Name():   {nil, optedIn, condition(never), home},

@@ -91,6 +91,9 @@ func TestOnlyWritesThatShowEvidenceReachTheDependentsWebhook(t *testing.T) {
 		fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache"))
 	checkCondition(t, scope.Dependents, policies, map[string]write{
 		"an unrelated create":          {object: plain, by: person},
+		"a mistyped label":             {object: with(fixture.Label("sexton.dev/kep", "true")), by: person, sent: true},
+		"a key in capitals":            {old: plain, object: with(fixture.Annotation("Sexton.dev/keep", "true")), by: person, sent: true},
+		"a copy of an owner's notes":   {object: with(fixture.Annotation(v1alpha1.AddedByKey, "[]")), by: operator},
 		"an unrelated update":          {old: plain, object: labelled, by: operator},
 		"another kind's reference":     {object: with(fixture.References(fixture.Object(fixture.Deployment, "shop/web").AsOwner())), by: person},
 		"a malformed reference":        {object: with(fixture.References(fixture.Malformed(owner))), by: person, sent: true},
@@ -115,11 +118,12 @@ func TestOnlyCreatesAndChangesOfFinalizersOrNotesReachTheOwnersWebhook(t *testin
 	bare := fixture.Object(fixture.Memcached, "shop/cache")
 	held := fixture.With(bare, fixture.Finalizers(v1alpha1.Finalizer))
 	checkCondition(t, scope.Owners, fixture.Policies(), map[string]write{
-		"a create":       {object: bare, by: person, sent: true},
-		"a wipe":         {old: held, object: bare, by: operator, sent: true},
-		"a note":         {old: held, object: fixture.With(held, fixture.Annotation(v1alpha1.AddedByKey, "[]")), by: person, sent: true},
-		"a label":        {old: held, object: fixture.With(held, fixture.Label("a", "b")), by: person},
-		"Sexton lets go": {old: held, object: bare, by: self, manager: v1alpha1.FieldManager},
+		"a create":         {object: bare, by: person, sent: true},
+		"a wipe":           {old: held, object: bare, by: operator, sent: true},
+		"a note":           {old: held, object: fixture.With(held, fixture.Annotation(v1alpha1.AddedByKey, "[]")), by: person, sent: true},
+		"a misplaced keep": {old: held, object: fixture.With(held, fixture.Label(v1alpha1.KeepKey, "true")), by: person, sent: true},
+		"a label":          {old: held, object: fixture.With(held, fixture.Label("a", "b")), by: person},
+		"Sexton lets go":   {old: held, object: bare, by: self, manager: v1alpha1.FieldManager},
 	})
 }
 

@@ -32,6 +32,12 @@ groups:
         annotations:
           summary: Nobody has dealt with what a release may have leaked.
           description: '{{ $value }} releases of {{ $labels.kind }} are unresolved. "kubectl sexton leaks -A" lists them, with the commands that restore or resolve each.'
+      - alert: SextonReleaseLimitReached
+        expr: max by (kind) (sexton_owners_over_release_limit) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: More deletions are stuck than the kind's release-limit allows, as when an operator was deleted by mistake.
+          description: 'The release-limit of {{ $labels.kind }} holds back {{ $value }} owners. Bring the operator back, and it finishes them. "kubectl get cleanups" names them.'
       - alert: SextonBadSettings
         expr: max by (kind) (sexton_settings_errors) > 0
         for: 5m

@@ -183,6 +183,12 @@ spec:
                   collect-timeout runs from here.
                 format: date-time
                 type: string
+              countsUntil:
+                description: |-
+                  countsUntil is how long this deletion's releases count toward its kind's
+                  release-limit. The record is kept at least until then.
+                format: date-time
+                type: string
               dependents:
                 description: |-
                   dependents says what became of the dependents. A long list is cut short,
@@ -317,6 +323,10 @@ spec:
                 - audit
                 - "off"
                 type: string
+              overLimit:
+                description: overLimit is true while a deadline has passed, and release-limit
+                  holds the release back.
+                type: boolean
               paused:
                 description: paused is true if the owner carried a pause mark when
                   it was last seen.

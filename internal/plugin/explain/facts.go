@@ -79,6 +79,8 @@ func (b *Background) notEnforced(m *object.Meta) string {
 		return "the kind is not opted in"
 	case p.Mode != policy.Enforce:
 		return "the kind only audits"
+	case namespace.Problem != "" && !namespace.Gone:
+		return "the namespace has bad settings (" + namespace.Problem + ")"
 	case namespace.Mode == policy.Off && !namespace.Gone:
 		return "the namespace is not opted in"
 	case namespace.Mode != policy.Enforce && !namespace.Gone:

@@ -30,7 +30,7 @@ type Sample struct {
 
 // Suggest proposes the settings that fit a kind's existing objects.
 func Suggest(s *Sample) *report.Report {
-	r := s.suggest()
+	r, _ := s.suggest()
 	s.suggestNeeds(r)
 	for _, profile := range s.Policy.Profiles {
 		note(r, "Built in, "+profile.String()+".")
@@ -38,29 +38,42 @@ func Suggest(s *Sample) *report.Report {
 	return r
 }
 
-func (s *Sample) suggest() *report.Report {
+// A setting with no value takes the key away.
+type setting struct{ key, value string }
+
+// String is the setting as kubectl annotate takes it.
+func (s setting) String() string {
+	if s.value == "" {
+		return s.key + "-"
+	}
+	return s.key + "=" + s.value
+}
+
+const noRule = "No rule is needed, or none fits: no object of the operator's that lacks a reference has an owner's name in its own or in a label."
+
+func (s *Sample) suggest() (*report.Report, []setting) {
 	crd := s.Policy.Name()
 	operators, why := s.operators()
 	if len(operators) == 0 {
-		return s.report(nil, fmt.Sprintf("No settings to suggest for %s: no ServiceAccount has a role of its own to update it, or was seen adding a finalizer.", crd), nil)
+		return s.report(nil, fmt.Sprintf("No settings to suggest for %s: no ServiceAccount has a role of its own to update it, or was seen adding a finalizer.", crd), nil), nil
 	}
 	trials := newTrials(s, strings.Join(operators, ","))
-	settings := []string{v1alpha1.OperatorKey + "=" + trials.operators}
+	settings := []setting{{v1alpha1.OperatorKey, trials.operators}}
 	reasons := []report.Finding{fact(report.Setting, "%s: %s", settings[0], why)}
 	best := trials.best()
 	if best.score() > 0 {
-		settings = append(settings, best.key+"="+best.value)
+		settings = append(settings, setting{best.key, best.value})
 		reasons = append(reasons, fact(report.Setting, "%s=%s: it ties the most of the operator's objects to their owners", best.key, best.value))
 		if warning, unsafe := s.Policy.RuleWarning(); unsafe {
 			reasons = append(reasons, fact(report.SettingsWarning, "before you apply this rule, mind that %s", warning))
 		}
 		for _, other := range ruleKeys {
 			if _, set := s.Policy.Annotations[other]; set && other != best.key {
-				settings = append(settings, other+"-")
+				settings = append(settings, setting{key: other})
 			}
 		}
 		if !s.setsReferences() {
-			settings = append(settings, v1alpha1.InjectOwnerReferencesKey+"=false")
+			settings = append(settings, setting{v1alpha1.InjectOwnerReferencesKey, "false"})
 			reasons = append(reasons, fact(report.Setting, "%s=false: the operator sets no references, and may replace an object that has one", v1alpha1.InjectOwnerReferencesKey))
 		}
 	}
@@ -69,9 +82,13 @@ func (s *Sample) suggest() *report.Report {
 		section(report.Shared, "these look shared or somebody else's, and stay", slices.Concat(best.doubted, s.unmatched(best))),
 		section(report.Kept, "these stay too", best.kept)))
 	if best.score() == 0 {
-		note(r, "No rule is needed, or none fits: no object of the operator's that lacks a reference has an owner's name in its own or in a label.")
+		note(r, noRule)
 	}
-	r.Next = []report.Step{{Purpose: "Apply the settings", Command: object.Kubectl(append([]string{"annotate", "--overwrite", "crd", crd}, settings...)...)}}
+	annotate := []string{"annotate", "--overwrite", "crd", crd}
+	for _, setting := range settings {
+		annotate = append(annotate, setting.String())
+	}
+	r.Next = []report.Step{{Purpose: "Apply the settings", Command: object.Kubectl(annotate...)}}
 	for _, owner := range s.Owners {
 		for _, step := range s.optIn(owner) {
 			add(&r.Next, step)
@@ -83,7 +100,7 @@ func (s *Sample) suggest() *report.Report {
 	if len(best.adoptable) > 0 {
 		note(r, "Other programs write under the same field manager's name as the operator, so Sexton cannot tell who made the existing objects. Check them before you adopt them. New ones are linked as the operator creates them.")
 	}
-	return r
+	return r, settings
 }
 
 // adoptions are the commands that give objects to an owner, one for each namespace.

@@ -69,7 +69,7 @@ func (s *Session) Release(ctx context.Context, target Target) (*explain.Family, 
 			return nil, fmt.Errorf("refusing to release, because CRD %s has bad settings: %w", p.Name(), p.Errors[0])
 		}
 		if problem := s.policies.Namespace(owner.Namespace).Problem; problem != "" {
-			return nil, fmt.Errorf("refusing to release, because namespace %s has a bad label: %s", owner.Namespace, problem)
+			return nil, fmt.Errorf("refusing to release, because namespace %s has bad settings: %s", owner.Namespace, problem)
 		}
 	}
 	f, err := s.family(ctx, subject, owners, metav1.DeletePropagationBackground, &loss{})

@@ -51,6 +51,9 @@ func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposit
 	if suppose.along != nil {
 		s.goTogether(snapshot, suppose.along)
 	}
+	if snapshot.Limited() {
+		snapshot.RoomAt = plan.CountedIn(s.Observer.Cache.Headings(), snapshot.Policy.Name(), now).RoomAt(m.UID, snapshot.Policy.ReleaseLimit, now)
+	}
 	s.doubtOperators(snapshot)
 	if suppose.amend != nil {
 		suppose.amend(snapshot)

@@ -108,3 +108,15 @@ tests:
         expr: *firing
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertname="SextonDown",alertstate="firing",severity="critical"}'}
+
+  - name: the release limit holds owners back
+    interval: 1m
+    input_series:
+      - {series: 'sexton_build_info', values: 1x60}
+      - {series: 'sexton_owners_over_release_limit{kind="a"}', values: 395x9 stale}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SextonReleaseLimitReached",alertstate="firing",kind="a",severity="warning"}'}
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
