@@ -86,7 +86,7 @@ func TestSuggestionsForAGroupAreValuesThatTheChartTakes(t *testing.T) {
 	s.operator = env.Operator(env.PlainNamespace("ops"), "postgres-operator")
 	s.memcached = env.Kind("Postgres", harness.NotOptedIn(), harness.ManagedBy(s.operator))
 	pooler := env.Kind("Pooler", harness.NotOptedIn(), harness.ManagedBy(s.operator))
-	s.operator.SetStatus(s.owner("orders"), map[string]any{"phase": "Running"})
+	s.operator.SetStatus(s.owner("orders", harness.Field("spec.instances", int64(2))), map[string]any{"phase": "Running"})
 	child := s.child("settings", harness.Label("cluster-name", "orders"))
 	term := s.terminal(t)
 
