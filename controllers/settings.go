@@ -34,7 +34,9 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 		return
 	}
 	c.registration.Add(struct{}{})
-	c.revisitNeeds(current)
+	if previous == nil || previous.Fingerprint() != current.Fingerprint() {
+		c.revisitNeeds(current)
+	}
 	for _, p := range current.All() {
 		var before *policy.Policy
 		if previous != nil {

@@ -180,7 +180,11 @@ func (c *Census) brokenAPIs() (findings []report.Finding) {
 func (c *Census) strays() (findings []report.Finding) {
 	for _, m := range c.Held {
 		var why string
-		fix := removal(m, v1alpha1.Finalizer)
+		name := v1alpha1.Finalizer
+		if !m.HasFinalizer(name) {
+			name = v1alpha1.NeededFinalizer
+		}
+		fix := removal(m, name)
 		switch p := c.Policies.Kind(m.Resource.GroupKind()); {
 		case c.Sexton == PresenceUnknown:
 		case c.Sexton == Absent:
@@ -191,7 +195,7 @@ func (c *Census) strays() (findings []report.Finding) {
 			why = c.notEnforced(m)
 		}
 		if why != "" {
-			f := about(m, report.StrayFinalizer, "it has "+v1alpha1.Finalizer+", but "+why)
+			f := about(m, report.StrayFinalizer, "it has "+name+", but "+why)
 			f.Command = fix
 			findings = append(findings, f)
 		}

@@ -153,7 +153,7 @@ func (sc *scanner) visit(m *object.Meta) {
 	if m.Terminating() && sc.Clock.Since(m.Deleted) > c.StuckAfter {
 		keep(&c.Stuck)
 	}
-	if m.HasFinalizer(v1alpha1.Finalizer) && (!link.IsWitness(m) || sc.absent()) {
+	if m.HasFinalizer(v1alpha1.Finalizer) && (!link.IsWitness(m) || sc.absent()) || m.HasFinalizer(v1alpha1.NeededFinalizer) && sc.absent() {
 		keep(&c.Held)
 	}
 	links := slices.DeleteFunc(link.Of(m), func(l link.Link) bool {
