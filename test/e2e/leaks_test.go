@@ -91,6 +91,7 @@ func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T
 func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAtOnce)
 	term := s.terminal(t)
+	older := s.child("older", harness.NamesOwner(s.memcached.New(s.namespace, "created")))
 	for i, name := range []string{"created", "given-its-status", "noted", "deleted"} {
 		record := s.earlierRecord(t, name)
 		term.expectError([]string{"restore", record.Name, "--yes", "--server", s.failingAfter(t, i+1)}, "ALIVE", "kubectl sexton restore "+record.Name)
@@ -99,6 +100,7 @@ func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 			expectMention(t, "the Event", s.AwaitEvent(owner, "RestoreUnfinished").Note, "kubectl sexton restore "+record.Name)
 			term.ask("status").expectListed(report.RestoreUnfinished, owner)
 			term.refusal("kubectl sexton restore", "resolve", record.Name)
+			s.Untouched(older)
 		}
 		command := "kubectl sexton restore " + record.Name
 		if !harness.Terminating(owner) {
@@ -142,8 +144,22 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	if partial := term.decode(term.run("leaks", "--as", tenant.User(), "--exit-code", "-o", "json"), 3); len(partial.Unread) == 0 {
 		t.Errorf("the answer does not say that it is partial:\n%s", partial.text)
 	}
+	trial := s.NamespaceIn(v1alpha1.ModeAudit, "trial")
+	audited := s.Create(s.memcached.New(trial, "audited", harness.Finalizer(memcachedFinalizer)))
+	s.Create(harness.ConfigMap(trial, "audited-config", harness.OwnedBy(audited)))
+	s.Delete(audited)
+	s.AwaitRecord(audited, "lists the dependent", func(r *v1alpha1.Cleanup) bool { return r.Status.Totals.Left == 1 })
 	status := term.ask("status")
-	status.expect(report.Kind, s.memcached.Name, "enforce", "1 owner")
+	status.expectListed(report.Waits, audited)
+	for _, kind := range status.with(report.Kind) {
+		if kind.Field == s.memcached.Name {
+			own := answer{t: t, text: status.text, Report: report.Report{Findings: kind.Details}}
+			own.expect(report.Operator, "Running")
+			own.expect(report.Collected, "deleted 1 dependent")
+			term.shell(own.expect(report.Waits).Command)
+		}
+	}
+	status.expect(report.Kind, s.memcached.Name, "enforce", "2 owners")
 	status.expect(report.Setting, "release-after: 2h")
 	term.shell(status.next("kubectl sexton leaks"))
 

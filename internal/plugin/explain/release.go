@@ -176,7 +176,8 @@ func ReleaseResult(f *Family, outcomes []Outcome, recordFile string) *report.Rep
 	if len(released) > 0 && recordFile != "" {
 		note(r, "The records are in "+recordFile+".")
 	} else if len(released) > 0 {
-		r.Next = append(r.Next, report.Step{Purpose: "See the records", Command: object.Kubectl("get", "cleanups.sexton.dev")})
+		r.Next = append(r.Next, report.Step{Purpose: "See the records", Command: object.Kubectl("get", "cleanups.sexton.dev")},
+			report.Step{Purpose: "See what may have leaked", Command: object.Kubectl("sexton", "leaks", "-A")})
 	}
 	if len(unfinished) > 0 {
 		r.Next = append(r.Next, report.Step{Purpose: "See what still holds it", Command: command(f.Subject, "sexton why")})
