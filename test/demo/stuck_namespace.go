@@ -78,7 +78,7 @@ func (n stuckNamespace) with(s stage) {
 	})
 	s.expect(len(withID) == cloudPairs, "each Service has a record with its cloud ID")
 	s.say("Nobody deleted the cloud's side. The records say what may have leaked.")
-	s.expect(strings.Contains(s.pluginHead(16, "leaks", "-n", namespace), "crn:db:7100"), "leaks shows the cloud IDs")
+	s.expect(strings.Contains(s.pluginHead(9, "leaks", "-n", namespace), "crn:db:7100"), "leaks shows the cloud IDs")
 	n.handBack(s, namespace, withID[0])
 }
 

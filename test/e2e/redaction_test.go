@@ -45,6 +45,10 @@ func TestPasswordAppearsInNoRecordEventOrLog(t *testing.T) {
 	selector := v1alpha1.RecordNamespaceKey + "=" + s.namespace + "," + v1alpha1.RecordKindKey + "=Memcached"
 	stored := s.Kubectl("get", "cleanups", "-l", selector, "-o", "yaml").Stdout
 	expectMention(t, "the record", stored, record.Name, "db-login", "- .spec.env[0].value", "- .spec.pin", "postgres://app:REDACTED@db/shop")
+	// Kubernetes 1.30 drops a CRD's selectable fields.
+	if s.Kubectl("get", "crd", "cleanups.sexton.dev", "-o=jsonpath={..selectableFields}").Stdout != "" {
+		expectMention(t, "the selection", s.Kubectl("get", "cleanups", "--field-selector=spec.owner.namespace="+s.namespace).Stdout, record.Name)
+	}
 	expectMention(t, "the file", string(filed), "db-login", "releasedBy")
 	for place, text := range map[string]string{
 		"the record": stored, "the blocked record": fmt.Sprint(blocked.Status, blocked.Status.Blocker), "the file": string(filed),

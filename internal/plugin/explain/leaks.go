@@ -82,9 +82,16 @@ func ListLeaks(all *Leaks) *report.Report {
 		where = " in namespace " + all.Namespace
 	}
 	r := all.report(nil, fmt.Sprintf("%s%s may have left something behind.", count(len(all.Leaks), "unresolved release"), where), nil)
+	// Each has its own record, so none are merged. One with an identifier is the likelier to have left something.
+	var nameless []report.Finding
 	for _, leak := range all.Leaks {
-		r.Findings = append(r.Findings, all.leak(leak)) // Each has its own record, so none are merged.
+		if f := all.leak(leak); f.Details[0].Reason == report.Identifier {
+			r.Findings = append(r.Findings, f)
+		} else {
+			nameless = append(nameless, f)
+		}
 	}
+	r.Findings = append(r.Findings, nameless...)
 	switch {
 	case !all.Records:
 		r.Summary = "There are no records, because the Cleanup CRD is not installed."
