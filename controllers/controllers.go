@@ -109,6 +109,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	loops.Go(func() { c.keepRecords(ctx) })
 	loops.Go(func() { c.keepHouse(ctx) })
 	loops.Go(func() { c.followUnowned(ctx, working) })
+	loops.Go(func() { c.followTeardowns(ctx) })
 	c.cache.Listen(cache.Listener{
 		Object: func(before, after *object.Meta) {
 			c.progress.Note(before, after)

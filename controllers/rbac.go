@@ -17,6 +17,9 @@ package controllers
 // +kubebuilder:rbac:groups=rbac.authorization.k8s.io,resources=clusterrolebindings;clusterroles;rolebindings;roles,verbs=get;list
 // +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
 
+// The mark on a namespace that is held.
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=patch
+
 // Claims lose their references before a release.
 // +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=list;patch
 

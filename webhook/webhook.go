@@ -37,10 +37,11 @@ type Sources struct {
 		OfKind(kind schema.GroupKind, visit func(*object.Meta) bool)
 		Forbidden(kind schema.GroupKind) bool
 	}
-	// Reader and Clients must not wait behind the controller's rate limit.
-	Reader  *observe.Reader
-	Clients *cluster.Clients
-	Clock   clock.PassiveClock
+	// Reader, Teardowns and Clients must not wait behind the controller's rate limit.
+	Reader    *observe.Reader
+	Teardowns *observe.Teardowns
+	Clients   *cluster.Clients
+	Clock     clock.PassiveClock
 }
 
 // Setup returns the handler of all of Sexton's webhooks.
@@ -52,6 +53,7 @@ func Setup(sources Sources, log logr.Logger) http.Handler {
 		scope.Dependents: h.dependent,
 		scope.Guard:      h.guard,
 		scope.Settings:   h.settings,
+		scope.Teardown:   h.teardown,
 	} {
 		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, clock: sources.Clock, log: log.WithValues("webhook", name)})
 	}

@@ -51,6 +51,7 @@ const (
 	BypassDeadWebhooksKey    = Prefix + "bypass-dead-webhooks"
 	CollectTimeoutKey        = Prefix + "collect-timeout"
 	TeardownTimeoutKey       = Prefix + "teardown-timeout"
+	OrderTeardownKey         = Prefix + "order-teardown"
 	WorkersKey               = Prefix + "workers"
 	RedactKey                = Prefix + "redact"
 	ResyncKey                = Prefix + "resync"
@@ -100,6 +101,8 @@ const (
 	// RecordKindKey and RecordNamespaceKey are the labels on a Cleanup with its owner's kind and namespace.
 	RecordKindKey      = Prefix + "kind"
 	RecordNamespaceKey = Prefix + "namespace"
+	// TeardownKey is the annotation on a terminating Namespace that says what Sexton holds, and until when.
+	TeardownKey = Prefix + "teardown"
 )
 
 // BypassPrefix begins the name of the match condition with which Sexton

@@ -20,6 +20,7 @@ import (
 	"sexton.dev/sexton/internal/certs"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/uninstall"
 	"sexton.dev/sexton/internal/version"
 	"sexton.dev/sexton/webhook"
@@ -80,9 +81,11 @@ func serve(ctx context.Context, o *options) error {
 		}
 		return errors.Join(observer.Settings.Ready(), keeper.Ready(), leader.Registered())
 	}
+	reader := observe.NewReader(unlimited, observer.Settings.Policies, observer.Cache, o.clock)
+	operators := operator.New(unlimited, observer.Settings.Policies, observer.Cache.Store, self, o.clock)
 	handler := webhook.Setup(webhook.Sources{
 		Settings: observer.Settings, Cache: observer.Cache, Clients: unlimited, Clock: o.clock,
-		Reader: observe.NewReader(unlimited, observer.Settings.Policies, observer.Cache, o.clock),
+		Reader: reader, Teardowns: observe.NewTeardowns(reader, operators),
 	}, log)
 	admission, err := listen("admission", o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
 	if err != nil {

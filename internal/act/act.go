@@ -102,6 +102,8 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 		result.Err = r.release(ctx, w, r.stored)
 	case plan.Delete:
 		verb, result.Err = "delete", r.delete(ctx, m)
+	case plan.Poke:
+		result.Err = r.edit(ctx, m, w.Edit)
 	case plan.Probe:
 		result.Err = r.probe(ctx, m)
 	case plan.DeleteOwner:

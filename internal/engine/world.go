@@ -34,6 +34,7 @@ type world interface {
 	// Snapshots.
 	Snapshot(ctx context.Context, q observe.Question, fresh cache.Freshness) (*plan.Snapshot, error)
 	Living(ctx context.Context, owner *object.Meta, fresh cache.Freshness) (plan.Living, error)
+	Teardown(ctx context.Context, policies *policy.Set, namespace string, fresh cache.Freshness) (plan.Teardown, error)
 	Demand(m *object.Meta, policies *policy.Set) plan.Demand
 
 	// Live reads.
@@ -51,9 +52,10 @@ func worldOf(o *observe.Observer) world {
 	return struct {
 		*observe.Observer
 		*observe.Reader
+		*observe.Teardowns
 		*settings.Settings
 		*cache.Cache
 		*blocker.Diagnoser
 		*operator.Progress
-	}{o, o.Reader, o.Settings, o.Cache, o.Blockers, o.Operators.Progress}
+	}{o, o.Reader, o.Teardowns, o.Settings, o.Cache, o.Blockers, o.Operators.Progress}
 }

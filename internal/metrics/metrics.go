@@ -16,6 +16,8 @@ var (
 	Unresolved     = gauge("releases_unresolved", "Records of a release that nobody has resolved.", "kind")
 	OverLimit      = gauge("owners_over_release_limit", "Owners whose deadline has passed, and that the kind's release-limit holds back.", "kind")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
+	TeardownHolds  = gauge("teardown_holds", "Deleted namespaces whose contents wait, by the kind that they wait for.", "kind", "stage")
+	TeardownEnds   = gauge("teardown_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "stage")
 	Holds          = gauge("holds", "Deletions that Sexton holds back for the sake of a kind's owners.", "kind", "hold")
 	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "hold")
 
@@ -26,7 +28,7 @@ var (
 	Refused       = counter("writes_refused_total", "Writes that something blocked.", "reason")
 	Unreadable    = counter("objects_unreadable_total", "Times that a watch met an object that it could not read whole.", "resource")
 	WebhookMissed = counter("webhook_missed_total", "New owners that arrived without the finalizer, so the webhook was not reached.", "kind")
-	Admissions    = counter("admission_requests_total", "Admission requests. Every one is allowed, whatever its result.", "webhook", "result")
+	Admissions    = counter("admission_requests_total", "Admission requests. Each is allowed unless its result is refused.", "webhook", "result")
 
 	Bypasses = collect(prometheus.NewCounter(prometheus.CounterOpts{
 		Namespace: namespace, Name: "dead_webhook_bypasses_total", Help: "Times that Sexton exempted its writes from a dead webhook.",

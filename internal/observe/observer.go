@@ -21,6 +21,7 @@ type Observer struct {
 	Operators *operator.Finder
 	Blockers  *blocker.Diagnoser
 	Reader    *Reader
+	Teardowns *Teardowns
 
 	claims     *cache.Memo[string, []*object.Meta]
 	uncovered  *cache.Memo[listing, []*object.Meta]
@@ -31,7 +32,7 @@ type Observer struct {
 func New(clients *cluster.Clients, options policy.Options, self string, clock clock.Clock) *Observer {
 	objects := cache.New(clients, clock)
 	current := settings.New(clients, options, objects, clock)
-	return &Observer{
+	o := &Observer{
 		Settings:  current,
 		Cache:     objects,
 		Operators: operator.New(clients, current.Policies, objects.Store, self, clock),
@@ -42,4 +43,6 @@ func New(clients *cluster.Clients, options policy.Options, self string, clock cl
 		uncovered:  cache.NewMemo[listing, []*object.Meta](clock),
 		referenced: cache.NewMemo[ownerLookup, bool](clock),
 	}
+	o.Teardowns = NewTeardowns(o.Reader, o.Operators)
+	return o
 }

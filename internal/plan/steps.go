@@ -86,6 +86,12 @@ type Release struct {
 // Delete deletes a dependent.
 type Delete struct{ On }
 
+// Poke changes the mark on a terminating Namespace, which makes Kubernetes try its deletion again.
+type Poke struct {
+	On
+	Edit object.Edit
+}
+
 // Probe is a dry run of what Kubernetes has to do next to an owner: delete it, or take a finalizer off.
 type Probe struct{ On }
 

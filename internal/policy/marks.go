@@ -15,7 +15,7 @@ var relevantAnnotations = func() map[string]bool {
 	for _, key := range []string{
 		v1alpha1.KeepKey, v1alpha1.PausedKey, v1alpha1.OwnerKey, v1alpha1.UnlinkedKey, v1alpha1.AddedByKey, v1alpha1.AllowDeleteKey,
 		v1alpha1.WitnessOfKey, v1alpha1.WitnessSealKey, v1alpha1.DeferredLinksKey, movingAnnotation, argoTrackingID,
-		v1alpha1.RestoredFromKey,
+		v1alpha1.RestoredFromKey, v1alpha1.TeardownKey,
 		SDKResource, SDKType, JavaSDKName, JavaSDKNamespace, JavaSDKType,
 	} {
 		keys[key] = true

@@ -21,13 +21,15 @@ type Namespace struct {
 	// Deleted is when its deletion began, and Gone is true once it has finished.
 	Deleted time.Time
 	Gone    bool
+	// Teardown is the mark of a hold.
+	Teardown string
 
 	settings layer
 }
 
 // NamespaceOf reads a Namespace's opt-in and settings.
 func NamespaceOf(from metav1.Object) Namespace {
-	namespace := Namespace{Name: from.GetName(), UID: from.GetUID()}
+	namespace := Namespace{Name: from.GetName(), UID: from.GetUID(), Teardown: from.GetAnnotations()[v1alpha1.TeardownKey]}
 	if deleted := from.GetDeletionTimestamp(); deleted != nil {
 		namespace.Deleted = deleted.Time
 	}

@@ -44,6 +44,7 @@ type Settings struct {
 	AllowFinalizers       []Glob
 	CollectTimeout        time.Duration
 	TeardownTimeout       time.Duration
+	OrderTeardown         bool
 	Workers               int
 	Resync                time.Duration
 	Redact                []redact.Path
@@ -69,6 +70,7 @@ func defaultSettings() Settings {
 		ReleaseAfter:          Deadline(time.Hour),
 		CollectTimeout:        time.Minute,
 		TeardownTimeout:       10 * time.Minute,
+		OrderTeardown:         true,
 		Workers:               DefaultWorkers,
 		Resync:                10 * time.Minute,
 	}
@@ -100,6 +102,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
 		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
+		v1alpha1.OrderTeardownKey:         into(&s.OrderTeardown, parseBool),
 		v1alpha1.WorkersKey:               into(&s.Workers, ParseWorkers),
 		v1alpha1.RedactKey:                into(&s.Redact, listOf(redact.ParsePath)),
 		v1alpha1.ResyncKey:                into(&s.Resync, parsePeriod),

@@ -29,7 +29,7 @@ func TestKindWithoutSettingsIsOffAndHasTheDocumentedDefaults(t *testing.T) {
 	want := policy.Settings{
 		OptIn: v1alpha1.ModeOff, InjectFinalizer: true, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
 		ReleaseAfterGone: policy.Deadline(2 * time.Minute), ReleaseAfterDown: policy.Deadline(15 * time.Minute), ReleaseAfter: policy.Deadline(time.Hour),
-		GuardOperator: policy.GuardWarn, CollectTimeout: time.Minute, TeardownTimeout: 10 * time.Minute, Workers: 8, Resync: 10 * time.Minute,
+		GuardOperator: policy.GuardWarn, CollectTimeout: time.Minute, OrderTeardown: true, TeardownTimeout: 10 * time.Minute, Workers: 8, Resync: 10 * time.Minute,
 	}
 	if diff := settingsDiff(want, p.Settings); diff != "" || p.Mode != policy.Off {
 		t.Errorf("mode %v, settings (-want +got):\n%s", p.Mode, diff)

@@ -93,7 +93,7 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 		Owners.Name():     {rules(owners), optedIn, condition(allOf(anyOf(touchesFinalizers(), bringsKeyBeyond(policy.ObjectKeys.Without(v1alpha1.KeepKey))), foreign)), home},
 		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
 		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
-		Teardown.Name():   {nil, optedIn, condition(never), home},
+		Teardown.Name():   {namespacedDeletes(policies), optedIn, condition(deletesCollection()), home},
 	}
 }
 

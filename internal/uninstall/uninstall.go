@@ -61,7 +61,7 @@ func Run(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in In
 
 	// While either runs, it would put back what is taken.
 	say("Stopping the webhook and the controller")
-	for _, step := range []func(context.Context) error{u.removeWebhooks, u.stop, u.observer.Settings.Load, u.takeBack, u.removeOwn} {
+	for _, step := range []func(context.Context) error{u.removeWebhooks, u.stop, u.observer.Settings.Load, u.pokeNamespaces, u.takeBack, u.removeOwn} {
 		if err := step(ctx); err != nil {
 			return err
 		}

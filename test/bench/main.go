@@ -32,6 +32,7 @@ var scenes = []scene{
 	{name: "latency", run: measureLatency},
 	{name: "collection", run: measureCollection},
 	{name: "backlog", run: measureBacklog},
+	{name: "teardown", run: measureTeardown},
 	{name: "idle", run: measureIdle, untimed: true},
 	{name: "fleet", run: measureFleet},
 	{name: "large", run: measureLargeObjects, untimed: true},

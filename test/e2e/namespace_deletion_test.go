@@ -43,7 +43,7 @@ func TestNamespaceThatTakesItsOperatorWithItGoes(t *testing.T) {
 			if declared {
 				manage = harness.Declare
 			}
-			s.memcached = env.Kind("Memcached", manage(s.operator), harness.Set("release-after-gone", "2s"))
+			s.memcached = env.Kind("Memcached", manage(s.operator), unordered, harness.Set("release-after-gone", "2s"))
 			cache := s.finalizedOwner("cache")
 			s.child("settings", harness.OwnedBy(cache), harness.Finalizer(memcachedFinalizer))
 			abroad := s.Create(harness.ConfigMap(env.Namespace("elsewhere"), "settings", harness.NamesOwner(cache)))
@@ -62,7 +62,7 @@ func TestNamespaceThatTakesItsOperatorWithItGoes(t *testing.T) {
 func TestOperatorWhoseRoleBindingWentWithTheNamespaceIsDown(t *testing.T) {
 	env := harness.Shared(t)
 	s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
-	s.memcached = env.Kind("Memcached", harness.Set("release-after-down", "3s"), harness.Set("release-after-gone", "1s"))
+	s.memcached = env.Kind("Memcached", unordered, harness.Set("release-after-down", "3s"), harness.Set("release-after-gone", "1s"))
 	s.operator = s.localOperator(env.PlainNamespace("ops"))
 	cache := s.finalizedOwner("cache")
 
@@ -76,7 +76,7 @@ func TestOperatorWhoseRoleBindingWentWithTheNamespaceIsDown(t *testing.T) {
 
 func TestHealthyOperatorOfAnotherNamespaceDoesNotCoverForOneThatIsGone(t *testing.T) {
 	env := harness.Shared(t)
-	memcached := env.Kind("Memcached", harness.Set("release-after-gone", "2s"))
+	memcached := env.Kind("Memcached", unordered, harness.Set("release-after-gone", "2s"))
 	tenant := func(name string) (memcachedShop, *harness.Object) {
 		s := memcachedShop{Env: env, namespace: env.Namespace(name), memcached: memcached}
 		s.operator = s.localOperator(s.namespace)
@@ -97,7 +97,7 @@ func TestHealthyOperatorOfAnotherNamespaceDoesNotCoverForOneThatIsGone(t *testin
 }
 
 func TestOwnerInANamespaceThatWasForcedAwayIsReportedWithARemedyThatWorks(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), unordered, harness.Set("release-after-gone", "1s"))
 	cache := s.finalizedOwner("cache")
 	s.Delete(harness.Namespace(s.namespace))
 	s.Await(cache, "is terminating", harness.Terminating)

@@ -139,7 +139,7 @@ func (a answer) next(prefix string) string {
 const releaseCommand = "kubectl sexton release"
 
 // patient keeps the controller from releasing anything while a test runs, so that only the plugin can have.
-var patient = []harness.KindOption{harness.Set("release-after-gone", "30m"), harness.Set("release-after-down", "40m")}
+var patient = []harness.KindOption{unordered, harness.Set("release-after-gone", "30m"), harness.Set("release-after-down", "40m")}
 
 // deleteNamespace returns once the deletion has reached an object in it.
 func (s memcachedShop) deleteNamespace(reached *harness.Object) *harness.Object {

@@ -51,6 +51,8 @@ func (s memcachedShop) child(name string, edits ...harness.Edit) *harness.Object
 // Settings that many tests share.
 var (
 	childrenByName = harness.Set("dependent-names", "{name}-*")
+	// With unordered, a namespace takes the operator and its rights along, finished or not.
+	unordered = harness.Set("order-teardown", "false")
 	// With label links Kubernetes' collector can do nothing, so what goes was deleted by Sexton.
 	labelLinksOnly = harness.Set("inject-owner-references", "false")
 )

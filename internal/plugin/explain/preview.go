@@ -37,6 +37,8 @@ type Family struct {
 	Stranded []*object.Meta
 	// First has the members of a Namespace for which Sexton makes all the others wait.
 	First map[types.UID]bool
+	// Order is the hold that a Namespace would get.
+	Order plan.Order
 }
 
 // Container reports whether the members are the contents of a Namespace or a CRD.
@@ -62,6 +64,7 @@ func Preview(f *Family) *report.Report {
 	findings := slices.Concat(section(report.Waits, "waits for", waits),
 		section(report.Stranded, "leaves without an operator, to hang when they are deleted", stranded),
 		l.sections(func(m *object.Meta) bool { return m.UID != f.Subject.UID }))
+	findings = append(teardown(f.Order, nil), findings...)
 	summary := fmt.Sprintf("Deleting %s:", f.Subject)
 	if len(findings) == 0 && len(f.Unread) > 0 {
 		summary = fmt.Sprintf("What could be read shows nothing that deleting %s waits for or deletes.", f.Subject)

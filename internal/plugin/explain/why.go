@@ -51,6 +51,8 @@ type Stuck struct {
 	APIs      []UnavailableAPI
 	// Record is set, in place of all that, if the subject is an owner that has gone.
 	Record *v1alpha1.Cleanup
+	// Order is the hold on a Namespace.
+	Order plan.Order
 }
 
 // UnavailableAPI is an APIService that does not answer.
@@ -129,8 +131,10 @@ func (q *inquiry) container() (findings []report.Finding) {
 	}
 	podsRemain := slices.ContainsFunc(q.Contents, func(c *Chain) bool { return c.Resource.GroupKind() == podKind })
 	behindPods := fact(report.PodsFirst, "pods go first, so the deletion of these has not begun")
-	for _, c := range q.Contents {
-		if podsRemain && !c.Terminating() && !q.Vanished && len(c.Refusals) == 0 {
+	hold, contents := q.ordered()
+	findings = append(findings, hold...)
+	for _, c := range contents {
+		if podsRemain && len(hold) == 0 && !c.Terminating() && !q.Vanished && len(c.Refusals) == 0 {
 			behindPods.Details = append(behindPods.Details, about(c.Meta, report.NotDeleted, ""))
 		} else {
 			findings = append(findings, q.chains(c)...)

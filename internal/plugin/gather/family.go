@@ -120,6 +120,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		}
 	}
 	f.Demands = s.demands(ctx, slices.Concat(append(slices.Collect(maps.Values(f.Referrers)), members)...))
+	f.Order = s.teardown(ctx, subject)
 	f.Unnamed, f.Background = s.unnamed(f.Forecasts), s.Background()
 	return f, ctx.Err()
 }

@@ -84,7 +84,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 		}
 	}
 	if is(subject, cluster.Namespaces) && !stuck.Vanished {
-		stuck.APIs = s.unavailableAPIs(ctx)
+		stuck.APIs, stuck.Order = s.unavailableAPIs(ctx), s.teardown(ctx, subject)
 		if whole, err := s.Clients.Kube.CoreV1().Namespaces().Get(ctx, subject.Name, metav1.GetOptions{}); err == nil {
 			stuck.Namespace = whole
 		}

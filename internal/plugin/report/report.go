@@ -43,6 +43,8 @@ type Finding struct {
 	Since time.Time `json:"since,omitzero"`
 	// Order counts from 1. A deletion begins after the one of a lower order that leads to it.
 	Order int `json:"order,omitempty"`
+	// Until is when a hold ends at the latest.
+	Until time.Time `json:"until,omitzero"`
 	// Command acts on the finding, for the first of the objects concerned.
 	Command string    `json:"command,omitempty"`
 	Details []Finding `json:"details,omitempty"`

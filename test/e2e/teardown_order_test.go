@@ -1,0 +1,172 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/test/harness"
+)
+
+// A cloudTeam is a namespace with databases in a make-believe cloud, and their operator's rights and credentials.
+type cloudTeam struct {
+	*harness.Env
+	*harness.Cloud
+	t         *testing.T
+	namespace *harness.Object
+}
+
+// newCloudTeam runs the operator in home, or if that is empty in the team's own namespace.
+func newCloudTeam(t *testing.T, env *harness.Env, kind *harness.Kind, name, home string) cloudTeam {
+	namespace := env.Namespace(name)
+	if home == "" {
+		home = namespace
+	}
+	cloud := env.Account(home, name+"-operator").Deploy().Cloud(kind, namespace)
+	return cloudTeam{Env: env, Cloud: cloud, t: t, namespace: env.Get(harness.Namespace(namespace))}
+}
+
+// heldTeam is one whose namespace is deleted and held, and whose clean-up cannot begin before Thaw.
+func heldTeam(t *testing.T, env *harness.Env, kind *harness.Kind, name string) (cloudTeam, *harness.Object) {
+	c := newCloudTeam(t, env, kind, name, "")
+	c.Freeze()
+	db := c.Provision("db")
+	c.Delete(c.namespace)
+	return c, db
+}
+
+// awaitHold returns the refusal, once Kubernetes has met it.
+func (c cloudTeam) awaitHold() (refusal string) {
+	c.t.Helper()
+	c.Eventually("the namespace's conditions show a hold", func() bool {
+		var namespace corev1.Namespace
+		if err := c.API.Get(c.t.Context(), client.ObjectKeyFromObject(c.namespace), &namespace); err != nil {
+			c.t.Fatal(err)
+		}
+		refusal = fmt.Sprint(namespace.Status.Conditions)
+		return strings.Contains(refusal, "Sexton holds")
+	})
+	return refusal
+}
+
+// tryEmptying asks what the namespace controller asks, as a dry run.
+func (c cloudTeam) tryEmptying() error {
+	return c.API.DeleteAllOf(c.t.Context(), &corev1.Secret{}, client.InNamespace(c.namespace.GetName()), client.DryRunAll)
+}
+
+func (c cloudTeam) expectCleanEnd() {
+	c.t.Helper()
+	c.AwaitGone(c.namespace)
+	if leaked := c.Databases(); len(leaked) > 0 {
+		c.t.Errorf("these databases have leaked: %v", leaked)
+	}
+	for _, record := range c.Records(c.Cloud.Kind) {
+		if record.Spec.Owner.Namespace == c.namespace.GetName() && record.Status.Totals.Released > 0 {
+			c.t.Errorf("a finalizer was released: %+v", record.Status)
+		}
+	}
+}
+
+func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
+	env := harness.Shared(t)
+	kind := env.Kind("Database")
+	inside, tenant := newCloudTeam(t, env, kind, "team", ""), newCloudTeam(t, env, kind, "tenant", env.PlainNamespace("ops"))
+	for i := range 50 {
+		inside.Provision(fmt.Sprint("db-", i))
+	}
+	tenant.Freeze()
+	db, term := tenant.Provision("db"), terminal{t, env}
+	term.ask(target("preview", tenant.namespace)...).expectListed(report.Reason(plan.Holding), db)
+
+	env.Delete(inside.namespace)
+	env.Delete(tenant.namespace)
+
+	refusal := tenant.awaitHold()
+	hold := term.ask(target("why", tenant.namespace)...)
+	hold.expectListed(report.Reason(plan.Holding), db, tenant.Credentials)
+	end := hold.expect(report.Reason(plan.Holding)).Until
+	until := end.UTC().Format("2006-01-02T15:04:05Z")
+	expectMention(t, "the refusal", refusal, kind.Name, until)
+	expectMention(t, "the Event", env.AwaitEvent(tenant.namespace, string(plan.Holding)).Note, kind.Name, until)
+	inside.expectCleanEnd()
+	env.AwaitMetric(1, "sexton_teardown_holds", "kind", kind.Name)
+	env.AwaitMetric(float64(end.Unix()), "sexton_teardown_end_timestamp_seconds", "kind", kind.Name)
+	tenant.Thaw()
+	tenant.expectCleanEnd()
+}
+
+func TestHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
+	env := harness.Shared(t)
+	databases, backups := env.Kind("Database"), env.Kind("Backup", harness.NotOptedIn())
+	zones := env.Kind("Zone", harness.InGroup("dns.example.com"))
+	c := newCloudTeam(t, env, databases, "team", "")
+	namespace := c.namespace.GetName()
+	dns := env.Account(namespace, "dns-operator").Deploy().Cloud(zones, namespace)
+	c.Operator.Grant(namespace, harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
+	named := env.Create(harness.ConfigMap(namespace, "named"))
+	labelled := env.Create(harness.ConfigMap(namespace, "labelled", harness.Label("of", "db")))
+	awaited := []*harness.Object{named, labelled, dns.Provision("zone"), env.Create(backups.New(namespace, "nightly"))}
+	c.First(func(ctx context.Context, api client.Client, _ *harness.Object) error {
+		err := errors.Join(client.IgnoreNotFound(api.Delete(ctx, named.DeepCopy())),
+			api.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.MatchingLabels{"of": "db"}))
+		for _, object := range awaited {
+			if api.Get(ctx, client.ObjectKeyFromObject(object), object.DeepCopy()) == nil {
+				return errors.New("waiting for " + harness.Describe(object))
+			}
+		}
+		return err
+	})
+	c.Provision("db")
+
+	env.Delete(c.namespace)
+
+	c.expectCleanEnd()
+	if leaked := dns.Databases(); len(leaked) > 0 {
+		t.Errorf("these zones have leaked: %v", leaked)
+	}
+}
+
+func TestPodsGoBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
+	env := harness.Shared(t)
+	c := newCloudTeam(t, env, env.Kind("Database"), "team", "")
+	c.Freeze()
+	c.Provision("db")
+	slow := env.Update(c.Operator.Pod, harness.Finalizer("example.com/slow"))
+	env.Delete(c.namespace)
+	c.awaitHold()
+
+	c.Thaw()
+
+	env.Await(slow, "is terminating", harness.Terminating)
+	expectMention(t, "the answer", fmt.Sprint(c.tryEmptying()), "until its pods have gone")
+	env.RemoveFinalizer(slow, "example.com/slow")
+	c.expectCleanEnd()
+}
+
+func TestAuditBadSettingsAndPausedOwnersHoldNoNamespace(t *testing.T) {
+	env := harness.Shared(t)
+	audited := env.Kind("Database", harness.Set("mode", string(v1alpha1.ModeAudit)))
+	mistyped, enforced := env.Kind("Queue", harness.Set("needs", "secrets")), env.Kind("Bucket")
+	c := newCloudTeam(t, env, audited, "team", env.PlainNamespace("ops"))
+	c.Freeze()
+	c.Operator.Grant("", audited.Rights(), mistyped.Rights(), enforced.Rights())
+	env.Configure(audited, "operator", c.Operator.ID())
+	c.Provision("db")
+	c.Operator.AddFinalizer(env.Create(mistyped.New(c.namespace.GetName(), "queue")), harness.CloudFinalizer)
+	paused := env.Create(enforced.New(c.namespace.GetName(), "bucket", harness.Annotation(v1alpha1.PausedKey, "true")))
+	c.Operator.AddFinalizer(paused, harness.CloudFinalizer)
+	env.CatchUp()
+
+	env.Delete(c.namespace)
+
+	expectMention(t, "the Event", env.AwaitEvent(c.namespace, string(plan.WouldHold)).Note, "would hold", audited.Name)
+	env.AwaitGone(c.Credentials)
+}
