@@ -18,8 +18,8 @@ func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
 	env := harness.Shared(t)
 	kind := env.Kind("Database", harness.Set("release-after-gone", "1s"))
 	ends := map[string]func(cloudTeam){
-		"crashed": func(c cloudTeam) { c.Operator.CrashLoop() },
-		"evicted": func(c cloudTeam) { c.Operator.StopPod() },
+		"crashed": func(c cloudTeam) { c.operator.CrashLoop() },
+		"evicted": func(c cloudTeam) { c.operator.StopPod() },
 		"overdue": func(c cloudTeam) { c.Update(c.namespace, harness.Annotation(v1alpha1.TeardownTimeoutKey, "1s")) },
 		"out":     func(c cloudTeam) { c.Update(c.namespace, harness.Label(v1alpha1.ModeKey, "")) },
 	}
@@ -39,7 +39,7 @@ func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
 		end(teams[name])
 	}
 
-	env.AwaitGone(teams["out"].Credentials, teams["out"].Operator.Pod)
+	env.AwaitGone(teams["out"].Credentials, teams["out"].operator.Pod)
 	env.RemoveFinalizer(owners["out"], harness.CloudFinalizer)
 	env.AwaitGone(teams["out"].namespace, harness.Namespace(ops), tenant.namespace)
 	for _, name := range []string{"crashed", "evicted", "overdue"} {

@@ -20,6 +20,7 @@ import (
 type cloudTeam struct {
 	*harness.Env
 	*harness.Cloud
+	operator  *harness.Operator
 	t         *testing.T
 	namespace *harness.Object
 }
@@ -31,7 +32,7 @@ func newCloudTeam(t *testing.T, env *harness.Env, kind *harness.Kind, name, home
 		home = namespace
 	}
 	cloud := env.Account(home, name+"-operator").Deploy().Cloud(kind, namespace)
-	return cloudTeam{Env: env, Cloud: cloud, t: t, namespace: env.Get(harness.Namespace(namespace))}
+	return cloudTeam{Env: env, Cloud: cloud, operator: cloud.Operator, t: t, namespace: env.Get(harness.Namespace(namespace))}
 }
 
 // heldTeam is one whose namespace is deleted and held, and whose clean-up cannot begin before Thaw.
@@ -110,7 +111,7 @@ func TestHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
 	c := newCloudTeam(t, env, databases, "team", "")
 	namespace := c.namespace.GetName()
 	dns := env.Account(namespace, "dns-operator").Deploy().Cloud(zones, namespace)
-	c.Operator.Grant(namespace, harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
+	c.operator.Grant(namespace, harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
 	named := env.Create(harness.ConfigMap(namespace, "named"))
 	labelled := env.Create(harness.ConfigMap(namespace, "labelled", harness.Label("of", "db")))
 	awaited := []*harness.Object{named, labelled, dns.Provision("zone"), env.Create(backups.New(namespace, "nightly"))}
@@ -139,7 +140,7 @@ func TestPodsGoBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
 	c := newCloudTeam(t, env, env.Kind("Database"), "team", "")
 	c.Freeze()
 	c.Provision("db")
-	slow := env.Update(c.Operator.Pod, harness.Finalizer("example.com/slow"))
+	slow := env.Update(c.operator.Pod, harness.Finalizer("example.com/slow"))
 	env.Delete(c.namespace)
 	c.awaitHold()
 
@@ -157,12 +158,12 @@ func TestAuditBadSettingsAndPausedOwnersHoldNoNamespace(t *testing.T) {
 	mistyped, enforced := env.Kind("Queue", harness.Set("needs", "secrets")), env.Kind("Bucket")
 	c := newCloudTeam(t, env, audited, "team", env.PlainNamespace("ops"))
 	c.Freeze()
-	c.Operator.Grant("", audited.Rights(), mistyped.Rights(), enforced.Rights())
-	env.Configure(audited, "operator", c.Operator.ID())
+	c.operator.Grant("", audited.Rights(), mistyped.Rights(), enforced.Rights())
+	env.Configure(audited, "operator", c.operator.ID())
 	c.Provision("db")
-	c.Operator.AddFinalizer(env.Create(mistyped.New(c.namespace.GetName(), "queue")), harness.CloudFinalizer)
+	c.operator.AddFinalizer(env.Create(mistyped.New(c.namespace.GetName(), "queue")), harness.CloudFinalizer)
 	paused := env.Create(enforced.New(c.namespace.GetName(), "bucket", harness.Annotation(v1alpha1.PausedKey, "true")))
-	c.Operator.AddFinalizer(paused, harness.CloudFinalizer)
+	c.operator.AddFinalizer(paused, harness.CloudFinalizer)
 	env.CatchUp()
 
 	env.Delete(c.namespace)
