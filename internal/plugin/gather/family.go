@@ -94,6 +94,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		Subject: subject, Members: members, Cascade: cascade, Deprived: map[types.UID][]string{}, First: map[types.UID]bool{},
 		Forecasts: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
 	}
+	s.order(ctx, f)
 	isMember, prober := map[types.UID]bool{}, s.newProber()
 	for _, m := range members {
 		isMember[m.UID], f.Refusals[m.UID] = true, prober.refusals(ctx, m)
@@ -110,7 +111,9 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 			continue
 		}
 		suppose := supposition{propagation: v1alpha1.PropagationCascade, along: func(other *object.Meta) bool { return isMember[other.UID] }}
-		suppose.amend = func(snapshot *plan.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
+		if !f.First[m.UID] {
+			suppose.amend = func(snapshot *plan.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
+		}
 		if cascade == metav1.DeletePropagationOrphan && isMember[m.UID] {
 			suppose.propagation = v1alpha1.PropagationOrphan
 		}
@@ -120,7 +123,6 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		}
 	}
 	f.Demands = s.demands(ctx, slices.Concat(append(slices.Collect(maps.Values(f.Referrers)), members)...))
-	f.Order = s.teardown(ctx, subject)
 	f.Unnamed, f.Background = s.unnamed(f.Forecasts), s.Background()
 	return f, ctx.Err()
 }

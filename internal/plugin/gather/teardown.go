@@ -28,3 +28,15 @@ func (s *Session) teardown(ctx context.Context, subject *object.Meta) plan.Order
 	s.miss("what the namespace waits for", err)
 	return t.Order(s.Clock.Now())
 }
+
+// order adds a Namespace's hold to a family, with the owners that keep their operator by it.
+func (s *Session) order(ctx context.Context, f *explain.Family) {
+	if f.Order = s.teardown(ctx, f.Subject); f.Order.Reason != plan.Holding {
+		return
+	}
+	for _, awaited := range f.Order.Awaited {
+		for _, owner := range awaited.Owners {
+			f.First[owner.UID] = true
+		}
+	}
+}
