@@ -106,7 +106,7 @@ func TestDeletionsFinishWhileAnOperatorWorksCrashesAndIsUninstalled(t *testing.T
 }
 
 func TestNamespaceGoesAlthoughItsOperatorWentFirst(t *testing.T) {
-	c := connect(t, harness.Set("release-after-gone", "3s"))
+	c := connect(t, harness.Set("order-teardown", "false"), harness.Set("release-after-gone", "3s"))
 	c.install(*helm4)
 	c.deployOperator("1h")
 	cache, _ := c.managedCache("cache")

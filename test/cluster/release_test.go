@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,6 +23,8 @@ import (
 type release struct {
 	*cluster
 	program, home string
+	// namespace is Sexton's if it is empty.
+	namespace string
 }
 
 // install takes values as --set does. It returns once the webhook serves the test's kind.
@@ -76,7 +79,7 @@ func (r *release) helm(args ...string) {
 
 // tryHelm passes on none of the caller's environment, where HELM_KUBEAPISERVER could name another cluster.
 func (r *release) tryHelm(args ...string) (string, error) {
-	cmd := exec.CommandContext(r.afterwards(), r.program, append(args, "--namespace", system, "--kubeconfig", *kubeconfig)...)
+	cmd := exec.CommandContext(r.afterwards(), r.program, append(args, "--namespace", cmp.Or(r.namespace, system), "--kubeconfig", *kubeconfig)...)
 	cmd.Env = []string{"HOME=" + r.home, "PATH=" + os.Getenv("PATH")}
 	output, err := cmd.CombinedOutput()
 	return string(output), err

@@ -1,7 +1,9 @@
 // Command imitation plays the other pods of the cluster tests.
 //
 //	imitation operator GROUP CLEANUP-TIME   a Memcached operator that writes malformed owner references
-//	imitation crash                         the same operator after a bad release
+//	imitation cloud-operator GROUP NS URL   one that keeps a database in the cloud at URL for each Memcached of a namespace
+//	imitation cloud PASSWORD                that make-believe cloud
+//	imitation crash                         an operator after a bad release
 //	imitation memcached                     what the operator deploys
 //	imitation prometheus URL SERVER-NAME    one scrape, trusting the PEM in $CA
 package main
@@ -43,6 +45,10 @@ func run(args []string) error {
 			return err
 		}
 		return operate(ctx, config, args[1], cleanupTime)
+	case len(args) == 4 && args[0] == "cloud-operator":
+		return operateCloud(ctx, config, args[1], args[2], args[3])
+	case len(args) == 2 && args[0] == "cloud":
+		return serveCloud(ctx, args[1])
 	case len(args) == 1 && args[0] == "crash":
 		return errors.New("crashing, as asked")
 	case len(args) == 1 && args[0] == "memcached":
