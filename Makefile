@@ -63,7 +63,7 @@ fuzz: ## Run each fuzz test for FUZZ_TIME
 bench: build tools ## Measure latency, throughput and memory
 	$(HARNESS) go run ./test/bench $(BENCH_FLAGS)
 
-demo: bin/demo build tools ## Tell three stories, without Sexton and then with it
+demo: bin/demo build tools ## Tell four stories, without Sexton and then with it
 	@$(HARNESS) exec bin/demo
 
 dev: bin/demo build tools ## Run a control plane and Sexton until Ctrl-C

@@ -20,7 +20,7 @@ import (
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Operator",type=string,JSONPath=`.status.finalizers[0].operatorState`
 // +kubebuilder:printcolumn:name="Released",type=integer,JSONPath=`.status.totals.released`
-// +kubebuilder:printcolumn:name="Deleted",type=integer,JSONPath=`.status.totals.deleted`
+// +kubebuilder:printcolumn:name="Deleted",type=integer,JSONPath=`.status.totals.deleted`,priority=1
 // +kubebuilder:printcolumn:name="Left",type=integer,JSONPath=`.status.totals.left`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type Cleanup struct {

@@ -66,6 +66,8 @@ type run struct {
 }
 
 // write makes one write. A new kind of write gets its case here.
+//
+//nolint:gocyclo // A table: one case for each kind of write.
 func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 	m, result, verb := write.Target(), plan.Result{Write: write}, "patch"
 	switch w := write.(type) {

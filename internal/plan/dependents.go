@@ -69,7 +69,13 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1
 		// Unlinking cannot wait: a release, or the operator, may let the owner go at any moment.
 		return fate.Reason == v1alpha1.ReasonOrphaned && p.part(d, link.Detach)
 	}
-	switch fate.Reason {
+	p.pursue(d, entry, before, propagation)
+	return true
+}
+
+// pursue plans the writes that the reason in a dependent's entry calls for.
+func (p *planner) pursue(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) {
+	switch entry.Reason {
 	case "":
 		p.collect(d, entry, before)
 	case v1alpha1.ReasonFinalizer:
@@ -99,7 +105,6 @@ func (p *planner) decide(d Dependent, entry *v1alpha1.DependentStatus, before v1
 		}
 	default:
 	}
-	return true
 }
 
 // spare detaches a dependent, but first waits for a pause to end or the owner's watch

@@ -40,6 +40,8 @@ func (s *Snapshot) spared(before v1alpha1.DependentStatus) bool {
 }
 
 // fate decides about one dependent, once no operator's finalizer holds the owner. The first reason to stay wins.
+//
+//nolint:gocyclo // A table, whose order is the point.
 func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) Fate {
 	because := func(outcome v1alpha1.Outcome) func(v1alpha1.Reason, string) Fate {
 		return func(reason v1alpha1.Reason, message string) Fate {

@@ -46,7 +46,10 @@ func Foresee(s *Snapshot, now time.Time) Forecast {
 	// What only stands in the way for now is no part of the end.
 	r.Forced, r.Allowance, r.Setback, r.Namespace.Gone = true, math.MaxInt, Setback{}, false
 
-	for r.operatorFirst() && r.releaseNext() {
+	for r.operatorFirst() {
+		if !r.releaseNext() {
+			break
+		}
 	}
 	f.Releasable, f.Held = r.released[s.Owner.UID], r.operatorFirst()
 	r.Owner.Finalizers = slices.DeleteFunc(slices.Clone(r.Owner.Finalizers), func(name string) bool { return slices.Contains(r.Holding(), name) })

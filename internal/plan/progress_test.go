@@ -85,6 +85,10 @@ func (d *deletion) make(write plan.Write, elapsed time.Duration, end *ending) {
 	}
 }
 
+func hasReasonToStay(d plan.Dependent) bool {
+	return d.Against != "" || d.OtherOwner != "" || d.LookupFailed || d.Mode != policy.Enforce
+}
+
 func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 	deadlines := []time.Duration{2 * time.Minute, 15 * time.Minute, time.Hour, time.Hour}
 	operators := []plan.Candidate{goneOperator, downOperator, runningOperator, unknownOperator}
@@ -103,7 +107,7 @@ func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 			}
 		}
 		for _, x := range dependents {
-			if !collects || x.Against != "" || x.OtherOwner != "" || x.LookupFailed || x.Mode != policy.Enforce {
+			if !collects || hasReasonToStay(x) {
 				continue
 			}
 			if at, deleted := end.deleted[x.UID]; !x.Terminating() && (!deleted || at.Round(time.Millisecond) > deadline) {

@@ -90,8 +90,8 @@ func (p *planner) detach(claim Claim) {
 	rest := slices.DeleteFunc(slices.Clone(claim.References), func(ref metav1.OwnerReference) bool { return slices.Contains(claim.Through, ref.UID) })
 	p.detaches = append(p.detaches, Detach{On{claim.Meta}, object.Edit{References: &rest}})
 
-	others := slices.DeleteFunc(p.Status.Dependents, func(d v1alpha1.DependentStatus) bool { return d.UID == claim.UID })
-	p.Status.Dependents = append(others, v1alpha1.DependentStatus{
+	p.Status.Dependents = slices.DeleteFunc(p.Status.Dependents, func(d v1alpha1.DependentStatus) bool { return d.UID == claim.UID })
+	p.Status.Dependents = append(p.Status.Dependents, v1alpha1.DependentStatus{
 		ObjectReference: claim.Identity(), Evidence: v1alpha1.EvidenceReference,
 		Outcome: v1alpha1.OutcomeKept, Reason: v1alpha1.ReasonVolume, Message: VolumeKept,
 	})

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -37,14 +38,14 @@ func inText(text string) (clean string, found []string) {
 		if len(matches) == maxPerText {
 			return Placeholder, nil
 		}
-		for i := len(matches) - 1; i >= 0; i-- {
-			hide(matches[i][2], matches[i][3])
+		for _, match := range slices.Backward(matches) {
+			hide(match[2], match[3])
 		}
 	}
 	matches := assignment.FindAllStringSubmatchIndex(text, -1)
-	for i := len(matches) - 1; i >= 0; i-- {
-		keyStart, keyEnd := group(matches[i])
-		key, at := text[keyStart:keyEnd], matches[i][1]
+	for _, match := range slices.Backward(matches) {
+		keyStart, keyEnd := group(match)
+		key, at := text[keyStart:keyEnd], match[1]
 		if !secretKey(key, "") {
 			continue
 		}

@@ -1,4 +1,4 @@
-// Demo tells three stories on a real control plane, each first without Sexton
+// Demo tells four stories on a real control plane, each first without Sexton
 // and then with it, and fails if one ends differently. With -dev it runs the
 // same control plane for you to try things by hand.
 package main
@@ -49,6 +49,7 @@ func tellStories(s stage) {
 	kind := func(name, group string, options ...harness.KindOption) *harness.Kind {
 		return s.Kind(name, append(options, harness.InGroup(group), harness.NotOptedIn())...)
 	}
+	teardown := tornDownOperator{postgres: kind("Postgres", "sql.example.com")}
 	leak := leakedDeployment{operator: operator("memcached")}
 	leak.memcached = kind("Memcached", "cache.example.com", harness.ManagedBy(leak.operator))
 	failing := failingFinalizer{operator: operator("ansible")}
@@ -56,7 +57,7 @@ func tellStories(s stage) {
 	stuck := stuckNamespace{services: kind("Service", cloudGroup), bindings: kind("Binding", cloudGroup)}
 	s.AwaitCollector(leak.memcached, failing.database, stuck.services, stuck.bindings)
 
-	for i, story := range []story{leak, failing, stuck} {
+	for i, story := range []story{teardown, leak, failing, stuck} {
 		title, background := story.introduce()
 		fmt.Printf("\n\n%d. %s\n\n%s\n", i+1, title, background)
 		fmt.Print("\nWithout Sexton\n\n")
@@ -66,7 +67,7 @@ func tellStories(s stage) {
 		story.with(s)
 		s.Sexton.Stop()
 	}
-	fmt.Println("\nAll three stories ended as they should. To try it by hand: make dev")
+	fmt.Println("\nAll four stories ended as they should. To try it by hand: make dev")
 }
 
 type story interface {

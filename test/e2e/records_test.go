@@ -20,7 +20,8 @@ func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
 	s.Delete(cache)
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
 
-	header, row, _ := strings.Cut(s.Kubectl("get", "cleanups", record.Name).Stdout, "\n")
+	header, row, _ := strings.Cut(s.Kubectl("get", "cleanups", record.Name, "-o", "wide").Stdout, "\n")
+	narrow := s.Kubectl("get", "cleanups", record.Name).Stdout
 
 	got := map[string]string{}
 	for i, cell := range strings.Fields(row) {
@@ -33,6 +34,11 @@ func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("kubectl get cleanups (-want +got):\n%s", diff)
+	}
+	for line := range strings.Lines(narrow) {
+		if len(line) > 120 {
+			t.Errorf("this line is wider than a terminal: %s", line)
+		}
 	}
 	if entry := harness.DependentIn(record, secret); entry.Outcome != v1alpha1.OutcomeDeleted || entry.Evidence != v1alpha1.EvidenceReference {
 		t.Errorf("the record has %+v for the Secret", entry)

@@ -89,7 +89,8 @@ func TestDeletingAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T) 
 	s.awaitGuard(t, s.operator.ServiceAccount, true)
 
 	t.Log("The command deletes just the owners that count, and once they have gone so may the operator.")
-	s.terminal(t).paste(refusal[strings.Index(refusal, "kubectl delete"):] + " --wait=false")
+	_, arguments, _ := strings.Cut(refusal, "kubectl delete")
+	s.terminal(t).paste("kubectl delete" + arguments + " --wait=false")
 	s.operator.RemoveFinalizer(first, memcachedFinalizer)
 	s.operator.RemoveFinalizer(second, memcachedFinalizer)
 	s.AwaitGone(first, second)
@@ -145,7 +146,7 @@ func TestUnrelatedDeletesNeverReachTheGuard(t *testing.T) {
 	s.awaitGuard(t, s.operator.Deployment, true)
 	neighbour := s.Operator(s.operator.Namespace, "neighbour")
 	neighbour.Grant(s.namespace, s.memcached.Rights("get", "list"))
-	unrelated := append(neighbour.Grants, neighbour.Deployment, neighbour.ServiceAccount, s.operator.Pod,
+	unrelated := append(slices.Clone(neighbour.Grants), neighbour.Deployment, neighbour.ServiceAccount, s.operator.Pod,
 		s.Create(harness.Deployment(s.namespace, "web")), s.Create(harness.Secret(s.operator.Namespace, "token")),
 		s.Create(harness.Build(&rbacv1.Role{}, s.namespace, "empty")), harness.Namespace(s.PlainNamespace("other")))
 	calls := func() float64 { return s.Metrics().Sum("sexton_admission_requests_total", "webhook", "guard") }
