@@ -1,12 +1,12 @@
 package controllers
 
 import (
-	"slices"
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/metrics"
+	"sexton.dev/sexton/internal/plan"
 )
 
 // A tally counts the deletions that Sexton enforces and has not finished.
@@ -14,11 +14,8 @@ type tally struct {
 	owners      map[kindPhase]int
 	nextRelease map[string]time.Time
 	overLimit   map[string]int
-	// holds has the end of each.
-	holds map[kindHold][]time.Time
+	holds       holds
 }
-
-type kindHold struct{ crd, hold string }
 
 type kindPhase struct {
 	crd   string
@@ -26,10 +23,9 @@ type kindPhase struct {
 }
 
 func (c *Controllers) tally() tally {
-	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, holds: map[kindHold][]time.Time{}}
+	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, holds: holds{}}
 	for _, hold := range c.engine.NeededHolds() {
-		key := kindHold{hold.Owner.Resource.String(), "needed"}
-		t.holds[key] = append(t.holds[key], hold.Until)
+		t.holds.add(hold.Owner.Resource.String(), plan.Needed, hold.Until)
 	}
 	c.engine.EachSummary(func(s *engine.Summary) {
 		if s.Status.Mode != v1alpha1.ModeEnforce || s.Status.Phase == v1alpha1.PhaseFinished {
@@ -56,16 +52,7 @@ func (t tally) show(last tally) tally {
 	for crd, at := range t.nextRelease {
 		metrics.NextRelease.WithLabelValues(crd).Set(float64(at.Unix()))
 	}
-	for key, ends := range t.holds {
-		metrics.Holds.WithLabelValues(key.crd, key.hold).Set(float64(len(ends)))
-		metrics.HoldsEnd.WithLabelValues(key.crd, key.hold).Set(float64(slices.MaxFunc(ends, time.Time.Compare).Unix()))
-	}
-	for key := range last.holds {
-		if len(t.holds[key]) == 0 {
-			metrics.Holds.DeleteLabelValues(key.crd, key.hold)
-			metrics.HoldsEnd.DeleteLabelValues(key.crd, key.hold)
-		}
-	}
+	t.holds.show(last.holds)
 	for crd, count := range t.overLimit {
 		metrics.OverLimit.WithLabelValues(crd).Set(float64(count))
 	}

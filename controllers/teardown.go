@@ -8,8 +8,6 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 
-	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -31,7 +29,7 @@ func (c *Controllers) followTeardowns(ctx context.Context) {
 				order, err := c.engine.Teardown(ctx, name)
 				mu.Lock()
 				defer mu.Unlock()
-				current.add(order)
+				current.addTeardown(order)
 				return err
 			})
 		}
@@ -42,41 +40,13 @@ func (c *Controllers) followTeardowns(ctx context.Context) {
 	})
 }
 
-// holds counts the namespaces in each stage, by the kind that they wait for.
-type holds map[kindStage]held
-
-type kindStage struct {
-	crd   string
-	stage v1alpha1.Reason
-}
-
-type held struct {
-	namespaces int
-	until      int64
-}
-
-func (h holds) add(order plan.Order) {
+// addTeardown counts a namespace once for each kind that it waits for.
+func (h holds) addTeardown(order plan.Order) {
 	kinds := order.Kinds()
 	if order.Reason == plan.PodsFirst {
 		kinds = []string{""}
 	}
 	for _, crd := range kinds {
-		key := kindStage{crd, order.Reason}
-		h[key] = held{h[key].namespaces + 1, max(h[key].until, order.Until.Unix())}
+		h.add(crd, order.Reason, order.Until)
 	}
-}
-
-// show sets the gauges, and removes those of the last count that no longer apply.
-func (h holds) show(last holds) holds {
-	for key, held := range h {
-		metrics.TeardownEnds.WithLabelValues(key.crd, string(key.stage)).Set(float64(held.until))
-		metrics.TeardownHolds.WithLabelValues(key.crd, string(key.stage)).Set(float64(held.namespaces))
-	}
-	for key := range last {
-		if _, applies := h[key]; !applies {
-			metrics.TeardownEnds.DeleteLabelValues(key.crd, string(key.stage))
-			metrics.TeardownHolds.DeleteLabelValues(key.crd, string(key.stage))
-		}
-	}
-	return h
 }

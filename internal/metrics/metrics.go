@@ -16,10 +16,8 @@ var (
 	Unresolved     = gauge("releases_unresolved", "Records of a release that nobody has resolved.", "kind")
 	OverLimit      = gauge("owners_over_release_limit", "Owners whose deadline has passed, and that the kind's release-limit holds back.", "kind")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
-	TeardownHolds  = gauge("teardown_holds", "Deleted namespaces whose contents wait, by the kind that they wait for.", "kind", "stage")
-	TeardownEnds   = gauge("teardown_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "stage")
-	Holds          = gauge("holds", "Deletions that Sexton holds back for the sake of a kind's owners.", "kind", "hold")
-	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "hold")
+	Holds          = gauge("holds", "Namespaces and needed objects that wait for a kind's owners.", "kind", "reason")
+	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "reason")
 
 	Released      = counter("finalizers_released_total", "Finalizers removed from owners and dependents, by the operator's state.", "kind", "operator_state")
 	Deleted       = counter("dependents_deleted_total", "Dependents that Sexton deleted.", "kind")

@@ -81,12 +81,12 @@ func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 
 	t.Log("A dead Sexton holds nothing. The next one holds again while the dead one still has the lease.")
 	env.Sexton.Restart("--leader-elect")
-	env.AwaitMetric(1, "sexton_teardown_holds")
+	env.AwaitMetric(1, "sexton_holds")
 	env.Sexton.Kill()
 	expectHeld("a dead webhook holds nothing", false)
 	env.Sexton.Start("--leader-elect")
 	expectHeld("a replica holds", true)
-	env.AwaitMetric(1, "sexton_teardown_holds")
+	env.AwaitMetric(1, "sexton_holds")
 
 	t.Log("Switched off, it takes its mark back.")
 	marked := func(namespace *harness.Object) bool { return namespace.GetAnnotations()[v1alpha1.TeardownKey] != "" }

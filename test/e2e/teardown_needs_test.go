@@ -98,11 +98,11 @@ func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing
 		t.Errorf("why ends the hold at %s, and not with release-after, at %s", hold.ReleaseAt, want)
 	}
 	expectMention(t, "the Event", s.AwaitEvent(secret, "Needed").Note, "Memcached "+s.namespace+"/cache", "until 2")
-	s.AwaitMetric(2, "sexton_holds", "kind", s.memcached.Name, "hold", "needed")
+	s.AwaitMetric(2, "sexton_holds", "kind", s.memcached.Name, "reason", "Needed")
 
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(cache, secret, config)
-	s.AwaitMetric(0, "sexton_holds", "kind", s.memcached.Name, "hold", "needed")
+	s.AwaitMetric(0, "sexton_holds", "kind", s.memcached.Name, "reason", "Needed")
 	s.expectNothingReleased(t)
 }
 

@@ -98,8 +98,8 @@ func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
 	expectMention(t, "the refusal", refusal, kind.Name, until)
 	expectMention(t, "the Event", env.AwaitEvent(tenant.namespace, string(plan.Holding)).Note, kind.Name, until)
 	inside.expectCleanEnd()
-	env.AwaitMetric(1, "sexton_teardown_holds", "kind", kind.Name)
-	env.AwaitMetric(float64(end.Unix()), "sexton_teardown_end_timestamp_seconds", "kind", kind.Name)
+	env.AwaitMetric(1, "sexton_holds", "kind", kind.Name)
+	env.AwaitMetric(float64(end.Unix()), "sexton_holds_end_timestamp_seconds", "kind", kind.Name)
 	tenant.Thaw()
 	tenant.expectCleanEnd()
 }

@@ -38,6 +38,7 @@ spec:
       type: integer
     - jsonPath: .status.totals.deleted
       name: Deleted
+      priority: 1
       type: integer
     - jsonPath: .status.totals.left
       name: Left
