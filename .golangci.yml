@@ -48,7 +48,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {linters: [forbidigo], path: '^test/|_test\.go$|^cmd/[^/]+/main\.go$'}
+      - {linters: [forbidigo], path: '(^|/)test/|_test\.go$|(^|/)cmd/[^/]+/main\.go$'}
 
   settings:
     exhaustive:

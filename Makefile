@@ -18,6 +18,8 @@ GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-li
 LDFLAGS := -w -X sexton.dev/sexton/internal/version.stamp=$(VERSION)
 HARNESS := KUBEBUILDER_ASSETS='$(KUBERNETES)' SEXTON_BIN='$(CURDIR)/bin'
 GO_TEST = go test -vet=off -count=1 -timeout=40m $(TEST_FLAGS)
+# These packages start no goroutine, so the race detector would only slow their tests down.
+DECISIONS := /internal/(object|policy|link|plan|redact|plugin/explain)$$
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 
 .PHONY: help build generate lint test test-unit soak fuzz bench demo dev tools
@@ -43,7 +45,8 @@ test: tools ## Run every test, with the race detector in Sexton
 
 .PHONY: test-code test-behaviour
 test-code:
-	$(RACE) $(HARNESS)/race $(GO_TEST) -race $$(go list ./... | grep -v /test/)
+	$(RACE) $(HARNESS)/race $(GO_TEST) -race $$(go list ./... | grep -vE '/test/|$(DECISIONS)')
+	$(GO_TEST) $$(go list ./... | grep -E '$(DECISIONS)')
 
 # The packages under test/ run Sexton as a program, so in them the race detector would find nothing of Sexton's.
 test-behaviour:

@@ -58,7 +58,7 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.IntVar(&o.workers, "workers", policy.DefaultWorkers, "concurrency of each kind, and of linking")
 	flags.Float32Var(&o.qps, "kube-api-qps", 0, "the controller's limit on API requests a second; 0 leaves it to the API server")
 	flags.IntVar(&o.releasesPerMinute, "max-releases-per-minute", 600, "limit on the releases of all kinds together")
-	flags.Var(&o.recordTTL, "record-ttl", "how long a finished Cleanup is kept")
+	flags.Var(&o.recordTTL, "record-ttl", "how long a finished Cleanup is kept, unless it is of an unresolved release")
 	flags.IntVar(&o.maxRecords, "max-records", 5000, "number of Cleanups above which finished ones are deleted early")
 
 	flags.StringVar(&o.webhookAddress, "webhook-bind-address", ":9443", "where to serve admission")

@@ -37,6 +37,9 @@ func (a *Actor) restoreStatus(ctx context.Context, w plan.RestoreStatus) error {
 	if apierrors.IsNotFound(err) { // The kind has no status subresource.
 		_, err = owners.Patch(ctx, w.Object.Name, types.JSONPatchType, patch, options)
 	}
+	if apierrors.IsInvalid(err) {
+		return fmt.Errorf("the recorded status does not fit the CRD, so give what it lacks with --set .status.FIELD=VALUE: %w", err)
+	}
 	return err
 }
 

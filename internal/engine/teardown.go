@@ -5,8 +5,7 @@ import (
 	"context"
 
 	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -14,15 +13,16 @@ import (
 func (e *Engine) Teardown(ctx context.Context, name string) (plan.Order, error) {
 	t, unread := e.world.Teardown(ctx, e.world.Policies(), name, cache.Cached)
 	order := t.Order(e.Clock.Now())
+	about := observe.Identify(t.Namespace)
 	if len(order.Awaited) > 0 {
-		e.Say(ctx, plan.Notice{About: &object.Meta{Resource: cluster.Namespaces, Name: name, UID: t.Namespace.UID}, Explanation: order.Explanation})
+		e.Say(ctx, plan.Notice{About: about, Explanation: order.Explanation})
 	}
 	key := string(t.Namespace.UID)
 	if order.Mark() == t.Namespace.Teardown || e.pace.IsInBackOffSinceUpdate(key, e.Clock.Now()) {
 		return order, unread
 	}
 	e.pace.Next(key, e.Clock.Now())
-	namespace, err := e.world.Get(ctx, cluster.Namespaces, "", name)
+	namespace, err := e.world.Get(ctx, about.Resource, "", name)
 	if err != nil {
 		return order, err
 	}

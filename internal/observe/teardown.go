@@ -11,6 +11,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plan"
@@ -35,6 +36,11 @@ func NewTeardowns(reader *Reader, operators *operator.Finder) *Teardowns {
 		reader: reader, operators: operators,
 		live: cache.NewMemo[string, plan.Teardown](reader.clock), pods: cache.NewMemo[types.UID, bool](reader.clock),
 	}
+}
+
+// Identify is a namespace as the object of an Event or a read.
+func Identify(namespace policy.Namespace) *object.Meta {
+	return &object.Meta{Resource: cluster.Namespaces, Name: namespace.Name, UID: namespace.UID}
 }
 
 // Teardown assembles what plan needs of a namespace. With an error, it lacks only what could not be read.

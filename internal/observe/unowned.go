@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,10 +26,8 @@ func (o *Observer) readUnowned(ctx context.Context, s *plan.Snapshot, policies *
 	for _, entry := range s.Previous.Finalizers {
 		finalizers = append(finalizers, entry.Name)
 	}
-	owners := o.cachedOwnersOf(s.Owner.Meta)
-	if i := slices.IndexFunc(owners, isPaused); i >= 0 {
-		s.PausedOwner = owners[i]
-	}
+	var owners []*object.Meta
+	owners, s.OwnersUnread = o.ancestorsOf(ctx, s.Owner.Meta, policies, live)
 	s.Policy = policies.Unowned(s.Owner.Meta, slices.Compact(slices.Sorted(slices.Values(finalizers))), owners)
 	if assume && len(s.Policy.Errors) == 0 {
 		s.Policy.Mode = policy.Enforce
@@ -43,28 +42,50 @@ func (o *Observer) readUnowned(ctx context.Context, s *plan.Snapshot, policies *
 	return nil
 }
 
-func isPaused(m *object.Meta) bool {
-	_, paused := policy.PauseMark(m)
-	return paused
-}
-
-// cachedOwnersOf lists what an object references or is linked to, and so on upwards.
-func (o *Observer) cachedOwnersOf(m *object.Meta) []*object.Meta {
+// ancestorsOf lists what an object references or is linked to, and so on upwards.
+// Of a custom resource that has gone, the list has the kind and the namespace, whose settings still count.
+func (o *Observer) ancestorsOf(ctx context.Context, m *object.Meta, policies *policy.Set, live bool) (ancestors []*object.Meta, unread error) {
 	found := []*object.Meta{m}
-	add := func(uid types.UID) {
-		if owner, cached := o.Cache.Object(uid); cached && !slices.ContainsFunc(found, func(m *object.Meta) bool { return m.UID == uid }) {
-			found = append(found, owner)
+	add := func(uid types.UID, p *policy.Policy, name string) {
+		if slices.ContainsFunc(found, func(m *object.Meta) bool { return m.UID == uid }) {
+			return
 		}
+		owner, cached := o.Cache.Object(uid)
+		if p == nil || p.Gone {
+			if cached {
+				found = append(found, owner)
+			}
+			return
+		}
+		named := &object.Meta{Resource: p.Resource, UID: uid, Name: name}
+		if p.Resource.Namespaced {
+			named.Namespace = m.Namespace
+		}
+		if cached {
+			named.Namespace, named.Name = owner.Namespace, owner.Name
+		} else {
+			owner = named
+		}
+		switch watched := o.Cache.Listed(p.Resource.GroupKind()); {
+		case named.Name == "" && !watched: // A label link holds no name.
+			unread = cmp.Or(unread, fmt.Errorf("%s cannot be listed", p.Name()))
+		case named.Name != "" && (live || !watched):
+			current, err := o.Reader.getOwner(ctx, named)
+			if unread = cmp.Or(unread, err); current != nil && current.UID == uid {
+				owner = current
+			}
+		}
+		found = append(found, owner)
 	}
 	for i := 0; i < len(found); i++ { //nolint:intrange // The list grows.
 		for _, ref := range found[i].References {
-			add(ref.UID)
+			add(ref.UID, policies.Kind(link.KindOf(ref)), ref.Name)
 		}
 		for _, l := range link.Of(found[i]) {
-			add(l.Owner)
+			add(l.Owner, policies.Digested(l.Kind), "")
 		}
 	}
-	return found[1:]
+	return found[1:], unread
 }
 
 // The namespace controller says what remains only in words.

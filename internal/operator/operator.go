@@ -69,7 +69,7 @@ func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy,
 		return operator.Judge(f.clock.Now()).Steady()
 	}
 
-	for _, account := range p.Operators {
+	for _, account := range p.OperatorsOf(finalizer) {
 		if consider(plan.Candidate{Account: account, Named: true, InCluster: true}) {
 			return operator
 		}

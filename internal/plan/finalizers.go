@@ -189,8 +189,10 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 		if s.Policy.Derived {
 			why.Message, why.Fix = why.Message+" in defaults, or wherever "+v1alpha1.OperatorFinalizersKey+" names it", ""
 		}
-	case s.PausedOwner != nil && !s.IgnorePause:
-		state, why.Message = v1alpha1.FinalizerHeld, "it belongs to "+s.PausedOwner.String()+", which is paused"
+	case s.OwnersUnread != nil && !s.IgnorePause:
+		state, why.Message = v1alpha1.FinalizerHeld, clip("nothing shows that its owner is not paused: "+s.OwnersUnread.Error())
+	case s.Policy.Restraint != "" && !s.IgnorePause:
+		state, why.Message = v1alpha1.FinalizerHeld, s.Policy.Restraint
 	case s.Paused():
 		key, _ := s.Policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"

@@ -38,8 +38,8 @@ type Snapshot struct {
 	Behind  bool
 	Witness Witness
 
-	// PausedOwner is set for an unowned object that does belong to something, which is paused.
-	PausedOwner *object.Meta
+	// OwnersUnread is set for an unowned object that does belong to something, which could not be read.
+	OwnersUnread error
 
 	// Operators has an entry for each of Finalizers.
 	Operators map[string]Operator

@@ -53,6 +53,8 @@ type Policy struct {
 	// Derived is true for the policy of an unowned object, which has that of its Claimants to go by.
 	Derived   bool
 	Claimants []*Policy
+	// Restraint says which keep or pause request, of the object's own or of an owner's, holds an unowned object.
+	Restraint string
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource

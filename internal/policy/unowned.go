@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -116,18 +117,28 @@ func (s *Set) IsUnowned(m *object.Meta) bool {
 }
 
 // Unowned derives the policy of such an object, which collects nothing and waits only for a Gone operator.
-// finalizers are those that it has or had. The most careful of their claimants decides, and
-// what the kinds of its owners protect stays protected.
+// finalizers are those that it has or had. The most careful of their claimants
+// decides, and the object is no less safe than it would be as a dependent of its owners.
 func (s *Set) Unowned(m *object.Meta, finalizers []string, owners []*object.Meta) *Policy {
 	derived := &Policy{Definition: &Definition{Listed: Listed{Resource: m.Resource}}, Settings: defaultSettings(), Derived: true}
 	derived.InjectFinalizer, derived.CollectDependents, derived.BypassDeadWebhooks = false, false, false
 	derived.ReleaseAfter, derived.ReleaseAfterDown, derived.ReleaseAfterGone = Never, Never, 0
 
 	namespace := s.Namespace(m.Namespace)
+	derived.Redact = slices.Clone(s.options.kindless(nil).Redact)
+	if key, kept := KeepMark(m); kept {
+		derived.Restraint = "it has the keep mark " + key
+	}
 	var guards []*Policy
 	for _, owner := range owners {
-		if p := s.Kind(owner.Resource.GroupKind()); p != nil {
-			guards = append(guards, p.In(s.Namespace(owner.Namespace)))
+		p := s.KindIn(owner.Resource.GroupKind(), owner.Namespace)
+		if derived.Restraint = cmp.Or(restraintBy(owner, p), derived.Restraint); p == nil {
+			continue
+		}
+		guards = append(guards, p)
+		// It then goes with its owner, and so within the limit.
+		if p.ReleaseLimit.Count > 0 && owner.Terminating() && len(OperatorFinalizers(owner)) > 0 {
+			derived.ReleaseAfterGone = Never
 		}
 	}
 	for _, name := range finalizers {
@@ -150,11 +161,39 @@ func (s *Set) Unowned(m *object.Meta, finalizers []string, owners []*object.Meta
 	} else if m.Namespace != "" {
 		derived.Mode = Enforce
 	}
-	for _, p := range derived.Claimants {
-		derived.Mode, derived.ReleaseAfterGone = min(derived.Mode, p.Mode), max(derived.ReleaseAfterGone, p.ReleaseAfterGone)
-		derived.Operators, derived.Errors = append(derived.Operators, p.Operators...), append(derived.Errors, p.Errors...)
+	for _, p := range slices.Concat(derived.Claimants, guards) {
+		if derived.Redact = append(derived.Redact, p.Redact...); p.Mode > Off {
+			derived.Mode, derived.ReleaseAfterGone = min(derived.Mode, p.Mode), max(derived.ReleaseAfterGone, p.ReleaseAfterGone)
+			derived.Errors = append(derived.Errors, p.Errors...)
+		}
 	}
 	return derived
+}
+
+// restraintBy says how an owner asks that what belongs to it be left alone. Its policy is nil if it is built in.
+func restraintBy(owner *object.Meta, p *Policy) string {
+	_, paused := PauseMark(owner)
+	if p != nil {
+		_, paused = p.PauseMark(owner)
+	}
+	switch {
+	case paused:
+		return "it belongs to " + owner.String() + ", which is paused"
+	case p != nil && p.Keeps(owner):
+		return "it belongs to " + owner.String() + ", for which " + v1alpha1.KeepIfKey + " was not found false"
+	}
+	return ""
+}
+
+// OperatorsOf lists the accounts that are declared for a finalizer. One claimant's do not speak for another's.
+func (p *Policy) OperatorsOf(finalizer string) []Account {
+	accounts := slices.Clone(p.Operators)
+	for _, claimant := range p.Claimants {
+		if claimant.claims(finalizer) {
+			accounts = append(accounts, claimant.Operators...)
+		}
+	}
+	return accounts
 }
 
 // guard protects a finalizer if any of the policies does, and allows it only if all its judges do.

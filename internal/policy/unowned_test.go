@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -22,23 +23,38 @@ func TestUnownedObjectGoesByTheMostCarefulOfItsClaimants(t *testing.T) {
 		memcached, backup []string
 		want              outcome
 	}{
-		"nobody claims it":           {nil, nil, outcome{policy.Off, policy.Never, false}},
-		"one kind does":              {[]string{claim}, nil, outcome{policy.Enforce, usual, false}},
-		"one that is not opted in":   {[]string{claim, "mode=off"}, nil, outcome{policy.Off, policy.Never, false}},
-		"another only audits":        {[]string{claim}, []string{claim, "mode=audit"}, outcome{policy.Audit, usual, false}},
-		"another has a bad setting":  {[]string{claim}, []string{claim, "workers=some"}, outcome{policy.Misconfigured, usual, false}},
-		"another waits for ever":     {[]string{claim}, []string{claim, "release-after-gone=never"}, outcome{policy.Enforce, policy.Never, false}},
-		"its claimant protects it":   {[]string{claim, "protect-finalizers=*/cleanup"}, nil, outcome{policy.Enforce, usual, true}},
-		"its owner protects it":      {[]string{claim}, []string{"protect-finalizers=*/cleanup"}, outcome{policy.Enforce, usual, true}},
-		"its owner releases nothing": {[]string{claim}, []string{"release-finalizers=false"}, outcome{policy.Enforce, usual, true}},
+		"nobody claims it":               {nil, nil, outcome{policy.Off, policy.Never, false}},
+		"one kind does":                  {[]string{claim}, nil, outcome{policy.Enforce, usual, false}},
+		"one that is not opted in":       {[]string{claim, "mode=off"}, nil, outcome{policy.Off, policy.Never, false}},
+		"another only audits":            {[]string{claim}, []string{claim, "mode=audit"}, outcome{policy.Audit, usual, false}},
+		"another has a bad setting":      {[]string{claim}, []string{claim, "workers=some"}, outcome{policy.Misconfigured, usual, false}},
+		"another waits for ever":         {[]string{claim}, []string{claim, "release-after-gone=never"}, outcome{policy.Enforce, policy.Never, false}},
+		"its claimant protects it":       {[]string{claim, "protect-finalizers=*/cleanup"}, nil, outcome{policy.Enforce, usual, true}},
+		"its owner protects it":          {[]string{claim}, []string{"protect-finalizers=*/cleanup"}, outcome{policy.Enforce, usual, true}},
+		"its owner only audits":          {[]string{claim}, []string{"mode=audit"}, outcome{policy.Audit, usual, false}},
+		"its owner is not opted in":      {[]string{claim}, []string{"mode=off"}, outcome{policy.Enforce, usual, false}},
+		"its owner has a typing error":   {[]string{claim}, []string{"release-finalizer=false"}, outcome{policy.Misconfigured, usual, false}},
+		"its owner waits for ever":       {[]string{claim}, []string{"release-after-gone=never"}, outcome{policy.Enforce, policy.Never, false}},
+		"its owner's release is limited": {[]string{claim}, []string{"release-limit=5/1h"}, outcome{policy.Enforce, policy.Never, false}},
+		"its owner releases nothing":     {[]string{claim}, []string{"release-finalizers=false"}, outcome{policy.Enforce, usual, true}},
 	} {
 		set := fixture.Cluster(policy.Options{}, fixture.Enforced(fixture.Memcached, c.memcached...), fixture.Enforced(fixture.Backup, c.backup...))
-		secret, owner := &object.Meta{Resource: fixture.Secret, Namespace: "shop"}, &object.Meta{Resource: fixture.Backup, Namespace: "shop"}
+		secret := fixture.Object(fixture.Secret, "shop/login")
+		owner := fixture.Object(fixture.Backup, "shop/nightly", fixture.Deleted(time.Unix(1, 0)), fixture.Finalizers(finalizer))
 		p := set.Unowned(secret, []string{finalizer}, []*object.Meta{owner})
 		got := outcome{p.Mode, p.ReleaseAfterGone, !p.ReleaseFinalizers || p.Protection(finalizer) != policy.Unprotected}
 		if got != c.want || p.CollectDependents || min(p.ReleaseAfter, p.ReleaseAfterDown) != policy.Never {
 			t.Errorf("%s: got %+v, want %+v; settings %+v", name, got, c.want, p.Settings)
 		}
+	}
+}
+
+func TestUnownedObjectIsRedactedByItsClaimantsAndItsOwners(t *testing.T) {
+	set := fixture.Cluster(policy.Options{},
+		fixture.Enforced(fixture.Memcached, "operator-finalizers=cache.example.com/*", "redact=.spec.pin"), fixture.Enforced(fixture.Backup, "redact=.spec.code"))
+	p := set.Unowned(fixture.Object(fixture.Claim, "shop/data"), []string{"cache.example.com/cleanup"}, []*object.Meta{fixture.Object(fixture.Backup, "shop/nightly")})
+	if got := fmt.Sprint(p.Redact); !strings.Contains(got, "pin") || !strings.Contains(got, "code") {
+		t.Errorf("the paths to redact are %s", got)
 	}
 }
 

@@ -4,16 +4,19 @@ package redact
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Placeholder stands where a secret was.
 const Placeholder = "REDACTED"
+
+// manifestCopy matches the annotations in which deployment tools keep a whole manifest, some of them compressed.
+var manifestCopy = regexp.MustCompile(`last-applied|/applied$|^kapp\.k14s\.io/original`)
 
 // Secrets are what was taken out of a manifest. The zero value knows of none.
 type Secrets struct {
@@ -25,7 +28,11 @@ type Secrets struct {
 // Manifest redacts an object in place. extra are further paths under which everything is secret.
 func Manifest(whole *unstructured.Unstructured, extra []Path) Secrets {
 	whole.SetManagedFields(nil)
-	unstructured.RemoveNestedField(whole.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+	for key := range whole.GetAnnotations() {
+		if manifestCopy.MatchString(key) {
+			unstructured.RemoveNestedField(whole.Object, "metadata", "annotations", key)
+		}
+	}
 
 	leaves := slices.DeleteFunc(Leaves(whole.Object), func(l Leaf) bool { return l.Text == "" || l.Path.identifies() })
 	clean := make([]string, len(leaves))

@@ -54,6 +54,18 @@ func TestSecretsGoWhereverTheyAre(t *testing.T) {
 	}
 }
 
+func TestEveryToolsCopyOfTheManifestIsDropped(t *testing.T) {
+	whole := &unstructured.Unstructured{}
+	whole.SetAnnotations(map[string]string{
+		"kubectl.kubernetes.io/last-applied-configuration": "{}", "objectset.rio.cattle.io/applied": "H4sIAAAA",
+		"banzaicloud.com/last-applied": "UEsDBBQA", "kapp.k14s.io/original": "{}", "example.com/id": "db-7",
+	})
+	redact.Manifest(whole, nil)
+	if got := whole.GetAnnotations(); len(got) != 1 || got["example.com/id"] != "db-7" {
+		t.Errorf("these annotations are left: %v", got)
+	}
+}
+
 func TestReferencesAndIdentifiersStay(t *testing.T) {
 	for _, spec := range []string{
 		`secretName: db`, `existingSecret: db-login`, `passwordSecretRef: {name: db, key: password}`, `imagePullSecrets: [{name: registry}]`,

@@ -23,10 +23,16 @@ func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.
 	service := s.Create(harness.Service(s.namespace, "web", finalized))
 	pausedOwner := s.owner("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
 	unclaimed := s.Create(harness.ConfigMap(s.namespace, "unclaimed", harness.Finalizer("example.com/unclaimed")))
+	unwatched := s.Create(env.Kind("Backup", harness.NotOptedIn()).New(s.namespace, "paused", harness.Annotation(v1alpha1.PausedKey, "true")))
+	env.Kind("Tunnel", harness.Set("operator-finalizers", "tunnel."+domain+"/*"), harness.Set("release-after-gone", "1s"))
+	shared := s.Create(harness.ConfigMap(s.namespace, "shared", harness.Finalizer("tunnel."+domain+"/open"), finalized))
 	held := []*harness.Object{
 		s.Create(harness.ConfigMap(s.namespace, "protected", harness.Finalizer(protected))),
 		s.Create(harness.ConfigMap(s.namespace, "paused", finalized, harness.Annotation(v1alpha1.PausedKey, "true"))),
 		s.Create(harness.ConfigMap(s.namespace, "owner-is-paused", finalized, harness.OwnedBy(pausedOwner))),
+		s.Create(harness.ConfigMap(s.namespace, "unwatched-owner-is-paused", finalized, harness.OwnedBy(unwatched))),
+		s.Create(harness.ConfigMap(s.namespace, "kept", finalized, harness.Annotation(v1alpha1.KeepKey, "true"))),
+		shared,
 	}
 	elsewhere := s.Create(harness.ConfigMap(s.PlainNamespace("plain"), "elsewhere", finalized))
 	living := s.Create(harness.ConfigMap(s.namespace, "living", finalized))
@@ -57,6 +63,10 @@ func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.
 			t.Errorf("the manifest of %s is %s", harness.Describe(object), manifest)
 		}
 	}
+	// Nothing says who the tunnels' operator is, and the one that has gone does not speak for it.
+	s.Await(shared, "has lost only the gone operator's finalizer", func(current *harness.Object) bool {
+		return slices.Equal(current.GetFinalizers(), []string{"tunnel." + domain + "/open"})
+	})
 	term.ask(target("why", held[0])...).expect(report.Protected, "protect-finalizers")
 	term.ask(target("why", held[2])...).expect(report.Held, "which is paused")
 	s.Stays("the others are held", remain(append(held, unclaimed, elsewhere)...))

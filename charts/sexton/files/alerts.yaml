@@ -7,7 +7,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A deletion will not finish without a person.
-          description: '{{ $value }} deletions of {{ $labels.kind }} are {{ $labels.phase }}. "kubectl get cleanups" gives the cause of each.'
+          description: '{{ $value }} deletions of {{ $labels.kind }} are {{ $labels.phase }}. "kubectl get cleanups" lists them, and "kubectl sexton why" gives the cause.'
       - alert: SextonReleaseDue
         expr: min by (kind) (sexton_next_release_timestamp_seconds) - time() < 600
         labels: {severity: warning}

@@ -88,6 +88,7 @@ func (s *Session) mayRestore(ctx context.Context, r *explain.Restore) error {
 	owner, records := r.Owner.Resource, cluster.Records
 	for _, right := range []authorizationv1.ResourceAttributes{
 		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Subresource: "status", Namespace: r.Owner.Namespace, Name: r.Owner.Name},
+		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "delete", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "patch", Group: records.Group, Resource: records.Plural, Name: r.Name},
 	} {

@@ -33,7 +33,7 @@ func (s *Session) addUnowned(ctx context.Context, f *explain.Family) error {
 			continue
 		}
 		if errs := o.Snapshot.Policy.Errors; len(errs) > 0 {
-			return fmt.Errorf("refusing to release, because a kind that claims a finalizer of %s has bad settings: %w", m, errs[0])
+			return fmt.Errorf("refusing to release, because a kind that owns %s, or claims its finalizer, has bad settings: %w", m, errs[0])
 		}
 		f.Forecasts[m.UID] = o
 	}

@@ -36,7 +36,7 @@ var styles = map[report.Reason]style{
 	report.Reason(v1alpha1.BlockedDeadWebhook): red, report.Reason(v1alpha1.BlockedWebhookDenied): red,
 	report.Reason(v1alpha1.BlockedConversionFailed): red, report.Reason(v1alpha1.BlockedValidationFailed): red,
 	report.Reason(v1alpha1.BlockedForbidden): red, report.Reason(v1alpha1.BlockedNamespaceGone): red,
-	report.Reason(v1alpha1.BlockedConfined): red,
+	report.Reason(v1alpha1.BlockedConfined): red, report.Reason(v1alpha1.BlockedWriteUndone): red,
 }
 
 // namesShown is how many objects a finding names, unless the format is Wide.
