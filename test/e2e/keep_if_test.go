@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"context"
 	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -15,7 +18,13 @@ var (
 )
 
 func (s memcachedShop) claimOf(owner *harness.Object) *harness.Object {
-	return s.operator.Create(harness.Claim(s.namespace, owner.GetName()+"-data"))
+	claim := harness.Claim(s.namespace, owner.GetName()+"-data")
+	// Only the webhook can link a claim, and a kind without Sexton's finalizer gives no other sign that it is served.
+	s.Eventually("the webhook links "+harness.Describe(claim), func() bool {
+		probe := claim.DeepCopy()
+		return s.operator.API.Create(context.Background(), probe, client.DryRunAll) == nil && harness.Linked(probe, owner)
+	})
+	return s.operator.Create(claim)
 }
 
 func TestKeepIfCarriesAnOperatorsOwnSwitch(t *testing.T) {

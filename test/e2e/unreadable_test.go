@@ -17,6 +17,7 @@ func TestRecordThatCannotBeDecodedIsNamedAndStopsNothing(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName, labelLinksOnly)
 	s.startSexton()
 	cache, child := s.finalizedOwner("cache"), s.child("cache-settings")
+	s.AwaitWitness(cache)
 	s.Sexton.Stop()
 	s.Delete(cache)
 	owner := object.Trim(&object.Resource{Group: cache.GroupVersionKind().Group, Version: "v1", Kind: cache.GetKind()}, cache, func(string) bool { return false })

@@ -111,6 +111,18 @@ type progress struct {
 	// until is when to give up, unless something changes. idle counts the steps since anything did.
 	until time.Time
 	idle  int
+	// passed are the phases that it has been in.
+	passed []v1alpha1.Phase
+}
+
+// advances reports whether a status is news. The controller writes the record too, and knows of no
+// refusal that only the command has met. So a phase may come and go for ever, and Waiting says nothing.
+func (p *progress) advances(status v1alpha1.CleanupStatus) bool {
+	fresh := status.Phase != v1alpha1.PhaseWaiting && !slices.Contains(p.passed, status.Phase)
+	if fresh {
+		p.passed = append(p.passed, status.Phase)
+	}
+	return fresh || status.Totals != p.Status.Totals
 }
 
 // hopeful allows a few steps however long they take, since a round over many owners may outlast the patience.
@@ -127,7 +139,7 @@ func (p *progress) step(ctx context.Context, e *engine.Engine) {
 	wait, err := p.take(ctx, e)
 	summary := e.Summary(p.Owner.UID)
 	status := summary.Status
-	if p.idle++; status.Phase != p.Status.Phase || status.Totals != p.Status.Totals {
+	if p.idle++; p.advances(status) {
 		p.idle, p.until, p.Err = 0, p.clock.Now().Add(patience), nil
 		if status.Phase == v1alpha1.PhaseCollecting {
 			p.until = p.clock.Now().Add(collectorPatience)
