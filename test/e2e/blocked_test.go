@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -23,15 +22,10 @@ func (s memcachedShop) awaitBlocker(t *testing.T, owner *harness.Object, reason 
 		t.Fatalf("want the blocker %s named %s, with a fix, got %+v", reason, name, blocker)
 	}
 	s.AwaitEvent(owner, "Blocked")
-	return *blocker
-}
-
-// runFix runs a command that Sexton suggests, as a person would paste it.
-func (s memcachedShop) runFix(t *testing.T, command string) {
-	t.Helper()
-	if result := s.Exec("/bin/sh", "-c", `PATH="$0"; `+command, filepath.Dir(s.Plane.Kubectl())); result.Status != 0 {
-		t.Fatalf("%s exited with %d: %s", command, result.Status, result.Stderr)
+	if strings.HasPrefix(blocker.Fix, "kubectl edit") || strings.HasPrefix(blocker.Fix, "kubectl get") {
+		s.terminal(t).shell(blocker.Fix)
 	}
+	return *blocker
 }
 
 // editDefinition changes the CRD of a kind that is in use.
@@ -147,6 +141,6 @@ func TestMissingRightsAreReportedForTheirKindAndStopNoOther(t *testing.T) {
 	vault := s.Create(hidden.New(s.namespace, "keys"))
 	s.Delete(vault)
 	s.AwaitGone(vault)
-	s.runFix(t, s.awaitBlocker(t, queue, v1alpha1.BlockedForbidden, readable.Name).Fix)
+	s.terminal(t).shell(s.awaitBlocker(t, queue, v1alpha1.BlockedForbidden, readable.Name).Fix)
 	s.AwaitGone(queue)
 }

@@ -152,6 +152,7 @@ func TestWriteThatTheConfinementRefusesIsABlocker(t *testing.T) {
 		t.Errorf("the blocker is %+v", blocker)
 	}
 	expectMention(t, "the blocker", blocker.Message+blocker.Fix, "mutating webhook", "kubectl edit")
+	terminal{t, env}.shell(blocker.Fix)
 
 	// Anybody else's write takes the webhook's change, after which Sexton's has none.
 	env.Patch(cache, "{}")

@@ -135,7 +135,7 @@ func TestDeadWebhookThatMayNotBeBypassedBlocksUntilItIsRemoved(t *testing.T) {
 			expectMention(t, "the fix", blocker.Fix, "kubectl", configuration.GetName())
 			s.Untouched(configuration, child)
 			if c.bypass == "false" {
-				s.runFix(t, blocker.Fix)
+				s.terminal(t).shell(blocker.Fix)
 			} else {
 				s.Delete(configuration)
 			}

@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -113,7 +112,7 @@ func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 	// Every other owner of this kind is released at once. Forcing this one again must not pass for a clean-up.
 	owner := s.Get(s.memcached.New(s.namespace, "deleted"))
 	s.staysStuck(owner)
-	term.ask(target("release", owner, "--ignore-pause", "--yes")...)
+	term.follow(harness.FinalizerIn(s.AwaitPhase(owner, v1alpha1.PhaseHeld), memcachedFinalizer).Reason)
 	s.Eventually("the first record forgets the restore, and stays unresolved", func() bool {
 		for _, r := range s.Records(s.memcached) {
 			if r.Name == owner.GetAnnotations()[v1alpha1.RestoredFromKey] {
@@ -161,6 +160,7 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	}
 	status.expect(report.Kind, s.memcached.Name, "enforce", "2 owners")
 	status.expect(report.Setting, "release-after: 2h")
+	term.expectNarrow("status")
 	term.shell(status.next("kubectl sexton leaks"))
 
 	term.expectError([]string{"restore", uninstalled.Name}, "Install the operator", s.memcached.Name)
@@ -245,15 +245,6 @@ func (s memcachedShop) failingAfter(t *testing.T, writes int) (server string) {
 	}))
 	t.Cleanup(listener.Close)
 	return listener.URL
-}
-
-// shell runs a suggested command exactly as it is printed.
-func (term terminal) shell(command string) {
-	term.t.Helper()
-	path := filepath.Dir(term.env.Plane.Kubectl()) + ":" + filepath.Dir(harness.Binary(term.t, "kubectl-sexton"))
-	if result := term.env.Exec("/bin/sh", "-c", `PATH="$0"; `+command, path); result.Status != 0 {
-		term.t.Fatalf("%s exited with %d:\n%s%s", command, result.Status, result.Stdout, result.Stderr)
-	}
 }
 
 // refusal runs a command that must fail, and returns the fix with which its error ends.

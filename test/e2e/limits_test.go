@@ -77,7 +77,7 @@ func TestQuotesAndStarsInNamesAndUsersStayText(t *testing.T) {
 	// The command in a report must hit the object that it is about, and no other.
 	adopted := s.Create(role(`cache-"it's $HOME" *`))
 	_, command, _ := strings.Cut(s.awaitReport(cache, adopted), "kubectl ")
-	s.runFix(t, "kubectl "+command)
+	s.terminal(t).shell("kubectl " + command)
 
 	s.Delete(cache)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)

@@ -119,7 +119,7 @@ func TestOwnerInANamespaceThatWasForcedAwayIsReportedWithARemedyThatWorks(t *tes
 	if requests := s.requestsAboutKind(t) - before; requests > 100 {
 		t.Errorf("the stranded owner drew %v requests, this test's own few included", requests)
 	}
-	s.runFix(t, blocker.Fix)
+	s.terminal(t).shell(blocker.Fix)
 	s.AwaitGone(cache)
 }
 

@@ -135,6 +135,7 @@ func configurationCountsUntilUninstall(t *testing.T, s memcachedShop) {
 	})))
 	term.expectError(release, "nothing that release may do")
 	term.ask(target("why", held)...).expect(report.NotRunning, home)
+	term.shell(term.ask("status").next("kubectl describe"))
 
 	term.expectError([]string{"uninstall"}, "no terminal")
 	s.Get(held)
@@ -166,7 +167,7 @@ func whyNamesBrokenAPIs(t *testing.T, s memcachedShop) {
 	why.expect(blocked(v1alpha1.BlockedConversionFailed), s.memcached.Name)
 	why.expect(blocked(v1alpha1.BlockedConversionFailed), migrated.Name)
 	why.expect(report.APIServiceUnavailable)
-	why.next("kubectl delete apiservice v1.metrics.example.com")
+	defer term.shell(why.next("kubectl delete apiservice v1.metrics.example.com"))
 	term.ask(target("why", gateway)...).expect(blocked(v1alpha1.BlockedConversionFailed), migrated.Name)
 	// The version in which it is stored still works.
 	why.next(releaseCommand)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -57,18 +56,6 @@ func (term terminal) expectError(args []string, words ...string) {
 		term.t.Errorf("%q: want status 1 and one line, got %d:\n%s", args, result.Status, result.Stderr)
 	}
 	expectMention(term.t, "the error", result.Stderr, words...)
-}
-
-// paste runs a suggested command in a shell, in a directory of its own.
-func (term terminal) paste(command string) {
-	term.t.Helper()
-	path := filepath.Dir(term.env.Plane.Kubectl()) + ":" + filepath.Dir(harness.Binary(term.t, "kubectl-sexton"))
-	if strings.HasPrefix(command, "kubectl sexton ") {
-		command += " --yes"
-	}
-	if result := term.env.Exec("/bin/sh", "-c", `PATH="$0"; cd "$1" && `+command, path, term.t.TempDir()); result.Status != 0 {
-		term.t.Fatalf("%s exited with %d:\n%s%s", command, result.Status, result.Stdout, result.Stderr)
-	}
 }
 
 type answer struct {

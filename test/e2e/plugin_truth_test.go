@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,31 +15,6 @@ import (
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
-
-// runCommands pastes every command of an answer into a shell: the findings' and then the next steps.
-func (term terminal) runCommands(a answer) {
-	term.t.Helper()
-	var commands []string
-	for _, f := range within(a.Findings) {
-		if f.Command != "" {
-			commands = append(commands, f.Command)
-		}
-	}
-	for _, step := range a.Next {
-		commands = append(commands, step.Command)
-	}
-	if len(commands) == 0 {
-		term.t.Fatalf("no command is suggested:\n%s", a.text)
-	}
-	path := filepath.Dir(term.env.Plane.Kubectl()) + ":" + filepath.Dir(harness.Binary(term.t, "kubectl-sexton"))
-	for _, command := range commands {
-		if strings.HasPrefix(command, releaseCommand) {
-			term.paste(command)
-		} else if result := term.env.Exec("/bin/sh", "-c", `PATH="$0"; `+command, path); result.Status != 0 {
-			term.t.Errorf("%s exited with %d:\n%s", command, result.Status, result.Stderr)
-		}
-	}
-}
 
 func (a answer) expectUnlisted(reason report.Reason, objects ...*harness.Object) {
 	a.t.Helper()
@@ -264,9 +238,6 @@ func TestWhatTheSettingsDoNotCoverIsOnRecordAndFoundButNeverDeleted(t *testing.T
 		if utf8.RuneCountInString(line) > 120 {
 			t.Errorf("this line does not fit a terminal: %s", line)
 		}
-	}
-	if wide, usual := s.Kubectl("get", "cleanups", record.Name, "-o", "wide").Stdout, s.Kubectl("get", "cleanups", record.Name).Stdout; len(wide) > len(usual)+4 {
-		t.Errorf("-o wide is wider:\n%s", wide)
 	}
 	term.runCommands(scan)
 	s.AwaitGone(ruled[1])

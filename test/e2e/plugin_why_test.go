@@ -77,6 +77,7 @@ func TestWhyTellsOneNamespacesOperatorFromAnothers(t *testing.T) {
 
 	running.expect(report.Operator, "Running")
 	expectMention(t, "the next command", running.next("kubectl logs"), healthy.operator.Pod.GetName())
+	term.shell(running.next("kubectl logs"))
 	gone.expect(report.Operator, "Gone", uninstalled.operator.ID())
 	term.paste(gone.next(releaseCommand))
 	env.AwaitGone(abandoned)
@@ -181,7 +182,7 @@ func TestWhyQuotesAValidationRule(t *testing.T) {
 	why := s.terminal(t).ask(target("why", cache)...)
 
 	why.expect(blocked(v1alpha1.BlockedValidationFailed), "names begin with mc-")
-	why.next("kubectl edit crd " + s.memcached.Name)
+	s.terminal(t).shell(why.next("kubectl edit crd " + s.memcached.Name))
 }
 
 func TestWhyFindsWhatAForcedNamespaceLeftAndItsCommandsFinishIt(t *testing.T) {
