@@ -160,7 +160,6 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	}
 	status.expect(report.Kind, s.memcached.Name, "enforce", "2 owners")
 	status.expect(report.Setting, "release-after: 2h")
-	term.expectNarrow("status")
 	term.shell(status.next("kubectl sexton leaks"))
 
 	term.expectError([]string{"restore", uninstalled.Name}, "Install the operator", s.memcached.Name)

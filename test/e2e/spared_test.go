@@ -209,7 +209,12 @@ func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
 	s.Untouched(append(children, s.Get(cache))...)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(append(children, cache)...)
-	s.Stays("there is no record", func() bool { return s.Record(cache) == nil })
+	// The barriers above may have made that deletion slow enough for a record.
+	prompt := s.finalizedOwner("prompt")
+	s.Delete(prompt)
+	s.operator.RemoveFinalizer(prompt, memcachedFinalizer)
+	s.AwaitGone(prompt)
+	s.Stays("there is no record", func() bool { return s.Record(prompt) == nil })
 	if warnings := s.operator.Warnings(); len(warnings) > 0 {
 		t.Errorf("the operator was warned: %s", strings.Join(warnings, "\n"))
 	}

@@ -81,6 +81,8 @@ func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T
 			t.Errorf("the finished record has changed (-before +after):\n%s", diff)
 		}
 	}
+	s.terminal(t).expectNarrow("status")
+	s.terminal(t).expectNarrow("leaks", "-A")
 	if len(s.Records(s.memcached)) != 3 || finished.Status.Totals.Released != 1 {
 		t.Errorf("want the records of three releases, got %+v", s.Records(s.memcached))
 	}
