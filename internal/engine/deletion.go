@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/link"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -58,7 +57,7 @@ func (e *Engine) lastReleased(uid types.UID) (link.Owner, bool) {
 }
 
 // recall takes over the record's status if somebody else has written it: an earlier leader, or a person's command.
-func (e *Engine) recall(ctx context.Context, d *deletion, owner *object.Meta) error {
+func (e *Engine) recall(ctx context.Context, d *deletion, owner link.Owner) error {
 	if heading, found := e.world.Heading(owner.UID); found && !d.outdated {
 		// Versions have no order to rely on, since restoring etcd sets them back.
 		d.outdated = d.Stored == nil || heading.ResourceVersion != d.Stored.ResourceVersion && heading.ResourceVersion != d.watched
@@ -67,7 +66,7 @@ func (e *Engine) recall(ctx context.Context, d *deletion, owner *object.Meta) er
 	if d.outdated = d.outdated && !e.RecordsElsewhere; !d.outdated {
 		return nil
 	}
-	record, err := e.world.Record(ctx, owner)
+	record, err := e.world.Record(ctx, owner.Meta)
 	if err != nil {
 		return err
 	}
@@ -77,6 +76,8 @@ func (e *Engine) recall(ctx context.Context, d *deletion, owner *object.Meta) er
 	switch d.outdated = false; {
 	case record == nil:
 		d.Stored = nil
+	case plan.Undone(record, owner):
+		d.Stored = plan.Slim(*record) // To be written over.
 	// A version that this Engine wrote has nothing that it does not know, and lacks the results of the writes that followed.
 	case d.Stored == nil || record.ResourceVersion != d.Stored.ResourceVersion:
 		d.Stored, d.Status = plan.Slim(*record), record.Status

@@ -22,7 +22,7 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 		return awaitEvent, nil
 	}
 	// Without its record nothing is released, but Sexton's own finalizer must still come off.
-	unrecalled := e.recall(ctx, d, owner.Meta)
+	unrecalled := e.recall(ctx, d, owner)
 	if unrecalled != nil && !plan.NeedsNoRecord(owner) {
 		return 0, unrecalled
 	}

@@ -94,6 +94,14 @@ func Slim(record v1alpha1.Cleanup) *v1alpha1.Cleanup {
 	return &record
 }
 
+// Undone reports whether a record tells of an earlier deletion of an owner, which a restore of etcd took
+// back. A record that began with the deletion of the owner's namespace is older too, but has nothing to tell yet.
+func Undone(record *v1alpha1.Cleanup, owner link.Owner) bool {
+	status := record.Status
+	begun := len(status.Finalizers)+len(status.Dependents) > 0 || status.CollectingSince != nil
+	return begun && !owner.Gone && record.Spec.DeletedAt.Time.Before(owner.Deleted)
+}
+
 // Outdated reports whether a stored status must be written again. A backlog
 // restarts thousands of clocks with every deletion that finishes, so a clock
 // that has moved by less than its slack does not count.

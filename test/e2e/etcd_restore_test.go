@@ -3,11 +3,15 @@ package e2e
 import (
 	"strconv"
 	"testing"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -35,6 +39,7 @@ func TestSextonSeesAgainAfterEtcdIsRestored(t *testing.T) {
 			return bundle != ""
 		})
 	}
+	s.AwaitWitness(cache) // The second deletion may come before the watches are back.
 	if err := s.Plane.Snapshot(); err != nil {
 		t.Fatal(err)
 	}
@@ -60,5 +65,35 @@ func TestSextonSeesAgainAfterEtcdIsRestored(t *testing.T) {
 	repairsTrust()
 	s.Survive(cache, child)
 	s.Delete(cache)
+	s.AwaitGone(cache, child)
+}
+
+// Until its watches are back, Sexton goes on with a deletion that the restore has undone, and may store a record of it.
+func TestRecordOfAnUndoneDeletionCountsForNothingInTheNext(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly, harness.Set("release-after", "30m"))
+	cache, child := s.finalizedOwner("cache"), s.child("cache-settings")
+	then := metav1.NowMicro()
+	then.Time = then.Add(-time.Hour)
+	identity := func(o *harness.Object) v1alpha1.ObjectReference {
+		return v1alpha1.ObjectReference{APIVersion: o.GetAPIVersion(), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID()}
+	}
+	name := plan.RecordName(&object.Meta{Resource: &object.Resource{Kind: cache.GetKind()}, Namespace: s.namespace, Name: cache.GetName(), UID: cache.GetUID()})
+	s.Create(harness.Build(&v1alpha1.Cleanup{
+		Spec: v1alpha1.CleanupSpec{Owner: identity(cache), CRD: s.memcached.Name, DeletedAt: metav1.NewTime(then.Time)},
+		Status: v1alpha1.CleanupStatus{
+			Mode: v1alpha1.ModeEnforce, Phase: v1alpha1.PhaseBlocked,
+			Finalizers: []v1alpha1.FinalizerStatus{{Name: memcachedFinalizer, State: v1alpha1.FinalizerWaiting, WaitingSince: &then}},
+			Dependents: []v1alpha1.DependentStatus{{ObjectReference: identity(child), Evidence: v1alpha1.EvidenceRule, Outcome: v1alpha1.OutcomeDeleted}},
+		},
+	}, "", name))
+	s.CatchUp()
+
+	s.Delete(cache)
+
+	record := s.awaitOperatorState(cache, v1alpha1.OperatorRunning)
+	if since := harness.FinalizerIn(record, memcachedFinalizer).WaitingSince; since.Sub(then.Time) < time.Minute {
+		t.Errorf("the operator's deadline runs from the undone deletion, at %s", since)
+	}
+	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(cache, child)
 }
