@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -52,8 +53,11 @@ func (c *cluster) startBareManager() process {
 	return manager
 }
 
-// startFixedWebhook returns once the webhook patches what is created in the namespace.
-func (c *cluster) startFixedWebhook(namespace string) process {
+// The baseline's webhook serves each of these namespaces under its name.
+const fixedNamespace, readingNamespace = "fixed", "read"
+
+// startFixedWebhook returns once the webhook patches what is created in both. In the second it first reads an owner.
+func (c *cluster) startFixedWebhook(owner *harness.Object) process {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	c.must(err, "making a certificate")
 	for name, content := range map[string][]byte{"tls.crt": certificate, "tls.key": key} {
@@ -62,23 +66,27 @@ func (c *cluster) startFixedWebhook(namespace string) process {
 	address := c.freeAddress()
 	_, port, err := net.SplitHostPort(address)
 	c.must(err, "choosing a port")
-	webhook := c.startBaseline("webhook", "-port="+port, "-cert-dir="+c.Plane.Dir)
+	webhook := c.startBaseline("webhook", "-port="+port, "-cert-dir="+c.Plane.Dir,
+		"-read="+path.Join("/apis", owner.GetAPIVersion(), "namespaces", owner.GetNamespace(), c.kind.Plural, owner.GetName()))
 
-	c.Create(harness.Build(&admissionv1.MutatingWebhookConfiguration{Webhooks: []admissionv1.MutatingWebhook{{
-		Name:              "baseline.example.com",
-		ClientConfig:      admissionv1.WebhookClientConfig{URL: new("https://" + address), CABundle: certificate},
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}},
-		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{"", c.kind.Group}, APIVersions: []string{"*"}, Resources: []string{"configmaps", c.kind.Plural}},
-		}},
-		FailurePolicy:           new(admissionv1.Ignore),
-		SideEffects:             new(admissionv1.SideEffectClassNone),
-		AdmissionReviewVersions: []string{"v1"},
-	}}}, "", "baseline"))
-	c.Eventually("the baseline's webhook answers", func() bool {
-		return hasFinalizer(c.Create(harness.ConfigMap(namespace, "probe"), client.DryRunAll))
-	})
+	for _, namespace := range []string{fixedNamespace, readingNamespace} {
+		c.PlainNamespace(namespace)
+		c.Create(harness.Build(&admissionv1.MutatingWebhookConfiguration{Webhooks: []admissionv1.MutatingWebhook{{
+			Name:              "baseline.example.com",
+			ClientConfig:      admissionv1.WebhookClientConfig{URL: new("https://" + address + "/" + namespace), CABundle: certificate},
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}},
+			Rules: []admissionv1.RuleWithOperations{{
+				Operations: []admissionv1.OperationType{admissionv1.Create},
+				Rule:       admissionv1.Rule{APIGroups: []string{"", c.kind.Group}, APIVersions: []string{"*"}, Resources: []string{"configmaps", c.kind.Plural}},
+			}},
+			FailurePolicy:           new(admissionv1.Ignore),
+			SideEffects:             new(admissionv1.SideEffectClassNone),
+			AdmissionReviewVersions: []string{"v1"},
+		}}}, "", namespace))
+		c.Eventually("the baseline's webhook answers", func() bool {
+			return hasFinalizer(c.Create(harness.ConfigMap(namespace, "probe"), client.DryRunAll))
+		})
+	}
 	return webhook
 }
 

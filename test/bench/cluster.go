@@ -167,6 +167,8 @@ func (c *cluster) costOf(do func()) cost {
 // A teardown is the deletion of many owners by Sexton.
 type teardown struct {
 	took time.Duration
+	// serving is the CPU time of the API server and etcd meanwhile.
+	serving time.Duration
 	cost
 }
 
@@ -174,8 +176,17 @@ type teardown struct {
 func (c *cluster) tearDown(owners []*harness.Object) (t teardown) {
 	c.settled(c.Sexton)
 	t.cost = c.costOf(func() {
+		before := c.serving()
 		t.took = c.collect(c.kind, owners)
+		t.serving = c.serving() - before
 		c.settled(c.Sexton)
 	})
 	return t
+}
+
+func (c *cluster) serving() (cpu time.Duration) {
+	for _, server := range c.Plane.Servers() {
+		cpu += c.usage(server).cpu
+	}
+	return cpu
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	memoryBudget    = 256 * mib
-	budgetPerObject = 2 * kib
+	budgetPerObject = 3 * kib / 10
 	// One in objectsPerOwner of a fleet's objects is an owner.
 	objectsPerOwner = 10
 )
@@ -35,7 +35,8 @@ func measureFleet(b *bench) {
 	objects := full.owners * objectsPerOwner
 	b.heading("%s owners among %s objects", count(full.owners), count(objects))
 	b.add(row{measure: "Time to start", baseline: seconds(tenth.startUp), result: seconds(full.startUp)})
-	b.add(perObject("Resident memory per watched object", tenth.started, full.started, objects-tenth.owners*objectsPerOwner))
+	each := (full.started.resident - tenth.started.resident) / size(full.owners-tenth.owners)
+	b.add(row{measure: "Resident memory per owner, with its dependents and six others", result: each.String()})
 	b.add(within(memoryBudget, "Peak memory while starting", tenth.started.peak.String(), full.started.peak))
 	b.add(within(memoryBudget, "Peak memory while deleting all owners", tenth.ended.peak.String(), full.ended.peak))
 	b.add(atMost(1.3, "Time to delete, per owner", tenth.took/time.Duration(tenth.owners), full.took/time.Duration(full.owners), millis))

@@ -30,13 +30,7 @@ func measureManyKinds(b *bench) {
 	b.each(len(kinds), func(i int) { c.AwaitWebhook(kinds[i], namespace) })
 	b.heading("%s opted-in CRDs", count(len(kinds)))
 	b.add(c.conditionsRow())
-	empty := b.settled(c.Sexton)
-	b.add(row{measure: "Resident memory", result: empty.resident.String()})
-
-	// Every kind's rule matches these names, so each could belong to an owner of any of them.
-	objects := b.scaled(10_000)
-	b.each(objects, func(i int) { c.Create(newConfigMap(namespace, fmt.Sprint("app", i, "-settings"))) })
-	b.add(perObject("Resident memory per object that every rule matches", empty, b.settled(c.Sexton), objects))
+	b.add(row{measure: "Resident memory", result: b.settled(c.Sexton).resident.String()})
 
 	b.say("deleting an owner of each")
 	var linked [][]*harness.Object

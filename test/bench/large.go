@@ -21,19 +21,12 @@ func measureLargeObjects(b *bench) {
 		return harness.Annotation("kubectl.kubernetes.io/last-applied-configuration", text(length))
 	}
 
-	const large = 8 * kib
-	many := b.scaled(20_000)
-	edits := []harness.Edit{applied(large), harness.Field("data.options", text(large))}
-	smaller := fill("large-1", many/10, edits...)
-	larger := fill("large-2", many, edits...)
-
 	// Lists go by namespace, so the huge objects come just when small ones have suggested long pages.
 	const huge = 200 * kib
 	few := b.scaled(500)
-	fill("dashboards-1", b.scaled(200))
-	mixed := fill("dashboards-2", few, applied(huge))
+	small := fill("dashboards-1", b.scaled(200))
+	mixed := fill("dashboards-2", few, applied(huge/2), harness.Annotation("argocd.argoproj.io/sync-options", text(huge/2)))
 
 	b.heading("Large objects")
-	b.add(perObject(fmt.Sprintf("Resident memory for each, at %v of annotations and %[1]v of data", large), smaller, larger, many))
-	b.add(within(memoryBudget, fmt.Sprintf("Peak memory while starting, with %s annotations of %v", count(few), huge), "", mixed.peak))
+	b.add(within(memoryBudget, fmt.Sprintf("Peak memory while starting, with %s objects with %v of annotations", count(few), huge), small.peak.String(), mixed.peak))
 }

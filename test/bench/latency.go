@@ -16,8 +16,6 @@ type lane struct {
 	check func(*harness.Object) bool
 	// webhook is nil in a lane without one.
 	webhook process
-	// read, if set, is read in the place of each create.
-	read *harness.Object
 
 	made             int
 	single, parallel samples
@@ -26,9 +24,6 @@ type lane struct {
 }
 
 func (c *cluster) sample(l *lane, serial int) time.Duration {
-	if l.read != nil {
-		return timed(func() { l.client.Get(l.read) })
-	}
 	object := l.build(fmt.Sprint(serial))
 	took := timed(func() { c.must(l.client.API.Create(c.Context(), object), "creating "+harness.Describe(object)) })
 	if !l.check(object) {
@@ -78,9 +73,9 @@ func measureLatency(b *bench) {
 	c := b.newCluster()
 	c.startCollector()
 	c.startSexton()
-	plain, fixed, optedIn := c.PlainNamespace("plain"), c.PlainNamespace("fixed"), c.Namespace("opted-in")
-	baseline := c.startFixedWebhook(fixed)
+	plain, optedIn := c.PlainNamespace("plain"), c.Namespace("opted-in")
 	parent := c.Create(newOwner(c.kind, optedIn, "parent"))
+	baseline := c.startFixedWebhook(parent)
 	b.awaitQuietMachine()
 
 	b.say("creating owners")
@@ -88,8 +83,8 @@ func measureLatency(b *bench) {
 		return &lane{client: c.Client, webhook: webhook, check: check,
 			build: func(name string) *harness.Object { return newOwner(c.kind, namespace, "cache"+name) }}
 	}
-	c.compareWebhooks("Creating an owner", 1.2,
-		owners(plain, nil, unmarked), owners(fixed, baseline, hasFinalizer), owners(optedIn, c.Sexton, harness.Held))
+	c.compareWebhooks("Creating an owner", 1.1,
+		owners(plain, nil, unmarked), owners(fixedNamespace, baseline, hasFinalizer), owners(optedIn, c.Sexton, harness.Held))
 
 	b.say("creating dependents")
 	dependents := func(namespace string, webhook process, check func(*harness.Object) bool) *lane {
@@ -97,10 +92,8 @@ func measureLatency(b *bench) {
 			build: func(name string) *harness.Object { return newConfigMap(namespace, parent.GetName()+"-"+name) }}
 	}
 	linked := func(object *harness.Object) bool { return harness.References(object, parent) }
-	read := &lane{client: c.operator.Client, read: parent}
-	c.compareWebhooks("Creating a dependent linked by rule", 2.2,
-		dependents(plain, nil, unmarked), dependents(fixed, baseline, hasFinalizer), dependents(optedIn, c.Sexton, linked), read)
-	b.add(row{measure: "Median of a plain read of the owner", baseline: millis(read.single.median())})
+	c.compareWebhooks("Creating a dependent linked by rule", 1.1,
+		dependents(plain, nil, unmarked), dependents(readingNamespace, baseline, hasFinalizer), dependents(optedIn, c.Sexton, linked))
 
 	b.say("creating unrelated objects")
 	b.heading("An unrelated create in an opted-in namespace")
@@ -125,10 +118,9 @@ func (c *cluster) unrelated(namespace string) *lane {
 		build: func(name string) *harness.Object { return newConfigMap(namespace, "unrelated"+name) }}
 }
 
-// compareWebhooks also takes single samples of the lanes beside.
-func (c *cluster) compareWebhooks(title string, limit float64, none, fixed, sexton *lane, beside ...*lane) {
+func (c *cluster) compareWebhooks(title string, limit float64, none, fixed, sexton *lane) {
 	spent := c.costOf(func() {
-		c.interleave(append(beside, none, fixed, sexton)...)
+		c.interleave(none, fixed, sexton)
 		c.crowd(none, fixed, sexton)
 	})
 	bare := none.single.median()

@@ -35,8 +35,10 @@ var scenes = []scene{
 	{name: "teardown", run: measureTeardown},
 	{name: "idle", run: measureIdle, untimed: true},
 	{name: "fleet", run: measureFleet},
+	{name: "million", run: measureMillion},
 	{name: "large", run: measureLargeObjects, untimed: true},
-	{name: "waiting", run: measureWaiting, untimed: true},
+	{name: "strays", run: measureStrays, untimed: true},
+	{name: "waiting", run: measureWaiting},
 	{name: "crds", run: measureManyKinds},
 }
 

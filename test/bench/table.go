@@ -71,7 +71,7 @@ func (s size) String() string {
 	if s >= mib {
 		return fmt.Sprintf("%.0f MiB", float64(s)/float64(mib))
 	}
-	return fmt.Sprintf("%g KiB", math.Round(float64(s)/float64(kib)*10)/10)
+	return fmt.Sprintf("%g KiB", math.Round(float64(s)/float64(kib)*100)/100)
 }
 
 func millis(d time.Duration) string {

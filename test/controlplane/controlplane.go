@@ -98,6 +98,9 @@ func (c *ControlPlane) Kubectl() string {
 	return filepath.Join(c.tools, "kubectl")
 }
 
+// Servers returns the running API server and etcd.
+func (c *ControlPlane) Servers() []*Process { return []*Process{c.apiServer, c.etcd} }
+
 // StopAPIServer kills the API server. The data stays.
 func (c *ControlPlane) StopAPIServer() {
 	c.apiServer.Kill()

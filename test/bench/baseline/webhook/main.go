@@ -1,5 +1,6 @@
 // Webhook is the benchmark's baseline for latency: a controller-runtime webhook
 // that answers every request with the same patch, without looking at the object.
+// Under /read it first makes one live read.
 package main
 
 import (
@@ -7,8 +8,10 @@ import (
 	"crypto/tls"
 	"flag"
 	"log"
+	"net/http"
 
 	"gomodules.xyz/jsonpatch/v2"
+	"k8s.io/client-go/discovery"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
@@ -21,12 +24,23 @@ func main() {
 	options := webhook.Options{Host: "127.0.0.1", TLSOpts: []func(*tls.Config){onlyHTTP1}}
 	flag.IntVar(&options.Port, "port", 9443, "the port on loopback")
 	flag.StringVar(&options.CertDir, "cert-dir", "", "the directory with tls.crt and tls.key")
+	read := flag.String("read", "", "the API path of the object that /read reads")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 
 	server := webhook.NewServer(options)
-	server.Register("/", &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+	api := discovery.NewDiscoveryClientForConfigOrDie(ctrl.GetConfigOrDie()).RESTClient()
+	patch := func() admission.Response {
 		return admission.Patched("", jsonpatch.NewOperation("add", "/metadata/finalizers", []string{"example.com/baseline"}))
+	}
+	server.Register("/fixed", &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+		return patch()
+	})})
+	server.Register("/read", &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, _ admission.Request) admission.Response {
+		if err := api.Get().AbsPath(*read).Do(ctx).Error(); err != nil {
+			return admission.Errored(http.StatusInternalServerError, err)
+		}
+		return patch()
 	})})
 	if err := server.Start(ctrl.SetupSignalHandler()); err != nil {
 		log.Fatal(err)

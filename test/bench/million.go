@@ -1,0 +1,116 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/rest"
+
+	"sexton.dev/sexton/test/harness"
+)
+
+// measureMillion starts Sexton on more objects than etcd could take in the time, so a proxy makes them up.
+// The links are real.
+func measureMillion(b *bench) {
+	c, links, objects := b.newCluster(), b.scaled(10_000), b.scaled(1_000_000)
+	c.startSexton()
+	namespace := c.Namespace("shop")
+	b.say("making " + count(links) + " links")
+	b.each(links/10, func(i int) {
+		owner := c.Create(newOwner(c.kind, namespace, fmt.Sprint("cache", i)))
+		for j := range 10 {
+			if !harness.Linked(c.operator.Create(newConfigMap(namespace, fmt.Sprint(owner.GetName(), "-", j))), owner) {
+				b.Fatalf("a dependent of %s was not linked", owner.GetName())
+			}
+		}
+	})
+	c.Sexton.Stop()
+
+	secrets := c.inventSecrets()
+	with := func(n int, annotation size) usage {
+		b.say("starting on " + count(n) + " objects")
+		secrets.total.Store(int64(n))
+		secrets.annotation.Store(int64(annotation))
+		c.startSexton()
+		defer c.Sexton.Stop()
+		if served := secrets.served.Swap(0); served < int64(n) {
+			b.Fatalf("Sexton has read only %d of %d objects", served, n)
+		}
+		return b.settled(c.Sexton)
+	}
+	const large = 8 * kib
+	none, all, annotated := with(0, 0), with(objects, 0), with(objects/5, large)
+
+	b.heading("%s objects without evidence, and %s links", count(objects), count(links))
+	b.add(perObject("Resident memory for each", none, all, objects))
+	b.add(perObject(fmt.Sprintf("The same for %s, with %v of annotations", count(objects/5), large), none, annotated, objects/5))
+	b.add(within(400*mib, "Peak memory", none.peak.String(), all.peak))
+}
+
+// invented answers Sexton's lists of Secrets with pages that it makes up.
+type invented struct {
+	total, annotation, served atomic.Int64
+	// version is one from which the real API server can go on with a watch.
+	version string
+}
+
+// inventSecrets puts a proxy before the API server, from Sexton's next start. Half of what it invents is in a namespace that enforces.
+func (c *cluster) inventSecrets() *invented {
+	c.Namespace("apps-0")
+	secrets := &invented{version: c.Create(harness.Secret(c.PlainNamespace("apps-1"), "real")).GetResourceVersion()}
+	target, err := url.Parse(c.Sexton.Kube.Host)
+	c.must(err, "reading the API server's address")
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, err = rest.TransportFor(c.Sexton.Kube)
+	c.must(err, "making the proxy's transport")
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if query := r.URL.Query(); r.URL.Path == "/api/v1/secrets" && !query.Has("watch") && !query.Has("labelSelector") {
+			secrets.serve(w, query)
+		} else {
+			proxy.ServeHTTP(w, r)
+		}
+	}))
+	c.Cleanup(func() {
+		c.Sexton.Kill() // Close waits for its watches.
+		server.Close()
+	})
+	c.Sexton.Kube = &rest.Config{Host: server.URL}
+	return secrets
+}
+
+func (s *invented) serve(w http.ResponseWriter, query url.Values) {
+	from, _ := strconv.ParseInt(query.Get("continue"), 10, 64) // The first page has none.
+	limit, _ := strconv.ParseInt(query.Get("limit"), 10, 64)
+	to, now := min(from+limit, s.total.Load()), metav1.Now()
+	page := &metav1.PartialObjectMetadataList{ListMeta: metav1.ListMeta{ResourceVersion: s.version}}
+	page.SetGroupVersionKind(metav1.SchemeGroupVersion.WithKind("PartialObjectMetadataList"))
+	if to < s.total.Load() {
+		page.Continue = fmt.Sprint(to)
+	}
+	applied := strings.Repeat("x", int(s.annotation.Load()))
+	for i := from; i < to; i++ {
+		// The name matches the kind's rule, for an owner that does not exist.
+		like := harness.Secret(fmt.Sprint("apps-", i%2), fmt.Sprint("app", i, "-settings"), typical, harness.Annotation("kubectl.kubernetes.io/last-applied-configuration", applied))
+		page.Items = append(page.Items, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+			Namespace: like.GetNamespace(), Name: like.GetName(), Labels: like.GetLabels(), Annotations: like.GetAnnotations(),
+			UID: uuid.NewUUID(), ResourceVersion: fmt.Sprint(10_000_000 + i), CreationTimestamp: now,
+			ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "helm", Time: &now, FieldsV1: metav1.NewFieldsV1(`{"f:data": {}}`)}},
+		}})
+	}
+	s.served.Add(to - from)
+	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+	_ = protobuf.NewSerializer(nil, nil).Encode(page, w) // Sexton hangs up on a page that is too large.
+}
