@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/act"
@@ -56,9 +55,11 @@ type Controllers struct {
 	engine *engine.Engine
 
 	kinds  kinds
-	links  *pool[types.UID]
-	needs  *pool[types.UID]
+	links  *pool[object.Key]
+	needs  *pool[object.Key]
 	strays *pool[stray]
+	// strayPages counts the requests beyond the first that lists for strays took, each of which costs the search a turn.
+	strayPages atomic.Int64
 	// registration has one key, which stands for the webhook configuration.
 	registration *pool[struct{}]
 	registrar    registrar
@@ -107,6 +108,8 @@ func (c *Controllers) Start(ctx context.Context) error {
 	loops.Go(func() { c.followRegistration(ctx, cluster.MutatingWebhooks) })
 	loops.Go(func() { c.followRegistration(ctx, cluster.ValidatingWebhooks) })
 	loops.Go(func() { c.keepRecords(ctx) })
+	loops.Go(func() { c.searchForStrays(ctx) })
+	loops.Go(func() { c.rouse(ctx) })
 	loops.Go(func() { c.keepHouse(ctx) })
 	loops.Go(func() { c.followUnowned(ctx, working) })
 	loops.Go(func() { c.followTeardowns(ctx) })

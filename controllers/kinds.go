@@ -2,7 +2,6 @@ package controllers
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
@@ -158,11 +158,12 @@ func (c *Controllers) stopKinds(ended func(*kind) bool) {
 
 // revisit queues what a change of settings bears on: everything in some namespaces, and, if marked is set, every link.
 func (c *Controllers) revisit(marked bool, namespaces []string) {
-	slices.Sort(namespaces)
-	for _, m := range c.cache.Objects(func(m *object.Meta) bool {
-		_, found := slices.BinarySearch(namespaces, m.Namespace)
-		return found || marked && link.Marked(m)
-	}) {
+	changed := sets.New(namespaces...)
+	objects := c.cache.Objects(func(m *object.Meta) bool { return changed.Has(m.Namespace) || marked && link.Marked(m) })
+	if len(changed) > 0 {
+		objects = append(objects, c.cache.Shelved(changed)...)
+	}
+	for _, m := range objects {
 		c.objectChanged(nil, m)
 	}
 }

@@ -11,10 +11,10 @@ import (
 // queueNeeds queues one version of an object if it is or was needed, and whatever it needs itself.
 func (c *Controllers) queueNeeds(m *object.Meta, policies *policy.Set) {
 	if m.HasFinalizer(v1alpha1.NeededFinalizer) || len(policies.Needing(m.Resource.GroupKind())) > 0 {
-		c.needs.Add(m.UID)
+		c.needs.Add(m.Key())
 	}
 	for _, needed := range c.cache.NeededBy(m) {
-		c.needs.Add(needed.UID)
+		c.needs.Add(needed.Key())
 	}
 }
 

@@ -2,12 +2,14 @@ package controllers
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -44,15 +46,24 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 		}
 		_, mistaken := policy.MistakeOn(version)
 		if version == after && (len(owners) > 0 || link.Marked(after) || mistaken) {
-			c.links.Add(after.UID)
+			c.links.Add(after.Key())
 		}
 	}
 }
 
 func (c *Controllers) relink(owner *object.Meta) {
 	for _, m := range c.cache.Candidates(owner) {
-		c.links.Add(m.UID)
+		c.links.Add(m.Key())
 	}
+}
+
+// rouse queues the resting deletions whose operator has changed, which no watch would tell.
+func (c *Controllers) rouse(ctx context.Context) {
+	c.every(ctx, plan.RestPoll, func(ctx context.Context) {
+		for _, uid := range c.engine.Rouse(ctx) {
+			c.ownerTouched(uid)
+		}
+	})
 }
 
 // ownerTouched queues the owner of a witness or a record that changed.

@@ -2,11 +2,16 @@ package controllers
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
@@ -19,17 +24,58 @@ type stray struct {
 	finalizersOf string
 	linksIn      object.Resource
 	neededIn     object.Resource
+	// hanging is a terminating namespace, whose conditions say where to look.
+	hanging string
+}
+
+func (s stray) String() string {
+	return s.finalizersOf + s.linksIn.String() + s.neededIn.String() + s.hanging
 }
 
 const (
 	strayWorkers = 4
-	// A restore can bring a finalizer to any kind at any time. Each is listed
-	// once per strayInterval for every strayPage objects that it has.
-	strayInterval = 45 * time.Second
-	strayPage     = 500
-	// refusedInterval is the wait after a list that will hardly work next time either.
-	refusedInterval = 10 * time.Minute
+	// The search makes one request in each strayTurn, however many kinds there are. A request brings about strayPage objects.
+	strayTurn = 10 * time.Second
+	strayPage = 500
 )
+
+// searchForStrays covers what a restore may bring to any kind at any time. It lists one unwatched
+// resource after another, and has each namespace looked at whose deletion outlasts a turn.
+func (c *Controllers) searchForStrays(ctx context.Context) {
+	var last string
+	var terminating sets.Set[string]
+	c.every(ctx, strayTurn, func(context.Context) {
+		policies, known := c.settings.Policies(), terminating
+		terminating = sets.New(policies.AllTerminating()...)
+		for name := range terminating.Difference(known) {
+			c.strays.AddAfter(stray{hanging: name}, strayTurn)
+		}
+
+		if c.strayPages.Load() > 0 {
+			c.strayPages.Add(-1)
+		} else if places := unwatched(policies); len(places) > 0 {
+			next := places[max(0, slices.IndexFunc(places, func(s stray) bool { return s.String() > last }))]
+			last = next.String()
+			c.strays.Add(next)
+		}
+	})
+}
+
+// unwatched lists, by name, the resources in which no watch would show a finalizer of Sexton's.
+func unwatched(policies *policy.Set) (places []stray) {
+	for _, p := range policies.All() {
+		if p.Mode == policy.Off && !p.Gone && policy.Collectable(p.Resource.GroupKind()) {
+			places = append(places, stray{finalizersOf: p.Name()})
+		}
+	}
+	for _, resource := range policy.BuiltinNeeds {
+		if !watched(resource, policies) {
+			places = append(places, stray{neededIn: *resource})
+		}
+	}
+	slices.SortFunc(places, func(a, b stray) int { return strings.Compare(a.String(), b.String()) })
+	return places
+}
 
 func (c *Controllers) queueStrayLinks(resources []*object.Resource) {
 	for _, resource := range resources {
@@ -39,30 +85,49 @@ func (c *Controllers) queueStrayLinks(resources []*object.Resource) {
 
 func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.Duration, err error) {
 	var swept engine.Swept
-	if s.neededIn.Plural != "" {
-		if !watched(&s.neededIn, c.settings.Policies()) {
-			swept, err = c.engine.StrayNeeded(ctx, &s.neededIn)
-			again = strayInterval * time.Duration(1+swept.Seen/strayPage)
-		}
-	} else if s.finalizersOf == "" {
+	switch policies := c.settings.Policies(); {
+	case s.hanging != "":
+		return c.searchHanging(ctx, policies, s.hanging)
+	case s.linksIn.Plural != "":
 		swept, err = c.engine.StrayLinks(ctx, &s.linksIn)
-	} else if p := c.settings.Policies().Named(s.finalizersOf); p.Mode == policy.Off && !p.Gone && policy.Collectable(p.Resource.GroupKind()) {
-		swept, err = c.engine.StrayFinalizers(ctx, p)
-		again = strayInterval * time.Duration(1+swept.Seen/strayPage)
+	case !slices.Contains(unwatched(policies), s):
+	case s.finalizersOf != "":
+		swept, err = c.engine.StrayFinalizers(ctx, policies.Named(s.finalizersOf))
+	default:
+		swept, err = c.engine.StrayNeeded(ctx, &s.neededIn)
 	}
-	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.finalizersOf+s.linksIn.String()+s.neededIn.String())
+	c.strayPages.Add(int64(swept.Seen / strayPage))
+	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.String())
 	if swept.Edited > 0 {
 		log.Info("Took back stray marks", "objects", swept.Edited)
 	}
 	if swept.Seen == 0 && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)) {
 		log.V(1).Info("Cannot look for stray marks", "error", err.Error())
-		if again > 0 {
-			again = refusedInterval
-		}
-		return again, nil
+		return 0, nil
 	}
 	if swept.Again {
 		again = plan.PassingBackoff
 	}
 	return again, err
+}
+
+// searchHanging queues what remains in a namespace, if a finalizer of Sexton's holds any of it.
+// The longer a namespace has hung, the less often it is read.
+func (c *Controllers) searchHanging(ctx context.Context, policies *policy.Set, name string) (time.Duration, error) {
+	namespace := policies.Namespace(name)
+	if namespace.Gone || namespace.Deleted.IsZero() {
+		return 0, nil
+	}
+	remaining, err := c.reader.Remaining(ctx, name)
+	if err != nil {
+		return 0, client.IgnoreNotFound(err)
+	}
+	if slices.Contains(remaining.Finalizers, v1alpha1.Finalizer) || slices.Contains(remaining.Finalizers, v1alpha1.NeededFinalizer) {
+		for _, place := range unwatched(policies) {
+			if slices.Contains(remaining.Resources, place.String()) {
+				c.strays.Add(place)
+			}
+		}
+	}
+	return max(strayTurn, c.clock.Since(namespace.Deleted)), nil
 }

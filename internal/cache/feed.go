@@ -31,9 +31,16 @@ type Feed[T any] struct {
 type sink[T any] interface {
 	Put(T)
 	remove(T)
-	replace([]T)
+	// list begins to replace the content. done is called only if the list is complete.
+	list() (add func(T), done func())
 	// failed is told of every error, and of nil once they have ended.
 	failed(error)
+}
+
+// atOnce is the list of a sink that takes all its items in one step.
+func atOnce[T any](replace func([]T)) (add func(T), done func()) {
+	var items []T
+	return func(item T) { items = append(items, item) }, func() { replace(items) }
 }
 
 const (
@@ -55,12 +62,12 @@ func (f Feed[T]) Load(ctx context.Context) error {
 }
 
 func (f Feed[T]) relist(ctx context.Context, skipped func(runtime.Object, error)) (string, error) {
-	var items []T
+	add, done := f.Sink.list()
 	version, err := f.Source.Each(ctx, func(obj runtime.Object) error {
 		if item, keep, err := f.safelyTrim(obj); err != nil {
 			skipped(obj, err)
 		} else if keep {
-			items = append(items, item)
+			add(item)
 		}
 		return nil
 	})
@@ -68,7 +75,7 @@ func (f Feed[T]) relist(ctx context.Context, skipped func(runtime.Object, error)
 		return "", ctx.Err()
 	}
 	if err == nil {
-		f.Sink.replace(items)
+		done()
 	}
 	return version, err
 }

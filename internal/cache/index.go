@@ -3,8 +3,9 @@ package cache
 import (
 	"hash/maphash"
 	"iter"
-	"maps"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -16,12 +17,14 @@ import (
 
 // An index finds the objects that point at an owner, by its UID or its key.
 // A collision only adds a candidate, whose evidence is weighed like any other's.
-type index map[object.Digest]bucket
+type index[H comparable] struct {
+	// Most digests have one object, and that should not cost a set.
+	one  map[object.Digest]H
+	many map[object.Digest]sets.Set[H]
+}
 
-// Most buckets hold one object, and that should not cost a map.
-type bucket struct {
-	one  *object.Meta
-	many map[*object.Meta]struct{}
+func newIndex[H comparable]() index[H] {
+	return index[H]{one: map[object.Digest]H{}, many: map[object.Digest]sets.Set[H]{}}
 }
 
 var uidSeed = maphash.MakeSeed()
@@ -64,48 +67,54 @@ func pointers(m *object.Meta, policies *policy.Set) iter.Seq[object.Digest] {
 	}
 }
 
-func (x index) add(m *object.Meta, policies *policy.Set) {
+// add enters an object under a handle, by which the caller finds it again.
+func (x index[H]) add(handle H, m *object.Meta, policies *policy.Set) {
 	for digest := range pointers(m, policies) {
-		switch b := x[digest]; {
-		case b.one == m:
-		case b.one == nil && b.many == nil:
-			x[digest] = bucket{one: m}
-		case b.many == nil:
-			x[digest] = bucket{many: map[*object.Meta]struct{}{b.one: {}, m: {}}}
-		default:
-			b.many[m] = struct{}{}
+		if many := x.many[digest]; many != nil {
+			many.Insert(handle)
+		} else if other, taken := x.one[digest]; taken && other != handle {
+			x.many[digest] = sets.New(other, handle)
+			delete(x.one, digest)
+		} else {
+			x.one[digest] = handle
 		}
 	}
 }
 
-func (x index) remove(m *object.Meta, policies *policy.Set) {
+func (x index[H]) remove(handle H, m *object.Meta, policies *policy.Set) {
 	for digest := range pointers(m, policies) {
-		b := x[digest]
-		if delete(b.many, m); b.one == m || b.one == nil && len(b.many) == 0 {
-			delete(x, digest)
+		if x.one[digest] == handle {
+			delete(x.one, digest)
+		}
+		if x.many[digest].Delete(handle).Len() == 0 {
+			delete(x.many, digest)
 		}
 	}
 }
 
-func (x index) pointingAt(owner *object.Meta, policies *policy.Set) []*object.Meta {
-	var found []*object.Meta
-	seen, key := map[*object.Meta]bool{}, owner.Key()
-	for _, m := range slices.Concat(x[uidDigest(owner.UID)].all(), x[key.Digest()].all()) {
-		if !seen[m] {
-			seen[m], found = true, append(found, m)
+func (x index[H]) at(digest object.Digest) []H {
+	if handle, found := x.one[digest]; found {
+		return []H{handle}
+	}
+	return x.many[digest].UnsortedList()
+}
+
+// pointingAt finds an owner's candidates. get turns a handle into its object.
+func (x index[H]) pointingAt(owner *object.Meta, policies *policy.Set, get func(H) *object.Meta) (found []*object.Meta) {
+	if len(x.one)+len(x.many) == 0 {
+		return nil
+	}
+	seen, key := sets.New[H](), owner.Key()
+	for _, handle := range slices.Concat(x.at(uidDigest(owner.UID)), x.at(key.Digest())) {
+		if !seen.Has(handle) {
+			seen.Insert(handle)
+			found = append(found, get(handle))
 		}
 	}
-	for _, m := range x[ofAnyKind(key).Digest()].all() {
-		if !seen[m] && slices.ContainsFunc(link.Claims(m, policies), func(c link.Claim) bool { return c.Owner == key }) {
+	for _, handle := range x.at(ofAnyKind(key).Digest()) {
+		if m := get(handle); !seen.Has(handle) && slices.ContainsFunc(link.Claims(m, policies), func(c link.Claim) bool { return c.Owner == key }) {
 			found = append(found, m)
 		}
 	}
 	return found
-}
-
-func (b bucket) all() []*object.Meta {
-	if b.one != nil {
-		return []*object.Meta{b.one}
-	}
-	return slices.Collect(maps.Keys(b.many))
 }

@@ -46,6 +46,8 @@ func (m *Mirror[K, T]) remove(item T) { //nolint:unused // Called through the ge
 	}
 }
 
+func (m *Mirror[K, T]) list() (func(T), func()) { return atOnce(m.replace) } //nolint:unused // Called through the generic sink.
+
 func (m *Mirror[K, T]) replace(items []T) { //nolint:unused // Called through the generic sink.
 	listed := make(map[K]bool, len(items))
 	for _, item := range items {

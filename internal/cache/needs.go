@@ -22,7 +22,7 @@ func neededBy(m *object.Meta, policies *policy.Set) []object.Key {
 func (s *Store) Needing(key object.Key) []*object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	owners := slices.DeleteFunc(s.index[needDigest(key)].all(), func(m *object.Meta) bool { return !slices.Contains(neededBy(m, s.indexed), key) })
+	owners := slices.DeleteFunc(s.index.at(needDigest(key)), func(m *object.Meta) bool { return !slices.Contains(neededBy(m, s.indexed), key) })
 	slices.SortFunc(owners, func(a, b *object.Meta) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID)) })
 	return owners
 }
@@ -30,7 +30,7 @@ func (s *Store) Needing(key object.Key) []*object.Meta {
 // NeededBy returns the cached objects that an owner's needs name.
 func (c *Cache) NeededBy(owner *object.Meta) (needed []*object.Meta) {
 	for _, key := range neededBy(owner, c.policies.Load()) {
-		if m := c.withKey(key); m != nil {
+		if m := c.At(key); m != nil {
 			needed = append(needed, m)
 		}
 	}

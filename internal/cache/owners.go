@@ -108,7 +108,7 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *policy.Set) link.Own
 		add(owner)
 	}
 	for _, key := range wanted.Sets {
-		add(link.Owner{Meta: c.withKey(key)})
+		add(link.Owner{Meta: c.At(key)})
 	}
 	return owners
 }

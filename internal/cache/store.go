@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,7 +25,7 @@ type Store struct {
 	tables map[schema.GroupKind]*table
 	byUID  map[types.UID]*object.Meta
 	// index is built by the claims that indexed yields.
-	index       index
+	index       index[*object.Meta]
 	indexed     *policy.Set
 	fingerprint string
 	// current are the latest settings, which may differ from indexed in what yields no claim.
@@ -37,7 +38,7 @@ type Store struct {
 func newStore(changed func(before, after *object.Meta), clock clock.PassiveClock) *Store {
 	return &Store{
 		changed: changed, clock: clock, tables: map[schema.GroupKind]*table{}, byUID: map[types.UID]*object.Meta{},
-		index: index{}, seen: map[types.UID]v1alpha1.Propagation{},
+		index: newIndex[*object.Meta](), seen: map[types.UID]v1alpha1.Propagation{},
 		went: departures{clock: clock, byUID: map[types.UID]*departure{}, byKey: map[object.Digest]*departure{}},
 	}
 }
@@ -50,13 +51,16 @@ func (s *Store) indexBy(policies *policy.Set) {
 	if s.current = policies; s.indexed != nil && fingerprint == s.fingerprint {
 		return
 	}
-	s.index, s.indexed, s.fingerprint = index{}, policies, fingerprint
+	s.index, s.indexed, s.fingerprint = newIndex[*object.Meta](), policies, fingerprint
 	for _, m := range s.byUID {
-		s.index.add(m, policies)
+		s.index.add(m, m, policies)
+	}
+	for _, t := range s.tables {
+		t.shelf.indexBy(policies)
 	}
 }
 
-// Object returns a cached object.
+// Object returns a cached object, unless it is on a shelf.
 func (s *Store) Object(uid types.UID) (*object.Meta, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -64,17 +68,17 @@ func (s *Store) Object(uid types.UID) (*object.Meta, bool) {
 	return m, found
 }
 
-// withKey returns nil if the object is not cached.
-func (s *Store) withKey(key object.Key) *object.Meta {
+// At returns the object that has a key, or nil if none is cached.
+func (s *Store) At(key object.Key) *object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if t := s.tables[key.Kind]; t != nil {
-		return t.objects[key.Digest()]
+	if t, digest := s.tables[key.Kind], key.Digest(); t != nil {
+		return cmp.Or(t.objects[digest], t.shelf.get(digest))
 	}
 	return nil
 }
 
-// Objects returns the cached objects that match. match runs under the lock.
+// Objects returns the whole objects that match. match runs under the lock.
 func (s *Store) Objects(match func(*object.Meta) bool) []*object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -87,7 +91,7 @@ func (s *Store) Objects(match func(*object.Meta) bool) []*object.Meta {
 	return found
 }
 
-// OfKind visits a kind's objects under the lock, until visit returns false.
+// OfKind visits a kind's whole objects under the lock, until visit returns false.
 func (s *Store) OfKind(kind schema.GroupKind, visit func(*object.Meta) bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -104,7 +108,11 @@ func (s *Store) OfKind(kind schema.GroupKind, visit func(*object.Meta) bool) {
 func (s *Store) Candidates(owner *object.Meta) []*object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.index.pointingAt(owner, s.indexed)
+	found := s.index.pointingAt(owner, s.indexed, func(m *object.Meta) *object.Meta { return m })
+	for _, t := range s.tables {
+		found = append(found, t.shelf.index.pointingAt(owner, s.indexed, t.shelf.get)...)
+	}
+	return found
 }
 
 // Watched returns an owner that exists or has just gone, with the propagation that was seen.

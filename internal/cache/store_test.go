@@ -89,7 +89,7 @@ func TestIndexFollowsObjectsAndSettingsAndForgetsWhatWent(t *testing.T) {
 	configMaps.replace([]*object.Meta{fixture.With(named, fixture.References(owner.AsOwner()))})
 	expect("[ConfigMap shop/cache-conf]")
 	configMaps.remove(named)
-	if expect("[]"); len(s.index)+len(s.byUID) > 0 {
+	if expect("[]"); len(s.index.one)+len(s.index.many)+len(s.byUID) > 0 {
 		t.Errorf("left behind: %v, %v", s.index, s.byUID)
 	}
 }

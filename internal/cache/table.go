@@ -18,6 +18,7 @@ import (
 type table struct {
 	store   *Store
 	objects map[object.Digest]*object.Meta
+	shelf   shelf
 	// owners is true if its kind is served, so that deletions are remembered.
 	owners bool
 
@@ -38,6 +39,7 @@ func (s *Store) table(kind schema.GroupKind, owners bool) *table {
 	t := s.tables[kind]
 	if t == nil {
 		t = &table{store: s, objects: map[object.Digest]*object.Meta{}}
+		t.shelf = shelf{objects: map[object.Digest]object.Packed{}, index: newIndex[object.Digest]()}
 		s.tables[kind] = t
 	}
 	t.owners = owners
@@ -89,6 +91,8 @@ func (t *table) remove(m *object.Meta) {
 	})
 }
 
+func (t *table) list() (func(*object.Meta), func()) { return atOnce(t.replace) }
+
 func (t *table) replace(items []*object.Meta) {
 	t.update(func() (changes []change) {
 		for _, m := range t.objects {
@@ -130,15 +134,9 @@ func (t *table) vanish() {
 // insert stores m. watched says that no version of it was missed.
 func (t *table) insert(changes []change, m *object.Meta, watched bool) []change {
 	s, key := t.store, m.Key().Digest()
-	before := t.objects[key]
-	if before != nil && before.UID != m.UID {
-		changes, before = append(changes, t.went(key, before, false)), nil
-	}
-	if before != nil {
-		s.index.remove(before, s.indexed)
-	}
+	changes, before := t.displace(changes, key, m)
 	t.objects[key], s.byUID[m.UID] = m, m
-	s.index.add(m, s.indexed)
+	s.index.add(m, m, s.indexed)
 
 	if t.owners && m.Terminating() {
 		if m.HasFinalizer(metav1.FinalizerOrphanDependents) {
@@ -148,6 +146,22 @@ func (t *table) insert(changes []change, m *object.Meta, watched bool) []change 
 		}
 	}
 	return append(changes, change{before, m})
+}
+
+// displace makes room for m, and returns its last version if there is one. A namesake has gone.
+func (t *table) displace(changes []change, key object.Digest, m *object.Meta) ([]change, *object.Meta) {
+	before := t.objects[key]
+	switch {
+	case before == nil:
+		if before = t.shelf.take(key, t.store.indexed); before != nil && before.UID != m.UID {
+			return append(changes, change{before: before}), nil
+		}
+	case before.UID != m.UID:
+		return append(changes, t.went(key, before, false)), nil
+	default:
+		t.take(key, before)
+	}
+	return changes, before
 }
 
 // went forgets an object that went. watched says that m is known to be its last version.
@@ -163,10 +177,14 @@ func (t *table) went(key object.Digest, m *object.Meta, watched bool) change {
 }
 
 func (t *table) forget(key object.Digest, m *object.Meta) {
-	t.store.index.remove(m, t.store.indexed)
+	t.take(key, m)
+	delete(t.store.seen, m.UID)
+}
+
+func (t *table) take(key object.Digest, m *object.Meta) {
+	t.store.index.remove(m, m, t.store.indexed)
 	delete(t.objects, key)
 	delete(t.store.byUID, m.UID)
-	delete(t.store.seen, m.UID)
 }
 
 func (t *table) failed(err error) { //nolint:unused // Called through the generic sink.

@@ -103,7 +103,11 @@ func (w *Watches) start(ctx context.Context, want Want, t *table) (stop func()) 
 	})
 	h := NewHealth(ctx, want.Resource.String(), c.clock)
 	h.expected = func(err error) bool { return vanished(err) || !want.Named && apierrors.IsForbidden(err) }
-	feed := c.objectFeed(want.Resource, "", t, func(m *object.Meta) bool { return !want.Narrow || c.referencesCustom(m) })
+	whole := c.objectFeed(want.Resource, "", t, func(m *object.Meta) bool { return !want.Narrow || c.referencesCustom(m) })
+	feed := Feed[item]{Source: whole.Source, Sink: shelving{t}, Trim: func(obj runtime.Object) (item, bool) {
+		m, keep := whole.Trim(obj)
+		return itemOf(m, c.policies.Load()), keep
+	}}
 
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})

@@ -3,10 +3,12 @@ package engine
 import (
 	"context"
 	"maps"
+	"unique"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -29,6 +31,10 @@ type deletion struct {
 	edited string
 	// owner is as the last step found it.
 	owner link.Owner
+	// lookouts are set, under the Engine's lock, while the deletion rests.
+	lookouts []unique.Handle[lookout]
+	// said has the last step's notices. The Events' own memory is too short for a large backlog.
+	said []object.Digest
 }
 
 // deletion starts afresh for an owner that has come back, as it does when etcd is restored.
@@ -40,7 +46,7 @@ func (e *Engine) deletion(owner link.Owner) *deletion {
 		d = &deletion{}
 		e.deletions[owner.UID] = d
 	}
-	d.owner = owner
+	d.owner, d.lookouts = owner, nil
 	return d
 }
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/act"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 )
@@ -50,7 +51,7 @@ type Engine struct {
 
 	mu        sync.Mutex
 	deletions map[types.UID]*deletion
-	needed    map[types.UID]plan.NeededHold
+	needed    map[object.Key]plan.NeededHold
 	dead      plan.DeadWebhooks
 }
 
@@ -63,7 +64,7 @@ func New(observer *observe.Observer, actor *act.Actor, events *act.Events, optio
 		limits:    limits{counted: map[string]plan.Counted{}, own: map[types.UID]time.Time{}},
 		pace:      flowcontrol.NewBackOff(100*time.Millisecond, time.Minute),
 		deletions: map[types.UID]*deletion{},
-		needed:    map[types.UID]plan.NeededHold{},
+		needed:    map[object.Key]plan.NeededHold{},
 		dead:      plan.DeadWebhooks{Forced: options.Forced},
 	}
 	e.pace.Clock = options.Clock

@@ -3,9 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/object"
 
 	"github.com/go-logr/logr"
 
@@ -33,6 +35,7 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	} else if err != nil {
 		return 0, err
 	}
+	seenAt := e.Clock.Now()
 	next, refund := e.plan(s)
 	if e.Approve != nil {
 		if err := e.Approve(next.Steps); err != nil {
@@ -49,7 +52,11 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	progress := next.Settle(s, results, e.Clock.Now())
 	e.unreserve(s, next, progress.Status)
 	e.remember(d, s, progress, results, owner.ResourceVersion)
-	e.report(ctx, s, progress, results)
+	e.report(ctx, d, s, progress, results)
+	if until, rests := next.Rest(s, progress, seenAt); rests {
+		e.rest(d, s, seenAt)
+		return e.until(until), nil
+	}
 	if wait := e.until(progress.Wake); !owner.Gone || wait != 0 && wait < cache.RememberedFor {
 		return wait, nil
 	}
@@ -111,7 +118,7 @@ func (e *Engine) plan(s *plan.Snapshot) (next plan.Plan, refund func([]plan.Resu
 }
 
 // report counts, logs and announces a step.
-func (e *Engine) report(ctx context.Context, s *plan.Snapshot, progress plan.Progress, results []plan.Result) {
+func (e *Engine) report(ctx context.Context, d *deletion, s *plan.Snapshot, progress plan.Progress, results []plan.Result) {
 	kind := s.Policy.Name()
 	for _, result := range results {
 		if result.Err != nil {
@@ -128,5 +135,12 @@ func (e *Engine) report(ctx context.Context, s *plan.Snapshot, progress plan.Pro
 		logr.FromContextOrDiscard(ctx).Error(progress.Err, "A step of a deletion failed",
 			"namespace", s.Owner.Namespace, "name", s.Owner.Name, "retryIn", e.until(progress.Setback.RetryAt).String())
 	}
-	e.Say(ctx, progress.Notices...)
+	said := d.said
+	d.said = nil
+	for _, notice := range progress.Notices {
+		digest := object.DigestOf(string(notice.About.UID), notice.String())
+		if d.said = append(d.said, digest); !slices.Contains(said, digest) {
+			e.Say(ctx, notice)
+		}
+	}
 }

@@ -66,7 +66,7 @@ func TestLinkIsNeverMadeToACachedUID(t *testing.T) {
 	unlinked := fixture.Object(fixture.ConfigMap, "shop/conf", fixture.Annotation(v1alpha1.OwnerKey, living.Key().String()))
 	s := newScene(t, living, unlinked)
 	s.Put(fixture.With(living, fixture.UID("reborn")))
-	_, err := s.engine.Dependent(t.Context(), unlinked.UID)
+	_, err := s.engine.Dependent(t.Context(), unlinked.Key())
 	if writes := s.Writes(); err != nil || len(writes) != 1 || !strings.Contains(writes[0].Body, "reborn") || strings.Contains(writes[0].Body, string(living.UID)) {
 		t.Errorf("writes %+v, %v", writes, err)
 	}
@@ -173,7 +173,7 @@ func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 func TestNothingIsRelinkedBeforeTheRecordsAndWitnessesAreKnown(t *testing.T) {
 	s := newScene(t, fixture.With(living, fixture.UID("reborn")), labelled)
 	for _, want := range []int{0, 1} {
-		if _, err := s.engine.Dependent(t.Context(), labelled.UID); err != nil || len(s.Writes()) != want {
+		if _, err := s.engine.Dependent(t.Context(), labelled.Key()); err != nil || len(s.Writes()) != want {
 			t.Fatalf("want %d writes, got %+v, %v", want, s.Writes(), err)
 		}
 		if _, err := s.observer.Cache.FillRecords(t.Context()); err != nil {

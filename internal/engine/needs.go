@@ -6,17 +6,16 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 )
 
 // Needed gives an object the finalizer sexton.dev/needed, or takes it back, and says when it is due again.
-func (e *Engine) Needed(ctx context.Context, uid types.UID) (time.Duration, error) {
-	m, found := e.world.Object(uid)
-	if !found {
-		e.noteHold(uid, nil)
+func (e *Engine) Needed(ctx context.Context, key object.Key) (time.Duration, error) {
+	m := e.world.At(key)
+	if m == nil {
+		e.noteHold(key, nil)
 		return 0, nil
 	}
 	need := e.world.Demand(m, e.world.Policies())
@@ -30,12 +29,12 @@ func (e *Engine) Needed(ctx context.Context, uid types.UID) (time.Duration, erro
 	}
 
 	next := replan()
-	if e.noteHold(uid, next.Hold); next.Hold != nil {
+	if e.noteHold(key, next.Hold); next.Hold != nil {
 		e.Say(ctx, next.Hold.Notice())
 	}
 	var o outcome
 	if steps := func() plan.Sequence { return replan().Steps }; len(plan.All[plan.MarkNeeded](next.Steps)) > 0 {
-		o = e.paced(ctx, "needed "+string(uid), steps)
+		o = e.paced(ctx, "needed "+string(m.UID), steps)
 	} else {
 		o = e.carryOut(ctx, steps)
 	}
@@ -54,11 +53,11 @@ func (e *Engine) StrayNeeded(ctx context.Context, resource *object.Resource) (Sw
 	return e.Sweep(ctx, resource, metav1.ListOptions{}, e.abandoned)
 }
 
-func (e *Engine) noteHold(uid types.UID, hold *plan.NeededHold) {
+func (e *Engine) noteHold(key object.Key, hold *plan.NeededHold) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if delete(e.needed, uid); hold != nil {
-		e.needed[uid] = *hold
+	if delete(e.needed, key); hold != nil {
+		e.needed[key] = *hold
 	}
 }
 
@@ -66,9 +65,9 @@ func (e *Engine) noteHold(uid types.UID, hold *plan.NeededHold) {
 func (e *Engine) NeededHolds() (holds []plan.NeededHold) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for uid, hold := range e.needed {
+	for key, hold := range e.needed {
 		// Nothing announces the end of a watch.
-		if _, watched := e.world.Object(uid); watched {
+		if e.world.At(key) != nil {
 			holds = append(holds, hold)
 		}
 	}

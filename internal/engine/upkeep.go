@@ -10,7 +10,6 @@ import (
 	"sexton.dev/sexton/internal/cache"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
@@ -46,9 +45,9 @@ func (e *Engine) keep(ctx context.Context, owner *object.Meta, since time.Time) 
 }
 
 // Dependent gives a stored object the links that it should have.
-func (e *Engine) Dependent(ctx context.Context, uid types.UID) (time.Duration, error) {
-	m, found := e.world.Object(uid)
-	if !found {
+func (e *Engine) Dependent(ctx context.Context, key object.Key) (time.Duration, error) {
+	m := e.world.At(key)
+	if m == nil {
 		return 0, nil
 	}
 	recalled := e.world.Recalls(m) // Asked first, so that it holds for the owners that are found next.
@@ -81,7 +80,7 @@ func (e *Engine) Dependent(ctx context.Context, uid types.UID) (time.Duration, e
 		o := e.carryOut(ctx, relink)
 		return o.wait, o.err
 	}
-	o := e.paced(ctx, string(uid), relink)
+	o := e.paced(ctx, string(m.UID), relink)
 	if o.done && len(plan.All[plan.Prompt](relink())) > 0 {
 		return awaitEvent, nil // A webhook that is not reached, or has yet to get its rules, fails open.
 	} else if o.done {

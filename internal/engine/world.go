@@ -23,6 +23,7 @@ type world interface {
 	// What the watches have shown.
 	Policies() *policy.Set
 	Object(uid types.UID) (*object.Meta, bool)
+	At(key object.Key) *object.Meta
 	Owner(uid types.UID) (link.Owner, bool)
 	CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners
 	Recalls(m *object.Meta) bool
@@ -44,6 +45,7 @@ type world interface {
 	LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *policy.Set) (link.Owners, error)
 	Record(ctx context.Context, owner *object.Meta) (*v1alpha1.Cleanup, error)
 
+	Find(ctx context.Context, owner *object.Meta, p *policy.Policy, finalizer string, fresh cache.Freshness) plan.Operator
 	Diagnose(ctx context.Context, err error, verb string, m *object.Meta) blocker.Diagnosis
 	ExpectRelease(m *object.Meta, finalizer string)
 }
@@ -56,6 +58,6 @@ func worldOf(o *observe.Observer) world {
 		*settings.Settings
 		*cache.Cache
 		*blocker.Diagnoser
-		*operator.Progress
-	}{o, o.Reader, o.Teardowns, o.Settings, o.Cache, o.Blockers, o.Operators.Progress}
+		*operator.Finder
+	}{o, o.Reader, o.Teardowns, o.Settings, o.Cache, o.Blockers, o.Operators}
 }

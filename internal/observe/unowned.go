@@ -94,18 +94,32 @@ var (
 	remainingResource  = regexp.MustCompile(`(\S+) has \d+ resource instances`)
 )
 
+// Remaining is what the conditions of a terminating namespace name.
+type Remaining struct{ Resources, Finalizers []string }
+
+// Remaining reads a namespace live.
+func (r *Reader) Remaining(ctx context.Context, name string) (Remaining, error) {
+	namespace, err := r.clients.Kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return Remaining{}, fmt.Errorf("reading namespace %s: %w", name, err)
+	}
+	return Remaining{
+		Resources:  named(namespace, corev1.NamespaceContentRemaining, remainingResource),
+		Finalizers: named(namespace, corev1.NamespaceFinalizersRemaining, remainingFinalizer),
+	}, nil
+}
+
 // Remains lists the terminating objects of a terminating namespace, in those built-in
 // resources that its conditions name, if they also name a finalizer that is claimed.
 func (r *Reader) Remains(ctx context.Context, name string) (remains []*object.Meta, err error) {
-	namespace, err := r.clients.Kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	remaining, err := r.Remaining(ctx, name)
 	if err != nil {
-		return nil, fmt.Errorf("reading namespace %s: %w", name, err)
+		return nil, err
 	}
-	policies := r.policies()
-	resources := named(namespace, corev1.NamespaceContentRemaining, remainingResource)
+	policies, resources := r.policies(), remaining.Resources
 	if len(resources) == 0 {
 		resources = []string{"pods"} // They go first, and no condition tells of them.
-	} else if !slices.ContainsFunc(named(namespace, corev1.NamespaceFinalizersRemaining, remainingFinalizer), policies.Claimed) {
+	} else if !slices.ContainsFunc(remaining.Finalizers, policies.Claimed) {
 		return nil, nil
 	}
 	for _, listed := range policies.Catalog() {

@@ -58,8 +58,7 @@ func New(clients *cluster.Clients, policies func() *policy.Set, objects *cache.S
 // Find looks up whoever should remove one of an owner's finalizers.
 // Failures are part of the answer, where they lead to Unknown.
 func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy, finalizer string, fresh cache.Freshness) plan.Operator {
-	var operator plan.Operator
-	operator.FinishedEarlier, operator.FinishedNearby = f.of(owner, finalizer)
+	operator := f.of(owner, finalizer)
 	poll := plan.PollInterval(p)
 	consider := func(c plan.Candidate) (steady bool) {
 		if !slices.ContainsFunc(operator.Candidates, func(other plan.Candidate) bool { return other.Account == c.Account }) &&

@@ -11,6 +11,7 @@ import (
 
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -89,15 +90,16 @@ func (p *Progress) Note(before, after *object.Meta) {
 	}
 }
 
-func (p *Progress) of(owner *object.Meta, finalizer string) (earlier, nearby time.Time) {
+// of returns an Operator that has only its progress.
+func (p *Progress) of(owner *object.Meta, finalizer string) (operator plan.Operator) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := finalizerOfKind{owner.Resource.GroupKind(), finalizer}
 	for _, f := range p.finished[key] {
-		if f.began.After(owner.Deleted) {
-			break
+		if operator.Finished = f.at; !f.began.After(owner.Deleted) {
+			operator.FinishedEarlier = f.at
 		}
-		earlier = f.at
 	}
-	return earlier, p.nearby[finalizerInNamespace{key, owner.Namespace}]
+	operator.FinishedNearby = p.nearby[finalizerInNamespace{key, owner.Namespace}]
+	return operator
 }

@@ -28,7 +28,7 @@ func TestOnlyAnOperatorsFinishOfAnEarlierDeletionIsProgress(t *testing.T) {
 	note(waiting, waiting)
 	p.ExpectRelease(released, finalizer)
 	note(released, nil)
-	if earlier, _ := p.of(waiting, finalizer); !earlier.Equal(first) {
+	if earlier := p.of(waiting, finalizer).FinishedEarlier; !earlier.Equal(first) {
 		t.Errorf("the last progress was %v after the only finish that counts", earlier.Sub(first))
 	}
 }

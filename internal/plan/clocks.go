@@ -99,7 +99,7 @@ func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Ti
 // PollInterval is how often the operator is looked up while a deletion waits.
 func PollInterval(p *policy.Policy) time.Duration {
 	shortest := time.Duration(min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone))
-	return min(max(shortest/4, time.Second), 10*time.Second)
+	return min(max(shortest/4, time.Second), RestPoll)
 }
 
 // stamp rounds to what a record can hold, so that a stored status equals the one that was written.

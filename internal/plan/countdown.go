@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -16,7 +17,10 @@ type Countdown struct{ told, releaseAt time.Time }
 // remindEvery is well within the hour for which Kubernetes keeps an Event.
 const remindEvery = 30 * time.Minute
 
-// countdown announces the next release, if that is news. A waiting finalizer is polled, so it needs no wake of its own.
+// correctAfter is the least time between two Events for a deadline that keeps moving.
+const correctAfter = time.Minute
+
+// countdown announces the next release, if that is news.
 func (s *Snapshot) countdown(status v1alpha1.CleanupStatus, now time.Time) (Countdown, []Notice) {
 	var next *v1alpha1.FinalizerStatus
 	for i, f := range status.Finalizers {
@@ -46,5 +50,11 @@ func (s *Snapshot) countdown(status v1alpha1.CleanupStatus, now time.Time) (Coun
 func (c Countdown) outdatedBy(at, now time.Time) bool {
 	since := now.Sub(c.told)
 	earlier := c.releaseAt.Sub(at) > max(time.Second, at.Sub(now)/10)
-	return c.told.IsZero() || earlier || since >= remindEvery || now.After(c.releaseAt) && since >= time.Minute
+	return c.told.IsZero() || earlier || since >= remindEvery || now.After(c.releaseAt) && since >= correctAfter
+}
+
+// reviewAt is when time alone next outdates the countdown.
+func (c Countdown) reviewAt(now time.Time) time.Time {
+	passed := slices.MaxFunc([]time.Time{c.releaseAt, c.told.Add(correctAfter)}, time.Time.Compare)
+	return sooner(c.told.Add(remindEvery), passed, now)
 }

@@ -154,7 +154,7 @@ func (p *planner) judge(finalizer string) Health {
 func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	entry, verdict := t.entry, t.verdict
 	entry.OperatorState, entry.Evidence = verdict.State, clip(verdict.Evidence)
-	p.wake(p.now.Add(PollInterval(p.Policy)))
+	p.polls = true
 
 	if state, why := p.Hold(entry.Name); state != "" {
 		entry.Reason = why.String()

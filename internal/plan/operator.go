@@ -17,8 +17,8 @@ type Operator struct {
 	// Failure is why more candidates could not be looked for.
 	Failure string
 	// FinishedEarlier is when the finalizer last came off an owner whose deletion
-	// began no later than this one's; FinishedNearby, off any in its namespace.
-	FinishedEarlier, FinishedNearby time.Time
+	// began no later than this one's; FinishedNearby, off any in its namespace; Finished, off any at all.
+	FinishedEarlier, FinishedNearby, Finished time.Time
 }
 
 // LookupFailed reports whether the candidates, or any one of them, could not be looked up.

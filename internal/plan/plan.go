@@ -20,6 +20,8 @@ type Plan struct {
 	// Wake is when to plan again if nothing changes. It is zero if never.
 	Wake time.Time
 
+	// unpolled is Wake without the next look at the operators.
+	unpolled time.Time
 	// onRecord is true if the deletion is one that has a record, and more if further deletes wait for the next plan.
 	onRecord, more bool
 }
@@ -58,6 +60,8 @@ type planner struct {
 	resting bool
 	// waiting is true if something keeps Sexton's finalizer on, until it is overdue.
 	waiting bool
+	// polls is true if the plan depends on an operator, which nothing watches.
+	polls bool
 	// fates is filled only for a forecast.
 	fates map[types.UID]Fate
 }
@@ -102,6 +106,9 @@ func (p *planner) plan() Plan {
 		p.sumUp()
 	}
 	p.order()
+	if p.unpolled = p.Wake; p.polls {
+		p.wake(p.now.Add(PollInterval(p.Policy)))
+	}
 	return p.Plan
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -30,12 +31,31 @@ var relevantAnnotations = func() map[string]bool {
 func Trim(resource *object.Resource, from metav1.Object) *object.Meta {
 	mistake := func(key string) bool { return mistaken(key, ObjectKeys.Annotations) }
 	m := object.Trim(resource, from, func(key string) bool { return relevantAnnotations[key] || mistake(key) })
-	for key := range m.Annotations {
+	for key, value := range m.Annotations {
 		if mistake(key) {
 			m.Annotations[key] = "" // Its value may be large, and means nothing.
+		} else if len(value) > longestValue {
+			m.Annotations[key] = gist(m, key, value)
 		}
 	}
 	return m
+}
+
+// longestValue is more than any name takes. Sexton's own lists may be longestList.
+const longestValue, longestList = 1 << 10, 16 << 10
+
+// gist stands in for a long value. Another tool's mark keeps its meaning. Anything else
+// becomes unreadable, which names no owner, and counts as true of Sexton's own marks.
+func gist(m *object.Meta, key, value string) string {
+	if (key == v1alpha1.AddedByKey || key == v1alpha1.DeferredLinksKey) && len(value) <= longestList {
+		return value
+	}
+	for _, k := range slices.Concat(keepMarks, pauseMarks) {
+		if k.key == key && !k.label && k.on(m) {
+			return strings.Join(k.values, ",")
+		}
+	}
+	return fmt.Sprintf("(%d bytes)", len(value))
 }
 
 // KeepMark returns the key that asks for the object to be spared, if one does.

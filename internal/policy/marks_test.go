@@ -4,6 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
@@ -114,6 +117,28 @@ func TestTrackingLabelCountsOnlyOnWhatArgoCDWrote(t *testing.T) {
 		wrote := fixture.Managed(object.Manager{Name: manager})
 		if policy.AppliedByArgo(fixture.With(labelled, wrote)) != want || policy.AppliedByArgo(fixture.With(plain, wrote)) {
 			t.Errorf("%s: want %t with the label, and false without", manager, want)
+		}
+	}
+}
+
+func TestLongAnnotationCostsNoMemoryAndStillProtects(t *testing.T) {
+	const options = "argocd.argoproj.io/sync-options"
+	padding := strings.Repeat("Other=true,", 20_000)
+	for _, c := range []struct {
+		key, value   string
+		kept, paused bool
+	}{
+		{options, padding + "Prune=false", true, false},
+		{options, padding, false, false},
+		{v1alpha1.KeepKey, padding, true, false},
+		{v1alpha1.OwnerKey, padding, false, false},
+		{v1alpha1.AddedByKey, padding, false, false},
+		{"cluster.x-k8s.io/paused", padding, false, true},
+	} {
+		m := policy.Trim(fixture.ConfigMap, &metav1.ObjectMeta{Annotations: map[string]string{c.key: c.value}})
+		_, kept := policy.KeepMark(m)
+		if _, paused := policy.PauseMark(m); kept != c.kept || paused != c.paused || len(m.Annotations[c.key]) > 100 {
+			t.Errorf("%s: kept %t, paused %t, holds %d bytes", c.key, kept, paused, len(m.Annotations[c.key]))
 		}
 	}
 }

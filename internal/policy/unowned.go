@@ -99,9 +99,14 @@ func (s *Set) Searched() []*object.Resource {
 }
 
 // Terminating lists the namespaces that are opted in and being deleted.
-func (s *Set) Terminating() (names []string) {
+func (s *Set) Terminating() []string {
+	return slices.DeleteFunc(s.AllTerminating(), func(name string) bool { return s.Namespace(name).Mode == Off })
+}
+
+// AllTerminating lists those that are not opted in too.
+func (s *Set) AllTerminating() (names []string) {
 	for name, namespace := range s.namespaces {
-		if !namespace.Deleted.IsZero() && !namespace.Gone && s.Namespace(name).Mode > Off {
+		if !namespace.Deleted.IsZero() && !namespace.Gone {
 			names = append(names, name)
 		}
 	}

@@ -208,3 +208,16 @@ func (s memcachedShop) forbidDeletion(t *testing.T, object *harness.Object) *har
 	s.Eventually("the policy is in force", func() bool { return s.API.Delete(t.Context(), object.DeepCopy(), client.DryRunAll) != nil })
 	return binding
 }
+
+// An owner that has waited for half a minute is no longer polled by itself.
+func TestOwnerThatHasWaitedLongStillFollowsItsOperator(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	cache := s.finalizedOwner("cache")
+	s.Delete(cache)
+	s.awaitOperatorState(cache, v1alpha1.OperatorRunning)
+	s.CatchUp()
+
+	s.operator.CrashLoop()
+
+	s.awaitOperatorState(cache, v1alpha1.OperatorDown)
+}

@@ -79,21 +79,6 @@ func TestOptingOutWhileSextonIsDownLeavesNothingOnceItIsBack(t *testing.T) {
 	}
 }
 
-func TestStrayFinalizerFromABackupIsRemoved(t *testing.T) {
-	s := openShop(harness.Shared(t))
-	queues, stray := s.Kind("Queue", harness.NotOptedIn()), harness.Finalizer(v1alpha1.Finalizer)
-
-	living := []*harness.Object{
-		s.Create(s.memcached.New(s.PlainNamespace("plain"), "living", stray)),
-		s.Create(queues.New(s.namespace, "living", stray)),
-	}
-	deleted := s.Create(queues.New(s.namespace, "deleted", stray))
-	s.Delete(deleted)
-
-	s.AwaitGone(deleted)
-	s.awaitFreeOfSexton(living...)
-}
-
 func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName)
 	regions := s.Kind("Region", harness.ClusterScoped())
