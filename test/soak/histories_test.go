@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,16 +21,24 @@ import (
 func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 	t.Parallel()
 	first, count := chooseSeeds(t)
+	total := newTally()
+	t.Cleanup(func() {
+		t.Log(total)
+		if missing := total.missing(); first == shortFirst && count == shortCount && !t.Failed() && len(missing) > 0 {
+			t.Errorf("the fixed histories have no %q, so choose other seeds", missing)
+		}
+	})
 	for seed, end := first, first+count; seed < end; {
 		from, to := seed, min(end, (seed/model.BatchSize+1)*model.BatchSize)
-		t.Run(fmt.Sprintf("seeds %d to %d", from, to-1), func(t *testing.T) { playBatch(t, from, to) })
+		t.Run(fmt.Sprintf("seeds %d to %d", from, to-1), func(t *testing.T) { playBatch(t, from, to, total) })
 		seed = to
 	}
 }
 
+// The fixed histories have every one of model.Cases.
+const shortFirst, shortCount = 87210, 20
+
 func chooseSeeds(t *testing.T) (first, count uint64) {
-	// Among these is a namespace that enforces just after a deletion in audit mode.
-	const shortFirst, shortCount = 20, 20
 	first, replay := numberIn(t, "SOAK_SEED")
 	count, counted := numberIn(t, "SOAK_HISTORIES")
 	switch {
@@ -64,22 +73,37 @@ type batch struct {
 	histories []*history
 }
 
-func playBatch(t *testing.T, from, to uint64) {
+func playBatch(t *testing.T, from, to uint64, total *tally) {
 	b := &batch{stage: newStage(t, harness.Private(t))}
 	for seed := from; seed < to; seed++ {
 		b.histories = append(b.histories, b.newHistory(seed))
 	}
 	b.startSexton()
-	for _, round := range model.Schedule(from) {
+	rounds := model.Schedule(from)
+	for _, round := range rounds {
 		b.arrange(round.Conditions)
+		if round.Activity == model.CloseDown {
+			b.deleteCRD(round.Doomed)
+		}
 		b.move(round)
 		if round.Sexton == model.Crashing {
 			b.Sexton.Kill()
 			b.startSexton()
 		}
-		b.settle(round)
+		if round.Sexton != model.Stopped || round.Activity != model.Pause {
+			b.settle(round, harness.Quiet)
+		}
 	}
-	b.sumUp()
+	last := rounds[len(rounds)-1]
+	if !t.Failed() {
+		b.AwaitGone(b.kinds[last.Doomed].CRD)
+	}
+	// What has survived so far must also survive all that Sexton has yet to work off.
+	b.CatchUp()
+	b.settle(last, 0)
+	for _, h := range b.passing() {
+		total.add(h)
+	}
 }
 
 func (b *batch) move(round model.Round) {
@@ -101,14 +125,12 @@ func (b *batch) move(round model.Round) {
 }
 
 // settle waits until every history is where its model is, and has had time to go too far.
-func (b *batch) settle(round model.Round) {
-	if round.Sexton == model.Stopped && round.Activity == model.Pause {
-		return
-	}
-	settle(harness.Quiet, func() map[*history]verdict {
-		cluster, verdicts := b.look(), map[*history]verdict{}
+func (b *batch) settle(round model.Round, dwell time.Duration) {
+	settle(dwell, func() map[*history]verdict {
+		b.seen = b.look()
+		verdicts := map[*history]verdict{}
 		for _, h := range b.passing() {
-			verdicts[h] = h.judge(cluster, round)
+			verdicts[h] = h.judge(b.seen, round)
 		}
 		return verdicts
 	}, (*history).fail)
@@ -121,22 +143,4 @@ func (b *batch) passing() []*history {
 func (h *history) fail(complaints string) {
 	h.failed = true
 	h.t.Errorf("seed %d: %s\n\n%s\n\nTo replay it: make soak SOAK_SEED=%[1]d SOAK_HISTORIES=1", h.Seed, complaints, strings.Join(h.Log, "\n"))
-}
-
-// sumUp shows how much the histories that passed have proven.
-func (b *batch) sumUp() {
-	var owners, released, collected int
-	fates := map[model.Fate]int{}
-	for _, h := range b.passing() {
-		owners += len(h.Owners)
-		for _, o := range h.Owners {
-			released += len(b.proxy.deedsTo(h.owners[o].GetUID()))
-		}
-		for _, d := range h.Dependents {
-			fates[d.Fate]++
-			collected += min(1, len(b.proxy.deedsTo(h.dependents[d].GetUID())))
-		}
-	}
-	b.t.Logf("%d histories passed, with %d owners and %d releases. Of their other objects %d had to go, %d had to survive and %d were left open; Sexton deleted %d.",
-		len(b.passing()), owners, released, fates[model.Goes], fates[model.Survives], fates[model.Open]+fates[model.Exposed], collected)
 }

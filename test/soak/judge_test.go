@@ -1,73 +1,22 @@
 package soak
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 	"sexton.dev/sexton/test/soak/model"
 )
 
-// A view is the cluster, read with a few lists however many histories there are.
-type view struct {
-	objects map[types.UID]*metav1.PartialObjectMetadata
-	// witnesses and records go by their owner's UID.
-	witnesses map[types.UID]*metav1.PartialObjectMetadata
-	records   map[types.UID]*v1alpha1.Cleanup
-}
-
-func look(env *harness.Env, t harness.T, kinds ...*harness.Kind) view {
-	t.Helper()
-	list := func(into client.ObjectList) {
-		t.Helper()
-		if err := env.API.List(t.Context(), into); err != nil {
-			t.Fatalf("listing: %v", err)
-		}
-	}
-	v := view{map[types.UID]*metav1.PartialObjectMetadata{}, map[types.UID]*metav1.PartialObjectMetadata{}, map[types.UID]*v1alpha1.Cleanup{}}
-	listed := []schema.GroupVersionKind{corev1.SchemeGroupVersion.WithKind("ConfigMap"), coordinationv1.SchemeGroupVersion.WithKind("Lease")}
-	for _, kind := range kinds {
-		listed = append(listed, kind.GroupVersionKind)
-	}
-	for _, kind := range listed {
-		var objects metav1.PartialObjectMetadataList
-		objects.SetGroupVersionKind(kind)
-		list(&objects)
-		for _, object := range objects.Items {
-			v.objects[object.UID] = &object
-			if owner, isWitness := object.Labels[v1alpha1.WitnessKey]; isWitness {
-				v.witnesses[types.UID(owner)] = &object
-			}
-		}
-	}
-	var records v1alpha1.CleanupList
-	list(&records)
-	for _, record := range records.Items {
-		v.records[record.Spec.Owner.UID] = &record
-	}
-	return v
-}
-
-func (s *stage) look() view { return look(s.Env, s.t, slices.Collect(maps.Values(s.kinds))...) }
-
-func (v view) witnessed(owner types.UID) bool {
-	witness := v.witnesses[owner]
-	return witness != nil && witness.Annotations[v1alpha1.WitnessSealKey] == string(witness.UID)
-}
-
 // judge compares the cluster and the ledger with the model.
 func (h *history) judge(cluster view, round model.Round) (v verdict) {
 	for _, o := range h.Owners {
 		h.judgeOwner(&v, cluster, o)
 		h.judgeReleases(&v, o)
+		h.judgeDatabase(&v, cluster, o)
 		if round.Sexton != model.Stopped {
 			h.judgeBookkeeping(&v, cluster, o)
 		}
@@ -76,7 +25,46 @@ func (h *history) judge(cluster view, round model.Round) (v verdict) {
 		h.judgeDependent(&v, cluster, d)
 		h.judgeDeletions(&v, d)
 	}
+	for _, c := range h.Credentials {
+		h.judgeCredentials(&v, cluster, c)
+	}
+	h.judgeNamespace(&v, cluster)
 	return v
+}
+
+func (h *history) judgeNamespace(v *verdict, cluster view) {
+	account := cluster.objects[h.cloud.account.GetUID()]
+	v.forbid(account == nil && !h.Emptied, "leak: the namespace was emptied before its operators had cleaned up")
+	v.await(account == nil || !h.Emptied, "the namespace is still held")
+
+	namespace := cluster.namespaces[h.namespace]
+	if namespace == nil {
+		v.forbid(h.Namespace != model.Deleted, "the namespace has gone, but should be %s", h.Namespace)
+		return
+	}
+	v.await(h.Namespace != model.Deleted, "the namespace is still there: %v", namespace.Status.Conditions)
+	// Kubernetes writes the conditions after a whole pass, so they show that a hold has been put to the test.
+	v.await(h.Namespace == model.Living || len(namespace.Status.Conditions) > 0, "Kubernetes has not tried to empty the namespace")
+}
+
+func (h *history) judgeCredentials(v *verdict, cluster view, c *model.Credentials) {
+	uid := h.credentials[c].GetUID()
+	v.forbid(len(h.proxy.deedsTo(uid)) > 0, "wrong deletion: Sexton deleted %s", c)
+	found := cluster.objects[uid]
+	if found == nil {
+		v.forbid(c.Life != model.Deleted, "%s has gone while a clean-up needs it", c)
+		return
+	}
+	v.await(c.Life != model.Deleted, "%s is still there, with finalizers %v", c, found.Finalizers)
+	v.await(slices.Contains(found.Finalizers, v1alpha1.NeededFinalizer) == c.Needed, "%s has finalizers %v, but needed is %t", c, found.Finalizers, c.Needed)
+}
+
+// judgeDatabase asks only about the last owner that had it, since a restore hands it on.
+func (h *history) judgeDatabase(v *verdict, cluster view, o *model.Owner) {
+	heir := slices.ContainsFunc(h.Owners[slices.Index(h.Owners, o)+1:], func(later *model.Owner) bool { return later.Database == o.Database })
+	if o.Database != nil && !heir && cluster.objects[h.owners[o].GetUID()] == nil {
+		v.forbid(h.cloud.databases[o.Database.ID] && !o.MayLeak(), "leak: %s has gone, and its database has not", o)
+	}
 }
 
 func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
@@ -87,6 +75,7 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 	}
 	v.await(o.Life != model.Deleted, "%s is still there, with finalizers %v", o, found.Finalizers)
 	v.forbid(o.Life == model.Living && found.DeletionTimestamp != nil, "%s is being deleted", o)
+	v.await(o.Life == model.Living || found.DeletionTimestamp != nil, "the deletion of %s has not begun", o)
 
 	var want []string
 	for name, wanted := range map[string]bool{v1alpha1.Finalizer: o.Held, operatorFinalizer: o.Finalized, protectedFinalizer: o.Guarded} {
@@ -100,9 +89,15 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 
 func (h *history) judgeReleases(v *verdict, o *model.Owner) {
 	for _, done := range h.proxy.deedsTo(h.owners[o].GetUID()) {
+		if done.finalizer == "" {
+			// Sexton steps in for a namespace's deletion that has not reached an owner after ten seconds.
+			v.forbid(h.Namespace == model.Living || o.Paused || !h.Enforces(o), "wrong deletion: Sexton deleted %s", o)
+			continue
+		}
+		v.forbid(o.RestoredFrom != nil, "wrong release: %s was restored, and Sexton released it again", o)
 		v.forbid(done.finalizer != operatorFinalizer || !o.Released, "wrong release: Sexton removed %q from %s", done.finalizer, o)
 		v.forbid(!done.recorded, "Sexton released %s without a record", o)
-		v.forbid(done.at.Sub(h.deletedAt[o]) < deadline, "Sexton released %s before the deadline", o)
+		v.forbid(done.at.Sub(cmp.Or(h.deletedAt[o], h.closedAt)) < deadline, "Sexton released %s before the deadline", o)
 	}
 }
 
@@ -118,6 +113,9 @@ func (h *history) judgeBookkeeping(v *verdict, cluster view, o *model.Owner) {
 	if o.Released {
 		v.await(record != nil && harness.FinalizerIn(record, operatorFinalizer).State == v1alpha1.FinalizerReleased, "no record shows %s as released", o)
 	}
+	if o.Resolved {
+		v.await(record != nil && record.Status.Resolution != nil, "the record of %s is not resolved, although its operator has cleaned up", o)
+	}
 	if record != nil && o.Life == model.Deleted && h.Enforces(o) {
 		v.await(record.Status.Phase == v1alpha1.PhaseFinished, "the record of %s is %s: %s", o, record.Status.Phase, record.Status.Message)
 	}
@@ -125,7 +123,8 @@ func (h *history) judgeBookkeeping(v *verdict, cluster view, o *model.Owner) {
 
 func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	found := cluster.objects[h.dependents[d].GetUID()]
-	v.forbid(d.Fate == model.Survives && found == nil, "wrong deletion: %s has gone", d)
+	v.forbid(d.Fate == model.Survives && (found == nil || found.DeletionTimestamp != nil),
+		"wrong deletion: %s has gone, but is among the %s", d, cmp.Or(d.SparedAs, "objects that must survive"))
 	if found == nil {
 		return
 	}
@@ -154,7 +153,7 @@ func (h *history) judgeDeletions(v *verdict, d *model.Dependent) {
 	for _, done := range h.proxy.deedsTo(h.dependents[d].GetUID()) {
 		v.forbid(d.CollectedFor == nil || d.Fate == model.Survives, "wrong deletion: Sexton deleted %s", d)
 		if d.CollectedFor != nil && d.Fate == model.Goes {
-			early := slices.ContainsFunc(h.proxy.deedsTo(h.owners[d.CollectedFor].GetUID()), func(release deed) bool { return done.at.Before(release.at) })
+			early := slices.ContainsFunc(h.proxy.releasesOf(h.owners[d.CollectedFor].GetUID()), func(release deed) bool { return done.at.Before(release.at) })
 			v.forbid(early, "Sexton deleted %s while the operator's finalizer was on %s", d, d.CollectedFor)
 		}
 	}

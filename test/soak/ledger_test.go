@@ -61,13 +61,18 @@ func (l *ledger) deedsTo(uid types.UID) []deed {
 	return slices.Clone(l.deeds[uid])
 }
 
+func (l *ledger) releasesOf(uid types.UID) []deed {
+	return slices.DeleteFunc(l.deedsTo(uid), func(done deed) bool { return done.finalizer == "" })
+}
+
 // audit works out what a call would do, sends it, and notes that if it went through.
 func (l *ledger) audit(c call, send forward) (*http.Response, error) {
 	if c.Method == http.MethodPost && strings.HasSuffix(c.URL.Path, "/cleanups") {
 		l.noteRecord(c)
 	}
 	writesFinalizers := (c.Method == http.MethodPatch || c.Method == http.MethodPut) && bytes.Contains(c.body, []byte(`finalizers`))
-	if !strings.Contains(c.URL.Path, "/namespaces/") || c.Method != http.MethodDelete && !writesFinalizers {
+	mayBeUsers := strings.Contains(c.URL.Path, "/namespaces/") || strings.Contains(c.URL.Path, "/priorityclasses/")
+	if !mayBeUsers || strings.Contains(c.URL.Path, "/leases/") || c.Method != http.MethodDelete && !writesFinalizers {
 		return send()
 	}
 	uid, deeds, err := l.foresee(c)
@@ -113,7 +118,7 @@ func (l *ledger) foresee(c call) (types.UID, []deed, error) {
 	}
 	var deeds []deed
 	for _, name := range before.Finalizers {
-		if name != v1alpha1.Finalizer && !slices.Contains(remaining, name) {
+		if name != v1alpha1.Finalizer && name != v1alpha1.NeededFinalizer && !slices.Contains(remaining, name) {
 			recorded, err := l.announced(ctx, &before, name)
 			if err != nil {
 				return "", nil, err

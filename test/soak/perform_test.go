@@ -2,10 +2,12 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,15 +21,24 @@ import (
 	"sexton.dev/sexton/test/soak/model"
 )
 
+// The fields of an owner that keep-if, needs and the operator read.
+const (
+	keepField        = "spec.keep"
+	credentialsField = "spec.secretRef.name"
+	databaseField    = "spec.database"
+)
+
 // A history is a model world and its objects in the cluster. Its methods
 // return errors, where the harness would end the whole batch.
 type history struct {
 	*stage
 	*model.World
 	namespace string
-	// owners and dependents are the objects as they were created.
-	owners     map[*model.Owner]*harness.Object
-	dependents map[*model.Dependent]*harness.Object
+	cloud     *cloud
+	// owners, dependents and credentials are the objects as they were created.
+	owners      map[*model.Owner]*harness.Object
+	dependents  map[*model.Dependent]*harness.Object
+	credentials map[*model.Credentials]*harness.Object
 	// backups are those and their owners just before the deletion, which began no earlier than deletedAt.
 	backups   map[types.UID]*harness.Object
 	deletedAt map[*model.Owner]time.Time
@@ -35,13 +46,16 @@ type history struct {
 }
 
 func (s *stage) newHistory(seed uint64) *history {
+	namespace := s.Namespace(fmt.Sprint("seed-", seed))
 	return &history{
-		stage: s, World: model.New(seed), namespace: s.Namespace(fmt.Sprint("seed-", seed)),
-		owners: map[*model.Owner]*harness.Object{}, dependents: map[*model.Dependent]*harness.Object{},
+		stage: s, World: model.New(seed), namespace: namespace, cloud: newCloud(s.Env, namespace),
+		credentials: map[*model.Credentials]*harness.Object{},
+		owners:      map[*model.Owner]*harness.Object{}, dependents: map[*model.Dependent]*harness.Object{},
 		backups: map[types.UID]*harness.Object{}, deletedAt: map[*model.Owner]time.Time{},
 	}
 }
 
+//nolint:gocyclo // A table of the moves.
 func (h *history) perform(move model.Move) error {
 	ctx := h.t.Context()
 	switch m := move.(type) {
@@ -58,13 +72,22 @@ func (h *history) perform(move model.Move) error {
 		return h.API.Create(ctx, h.dependents[m.Copy])
 	case model.RestoreOwner:
 		h.owners[m.Owner] = exported(h.backups[h.owners[m.Original].GetUID()], h.namespace, m.Owner.Name)
+		h.cloud.provision(h.owners[m.Owner])
 		return h.API.Create(ctx, h.owners[m.Owner])
+	case model.HandBack:
+		return h.handBack(ctx, m.Owner)
 	case model.RestoreDependent:
 		return h.restoreDependent(ctx, m)
 	case model.SetKeep:
 		return h.edit(ctx, h.Client, h.dependents[m.Dependent], mark(v1alpha1.KeepKey, m.On))
 	case model.SetPause:
 		return h.edit(ctx, h.Client, h.owners[m.Owner], mark(v1alpha1.PausedKey, m.On))
+	case model.SetKeeping:
+		return h.edit(ctx, h.Client, h.owners[m.Owner], harness.Field(keepField, m.On))
+	case model.DeleteCredentials:
+		return h.API.Delete(ctx, h.credentials[m.Credentials].DeepCopy())
+	case model.DeleteNamespace:
+		return h.API.Delete(ctx, harness.Namespace(h.namespace))
 	case model.SetMode:
 		return h.edit(ctx, h.Client, harness.Namespace(h.namespace), harness.Label(v1alpha1.ModeKey, string(m.Mode)))
 	case model.Delete:
@@ -72,7 +95,12 @@ func (h *history) perform(move model.Move) error {
 	case model.AwaitDeletion:
 		return h.awaitGone(ctx, h.owners[m.Owner])
 	case model.Finalize:
+		if err := h.cloud.cleanUp(ctx, h.operatorOf(m.Owner).API, h.owners[m.Owner]); err != nil {
+			return err
+		}
 		return h.edit(ctx, h.operatorOf(m.Owner), h.owners[m.Owner], without(operatorFinalizer))
+	case model.Abandon:
+		return h.edit(ctx, h.Client, h.owners[m.Owner], without(operatorFinalizer))
 	case model.Unguard:
 		return h.edit(ctx, h.Client, h.owners[m.Owner], without(protectedFinalizer))
 	}
@@ -80,7 +108,17 @@ func (h *history) perform(move model.Move) error {
 }
 
 func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
-	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name, harness.Field("spec.size", int64(1)))
+	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name, harness.Field(keepField, m.Keeping))
+	if db := m.Owner.Database; db != nil {
+		harness.Field(databaseField, db.ID)(owner)
+		if c := db.Credentials; c != nil {
+			harness.Field(credentialsField, c.Name)(owner)
+			h.credentials[c] = harness.Secret(h.namespace, c.Name)
+			if err := h.API.Create(ctx, h.credentials[c]); err != nil {
+				return err
+			}
+		}
+	}
 	if m.Guarded {
 		harness.Finalizer(protectedFinalizer)(owner)
 	}
@@ -88,13 +126,35 @@ func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
 	if err := h.API.Create(ctx, owner); err != nil || !m.Finalized {
 		return err
 	}
+	h.cloud.provision(owner)
 	return h.edit(ctx, h.operatorOf(m.Owner), owner, harness.Finalizer(operatorFinalizer))
+}
+
+// handBack does not wait for the operator, which acts only when the history says so.
+func (h *history) handBack(ctx context.Context, o *model.Owner) (err error) {
+	released := h.owners[o.RestoredFrom]
+	record := h.seen.records[released.GetUID()].Name
+	if result := h.Exec(h.plugin, "restore", record, "--yes", "--wait=false"); result.Status != 0 {
+		return errors.New(result.Stdout + result.Stderr)
+	}
+	h.deletedAt[o] = time.Now()
+	h.owners[o], err = h.read(ctx, released)
+	return err
+}
+
+var builders = map[model.Resource]func(namespace, name string, edits ...harness.Edit) *harness.Object{
+	model.ConfigMap: harness.ConfigMap,
+	model.Secret:    harness.Secret,
+	model.Claim:     harness.Claim,
+	model.PriorityClass: func(_, name string, edits ...harness.Edit) *harness.Object {
+		return harness.Build(&schedulingv1.PriorityClass{}, "", name, edits...)
+	},
 }
 
 func (h *history) createDependent(ctx context.Context, m model.CreateDependent) error {
 	d, o := m.Dependent, m.Owners[0]
 	owner, creator := h.owners[o], h.operatorOf(o)
-	edits := []harness.Edit{harness.Field("data.size", "1"), mark(v1alpha1.KeepKey, m.Kept)}
+	edits := []harness.Edit{mark(v1alpha1.KeepKey, m.Kept)}
 	switch d.Evidence {
 	case model.Reference:
 		for _, each := range m.Owners {
@@ -117,7 +177,7 @@ func (h *history) createDependent(ctx context.Context, m model.CreateDependent) 
 		}
 	case model.Copy:
 	}
-	h.dependents[d] = harness.ConfigMap(h.namespaceOf(d), d.Name, edits...)
+	h.dependents[d] = builders[d.Resource](h.namespaceOf(d), d.Name, edits...)
 	return creator.API.Create(ctx, h.dependents[d])
 }
 
@@ -152,7 +212,7 @@ func (h *history) deleteOwner(ctx context.Context, m model.Delete) error {
 }
 
 func (h *history) awaitGone(ctx context.Context, object *harness.Object) error {
-	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, harness.Patience, true, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, harness.Patience, true, func(ctx context.Context) (bool, error) {
 		_, err := h.read(ctx, object)
 		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
 	})

@@ -101,7 +101,7 @@ func (th theatre) newScenes(count int) []*scene {
 	return all
 }
 
-func (th theatre) look() view { return look(th.Env, th.t, th.memcached) }
+func (th theatre) look() view { return look(th.Env, th.t, th.memcached.GroupVersionKind) }
 
 func (th theatre) deleteOwners(all []*scene) {
 	for _, s := range all {
@@ -121,7 +121,7 @@ func (th theatre) judge(cluster view, s *scene) (v verdict) {
 	v.await(cluster.witnesses[s.owner.GetUID()] == nil, "the witness is still there")
 
 	for _, object := range []*harness.Object{s.owner, s.finalized} {
-		releases := slices.DeleteFunc(th.proxy.deedsTo(object.GetUID()), func(done deed) bool { return done.finalizer == "" })
+		releases := th.proxy.releasesOf(object.GetUID())
 		v.await(len(releases) == 1, "%s was released %d times", harness.Describe(object), len(releases))
 		v.forbid(slices.ContainsFunc(releases, func(done deed) bool { return !done.recorded }), "%s was released without a record", harness.Describe(object))
 	}

@@ -20,6 +20,8 @@ const (
 	deadline = 2 * time.Second
 	// unthrottled keeps the limit on releases from setting the pace of hundreds of owners.
 	unthrottled = "--max-releases-per-minute=60000"
+	// extraDependents is the setting of a wide kind.
+	extraDependents = "pvc, secrets, priorityclasses"
 )
 
 // stage is what the histories of a batch share.
@@ -28,15 +30,23 @@ type stage struct {
 	t         *testing.T
 	proxy     *proxy
 	annex     string
+	plugin    string
 	operators []*harness.Operator
 	kinds     map[string]*harness.Kind
 	now       model.Conditions
+	// closedAt is no later than the deletion of the CRD and of any namespace. Until then it is zero.
+	closedAt time.Time
+	// seen is the latest look at the cluster.
+	seen view
 }
 
 func newStage(t *testing.T, env *harness.Env) *stage {
 	s := &stage{Env: env, t: t, proxy: interpose(t, env), annex: env.Namespace("annex"), kinds: map[string]*harness.Kind{}, now: model.Usual}
+	s.plugin = harness.Binary(t, "kubectl-sexton")
 	for i := range model.Usual.Operators {
-		s.operators = append(s.operators, env.Operator(env.PlainNamespace("ops-"+strconv.Itoa(i)), "cache-operator"))
+		operator := env.Operator(env.PlainNamespace("ops-"+strconv.Itoa(i)), "cache-operator")
+		operator.Grant("", harness.Rights("scheduling.k8s.io", "priorityclasses"))
+		s.operators = append(s.operators, operator)
 	}
 	for _, kind := range model.Kinds {
 		options := []harness.KindOption{
@@ -46,8 +56,17 @@ func newStage(t *testing.T, env *harness.Env) *stage {
 			harness.Set("protect-finalizers", protectedFinalizer),
 			harness.Set("release-after-gone", deadline.String()),
 			harness.Set("release-after-down", deadline.String()),
+			harness.Set("needs", "secrets=."+credentialsField),
+			// No hold may run out, however slow the machine is.
+			harness.Set("teardown-timeout", "1h"),
 			// A paused owner waits this long in every round.
 			harness.Set("collect-timeout", "6s"),
+		}
+		if kind.Wide {
+			options = append(options, harness.Set("extra-dependents", extraDependents))
+		}
+		if kind.KeepIf {
+			options = append(options, harness.Set("keep-if", "self."+keepField))
 		}
 		if model.Usual.Operators[kind.Operator] == model.Failing {
 			options = append(options, harness.Set("release-after", deadline.String()))
@@ -86,6 +105,9 @@ func (s *stage) arrange(next model.Conditions) {
 	if next.OptedOut != before.OptedOut && next.OptedOut != "" {
 		s.Configure(s.kinds[next.OptedOut], "mode", "")
 	}
+	if next.Swapped != before.Swapped {
+		s.swapExtraDependents()
+	}
 	for i, health := range next.Operators {
 		s.changeHealth(s.operators[i], before.Operators[i], health)
 	}
@@ -102,6 +124,23 @@ func (s *stage) arrange(next model.Conditions) {
 	case next.OptedOut != before.OptedOut:
 		s.awaitKinds()
 	}
+}
+
+// swapExtraDependents returns once Sexton knows, so that no later move races with the change.
+func (s *stage) swapExtraDependents() {
+	for _, kind := range model.Kinds {
+		value := ""
+		if s.now.Wide(kind) {
+			value = extraDependents
+		}
+		s.Configure(s.kinds[kind.Name], "extra-dependents", value)
+	}
+	s.CatchUp()
+}
+
+func (s *stage) deleteCRD(kind string) {
+	s.closedAt = time.Now()
+	s.Delete(s.kinds[kind].CRD)
 }
 
 func (s *stage) changeHealth(operator *harness.Operator, from, to model.Health) {

@@ -23,13 +23,13 @@ func (v *verdict) await(holds bool, format string, args ...any) {
 	}
 }
 
-// settle judges many things again and again, for at least dwell, until nothing
-// is awaited. A thing fails once: when something is wrong with it, or when it is
+// settle lets dwell pass, and then judges many things again and again, until
+// nothing is awaited. A thing fails once: when something is wrong with it, or when it is
 // stuck, which is that nothing at all has come closer for a long while.
 func settle[T comparable](dwell time.Duration, judge func() map[T]verdict, fail func(thing T, complaints string)) {
-	var longWhile = harness.Patience / 2
-	began, failed := time.Now(), map[T]bool{}
-	for fewest, progressed := -1, began; ; {
+	time.Sleep(dwell)
+	longWhile, failed := harness.Patience/2, map[T]bool{}
+	for fewest, progressed := -1, time.Now(); ; {
 		looked := time.Now()
 		awaited, stuck := 0, looked.Sub(progressed) > longWhile
 		for thing, v := range judge() {
@@ -45,13 +45,13 @@ func settle[T comparable](dwell time.Duration, judge func() map[T]verdict, fail 
 				awaited += len(v.awaited)
 			}
 		}
-		if awaited == 0 && time.Since(began) >= dwell {
+		if awaited == 0 {
 			return
 		}
 		if fewest < 0 || awaited < fewest {
 			fewest, progressed = awaited, time.Now()
 		}
 		// On a busy machine, looking must not starve what is being looked at.
-		time.Sleep(min(time.Second+2*time.Since(looked), 5*time.Second))
+		time.Sleep(min(time.Second/2+5*time.Since(looked), 5*time.Second))
 	}
 }

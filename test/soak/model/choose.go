@@ -8,21 +8,26 @@ import (
 // choose draws the moves of a round, and makes them in the model. Each owner
 // gets one turn, so that what follows from it does not depend on the timing.
 func (w *World) choose() []Move {
-	if w.round.Activity == Anything {
+	switch w.round.Activity {
+	case Pause:
+		return nil
+	case CloseDown:
+		return w.closeDown()
+	case FinishUp:
+		return w.finishUp()
+	case Anything:
 		if moves := w.chooseForNamespace(); moves != nil {
 			return moves
 		}
+	case Build, Teardown:
 	}
 	var moves []Move
 	for _, name := range ownerNames {
 		switch o := w.latest[name]; {
-		case w.round.Activity == Pause:
 		case w.round.Activity == Build:
 			moves = append(moves, w.build(name)...)
 		case w.round.Activity == Teardown:
-			if o.Life == Living {
-				moves = append(moves, w.remove(o, w.anyPolicy()))
-			}
+			moves = append(moves, w.chooseForTeardown(o)...)
 		case o.Life == Living:
 			moves = append(moves, w.chooseForLiving(o)...)
 		case o.Life == Terminating:
@@ -57,8 +62,18 @@ func (w *World) chooseForNamespace() []Move {
 	return nil
 }
 
+func (w *World) chooseForTeardown(o *Owner) []Move {
+	switch outlives := w.outlivesTeardown(o.Name); {
+	case outlives && o.Life == Deleted:
+		return w.build(o.Name)
+	case !outlives && o.Life == Living:
+		return []Move{w.remove(o, w.anyPolicy())}
+	}
+	return nil
+}
+
 func (w *World) chooseForLiving(o *Owner) []Move {
-	switch w.random.IntN(10) {
+	switch w.random.IntN(11) {
 	case 0, 1:
 		return []Move{w.createDependent(o)}
 	case 2, 3:
@@ -67,6 +82,10 @@ func (w *World) chooseForLiving(o *Owner) []Move {
 		return w.copyDependent(o)
 	case 5:
 		return w.togglePause(o)
+	case 6:
+		return w.toggleKeeping(o)
+	case 7, 8:
+		return append([]Move{w.remove(o, w.anyPolicy())}, w.deleteCredentials(o)...)
 	default:
 		return []Move{w.remove(o, w.anyPolicy())}
 	}
@@ -81,9 +100,9 @@ func (w *World) chooseForTerminating(o *Owner) []Move {
 	case draw == 2:
 		return []Move{w.remove(o, Orphan)}
 	case draw == 3:
-	case o.Finalized && w.round.Operators[o.Kind.Operator] == Healthy:
-		o.Finalized = false
-		return []Move{Finalize{o}}
+		return append(w.toggleKeeping(o), w.deleteCredentials(o)...)
+	case w.canFinalize(o):
+		return []Move{w.finalize(o)}
 	case o.Guarded:
 		o.Guarded = false
 		return []Move{Unguard{o}}
@@ -92,10 +111,20 @@ func (w *World) chooseForTerminating(o *Owner) []Move {
 }
 
 func (w *World) chooseForDeleted(o *Owner) []Move {
-	if w.oneIn(4) {
+	switch {
+	case w.restores && o.restorable && w.admits(o):
+		return []Move{w.handBack(o)}
+	case w.oneIn(4):
 		return nil
 	}
 	return w.successor(o)
+}
+
+func (w *World) handBack(o *Owner) Move {
+	restored := w.newOwner(o.Name, Marks{Finalized: true, Keeping: o.Keeping})
+	restored.Life, restored.policy, restored.Database, restored.RestoredFrom = Terminating, o.policy, o.Database, o
+	w.note(Restored, restored)
+	return HandBack{restored}
 }
 
 // successor uses a name again: for a restored backup, or for a new owner.
@@ -106,9 +135,13 @@ func (w *World) successor(o *Owner) []Move {
 		return w.build(o.Name)
 	}
 	restored := w.newOwner(o.Name, o.backup.Marks)
+	restored.Database = o.Database
 	var moves []Move
 	for _, original := range lost {
-		d := &Dependent{Name: original.Name, InAnnex: original.InAnnex, Evidence: original.Evidence, Fate: Survives, origin: restored, restored: true, fromBackup: true}
+		d := &Dependent{
+			Name: original.Name, Resource: original.Resource, InAnnex: original.InAnnex, Evidence: original.Evidence,
+			Fate: Survives, origin: restored, restored: true, fromBackup: true,
+		}
 		w.Dependents = append(w.Dependents, d)
 		moves = append(moves, RestoreDependent{original, d, !w.admits(o) || w.oneIn(3)})
 	}
@@ -116,8 +149,12 @@ func (w *World) successor(o *Owner) []Move {
 }
 
 func (w *World) build(name string) []Move {
-	o := w.newOwner(name, Marks{Finalized: w.operates(w.kinds[name]) && w.oneIn(2), Guarded: w.oneIn(10)})
-	moves := []Move{CreateOwner{o, o.Finalized, o.Guarded}}
+	kind := w.kinds[name]
+	o := w.newOwner(name, Marks{Finalized: w.operates(kind) && w.oneIn(2), Guarded: w.oneIn(10), Keeping: kind.KeepIf && w.oneIn(3)})
+	if o.Finalized {
+		o.Database = w.newDatabase(name)
+	}
+	moves := []Move{CreateOwner{o, o.Marks}}
 	for range 1 + w.random.IntN(3) {
 		moves = append(moves, w.createDependent(o))
 	}
@@ -137,24 +174,37 @@ func (w *World) operates(kind Kind) bool {
 	return health == Healthy || health == Failing
 }
 
-func (w *World) newDependent(o *Owner, evidence Evidence) *Dependent {
-	d := &Dependent{Evidence: evidence, Fate: Survives, origin: o}
-	// The seed keeps names apart in the annex. The owner's name shows that the object is not shared.
+func (w *World) newDependent(o *Owner, resource Resource, evidence Evidence) *Dependent {
+	d := &Dependent{Resource: resource, Evidence: evidence, Fate: Survives, origin: o}
+	// The seed keeps names apart outside the history's namespace. The owner's name shows that the object is not shared.
 	d.Name = fmt.Sprintf("%s-%s-%d-%d", o.Name, evidence, len(w.Dependents), w.Seed)
 	w.Dependents = append(w.Dependents, d)
 	return d
 }
 
-func (w *World) createDependent(o *Owner) Move {
-	evidence := []Evidence{Annotation, Annotation, Lookalike}
-	if w.operates(o.Kind) {
-		evidence = append(evidence, Reference, Reference, Malformed, SDK, SDK, Rule, Rule)
+func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
+	users, operators := []Evidence{Annotation, Annotation, Lookalike}, []Evidence{Reference, Reference, Malformed, SDK, SDK, Rule, Rule}
+	switch resource {
+	case Claim:
+		operators = []Evidence{Reference, Reference, Reference, Reference, SDK, Rule}
+	case PriorityClass:
+		users, operators = []Evidence{Annotation}, []Evidence{SDK}
+	case ConfigMap, Secret:
 	}
-	d, owners := w.newDependent(o, oneOf(w.random, evidence...)), []*Owner{o}
-	d.InAnnex, d.Kept = d.Evidence == SDK, w.oneIn(10)
+	if !w.operates(o.Kind) {
+		operators = nil
+	}
+	return oneOf(w.random, append(users, operators...)...)
+}
+
+func (w *World) createDependent(o *Owner) Move {
+	resource := oneOf(w.random, ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass)
+	d, owners := w.newDependent(o, resource, w.anyEvidence(o, resource)), []*Owner{o}
+	d.InAnnex, d.Kept = d.Evidence == SDK && resource != PriorityClass, w.oneIn(10)
 	switch d.Evidence {
 	case Reference:
-		if other := w.latest[oneOf(w.random, ownerNames...)]; other != nil && other != o && other.Life == Living {
+		// The fate of a shared claim would depend on whether a release or the other owner's deletion came first.
+		if other := w.latest[oneOf(w.random, ownerNames...)]; other != nil && other != o && other.Life == Living && resource != Claim {
 			owners = append(owners, other)
 		}
 		d.References = slices.Clone(owners)
@@ -166,11 +216,12 @@ func (w *World) createDependent(o *Owner) Move {
 }
 
 func (w *World) copyDependent(o *Owner) []Move {
-	originals := w.where(func(d *Dependent) bool { return d.Link == o && d.LinksKnown() })
+	originals := w.where(func(d *Dependent) bool { return d.exportable(o) })
 	if len(originals) == 0 {
 		return nil
 	}
-	original, d := oneOf(w.random, originals...), w.newDependent(o, Copy)
+	original := oneOf(w.random, originals...)
+	d := w.newDependent(o, original.Resource, Copy)
 	d.Link, d.Kept, d.References = o, original.Kept, slices.Clone(original.References)
 	// Only the webhook can save an object whose reference crosses namespaces.
 	d.InAnnex = original.InAnnex || w.admits(o) && w.oneIn(2)
@@ -190,6 +241,14 @@ func (w *World) toggleKeep(o *Owner) []Move {
 func (w *World) togglePause(o *Owner) []Move {
 	o.Paused = !o.Paused
 	return []Move{SetPause{o, o.Paused}}
+}
+
+func (w *World) toggleKeeping(o *Owner) []Move {
+	if !o.Kind.KeepIf {
+		return nil
+	}
+	o.Keeping = !o.Keeping
+	return []Move{SetKeeping{o, o.Keeping}}
 }
 
 func (w *World) remove(o *Owner, policy Policy) Move {

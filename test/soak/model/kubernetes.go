@@ -5,7 +5,7 @@ import "slices"
 // beginDeletion is what a DELETE does at once.
 func (w *World) beginDeletion(o *Owner, policy Policy) {
 	if o.Life == Living {
-		o.backup = backup{o.Marks, w.where(func(d *Dependent) bool { return d.Link == o && d.names(o) && d.LinksKnown() && !d.Kept })}
+		o.backup = backup{o.Marks, w.where(func(d *Dependent) bool { return d.exportable(o) && d.names(o) && !d.Kept })}
 	}
 	o.Life, o.policy = Terminating, policy
 	for _, d := range w.where(func(d *Dependent) bool { return d.origin.Name == o.Name || d.references(o) }) {
@@ -33,7 +33,7 @@ func (w *World) runKubernetes() {
 	}
 	for _, o := range w.Owners {
 		if o.Life == Terminating && !o.Held && !o.waitsForOthers() {
-			o.Life = Deleted
+			o.Life, o.audited = Deleted, w.mode == Audit && w.round.Sexton != Stopped
 			w.sweep(o)
 			w.cascade(o)
 		}
@@ -50,14 +50,16 @@ func (w *World) orphan(o *Owner) {
 	}
 }
 
-// cascade follows every valid reference, whatever marks the object has.
+// cascade follows every valid reference, whatever marks the object has, for as long as the owner's kind exists.
 func (w *World) cascade(o *Owner) {
 	for _, d := range w.Dependents {
 		if d.Fate == Goes || !d.references(o) {
 			continue
 		}
 		w.license(d, o)
-		if d.dropReference(o); len(d.References) == 0 && d.Fate != Open {
+		if d.dropReference(o); w.retiring(o) {
+			d.Fate = Open
+		} else if len(d.References) == 0 && d.Fate != Open {
 			d.Fate = Goes
 		}
 	}

@@ -5,10 +5,10 @@ import "fmt"
 // Move is one thing that a user or an operator does. It is one of the types in this file.
 type Move interface{ fmt.Stringer }
 
-// CreateOwner is by a user. The operator then adds its finalizer, if Finalized.
+// CreateOwner is by a user, and so are its credentials. If Finalized, the operator then adds its finalizer and provisions the database.
 type CreateOwner struct {
-	Owner              *Owner
-	Finalized, Guarded bool
+	Owner *Owner
+	Marks
 }
 
 // CreateDependent is by a user for Annotation and Lookalike, and otherwise by the operator.
@@ -45,6 +45,12 @@ type SetPause struct {
 	On    bool
 }
 
+// SetKeeping sets the switch that keep-if reads.
+type SetKeeping struct {
+	Owner *Owner
+	On    bool
+}
+
 // SetMode labels the namespace.
 type SetMode struct{ Mode Mode }
 
@@ -57,14 +63,27 @@ type Delete struct {
 // AwaitDeletion lets the next move use the name again, as early as can be.
 type AwaitDeletion struct{ Owner *Owner }
 
-// Finalize is the operator removing its finalizer.
+// DeleteCredentials is by a user.
+type DeleteCredentials struct{ Credentials *Credentials }
+
+// DeleteNamespace is by a user.
+type DeleteNamespace struct{}
+
+// HandBack is kubectl sexton restore, which makes this owner.
+type HandBack struct{ Owner *Owner }
+
+// Finalize is the operator deleting the database, and removing its finalizer.
 type Finalize struct{ Owner *Owner }
+
+// Abandon is a person removing the operator's finalizer.
+type Abandon struct{ Owner *Owner }
 
 // Unguard is a person removing the protected finalizer.
 type Unguard struct{ Owner *Owner }
 
 func (m CreateOwner) String() string {
-	return fmt.Sprintf("create %s (finalizer %t, protected finalizer %t)", m.Owner, m.Finalized, m.Guarded)
+	return fmt.Sprintf("create %s (finalizer %t, protected finalizer %t, keep-if %t, credentials %v)",
+		m.Owner, m.Finalized, m.Guarded, m.Keeping, m.Owner.credentials())
 }
 
 func (m CreateDependent) String() string {
@@ -79,6 +98,13 @@ func (m RestoreDependent) String() string {
 	return fmt.Sprintf("restore %s (references stripped %t)", m.Dependent, m.Stripped)
 }
 
+func (m DeleteCredentials) String() string { return fmt.Sprintf("delete %s", m.Credentials) }
+func (DeleteNamespace) String() string     { return "delete the namespace" }
+func (m HandBack) String() string          { return fmt.Sprintf("restore %s from its record", m.Owner) }
+func (m SetKeeping) String() string        { return fmt.Sprintf("set keep-if on %s to %t", m.Owner, m.On) }
+func (m Abandon) String() string {
+	return fmt.Sprintf("remove the operator's finalizer of %s", m.Owner)
+}
 func (m RestoreOwner) String() string  { return fmt.Sprintf("restore %s", m.Owner) }
 func (m SetKeep) String() string       { return fmt.Sprintf("set keep on %s to %t", m.Dependent, m.On) }
 func (m SetPause) String() string      { return fmt.Sprintf("set pause on %s to %t", m.Owner, m.On) }

@@ -10,15 +10,19 @@ type Kind struct {
 	Name string
 	// Operator is an index into Conditions.Operators.
 	Operator int
-	// LabelsOnly is inject-owner-references: "false".
-	LabelsOnly bool
+	// LabelsOnly is inject-owner-references: "false". KeepIf is a keep-if on a switch in the spec.
+	LabelsOnly, KeepIf bool
+	// Wide starts with extra-dependents that names claims, Secrets and PriorityClasses. The others start with none.
+	Wide bool
 }
+
+func (k Kind) writesReferences() bool { return !k.LabelsOnly && !k.KeepIf }
 
 // Kinds has two for each operator.
 var Kinds = []Kind{
-	{"Cache", 0, false}, {"Queue", 0, true},
-	{"Broker", 1, false}, {"Ledger", 1, true},
-	{"Tunnel", 2, false}, {"Bucket", 2, true},
+	{Name: "Cache", Operator: 0, Wide: true}, {Name: "Queue", Operator: 0, KeepIf: true},
+	{Name: "Broker", Operator: 1}, {Name: "Ledger", Operator: 1, LabelsOnly: true, Wide: true},
+	{Name: "Tunnel", Operator: 2}, {Name: "Bucket", Operator: 2, KeepIf: true, Wide: true},
 }
 
 // Health is how an operator is.
@@ -54,7 +58,12 @@ type Conditions struct {
 	Operators [3]Health
 	// OptedOut is the kind, if any, whose CRD is not opted in.
 	OptedOut string
+	// Swapped gives extra-dependents to the kinds that started without, and takes it from the others.
+	Swapped bool
 }
+
+// Wide reports whether a kind has extra-dependents now.
+func (c Conditions) Wide(kind Kind) bool { return kind.Wide != c.Swapped }
 
 // Usual are the conditions at the start.
 var Usual = Conditions{Sexton: Running, Operators: [...]Health{Healthy, Healthy, Failing}}
@@ -69,20 +78,33 @@ const (
 	Build Activity = "build"
 	// Anything draws from every move.
 	Anything Activity = "anything"
-	// Teardown deletes every owner, which puts every link to the test.
+	// Teardown deletes the owners, which puts every link to the test. It leaves those that CloseDown takes.
 	Teardown Activity = "teardown"
+	// CloseDown deletes a CRD, and the namespaces of some histories.
+	CloseDown Activity = "close down"
+	// FinishUp removes the finalizers that those wait for.
+	FinishUp Activity = "finish up"
 )
 
 // Round is one step that all histories of a batch take together.
 type Round struct {
 	Conditions
 	Activity Activity
+	// Doomed is the kind whose CRD is deleted in the end, and Closing is true from then on.
+	Doomed  string
+	Closing bool
 }
 
 func (r Round) String() string {
 	text := fmt.Sprintf("%s: Sexton %s, operators %v", r.Activity, r.Sexton, r.Operators)
 	if r.OptedOut != "" {
 		text += ", " + r.OptedOut + " opted out"
+	}
+	if r.Swapped {
+		text += ", extra-dependents swapped"
+	}
+	if r.Closing {
+		text += ", the CRD of " + r.Doomed + " deleted"
 	}
 	return text
 }
@@ -94,7 +116,7 @@ const BatchSize = 100
 // every sort of trouble, at random times, which may overlap.
 func Schedule(seed uint64) []Round {
 	random := rand.New(rand.NewPCG(seed/BatchSize, 0))
-	conditions := make([]Conditions, 12)
+	conditions := make([]Conditions, 8)
 	for i := range conditions {
 		conditions[i] = Usual
 	}
@@ -107,18 +129,22 @@ func Schedule(seed uint64) []Round {
 	}
 	optedOut := oneOf(random, Kinds...).Name
 	during(2, func(c *Conditions) { c.OptedOut = optedOut })
-	during(4, func(c *Conditions) { c.Operators[0] = Uninstalled })
-	during(4, func(c *Conditions) { c.Operators[1] = CrashLooping })
+	during(3, func(c *Conditions) { c.Operators[0] = Uninstalled })
+	during(3, func(c *Conditions) { c.Operators[1] = CrashLooping })
 	during(2, func(c *Conditions) { c.Sexton = Crashing })
-	during(2, func(c *Conditions) { c.Sexton = Stopped })
-	during(4, func(c *Conditions) { c.Sexton = Stopped })
+	during(1, func(c *Conditions) { c.Sexton = Stopped })
+	during(3, func(c *Conditions) { c.Sexton = Stopped })
+	during(5, func(c *Conditions) { c.Swapped = true })
 
-	rounds := []Round{{Usual, Build}}
+	round := Round{Conditions: Usual, Activity: Build, Doomed: oneOf(random, Kinds...).Name}
+	rounds := []Round{round}
 	add := func(next Conditions, activity Activity) {
-		if before := rounds[len(rounds)-1].steady(); before != next.steady() {
-			rounds = append(rounds, Round{next.steady(), Pause})
+		if round.steady() != next.steady() && activity != Pause {
+			round.Conditions, round.Activity = next.steady(), Pause
+			rounds = append(rounds, round)
 		}
-		rounds = append(rounds, Round{next, activity})
+		round.Conditions, round.Activity = next, activity
+		rounds = append(rounds, round)
 	}
 	for _, c := range conditions {
 		add(c, Anything)
@@ -126,9 +152,14 @@ func Schedule(seed uint64) []Round {
 	last := Usual
 	last.Sexton = Crashing
 	add(last, Teardown)
+	// Sexton stays up from here on: one pass of Kubernetes' without it would end every hold.
+	last.Sexton, round.Closing = Running, true
+	add(last, CloseDown)
+	add(last, FinishUp)
 	// With no healthy operator left, all that may be released must be.
-	last.Sexton, last.Operators[0], last.Operators[1] = Running, CrashLooping, Uninstalled
-	return append(rounds, Round{last, Pause})
+	last.Operators[0], last.Operators[1] = CrashLooping, Uninstalled
+	add(last, Pause)
+	return rounds
 }
 
 // steady is the conditions at the start and at the end of their round.

@@ -31,7 +31,7 @@ const (
 	Orphan     Policy = "Orphan"
 )
 
-// Life is how far an owner's deletion has come.
+// Life is how far an object's deletion has come.
 type Life string
 
 // The stages.
@@ -49,10 +49,18 @@ type Owner struct {
 	Marks
 	// Released is true once Sexton must have removed the operator's finalizer. Until then it must not.
 	Released bool
+	// Database is nil unless the operator has provisioned one.
+	Database *Database
+	// RestoredFrom is the released owner from whose record the plugin made this one.
+	RestoredFrom *Owner
+	// Resolved is true once the record of its release must be.
+	Resolved bool
 
 	policy Policy
-	// seen is true if Sexton ran while the owner was terminating.
-	seen bool
+	// abandoned lost the operator's finalizer to a person, and restorable went with its release, so its record shows its last marks.
+	abandoned, restorable bool
+	// seen is true if Sexton ran while the owner was terminating, and audited if it saw it go in audit mode.
+	seen, audited bool
 	// backup is how things stood when the deletion began.
 	backup backup
 }
@@ -61,7 +69,8 @@ type Owner struct {
 type Marks struct {
 	// Held is Sexton's finalizer, Finalized the operator's, and Guarded a protected one.
 	Held, Finalized, Guarded bool
-	Paused                   bool
+	// Keeping is the switch that keep-if reads.
+	Paused, Keeping bool
 }
 
 type backup struct {
@@ -111,9 +120,21 @@ const (
 	Goes Fate = "goes"
 )
 
-// Dependent is one ConfigMap, which may only look like a dependent.
+// Resource is the kind of a dependent.
+type Resource string
+
+// PriorityClass stands for all that is cluster-scoped.
+const (
+	ConfigMap     Resource = "ConfigMap"
+	Secret        Resource = "Secret"
+	Claim         Resource = "PersistentVolumeClaim"
+	PriorityClass Resource = "PriorityClass"
+)
+
+// Dependent is one object, which may only look like a dependent.
 type Dependent struct {
-	Name string
+	Name     string
+	Resource Resource
 	// InAnnex puts it in a namespace that all histories share, and that always enforces.
 	InAnnex  bool
 	Evidence Evidence
@@ -121,6 +142,8 @@ type Dependent struct {
 	Fate     Fate
 	// CollectedFor is the owner for which Sexton may delete it. Without one, only Kubernetes may.
 	CollectedFor *Owner
+	// SparedAs is the last case, if any, that had it survive.
+	SparedAs Case
 
 	// References are those that Kubernetes follows, and Broken one that it cannot.
 	References []*Owner
@@ -136,10 +159,23 @@ type Dependent struct {
 	fromBackup bool
 }
 
-func (d *Dependent) String() string { return "ConfigMap " + d.Name }
+func (d *Dependent) String() string { return string(d.Resource) + " " + d.Name }
+
+// Beside reports whether it is in the history's own namespace.
+func (d *Dependent) Beside() bool { return !d.InAnnex && d.Resource != PriorityClass }
+
+// needsNaming reports whether its evidence counts only if extra-dependents names its resource.
+func (d *Dependent) needsNaming() bool {
+	return d.Resource == Claim || d.Resource == PriorityClass || d.Resource == Secret && d.Evidence == Rule
+}
 
 // LinksKnown reports whether References, Broken and Link are exactly what the object must show.
 func (d *Dependent) LinksKnown() bool { return d.Fate == Survives && !d.unsure && !d.restored }
+
+// exportable reports whether it has a link to the owner that no change of settings can outdate, so that it may be copied or backed up.
+func (d *Dependent) exportable(o *Owner) bool {
+	return d.Link == o && d.LinksKnown() && !d.needsNaming()
+}
 
 func (d *Dependent) tracked() bool { return d.Fate == Survives || d.Fate == Exposed }
 
@@ -156,9 +192,13 @@ func (d *Dependent) names(o *Owner) bool {
 
 // World is one history: a namespace, and all that was ever in it.
 type World struct {
-	Seed       uint64
-	Owners     []*Owner
-	Dependents []*Dependent
+	Seed        uint64
+	Owners      []*Owner
+	Dependents  []*Dependent
+	Credentials []*Credentials
+	Namespace   Life
+	// Emptied is true once nothing keeps Kubernetes from deleting what is in the namespace.
+	Emptied bool
 	// Log tells the history so far.
 	Log []string
 
@@ -168,13 +208,20 @@ type World struct {
 	// latest has the last owner of each name, and kinds the kind that goes with the name.
 	latest map[string]*Owner
 	kinds  map[string]Kind
+	cases  map[Case]map[any]bool
+	// Deleting a namespace and running the plugin are costly, so only some histories do.
+	endsWithNamespace, restores bool
 }
 
 var ownerNames = []string{"ash", "birch", "cedar"}
 
 // New begins a history, in a namespace that enforces.
 func New(seed uint64) *World {
-	w := &World{Seed: seed, random: rand.New(rand.NewPCG(seed, 1)), mode: Enforce, latest: map[string]*Owner{}, kinds: map[string]Kind{}}
+	w := &World{
+		Seed: seed, Namespace: Living, random: rand.New(rand.NewPCG(seed, 1)), mode: Enforce,
+		latest: map[string]*Owner{}, kinds: map[string]Kind{}, cases: map[Case]map[any]bool{},
+	}
+	w.endsWithNamespace, w.restores = w.oneIn(7), w.oneIn(4)
 	for _, name := range ownerNames {
 		w.kinds[name] = oneOf(w.random, Kinds...)
 	}
@@ -187,7 +234,7 @@ func (w *World) Play(round Round) []Move {
 	w.round = round
 	w.Log = append(w.Log, round.String())
 	for _, d := range w.Dependents {
-		if d.Fate == Open && !d.Kept {
+		if d.Fate == Open && !d.Kept && w.covers(d.origin, d) {
 			d.CollectedFor = d.origin // If it stayed, a namesake may have adopted it.
 		}
 	}
@@ -206,12 +253,24 @@ func (w *World) converge() {
 		w.runSexton()
 		w.runKubernetes()
 	}
+	w.emptyNamespace()
+	for _, c := range w.Credentials {
+		if w.round.Sexton != Stopped {
+			w.keepNeeded(c)
+		}
+		if c.Life == Terminating && !c.Needed {
+			c.Life = Deleted
+		}
+	}
 }
 
 // Enforces reports whether the owner's namespace and kind are both opted in.
 func (w *World) Enforces(o *Owner) bool {
 	return w.mode == Enforce && w.round.OptedOut != o.Kind.Name
 }
+
+// covers reports whether the settings of an owner's kind reach a dependent. For a claim, that is the consent without which no volume goes.
+func (w *World) covers(o *Owner, d *Dependent) bool { return !d.needsNaming() || w.round.Wide(o.Kind) }
 
 // admits reports whether the webhook sees writes that concern the owner.
 func (w *World) admits(o *Owner) bool { return w.round.Sexton != Stopped && w.Enforces(o) }
