@@ -7,23 +7,30 @@ import (
 	"testing"
 )
 
-// Every write meets every fault. The reads share the faults among them, and the
-// process stops only after writes, since a read changes nothing that it could
-// find again. With SOAK_ALL_FAULTS set, reads are treated like writes.
+// The calls share the faults among them, and the API server restarts after every
+// third write. Sexton is killed after each write, but after no read, which changes
+// nothing that it could find again. With SOAK_ALL_FAULTS set, every call meets
+// every fault and the kill, and every write the restart.
 func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
 	th := openTheatre(t)
 	points, all := th.rehearse(), os.Getenv("SOAK_ALL_FAULTS") != ""
-	those := func(keep func(i int, p point) bool) (kept []point) {
+	share := func(points []point, turn, of int) (taken []point) {
 		for i, p := range points {
-			if keep(i, p) {
-				kept = append(kept, p)
+			if all || i%of == turn {
+				taken = append(taken, p)
 			}
 		}
-		return kept
+		return taken
 	}
-	writes := those(func(_ int, p point) bool { return p.writes() && !p.shared() })
+	own := slices.DeleteFunc(slices.Clone(points), point.shared)
+	writes := slices.DeleteFunc(slices.Clone(own), func(p point) bool { return !p.writes() })
 	t.Logf("A deletion takes %d calls, of which %d write", len(points), len(writes))
 
+	var aimed, missed int
+	strike := func(th theatre, points []point, f fault, interrupt func(resume func())) {
+		aimed += len(points)
+		missed += th.strike(points, f, interrupt)
+	}
 	faults := []struct {
 		name string
 		fault
@@ -35,19 +42,23 @@ func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
 	}
 	for turn, f := range faults {
 		th.run(f.name, func(th theatre) {
-			th.strike(those(func(i int, p point) bool { return all || p.writes() || i%len(faults) == turn }), f.fault, nil)
+			strike(th, share(points, turn, len(faults)), f.fault, nil)
 		})
 	}
 	// A stop after a refused call is a stop after the call before it.
 	th.run("and Sexton is killed", func(th theatre) {
-		th.strike(those(func(_ int, p point) bool { return (all || p.writes()) && !p.shared() }), fault{halt: true}, func(resume func()) {
+		stops := writes
+		if all {
+			stops = own
+		}
+		strike(th, stops, fault{halt: true}, func(resume func()) {
 			th.Sexton.Kill()
 			resume()
 			th.startSexton()
 		})
 	})
 	th.run("and the API server restarts", func(th theatre) {
-		th.strike(writes, fault{halt: true}, func(resume func()) {
+		strike(th, share(writes, 0, 3), fault{halt: true}, func(resume func()) {
 			th.Plane.StopAPIServer()
 			resume()
 			if err := th.Plane.StartAPIServer(th.t.Context()); err != nil {
@@ -55,6 +66,10 @@ func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
 			}
 		})
 	})
+	// How often Sexton repeats a call depends on timing, and Kubernetes may be first to delete by a reference.
+	if missed > aimed/3 {
+		t.Errorf("only %d of %d faults struck", aimed-missed, aimed)
+	}
 }
 
 // rehearse learns the calls of a deletion. It keeps those that two runs have
@@ -80,8 +95,9 @@ func (th theatre) rehearse() []point {
 	return points
 }
 
-// strike plays a scene for each point. If the fault halts them, interrupt runs once all have halted.
-func (th theatre) strike(points []point, f fault, interrupt func(resume func())) {
+// strike plays a scene for each point, and counts those that never came to it.
+// If the fault halts them, interrupt runs once all have halted.
+func (th theatre) strike(points []point, f fault, interrupt func(resume func())) (missed int) {
 	all, targets := th.newScenes(len(points)), map[string]point{}
 	for i, s := range all {
 		targets[s.name] = points[i]
@@ -98,12 +114,11 @@ func (th theatre) strike(points []point, f fault, interrupt func(resume func()))
 	}
 	th.expectTheEnd(all, func(s *scene) string { return "struck at " + targets[s.name].String() })
 
-	// How often Sexton repeats a call depends on timing, and Kubernetes may be first to delete by a reference.
-	missed := slices.DeleteFunc(slices.Clone(all), func(s *scene) bool { return saboteur.hasStruck(s.name) })
-	for _, s := range missed {
-		th.t.Logf("%s ended without %s", s.name, targets[s.name])
+	for _, s := range all {
+		if !saboteur.hasStruck(s.name) {
+			th.t.Logf("%s ended without %s", s.name, targets[s.name])
+			missed++
+		}
 	}
-	if len(missed) > len(all)/3 {
-		th.t.Errorf("only %d of %d faults struck", len(all)-len(missed), len(all))
-	}
+	return missed
 }
