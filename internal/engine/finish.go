@@ -29,14 +29,13 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 		return 0, unrecalled
 	}
 
-	s, err := e.observe(ctx, d, owner, since)
+	s, now, err := e.observe(ctx, d, owner, since)
 	if errors.Is(err, observe.ErrBehind) {
 		return awaitEvent, nil
 	} else if err != nil {
 		return 0, err
 	}
-	seenAt := e.Clock.Now()
-	next, refund := e.plan(s)
+	next, refund := e.plan(s, now)
 	if e.Approve != nil {
 		if err := e.Approve(next.Steps); err != nil {
 			return 0, err
@@ -53,8 +52,8 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	e.unreserve(s, next, progress.Status)
 	e.remember(d, s, progress, results, owner.ResourceVersion)
 	e.report(ctx, d, s, progress, results)
-	if until, rests := next.Rest(s, progress, seenAt); rests {
-		e.rest(d, s, seenAt)
+	if until, rests := next.Rest(s, progress, now); rests {
+		e.rest(d, s, now)
 		return e.until(until), nil
 	}
 	if wait := e.until(progress.Wake); !owner.Gone || wait != 0 && wait < cache.RememberedFor {
@@ -65,7 +64,8 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 
 // observe reads the caches, which are enough to see that there is nothing to do, as
 // most steps do. If there is something, it reads live whatever that would rest on.
-func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, since time.Time) (*plan.Snapshot, error) {
+// The snapshot must be planned for the time that comes with it: a moment later, a cached one might call for a write.
+func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, since time.Time) (*plan.Snapshot, time.Time, error) {
 	snapshot := func(fresh cache.Freshness) (*plan.Snapshot, error) {
 		s, err := e.world.Snapshot(ctx, observe.Question{Owner: owner, Previous: d.Status, AssumeOptIn: e.Forced, IgnorePause: e.IgnorePause}, fresh)
 		if err != nil {
@@ -80,35 +80,35 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 	}
 
 	cached, err := snapshot(cache.Cached)
+	now := e.Clock.Now()
 	if err != nil {
-		return nil, err
+		return nil, now, err
 	}
-	if next := plan.For(cached, e.Clock.Now()); !next.Acts() {
-		return cached, nil
+	if next := plan.For(cached, now); !next.Acts() {
+		return cached, now, nil
 	}
 	live, err := snapshot(cache.Live)
 	if err != nil && !errors.Is(err, observe.ErrBehind) {
 		cached.Unconfirmed = &plan.Failure{Err: err, Blocker: e.world.Diagnose(ctx, err, "get", owner.Meta).Blocker}
-		return cached, nil
+		return cached, e.Clock.Now(), nil
 	}
-	return live, err
+	return live, e.Clock.Now(), err
 }
 
 // plan takes the plan's releases from the rate limit and the kind's release-limit, which other workers draw on too.
 // refund gives them back if none can have happened: blocked owners must not use up the others' share.
-func (e *Engine) plan(s *plan.Snapshot) (next plan.Plan, refund func([]plan.Result)) {
-	now := e.Clock.Now()
+func (e *Engine) plan(s *plan.Snapshot, now time.Time) (next plan.Plan, refund func([]plan.Result)) {
 	next = plan.For(s, now)
 	tokens := e.releases.ReserveN(now, len(plan.All[plan.Release](next.Steps)))
 	if s.Allowance > 0 && tokens.DelayFrom(now) > 0 {
 		tokens.CancelAt(now)
 		s.Allowance = 0
-		return e.plan(s)
+		return e.plan(s, now)
 	}
 	if roomAt := e.reserve(s, next, now); !roomAt.IsZero() {
 		tokens.CancelAt(now)
 		s.RoomAt, s.Allowance = roomAt, 0
-		return e.plan(s)
+		return e.plan(s, now)
 	}
 	return next, func(results []plan.Result) {
 		if !plan.MayHaveReleased(results) {

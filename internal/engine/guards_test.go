@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	clocktesting "k8s.io/utils/clock/testing"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
@@ -191,6 +193,28 @@ func TestDependentIsNotReleasedOnTheWordOfACache(t *testing.T) {
 		}
 		if got := s.step(); slices.Contains(got, "PATCH configmaps/conf") != want {
 			t.Errorf("%q: writes %q", setting, got)
+		}
+	}
+}
+
+// ticking is a clock on which a second passes between any two looks.
+type ticking struct{ *clocktesting.FakeClock }
+
+func (c ticking) Now() time.Time {
+	c.Step(time.Second)
+	return c.FakeClock.Now()
+}
+
+func TestDeadlineThatPassesWithinAStepReleasesNothingOnTheWordOfACache(t *testing.T) {
+	for deadline := time.Second; deadline < 20*time.Second; deadline += time.Second {
+		s := newTimedScene(t, ticking{clocktesting.NewFakeClock(time.Now())}, deadline, stuck)
+		s.Put(fixture.With(stuck, fixture.Annotation(v1alpha1.PausedKey, "true")))
+		var writes []string
+		for range 5 {
+			writes = s.step()
+		}
+		if slices.Contains(writes, patchOwner) || s.engine.Summary(stuck.UID).Status.Phase == "" {
+			t.Errorf("with a deadline of %v, a paused owner got %q", deadline, writes)
 		}
 	}
 }

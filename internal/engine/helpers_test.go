@@ -47,7 +47,12 @@ type scene struct {
 
 func newScene(t *testing.T, objects ...*object.Meta) scene {
 	t.Helper()
-	api := fixture.NewAPI(t, "release-after=0s")
+	return newTimedScene(t, clock.RealClock{}, 0, objects...)
+}
+
+func newTimedScene(t *testing.T, engineClock clock.Clock, deadline time.Duration, objects ...*object.Meta) scene {
+	t.Helper()
+	api := fixture.NewAPI(t, "release-after="+deadline.String())
 	api.Define(fixture.Definition(fixture.Backup))
 	api.Define(fixture.Definition(cluster.Records))
 	api.Put(objects...)
@@ -68,7 +73,7 @@ func newScene(t *testing.T, objects ...*object.Meta) scene {
 		t.Fatal(err)
 	}
 	actor := act.New(clients, "sexton", observer.Blockers, clock.RealClock{})
-	return scene{api, t, observer, engine.New(observer, actor, act.NewEvents(clients, "sexton-system", clock.RealClock{}), engine.Options{Clock: clock.RealClock{}, ReleasesPerMinute: 600}), actor}
+	return scene{api, t, observer, engine.New(observer, actor, act.NewEvents(clients, "sexton-system", clock.RealClock{}), engine.Options{Clock: engineClock, ReleasesPerMinute: 600}), actor}
 }
 
 // step takes one step for the owner, and returns the writes so far.

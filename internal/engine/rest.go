@@ -26,14 +26,14 @@ type lookout struct {
 }
 
 // rest notes what a deletion waits on, in the place of its own polling.
-func (e *Engine) rest(d *deletion, s *plan.Snapshot, seenAt time.Time) {
+func (e *Engine) rest(d *deletion, s *plan.Snapshot, now time.Time) {
 	owner := s.Owner.Meta
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for finalizer, operator := range s.Operators {
 		d.lookouts = append(d.lookouts, unique.Make(lookout{
 			owner.Resource, owner.Namespace, finalizer, owner.Annotations[v1alpha1.AddedByKey],
-			link.AddedByPipeline(owner, finalizer), operator.Sighting(seenAt),
+			link.AddedByPipeline(owner, finalizer), operator.Sighting(now),
 		}))
 	}
 }
