@@ -96,7 +96,9 @@ func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.D
 	default:
 		swept, err = c.engine.StrayNeeded(ctx, &s.neededIn)
 	}
-	c.strayPages.Add(int64(swept.Seen / strayPage))
+	if err == nil && !swept.Again { // Or the retries of one write would take every other kind's turn.
+		c.strayPages.Add(int64(swept.Seen / strayPage))
+	}
 	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.String())
 	if swept.Edited > 0 {
 		log.Info("Took back stray marks", "objects", swept.Edited)

@@ -91,6 +91,22 @@ func (e *Engine) recall(ctx context.Context, d *deletion, owner link.Owner) erro
 	return nil
 }
 
+// discardUndone deletes the record of a deletion whose owner lives. The record is read first, so that it cannot be of one that begins meanwhile.
+func (e *Engine) discardUndone(ctx context.Context, owner *object.Meta) error {
+	if _, found := e.world.Heading(owner.UID); !found {
+		return nil
+	}
+	record, err := e.world.Record(ctx, owner)
+	if record == nil {
+		return err
+	}
+	live, err := e.world.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
+	if live == nil || live.UID != owner.UID || !plan.Undone(record, link.Owner{Meta: live}) {
+		return err
+	}
+	return e.actor.Expire(ctx, record)
+}
+
 func (e *Engine) remember(d *deletion, s *plan.Snapshot, progress plan.Progress, results []plan.Result, cachedVersion string) {
 	for _, result := range results {
 		switch result.Write.(type) {

@@ -93,6 +93,9 @@ func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (tim
 	}
 
 	e.forget(uid) // Restoring etcd undoes a deletion, and the next one must start afresh.
+	if err := e.discardUndone(ctx, owner.Meta); err != nil {
+		return 0, err
+	}
 	wait, err := e.keep(ctx, owner.Meta, since)
 	notices, overdue := plan.NoticeOfRestored(owner.Meta, e.Clock.Now())
 	e.Say(ctx, notices...)

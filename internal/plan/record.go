@@ -99,7 +99,7 @@ func Slim(record v1alpha1.Cleanup) *v1alpha1.Cleanup {
 func Undone(record *v1alpha1.Cleanup, owner link.Owner) bool {
 	status := record.Status
 	begun := len(status.Finalizers)+len(status.Dependents) > 0 || status.CollectingSince != nil
-	return begun && !owner.Gone && record.Spec.DeletedAt.Time.Before(owner.Deleted)
+	return begun && !owner.Gone && (!owner.Terminating() || record.Spec.DeletedAt.Time.Before(owner.Deleted))
 }
 
 // Outdated reports whether a stored status must be written again. A backlog

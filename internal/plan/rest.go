@@ -23,8 +23,8 @@ func (o Operator) Sighting(now time.Time) Sighting { return Sighting{o.Judge(now
 func (p *Plan) Rest(s *Snapshot, progress Progress, now time.Time) (until time.Time, rests bool) {
 	status := progress.Status
 	waits := status.Phase == v1alpha1.PhaseWaiting || status.Phase == v1alpha1.PhaseHeld
-	// Nothing announces room in a release-limit, or a change to an unowned object.
-	polled := s.Forced || s.Policy.Derived || s.Limited() && !s.RoomAt.IsZero() || PollInterval(s.Policy) < RestPoll
+	// Nothing announces room in a release-limit, a change to an unowned object, or that an owner is hidden with its CRD.
+	polled := s.Forced || s.Policy.Derived || s.Policy.Gone || s.Limited() && !s.RoomAt.IsZero() || PollInterval(s.Policy) < RestPoll
 	young := now.Sub(s.Owner.Deleted) < recordAfter
 	if !waits || polled || young || !s.operatorFirst() || len(s.Operators) == 0 || progress.Setback.Failures > 0 {
 		return time.Time{}, false

@@ -23,6 +23,8 @@ func (d *deletion) rest(elapsed time.Duration) (until time.Duration, rests bool)
 }
 
 func TestOnlyALongWaitForAnOperatorRests(t *testing.T) {
+	crdGone := waiting(downOperator)
+	crdGone.Policy.Gone = true
 	justWrote := fixture.Managed(object.Manager{Name: "memcached-operator", Finalizers: []string{theirs}, Wrote: start.Add(55 * time.Second)})
 	for name, c := range map[string]struct {
 		deletion *deletion
@@ -31,6 +33,7 @@ func TestOnlyALongWaitForAnOperatorRests(t *testing.T) {
 	}{
 		"an operator that is down": {waiting(downOperator), time.Minute, true},
 		"a paused owner":           {waiting(goneOperator).change(pausedMark), time.Minute, true},
+		"a CRD that has gone":      {crdGone, time.Minute, false},
 		"a young deletion":         {waiting(runningOperator), time.Second, false},
 		"a short deadline":         {waiting(runningOperator).set("release-after-gone=5s"), time.Minute, false},
 		"a fresh write":            {waiting(downOperator).change(justWrote), time.Minute, false},

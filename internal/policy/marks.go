@@ -45,7 +45,7 @@ func Trim(resource *object.Resource, from metav1.Object) *object.Meta {
 const longestValue, longestList = 1 << 10, 16 << 10
 
 // gist stands in for a long value. Another tool's mark keeps its meaning. Anything else
-// becomes unreadable, which names no owner, and counts as true of Sexton's own marks.
+// becomes unreadable, which names no owner, and counts as a keep or a pause of Sexton's.
 func gist(m *object.Meta, key, value string) string {
 	if (key == v1alpha1.AddedByKey || key == v1alpha1.DeferredLinksKey) && len(value) <= longestList {
 		return value

@@ -69,26 +69,30 @@ func TestSextonSeesAgainAfterEtcdIsRestored(t *testing.T) {
 }
 
 // Until its watches are back, Sexton goes on with a deletion that the restore has undone, and may store a record of it.
-func TestRecordOfAnUndoneDeletionCountsForNothingInTheNext(t *testing.T) {
+func TestRecordOfAnUndoneDeletionCountsForNothing(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly, harness.Set("release-after", "30m"))
-	cache, child := s.finalizedOwner("cache"), s.child("cache-settings")
-	then := metav1.NowMicro()
-	then.Time = then.Add(-time.Hour)
+	then := metav1.NewMicroTime(time.Now().Add(-time.Hour))
 	identity := func(o *harness.Object) v1alpha1.ObjectReference {
 		return v1alpha1.ObjectReference{APIVersion: o.GetAPIVersion(), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID()}
 	}
-	name := plan.RecordName(&object.Meta{Resource: &object.Resource{Kind: cache.GetKind()}, Namespace: s.namespace, Name: cache.GetName(), UID: cache.GetUID()})
-	s.Create(harness.Build(&v1alpha1.Cleanup{
-		Spec: v1alpha1.CleanupSpec{Owner: identity(cache), CRD: s.memcached.Name, DeletedAt: metav1.NewTime(then.Time)},
-		Status: v1alpha1.CleanupStatus{
-			Mode: v1alpha1.ModeEnforce, Phase: v1alpha1.PhaseBlocked,
-			Finalizers: []v1alpha1.FinalizerStatus{{Name: memcachedFinalizer, State: v1alpha1.FinalizerWaiting, WaitingSince: &then}},
-			Dependents: []v1alpha1.DependentStatus{{ObjectReference: identity(child), Evidence: v1alpha1.EvidenceRule, Outcome: v1alpha1.OutcomeDeleted}},
-		},
-	}, "", name))
-	s.CatchUp()
+	storeUndone := func(owner, child *harness.Object) *harness.Object {
+		name := plan.RecordName(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: owner.GetName(), UID: owner.GetUID()})
+		return s.Create(harness.Build(&v1alpha1.Cleanup{
+			Spec: v1alpha1.CleanupSpec{Owner: identity(owner), CRD: s.memcached.Name, DeletedAt: metav1.NewTime(then.Time)},
+			Status: v1alpha1.CleanupStatus{
+				Mode: v1alpha1.ModeEnforce, Phase: v1alpha1.PhaseBlocked,
+				Finalizers: []v1alpha1.FinalizerStatus{{Name: memcachedFinalizer, State: v1alpha1.FinalizerWaiting, WaitingSince: &then}},
+				Dependents: []v1alpha1.DependentStatus{{ObjectReference: identity(child), Evidence: v1alpha1.EvidenceRule, Outcome: v1alpha1.OutcomeDeleted}},
+			},
+		}, "", name))
+	}
+	cache, child := s.finalizedOwner("cache"), s.child("cache-settings")
 
+	s.AwaitGone(storeUndone(cache, child))
+
+	// The next deletion may begin before Sexton has seen the owner alive.
 	s.Delete(cache)
+	storeUndone(cache, child)
 
 	record := s.awaitOperatorState(cache, v1alpha1.OperatorRunning)
 	if since := harness.FinalizerIn(record, memcachedFinalizer).WaitingSince; since.Sub(then.Time) < time.Minute {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,7 +84,9 @@ func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T
 	}
 	s.terminal(t).expectNarrow("status")
 	s.terminal(t).expectNarrow("leaks", "-A")
-	if len(s.Records(s.memcached)) != 3 || finished.Status.Totals.Released != 1 {
-		t.Errorf("want the records of three releases, got %+v", s.Records(s.memcached))
+	// The owner that went unseen gets a record too, if its turn comes before the first lists are in.
+	releases := slices.DeleteFunc(s.Records(s.memcached), func(record v1alpha1.Cleanup) bool { return record.Status.Totals.Released != 1 })
+	if len(releases) != 3 {
+		t.Errorf("want the records of three releases, got %+v", releases)
 	}
 }
