@@ -22,7 +22,7 @@ GO_TEST = go test -vet=off -count=1 -timeout=40m $(TEST_FLAGS)
 DECISIONS := /internal/(object|policy|link|plan|redact|plugin/explain)$$
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 
-.PHONY: help build generate lint test test-unit soak fuzz bench demo dev tools
+.PHONY: help build generate lint test test-race test-unit soak fuzz bench demo dev tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,18 +39,23 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags=cluster,promtool ./...
 	$(GOLANGCI_LINT) run
 
-test: tools ## Run every test, with the race detector in Sexton
-	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
+test: build build-race tools ## Run every test, some of them with the race detector in Sexton
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-code test-behaviour
 
-.PHONY: test-code test-behaviour
+test-race: build-race tools ## Run the behaviour tests, all with the race detector in Sexton
+	$(HARNESS)/race $(GO_TEST) -p=1 ./test/...
+
+.PHONY: build-race test-code test-behaviour
+build-race:
+	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
+
 test-code:
-	$(RACE) $(HARNESS)/race $(GO_TEST) -race $$(go list ./... | grep -vE '/test/|$(DECISIONS)')
+	$(RACE) $(HARNESS) $(GO_TEST) -race $$(go list ./... | grep -vE '/test/|$(DECISIONS)')
 	$(GO_TEST) $$(go list ./... | grep -E '$(DECISIONS)')
 
 # The packages under test/ run Sexton as a program, so in them the race detector would find nothing of Sexton's.
 test-behaviour:
-	$(HARNESS)/race $(GO_TEST) -p=3 ./test/...
+	$(HARNESS) SEXTON_RACE='$(CURDIR)/bin/race/sexton' $(GO_TEST) -p=3 ./test/...
 
 test-unit: ## Run the tests that need no control plane
 	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(e2e|soak)$$')

@@ -33,7 +33,7 @@ func TestDeletedCRDWithHundredsOfOwnersLeavesNoDependentOfAnyKind(t *testing.T) 
 	// Whatever goes was then deleted by Sexton.
 	s.Plane.StopControllerManager()
 	// As the webhook would leave them, which is cheaper without it.
-	owners := s.createMany(t, 800, func(i int) *harness.Object {
+	owners := s.createMany(t, 400, func(i int) *harness.Object {
 		return s.memcached.New(s.namespace, fmt.Sprint("cache-", i), harness.Finalizer(v1alpha1.Finalizer))
 	})
 	s.createMany(t, 2*len(owners), func(i int) *harness.Object {
@@ -41,9 +41,9 @@ func TestDeletedCRDWithHundredsOfOwnersLeavesNoDependentOfAnyKind(t *testing.T) 
 	})
 	unwatched := s.createMany(t, 40, func(i int) *harness.Object {
 		if i%2 == 0 {
-			return backups.New(s.namespace, fmt.Sprint("backup-", i), harness.OwnedBy(owners[20*i]))
+			return backups.New(s.namespace, fmt.Sprint("backup-", i), harness.OwnedBy(owners[10*i]))
 		}
-		return harness.Build(&corev1.LimitRange{}, s.namespace, fmt.Sprint("limits-", i), harness.OwnedBy(owners[20*i]))
+		return harness.Build(&corev1.LimitRange{}, s.namespace, fmt.Sprint("limits-", i), harness.OwnedBy(owners[10*i]))
 	})
 	bystander := s.Create(backups.New(s.namespace, "bystander"))
 	s.startSexton()

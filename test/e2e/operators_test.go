@@ -103,6 +103,7 @@ func TestFinalizersRemovedByHandRestartNobodysClocks(t *testing.T) {
 				next := s.Create(harness.ConfigMap(s.namespace, owner.GetName()))
 				s.RemoveFinalizer(owner, memcachedFinalizer)
 				s.Eventually("a second has passed", func() bool { return olderThanASecond(next) })
+				s.CatchUp()
 			}
 			t.Error("the owner waited for as long as somebody kept removing finalizers")
 		})

@@ -21,13 +21,17 @@ const generationSize = 32
 var generations struct {
 	sync.Mutex
 	current *generation
+	made    int
 }
 
-func newGeneration() *generation {
+func newGeneration(first bool) *generation {
 	g := &generation{program: &program{ctx: context.Background()}}
 	g.start = sync.OnceValues(func() (env *Env, err error) {
 		err = g.program.do(func(t T) {
 			env = newForTests(t)
+			if first {
+				env.Sexton.detectRaces()
+			}
 			env.Sexton.Start()
 		})
 		return env, err
@@ -38,7 +42,8 @@ func newGeneration() *generation {
 func joinGeneration(t *testing.T) (*Env, error) {
 	generations.Lock()
 	if generations.current == nil {
-		generations.current = newGeneration()
+		generations.made++
+		generations.current = newGeneration(generations.made == 1)
 	}
 	g := generations.current
 	g.joined++

@@ -187,7 +187,19 @@ func (e *Env) AwaitKind(kind *Kind) {
 		if kind.Namespaced {
 			e.enforced.Store(kind)
 		}
+	} else if enforced {
+		e.awaitWarning(kind)
 	}
+}
+
+// awaitWarning shows that the webhook serves a kind whose owners get no finalizer: it warns of a mistyped key.
+func (e *Env) awaitWarning(kind *Kind) {
+	e.t.Helper()
+	person := newClient(e.t, e.Plane.Config, e.mapper, "kubectl")
+	e.Eventually("the webhook serves "+kind.Name, func() bool {
+		probe := kind.New(probeNamespace, "probe", Annotation(v1alpha1.Prefix+"pause", "true"))
+		return person.API.Create(e.t.Context(), probe, client.DryRunAll) != nil || len(person.Warnings()) > 0
+	})
 }
 
 // AwaitWebhook waits until a new owner in the namespace would get Sexton's finalizer.

@@ -22,6 +22,7 @@ var sharedOutage = sync.OnceValues(func() (*outage, error) {
 	o.changed = sync.NewCond(&o.mu)
 	return o, suite.do(func(t T) {
 		o.env = newForTests(t)
+		o.env.Sexton.detectRaces()
 		o.env.Sexton.Start()
 	})
 })

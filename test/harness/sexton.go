@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -46,8 +47,10 @@ type Sexton struct {
 	admin client.Client
 	// usualEnv comes before Env, which tests replace.
 	usualEnv []string
-	scrapes  scrapes
-	process  atomic.Pointer[controlplane.Process]
+	// program, unless empty, is run in the place of Binary.
+	program string
+	scrapes scrapes
+	process atomic.Pointer[controlplane.Process]
 }
 
 func newSexton(e *Env, credentials *rest.Config) *Sexton {
@@ -61,6 +64,10 @@ func newSexton(e *Env, credentials *rest.Config) *Sexton {
 	e.t.Cleanup(s.finish)
 	return s
 }
+
+// detectRaces has Sexton run from the program that SEXTON_RACE names, if it names one. That
+// takes six times the processor time, so the suite does it only where many tests share a Sexton.
+func (s *Sexton) detectRaces() { s.program = os.Getenv("SEXTON_RACE") }
 
 // Start runs Sexton, with these flags after Flags, and waits until it is ready.
 func (s *Sexton) Start(flags ...string) {
@@ -116,7 +123,7 @@ func (s *Sexton) Launch(flags ...string) {
 		must(s.t, os.WriteFile(config, []byte(s.Config), 0o600), "writing Sexton's configuration")
 		args = append(args, "--config="+config)
 	}
-	process, err := controlplane.StartProcess(Binary(s.t, "sexton"),
+	process, err := controlplane.StartProcess(cmp.Or(s.program, Binary(s.t, "sexton")),
 		slices.Concat(args, s.Flags, flags), slices.Concat([]string{raceOptions}, s.usualEnv, s.Env), s.LogPath())
 	must(s.t, err, "starting Sexton")
 	s.process.Store(process)
