@@ -52,7 +52,8 @@ func (h *history) judgeCredentials(v *verdict, cluster view, c *model.Credential
 	v.forbid(len(h.proxy.deedsTo(uid)) > 0, "wrong deletion: Sexton deleted %s", c)
 	found := cluster.objects[uid]
 	if found == nil {
-		v.forbid(c.Life != model.Deleted, "%s has gone while a clean-up needs it", c)
+		// Without a hold, Kubernetes may take longer to get from the Secret to its owner than a living owner's Secret stays.
+		v.forbid(c.Life != model.Deleted && !h.Emptied, "%s has gone while a clean-up needs it", c)
 		return
 	}
 	v.await(c.Life != model.Deleted, "%s is still there, with finalizers %v", c, found.Finalizers)

@@ -38,7 +38,8 @@ func (w *World) review(d *Dependent, o *Owner) {
 			w.leaveOpen(d, o)
 		}
 	case !w.covers(o, d):
-		if d.unsure = o.Life != Living; racing {
+		// A Secret is still part of the deletion, which may mark it as detached.
+		if d.unsure = d.Resource == Secret && o.Life != Living; racing {
 			w.leaveOpen(d, o)
 		}
 		w.spare(d, LinkOutdated)
