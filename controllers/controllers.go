@@ -57,8 +57,8 @@ type Controllers struct {
 	kinds  kinds
 	links  *pool[object.Key]
 	needs  *pool[object.Key]
-	strays *pool[stray]
-	// strayPages counts the requests beyond the first that lists for strays took, each of which costs the search a turn.
+	strays *pool[visit]
+	// strayPages counts the requests beyond the first that the search's lists took, each of which costs it a turn.
 	strayPages atomic.Int64
 	// registration has one key, which stands for the webhook configuration.
 	registration *pool[struct{}]

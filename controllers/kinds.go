@@ -151,7 +151,7 @@ func (c *Controllers) stopKinds(ended func(*kind) bool) {
 		name := k.policy.Name()
 		c.engine.Forget(name)
 		metrics.KindWorkers.Delete(prometheus.Labels{"kind": name})
-		c.strays.Add(stray{finalizersOf: name})
+		c.queueStray(stray{finalizersOf: name})
 		k.log.Info("Stopped serving a kind")
 	}
 }

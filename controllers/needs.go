@@ -27,7 +27,7 @@ func (c *Controllers) revisitNeeds(policies *policy.Set) {
 		c.queueNeeds(m, policies)
 	}
 	for _, resource := range policy.BuiltinNeeds {
-		c.strays.Add(stray{neededIn: *resource})
+		c.queueStray(stray{neededIn: *resource})
 	}
 }
 

@@ -46,7 +46,7 @@ func (c *Controllers) settingsChanged(ctx context.Context, previous, current *po
 			continue
 		}
 		c.reportSettings(ctx, p)
-		c.strays.Add(stray{finalizersOf: p.Name()})
+		c.queueStray(stray{finalizersOf: p.Name()})
 		if before != nil && before.Mode >= policy.Misconfigured && !p.Gone {
 			c.queueStrayLinks(abandoned(before, p, current))
 		}

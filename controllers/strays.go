@@ -28,6 +28,12 @@ type stray struct {
 	hanging string
 }
 
+// A visit is one look at a stray place. inTurn is true if it is the periodic search's, and not caused by some event.
+type visit struct {
+	stray
+	inTurn bool
+}
+
 func (s stray) String() string {
 	return s.finalizersOf + s.linksIn.String() + s.neededIn.String() + s.hanging
 }
@@ -48,7 +54,7 @@ func (c *Controllers) searchForStrays(ctx context.Context) {
 		policies, known := c.settings.Policies(), terminating
 		terminating = sets.New(policies.AllTerminating()...)
 		for name := range terminating.Difference(known) {
-			c.strays.AddAfter(stray{hanging: name}, strayTurn)
+			c.strays.AddAfter(visit{stray: stray{hanging: name}}, strayTurn)
 		}
 
 		if c.strayPages.Load() > 0 {
@@ -56,7 +62,7 @@ func (c *Controllers) searchForStrays(ctx context.Context) {
 		} else if places := unwatched(policies); len(places) > 0 {
 			next := places[max(0, slices.IndexFunc(places, func(s stray) bool { return s.String() > last }))]
 			last = next.String()
-			c.strays.Add(next)
+			c.strays.Add(visit{stray: next, inTurn: true})
 		}
 	})
 }
@@ -77,26 +83,28 @@ func unwatched(policies *policy.Set) (places []stray) {
 	return places
 }
 
+func (c *Controllers) queueStray(s stray) { c.strays.Add(visit{stray: s}) }
+
 func (c *Controllers) queueStrayLinks(resources []*object.Resource) {
 	for _, resource := range resources {
-		c.strays.Add(stray{linksIn: *resource})
+		c.queueStray(stray{linksIn: *resource})
 	}
 }
 
-func (c *Controllers) reconcileStray(ctx context.Context, s stray) (again time.Duration, err error) {
+func (c *Controllers) reconcileStray(ctx context.Context, s visit) (again time.Duration, err error) {
 	var swept engine.Swept
 	switch policies := c.settings.Policies(); {
 	case s.hanging != "":
 		return c.searchHanging(ctx, policies, s.hanging)
 	case s.linksIn.Plural != "":
 		swept, err = c.engine.StrayLinks(ctx, &s.linksIn)
-	case !slices.Contains(unwatched(policies), s):
+	case !slices.Contains(unwatched(policies), s.stray):
 	case s.finalizersOf != "":
 		swept, err = c.engine.StrayFinalizers(ctx, policies.Named(s.finalizersOf))
 	default:
 		swept, err = c.engine.StrayNeeded(ctx, &s.neededIn)
 	}
-	if err == nil && !swept.Again { // Or the retries of one write would take every other kind's turn.
+	if s.inTurn && err == nil && !swept.Again { // Or the retries of one write would take every other kind's turn.
 		c.strayPages.Add(int64(swept.Seen / strayPage))
 	}
 	log := logr.FromContextOrDiscard(ctx).WithValues("resource", s.String())
@@ -127,7 +135,7 @@ func (c *Controllers) searchHanging(ctx context.Context, policies *policy.Set, n
 	if slices.Contains(remaining.Finalizers, v1alpha1.Finalizer) || slices.Contains(remaining.Finalizers, v1alpha1.NeededFinalizer) {
 		for _, place := range unwatched(policies) {
 			if slices.Contains(remaining.Resources, place.String()) {
-				c.strays.Add(place)
+				c.queueStray(place)
 			}
 		}
 	}

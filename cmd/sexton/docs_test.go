@@ -30,9 +30,10 @@ func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
 			t.Errorf("the page lacks %s", name)
 		}
 	}
-	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z-]*-[a-z-]+)`").FindAllStringSubmatch(string(page), -1) {
-		if !exists[row[1]] {
-			t.Errorf("the page has a row for %s, which does not exist", row[1])
+	flagOrEntry := regexp.MustCompile("(?m)`(--[a-z-]+)`|^- `([a-z-]+)`")
+	for _, match := range flagOrEntry.FindAllStringSubmatch(string(page), -1) {
+		if name := match[1] + match[2]; !exists[name] {
+			t.Errorf("the page has %s, which does not exist", name)
 		}
 	}
 }

@@ -60,6 +60,8 @@ func (a clusterRecorder) Store(ctx context.Context, record, previous *v1alpha1.C
 	patch := cluster.PatchAt(previous.ResourceVersion).Set(record.Status, "status")
 	if record.Spec.Manifest != nil {
 		patch = patch.Set(record.Spec, "spec")
+	} else if record.Spec.DeletedAt.After(previous.Spec.DeletedAt.Time) {
+		patch = patch.Set(record.Spec.DeletedAt, "spec", "deletedAt")
 	}
 	if len(previous.Labels) == 0 && len(record.Labels) > 0 {
 		patch = patch.Set(record.Labels, "metadata", "labels")

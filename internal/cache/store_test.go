@@ -12,9 +12,9 @@ import (
 	"sexton.dev/sexton/test/fixture"
 )
 
-func newTestStore(settings ...string) *Store {
+func newTestStore() *Store {
 	s := newStore(func(_, _ *object.Meta) {}, clocktesting.NewFakeClock(fixture.Now))
-	s.indexBy(fixture.Policies(settings...))
+	s.indexBy(fixture.Policies())
 	return s
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"unique"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/link"
@@ -91,8 +92,10 @@ func (e *Engine) recall(ctx context.Context, d *deletion, owner link.Owner) erro
 	return nil
 }
 
-// discardUndone deletes the record of a deletion whose owner lives. The record is read first, so that it cannot be of one that begins meanwhile.
-func (e *Engine) discardUndone(ctx context.Context, owner *object.Meta) error {
+// forgetUndone lets the next deletion of a living owner start afresh, if a restore of etcd has undone an
+// earlier one. The record is read before the owner, so that it cannot be of one that begins meanwhile.
+func (e *Engine) forgetUndone(ctx context.Context, owner *object.Meta) error {
+	e.forget(owner.UID)
 	if _, found := e.world.Heading(owner.UID); !found {
 		return nil
 	}
@@ -104,6 +107,8 @@ func (e *Engine) discardUndone(ctx context.Context, owner *object.Meta) error {
 	if live == nil || live.UID != owner.UID || !plan.Undone(record, link.Owner{Meta: live}) {
 		return err
 	}
+	logr.FromContextOrDiscard(ctx).Info("Discarding the record of a deletion whose owner is back",
+		"record", record.Name, "deleted", record.Status.Totals.Deleted, "released", record.Status.Totals.Released)
 	return e.actor.Expire(ctx, record)
 }
 

@@ -92,17 +92,14 @@ func (e *Engine) Owner(ctx context.Context, uid types.UID, since time.Time) (tim
 		return e.finish(ctx, owner, since)
 	}
 
-	e.forget(uid) // Restoring etcd undoes a deletion, and the next one must start afresh.
-	if err := e.discardUndone(ctx, owner.Meta); err != nil {
-		return 0, err
-	}
+	unforgotten := e.forgetUndone(ctx, owner.Meta)
 	wait, err := e.keep(ctx, owner.Meta, since)
 	notices, overdue := plan.NoticeOfRestored(owner.Meta, e.Clock.Now())
 	e.Say(ctx, notices...)
 	if wait == 0 && err == nil {
 		wait = e.until(cmp.Or(due, overdue))
 	}
-	return wait, err
+	return wait, errors.Join(err, unforgotten)
 }
 
 // apply carries out steps, and takes note of the dead webhooks that they meet.

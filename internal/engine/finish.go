@@ -6,13 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/object"
-
 	"github.com/go-logr/logr"
 
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 )
@@ -99,20 +98,21 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 // refund gives them back if none can have happened: blocked owners must not use up the others' share.
 func (e *Engine) plan(s *plan.Snapshot, now time.Time) (next plan.Plan, refund func([]plan.Result)) {
 	next = plan.For(s, now)
-	tokens := e.releases.ReserveN(now, len(plan.All[plan.Release](next.Steps)))
-	if s.Allowance > 0 && tokens.DelayFrom(now) > 0 {
-		tokens.CancelAt(now)
+	count := len(plan.All[plan.Release](next.Steps))
+	// The limiter is never told the plan's time: an earlier one would set it back, and what has passed since would count twice.
+	draw := func(count int) bool { return count == 0 || e.releases.AllowN(e.Clock.Now(), count) }
+	if !draw(count) {
 		s.Allowance = 0
 		return e.plan(s, now)
 	}
 	if roomAt := e.reserve(s, next, now); !roomAt.IsZero() {
-		tokens.CancelAt(now)
+		draw(-count)
 		s.RoomAt, s.Allowance = roomAt, 0
 		return e.plan(s, now)
 	}
 	return next, func(results []plan.Result) {
 		if !plan.MayHaveReleased(results) {
-			tokens.CancelAt(now)
+			draw(-count)
 		}
 	}
 }

@@ -25,8 +25,7 @@ func (e *Engine) Unowned(ctx context.Context, last *object.Meta, since time.Time
 	if m == nil || m.UID != last.UID {
 		owner = link.Owner{Meta: last}.AsGone(e.Clock.Now())
 	} else if !m.Terminating() {
-		e.forget(m.UID) // Restoring etcd undoes a deletion.
-		return 0, nil
+		return 0, e.forgetUndone(ctx, m)
 	}
 
 	wait, err := e.finish(ctx, owner, since)

@@ -62,6 +62,9 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 		},
 		Status: p.Status,
 	}
+	if s.Owner.Gone && s.Stored != nil { // An owner that went unseen has only the time at which it was missed.
+		record.Spec.DeletedAt = s.Stored.Spec.DeletedAt
+	}
 	if len(s.Policy.Errors) == 0 { // A bad value can be of any size.
 		record.Spec.Settings = s.Policy.Annotations
 	}

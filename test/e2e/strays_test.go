@@ -16,6 +16,15 @@ func TestStrayFinalizerFromABackupIsRemoved(t *testing.T) {
 	s.startSexton()
 	s.awaitFreeOfSexton(early)
 
+	// Each change of settings has its kind listed, which must not cost the other kinds their turns.
+	tickets := s.Kind("Ticket", harness.NotOptedIn())
+	s.createMany(t, 500, func(i int) *harness.Object { return tickets.New(s.namespace, fmt.Sprint("ticket-", i)) })
+	for i := range 15 {
+		marked := s.Create(tickets.New(s.namespace, fmt.Sprint("marked-", i), stray))
+		s.Configure(tickets, "workers", fmt.Sprint(i+1))
+		s.awaitFreeOfSexton(marked)
+	}
+
 	living := []*harness.Object{
 		s.Create(s.memcached.New(s.PlainNamespace("plain"), "living", stray)),
 		s.Create(queues.New(s.namespace, "living", stray)),

@@ -55,7 +55,6 @@ func (s *stage) newHistory(seed uint64) *history {
 	}
 }
 
-//nolint:gocyclo // A table of the moves.
 func (h *history) perform(move model.Move) error {
 	ctx := h.t.Context()
 	switch m := move.(type) {

@@ -160,7 +160,7 @@ spec:
                   reason:
                     description: |-
                       reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-                      WriteUndone, Forbidden or NamespaceGone.
+                      WriteUndone, Forbidden, Confined or NamespaceGone.
                     type: string
                   since:
                     description: since is when the first write was refused for this

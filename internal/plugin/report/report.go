@@ -57,7 +57,7 @@ type Step struct {
 }
 
 // Reason is the type of a finding. Besides those below, each v1alpha1.Reason
-// and v1alpha1.BlockedReason is one.
+// and v1alpha1.BlockedReason is one, as are HoldingNamespace and WouldHoldNamespace.
 type Reason string
 
 // What holds up a deletion.
