@@ -91,8 +91,7 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 func (h *history) judgeReleases(v *verdict, o *model.Owner) {
 	for _, done := range h.proxy.deedsTo(h.owners[o].GetUID()) {
 		if done.finalizer == "" {
-			// Sexton steps in for a namespace's deletion that has not reached an owner after ten seconds.
-			v.forbid(h.Namespace == model.Living || o.Paused || !h.Enforces(o), "wrong deletion: Sexton deleted %s", o)
+			v.wrong = append(v.wrong, "wrong deletion: Sexton deleted "+o.String())
 			continue
 		}
 		v.forbid(o.RestoredFrom != nil, "wrong release: %s was restored, and Sexton released it again", o)

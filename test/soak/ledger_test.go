@@ -75,6 +75,10 @@ func (l *ledger) audit(c call, send forward) (*http.Response, error) {
 	if !mayBeUsers || strings.Contains(c.URL.Path, "/leases/") || c.Method != http.MethodDelete && !writesFinalizers {
 		return send()
 	}
+	var options metav1.DeleteOptions
+	if c.Method == http.MethodDelete && json.Unmarshal(c.body, &options) == nil && len(options.DryRun) > 0 {
+		return send()
+	}
 	uid, deeds, err := l.foresee(c)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
