@@ -172,6 +172,30 @@ func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 	}
 }
 
+// The watch of the witnesses may be ahead of the owners'.
+func TestWitnessOfAnOrphanRequestIsNotReplacedOnTheWordOfACache(t *testing.T) {
+	stripped := fixture.Object(fixture.Lease, "shop/sexton-"+string(living.UID), fixture.UID("its-own"),
+		fixture.Label(v1alpha1.WitnessKey, string(living.UID)), fixture.Annotation(v1alpha1.WitnessOfKey, living.Key().String()),
+		fixture.Annotation(v1alpha1.WitnessSealKey, "its-own"))
+	for name, c := range map[string]struct {
+		meanwhile func(scene)
+		replaced  bool
+	}{
+		"the owner lives":  {func(scene) {}, true},
+		"it is going":      {func(s scene) { s.Put(fixture.With(dying, newer)) }, false},
+		"it has gone":      {func(s scene) { s.Remove(living) }, false},
+		"a namesake lives": {func(s scene) { s.Put(fixture.With(living, fixture.UID("reborn"))) }, false},
+	} {
+		s := newScene(t, living, labelled, stripped)
+		s.Fail("POST leases")
+		c.meanwhile(s)
+		_, err := s.engine.Owner(t.Context(), living.UID, longAgo)
+		if replaced := len(s.Writes()) > 0; replaced != c.replaced || !replaced && err != nil {
+			t.Errorf("%s: writes %+v, %v", name, s.Writes(), err)
+		}
+	}
+}
+
 func TestNothingIsRelinkedBeforeTheRecordsAndWitnessesAreKnown(t *testing.T) {
 	s := newScene(t, fixture.With(living, fixture.UID("reborn")), labelled)
 	for _, want := range []int{0, 1} {

@@ -3,18 +3,19 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"sexton.dev/sexton/internal/cache"
-
 	"github.com/go-logr/logr"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cache"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
 )
 
@@ -29,7 +30,9 @@ func (e *Engine) keep(ctx context.Context, owner *object.Meta, since time.Time) 
 		}
 		return 0, err
 	}
-	if living, err = e.world.Living(ctx, owner, cache.Live); err != nil {
+	if living, err = e.world.Living(ctx, owner, cache.Live); errors.Is(err, observe.ErrBehind) {
+		return awaitEvent, nil
+	} else if err != nil {
 		return 0, err
 	}
 

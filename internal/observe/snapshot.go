@@ -151,6 +151,14 @@ func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.F
 	if l.Witness.Meta = o.Cache.Witness(owner); l.Witness.Meta != nil || l.LabelLinked {
 		l.Witness, err = o.witness(ctx, owner, fresh)
 	}
+	if err != nil || fresh == cache.Cached || l.Witness.Meta == nil {
+		return l, err
+	}
+	// A witness that looks broken may be the only trace of a deletion that the cache has yet to show.
+	live, err := o.Reader.getOwner(ctx, owner)
+	if err == nil && (live == nil || live.UID != owner.UID || live.Terminating()) {
+		err = ErrBehind
+	}
 	return l, err
 }
 
