@@ -14,7 +14,8 @@ import (
 
 // thrifty saves the processor time that a control plane would spend on what no test needs.
 var thrifty = controlplane.Options{
-	Env: []string{lazyCollection},
+	// Many control planes share the cores, and each idle thread would spin in search of work.
+	Env: []string{lazyCollection, fmt.Sprint("GOMAXPROCS=", max(1, cores/2))},
 	APIServerFlags: []string{
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0",
 	},
