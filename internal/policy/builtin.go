@@ -65,6 +65,8 @@ var kubernetesDomains = []string{"kubernetes.io", "k8s.io"}
 var (
 	guardedDomains = []string{
 		"ceph.rook.io", "objectbucket.io", "longhorn.io", "zfs.openebs.io",
+		"lvm.openebs.io", "topolvm.io", "trident.netapp.io",
+		"eks.amazonaws.com", "database.oracle.com", "finalizers.aiven.io", "kaito.sh",
 		"k8s.aws", "gke.io", "gke.networking.io", "cnrm.cloud.google.com",
 		"serviceoperator.azure.com", "azure.microsoft.com", "finalizers.oci.oracle.com",
 		"crossplane.io", "finalizers.tf.contrib.fluxcd.io", "app.terraform.io", "finalizer.stack.pulumi.com",
@@ -82,6 +84,9 @@ type mark struct {
 	label  bool
 }
 
+// parsedAsTrue are the values that strconv.ParseBool takes for true, in lower case.
+var parsedAsTrue = []string{"true", "t", "1"}
+
 var keepMarks = []mark{
 	{key: "helm.sh/resource-policy", values: []string{"keep"}},
 	{key: "argocd.argoproj.io/sync-options", values: []string{"prune=false", "delete=false", "prune=confirm", "delete=confirm"}},
@@ -96,6 +101,11 @@ var keepMarks = []mark{
 	{key: "services.k8s.aws/deletion-policy", values: []string{"retain"}},
 	{key: "kapp.k14s.io/delete-strategy", values: []string{"orphan"}},
 	{key: "cnrm.cloud.google.com/deletion-policy", values: []string{"abandon"}},
+	{key: "client.lifecycle.config.k8s.io/deletion", values: []string{"detach"}},
+	{key: "cli-utils.sigs.k8s.io/on-remove", values: []string{"keep"}},
+	{key: "resources.gardener.cloud/keep-object", values: parsedAsTrue},
+	{key: "cassandra.datastax.com/delete-pvc", values: []string{"false"}},
+	{key: "controllers.aiven.io/deletion-policy", values: []string{"orphan"}},
 }
 
 var pauseMarks = []mark{
@@ -104,11 +114,19 @@ var pauseMarks = []mark{
 	{key: "strimzi.io/pause-reconciliation", values: []string{"true"}},
 	{key: "cnpg.io/reconciliationLoop", values: []string{"disabled"}},
 	{key: "eck.k8s.elastic.co/managed", values: []string{"false"}},
+	{key: "eck.k8s.elastic.co/pause-orchestration", values: []string{"true"}},
+	{key: "common.k8s.elastic.co/pause", values: []string{"true"}},
 	{key: "argocd.argoproj.io/skip-reconcile", values: []string{"true"}},
 	{key: "baremetalhost.metal3.io/paused"},
 	{key: "mongodb.com/atlas-reconciliation-policy", values: []string{"skip"}},
 	{key: "serviceoperator.azure.com/reconcile-policy", values: []string{"skip"}},
 	{key: "app.terraform.io/paused", values: []string{"true"}},
+	{key: "hive.openshift.io/reconcile-pause", values: parsedAsTrue},
+	{key: "fluxcd.controlplane.io/reconcile", values: []string{"disabled"}},
+	{key: "redis.opstreelabs.in/skip-reconcile", values: []string{"true"}},
+	{key: "rediscluster.opstreelabs.in/skip-reconcile", values: []string{"true"}},
+	{key: "redisreplication.opstreelabs.in/skip-reconcile", values: []string{"true"}},
+	{key: "redissentinel.opstreelabs.in/skip-reconcile", values: []string{"true"}},
 	{key: "rabbitmq.com/pauseReconciliation", values: []string{"true"}, label: true},
 	{key: "ceph.rook.io/do-not-reconcile", label: true},
 	{key: "do_not_reconcile", values: []string{"true"}, label: true},

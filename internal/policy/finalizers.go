@@ -30,13 +30,27 @@ func (s *Settings) Protection(finalizer string) Protection {
 	switch {
 	case KubernetesFinalizer(finalizer):
 		return ProtectedByKubernetes
-	case matchAny(s.ProtectFinalizers, finalizer):
+	case slices.ContainsFunc(s.ProtectFinalizers, func(entry Glob) bool { return entry.protects(finalizer) }):
 		return ProtectedBySetting
 	case inDomains(finalizer, kubernetesDomains) && !matchAny(s.allowedInKubernetesDomains(), finalizer),
 		guarded(finalizer) && !matchAny(s.AllowFinalizers, finalizer):
 		return ProtectedByDefault
 	}
 	return Unprotected
+}
+
+// protects reads an entry of protect-finalizers generously, because a miss ends in a release. Case is
+// ignored, either side of the finalizer's slash is enough, and a domain covers those under it.
+// The lists that permit a release match exactly instead.
+func (g Glob) protects(finalizer string) bool {
+	entry := Glob(strings.ToLower(string(g)))
+	finalizer = strings.ToLower(finalizer)
+	domain, name, hasName := strings.Cut(finalizer, "/")
+	if entry.Match(finalizer) || hasName && entry.Match(name) {
+		return true
+	}
+	entryDomain := Glob(strings.TrimSuffix(string(entry), "/*"))
+	return entryDomain.Match(domain) || ("*." + entryDomain).Match(domain)
 }
 
 // KubernetesFinalizer reports whether a finalizer is Kubernetes' own, and so never released.

@@ -22,6 +22,9 @@ func TestFinalizersAreProtectedOnDomainBoundaries(t *testing.T) {
 			"finalizer.managedresource.crossplane.io", "cluster.cluster.x-k8s.io", "karpenter.sh/termination",
 			"objectbucket.io/finalizer", "longhorn.io", "finalizers.tf.contrib.fluxcd.io", "workspace.app.terraform.io/finalizer",
 			"machine.machine.openshift.io", "hive.openshift.io/deprovision", "mongodbatlas/finalizer", gatewayFinalizer, "example.kubernetes.io/x",
+			"clusters.anywhere.eks.amazonaws.com/finalizer", "database.oracle.com/CDBfinalizer", "trident.netapp.io",
+			"finalizers.aiven.io/delete-remote-resource", "workspace.finalizer.kaito.sh", "lvm.openebs.io/finalizer",
+			"topolvm.io/logicalvolume",
 		},
 		policy.Unprotected: {
 			"cache.example.com/cleanup", "redisFinalizer", "kueue.x-k8s.io/managed", "notk8s.io/x", "k8s.io.example.com/x",
@@ -48,6 +51,61 @@ func TestAllowFinalizersLiftsOnlyTheDefaultProtection(t *testing.T) {
 			t.Errorf("%s: protection %v, want %v", name, got, want)
 		}
 	}
+}
+
+func TestProtectFinalizersTakesADomainAndAnyCapitals(t *testing.T) {
+	const finalizer = "cache.example.com/dropDatabase"
+	for entry, want := range map[string]policy.Protection{
+		"cache.example.com":              policy.ProtectedBySetting,
+		"example.com":                    policy.ProtectedBySetting,
+		"*.example.com":                  policy.ProtectedBySetting,
+		"example.com/*":                  policy.ProtectedBySetting,
+		"Cache.Example.COM":              policy.ProtectedBySetting,
+		"Cache.Example.com/DropDatabase": policy.ProtectedBySetting,
+		"cache.example.com/dropdatabase": policy.ProtectedBySetting,
+		"dropDatabase":                   policy.ProtectedBySetting,
+		"ample.com":                      policy.Unprotected,
+		"cache.example":                  policy.Unprotected,
+		"other.example.com":              policy.Unprotected,
+		"cache.example.com/other":        policy.Unprotected,
+	} {
+		p := enforced("protect-finalizers=" + entry)
+		if got := p.Protection(finalizer); got != want || len(p.Errors) > 0 {
+			t.Errorf("%s: protection %v, want %v; errors %v", entry, got, want, p.Errors)
+		}
+	}
+	if got := enforced("protect-finalizers=example.com/*").Protection("finalizer.example.com"); got == policy.Unprotected {
+		t.Error("example.com/* does not protect finalizer.example.com")
+	}
+}
+
+func TestAllowFinalizersMatchesOnlyWhatItSpells(t *testing.T) {
+	for _, entry := range []string{"topolvm.io", "logicalvolume", "topolvm.io/LogicalVolume"} {
+		got := enforced("allow-finalizers=" + entry).Protection("topolvm.io/logicalvolume")
+		if got != policy.ProtectedByDefault {
+			t.Errorf("%s: protection %v", entry, got)
+		}
+	}
+}
+
+func TestEntryThatCanMatchNoFinalizerIsRefusedWithTheCause(t *testing.T) {
+	expectRefusal := func(key, entry, cause string) {
+		t.Helper()
+		p := enforced(key + "=" + entry)
+		if !strings.Contains(fmt.Sprint(p.Errors), cause) || p.Mode == policy.Enforce {
+			t.Errorf("%s=%s: mode %v, errors %v; want a mention of %q", key, entry, p.Mode, p.Errors, cause)
+		}
+	}
+	for _, key := range []string{"protect-finalizers", "allow-finalizers", "operator-finalizers"} {
+		expectRefusal(key, "cache.example.com/", "NAME or DOMAIN/NAME")
+		expectRefusal(key, "/cleanup", "NAME or DOMAIN/NAME")
+		expectRefusal(key, ".example.com", "NAME or DOMAIN/NAME")
+		expectRefusal(key, "cache.example.com/v1/cleanup", "NAME or DOMAIN/NAME")
+		expectRefusal(key, "cache.example.com:cleanup", "NAME or DOMAIN/NAME")
+		expectRefusal(key, "cache.example.com/.*", "* as the only wildcard")
+	}
+	expectRefusal("allow-finalizers", "Ceph.Rook.io/*", "lower case")
+	expectRefusal("operator-finalizers", "Tailscale.com/finalizer", "lower case")
 }
 
 func TestFinalizerInADomainOfKubernetesIsAllowedOnlyByAnEntryThatSpellsItOut(t *testing.T) {

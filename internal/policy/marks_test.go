@@ -63,6 +63,15 @@ func TestKeepMarksOfEveryToolCount(t *testing.T) {
 		"services.k8s.aws/deletion-policy=retain":                      true,
 		"kapp.k14s.io/delete-strategy=orphan":                          true,
 		"cnrm.cloud.google.com/deletion-policy=abandon":                true,
+		"client.lifecycle.config.k8s.io/deletion=detach":               true,
+		"cli-utils.sigs.k8s.io/on-remove=keep":                         true,
+		"resources.gardener.cloud/keep-object=true":                    true,
+		"resources.gardener.cloud/keep-object=1":                       true,
+		"resources.gardener.cloud/keep-object=false":                   false,
+		"cassandra.datastax.com/delete-pvc=false":                      true,
+		"cassandra.datastax.com/delete-pvc=true":                       false,
+		"controllers.aiven.io/deletion-policy=Orphan":                  true,
+		"controllers.aiven.io/deletion-policy=Delete":                  false,
 	})
 }
 
@@ -88,9 +97,21 @@ func TestPauseMarksOfEveryToolCount(t *testing.T) {
 		"app.terraform.io/paused=true":                true,
 		"app.terraform.io/paused=false":               false,
 
-		"mongodb.com/atlas-reconciliation-policy=skip":      true,
-		"serviceoperator.azure.com/reconcile-policy=skip":   true,
-		"serviceoperator.azure.com/reconcile-policy=manage": false,
+		"mongodb.com/atlas-reconciliation-policy=skip":        true,
+		"serviceoperator.azure.com/reconcile-policy=skip":     true,
+		"serviceoperator.azure.com/reconcile-policy=manage":   false,
+		"eck.k8s.elastic.co/pause-orchestration=true":         true,
+		"common.k8s.elastic.co/pause=true":                    true,
+		"common.k8s.elastic.co/pause=false":                   false,
+		"hive.openshift.io/reconcile-pause=True":              true,
+		"hive.openshift.io/reconcile-pause=false":             false,
+		"fluxcd.controlplane.io/reconcile=disabled":           true,
+		"fluxcd.controlplane.io/reconcile=enabled":            false,
+		"redis.opstreelabs.in/skip-reconcile=true":            true,
+		"rediscluster.opstreelabs.in/skip-reconcile=true":     true,
+		"redisreplication.opstreelabs.in/skip-reconcile=true": true,
+		"redissentinel.opstreelabs.in/skip-reconcile=true":    true,
+		"redissentinel.opstreelabs.in/skip-reconcile=false":   false,
 	})
 }
 

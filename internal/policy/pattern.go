@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Glob is text in which only * is special.
@@ -27,15 +29,32 @@ func (g Glob) Match(text string) bool {
 	}
 }
 
-var finalizerGlob = regexp.MustCompile(`^[A-Za-z0-9*._/:-]+$`)
-
-// parseFinalizerGlob is strict, because an entry that can match nothing, such
-// as one in stray quotes, would leave its finalizer unprotected in silence.
+// parseFinalizerGlob refuses an entry that no valid finalizer can match, such as one in
+// stray quotes, because it would do nothing in silence.
 func parseFinalizerGlob(text string) (Glob, error) {
-	if !finalizerGlob.MatchString(text) || text == "-" {
-		return "", fmt.Errorf("%s cannot match a finalizer: write names separated by commas, with * as the only wildcard", quote(text))
+	switch {
+	case canMatchFinalizer(text):
+		return Glob(text), nil
+	case canMatchFinalizer(strings.ToLower(text)):
+		return "", fmt.Errorf("%s cannot match a finalizer: the domain before the slash is always in lower case", quote(text))
 	}
-	return Glob(text), nil
+	return "", fmt.Errorf("%s cannot match a finalizer: write NAME or DOMAIN/NAME, separated by commas, "+
+		"with * as the only wildcard", quote(text))
+}
+
+// parseProtectedFinalizer also takes capitals in the domain, since protection ignores case.
+func parseProtectedFinalizer(text string) (Glob, error) {
+	if canMatchFinalizer(strings.ToLower(text)) {
+		return Glob(text), nil
+	}
+	return parseFinalizerGlob(text)
+}
+
+// canMatchFinalizer tries one name that the entry matches. The API server takes only qualified
+// names as finalizers. A domain alone may be too long for one, and still be the start of one.
+func canMatchFinalizer(entry string) bool {
+	example := strings.ReplaceAll(entry, "*", "x")
+	return len(validation.IsQualifiedName(example)) == 0 || len(validation.IsDNS1123Subdomain(example)) == 0
 }
 
 // Pattern is an entry of dependent-names: a name with {name} in it.

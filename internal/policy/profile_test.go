@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	zalando = "postgresqls.acid.zalan.do"
-	opstree = "redisclusters.redis.redis.opstreelabs.in"
-	elastic = "elasticsearches.elasticsearch.k8s.elastic.co"
+	zalando   = "postgresqls.acid.zalan.do"
+	opstree   = "redisclusters.redis.redis.opstreelabs.in"
+	elastic   = "elasticsearches.elasticsearch.k8s.elastic.co"
+	cassandra = "cassandradatacenters.cassandra.datastax.com"
 )
 
 func profiled(t *testing.T, crd, file string, annotations ...string) *policy.Policy {
@@ -87,6 +88,9 @@ func TestProfilesFollowTheOperatorsOwnSwitch(t *testing.T) {
 		{elastic, `{"spec": {"volumeClaimDeletePolicy": "DeleteOnScaledownOnly"}}`, true},
 		{elastic, `{"spec": {"volumeClaimDeletePolicy": "DeleteOnScaledownAndClusterDeletion"}}`, false},
 		{elastic, `{"spec": {}}`, false},
+		{cassandra, `{"metadata": {"annotations": {"cassandra.datastax.com/delete-pvc": "false"}}}`, true},
+		{cassandra, `{"metadata": {"annotations": {"cassandra.datastax.com/delete-pvc": "true"}}}`, false},
+		{cassandra, `{"metadata": {}}`, false},
 	} {
 		var self map[string]any
 		if err := json.Unmarshal([]byte(c.owner), &self); err != nil {

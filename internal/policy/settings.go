@@ -98,7 +98,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
 		v1alpha1.ReleaseAfterKey:          into(&s.ReleaseAfter, parseDeadline),
 		v1alpha1.ReleaseLimitKey:          into(&s.ReleaseLimit, parseLimit),
-		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseFinalizerGlob)),
+		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseProtectedFinalizer)),
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
 		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
