@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +22,9 @@ func TestFinalizerIsProtectedByItsDomainAndWithOtherCapitals(t *testing.T) {
 
 			record := s.AwaitPhase(cache, v1alpha1.PhaseHeld)
 			expectMention(t, "the record", record.Status.Message, memcachedFinalizer, v1alpha1.ProtectFinalizersKey)
-			s.Survive(cache)
+			if !slices.Contains(s.Get(cache).GetFinalizers(), memcachedFinalizer) {
+				t.Error("the finalizer was released")
+			}
 		})
 	}
 }
