@@ -3,6 +3,8 @@ package controllers
 import (
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/engine"
 	"sexton.dev/sexton/internal/metrics"
@@ -14,6 +16,7 @@ type tally struct {
 	owners      map[kindPhase]int
 	nextRelease map[string]time.Time
 	overLimit   map[string]int
+	overdue     map[string]int
 	holds       holds
 }
 
@@ -23,7 +26,7 @@ type kindPhase struct {
 }
 
 func (c *Controllers) tally() tally {
-	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, holds: holds{}}
+	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, overdue: map[string]int{}, holds: holds{}}
 	for _, hold := range c.engine.NeededHolds() {
 		t.holds.add(hold.Owner.Resource.String(), plan.Needed, hold.Until)
 	}
@@ -35,8 +38,14 @@ func (c *Controllers) tally() tally {
 		if s.Status.OverLimit {
 			t.overLimit[s.CRD]++
 		}
+		if plan.Overdue(s.Status, c.clock.Now()) {
+			t.overdue[s.CRD]++
+		}
 		for _, f := range s.Status.Finalizers {
-			if next, set := t.nextRelease[s.CRD]; f.State == v1alpha1.FinalizerWaiting && (!set || f.ReleaseAt.Time.Before(next)) {
+			if f.State != v1alpha1.FinalizerWaiting || f.ReleaseAt == nil {
+				continue
+			}
+			if next, set := t.nextRelease[s.CRD]; !set || f.ReleaseAt.Time.Before(next) {
 				t.nextRelease[s.CRD] = f.ReleaseAt.Time
 			}
 		}
@@ -53,14 +62,8 @@ func (t tally) show(last tally) tally {
 		metrics.NextRelease.WithLabelValues(crd).Set(float64(at.Unix()))
 	}
 	t.holds.show(last.holds)
-	for crd, count := range t.overLimit {
-		metrics.OverLimit.WithLabelValues(crd).Set(float64(count))
-	}
-	for crd := range last.overLimit {
-		if t.overLimit[crd] == 0 {
-			metrics.OverLimit.DeleteLabelValues(crd)
-		}
-	}
+	showByKind(metrics.OverLimit, t.overLimit, last.overLimit)
+	showByKind(metrics.Overdue, t.overdue, last.overdue)
 	for key := range last.owners {
 		if t.owners[key] == 0 {
 			metrics.Terminating.DeleteLabelValues(key.crd, string(key.phase))
@@ -72,4 +75,16 @@ func (t tally) show(last tally) tally {
 		}
 	}
 	return t
+}
+
+// showByKind sets a gauge for each kind, and removes the kinds that only the last counts had.
+func showByKind(gauge *prometheus.GaugeVec, counts, last map[string]int) {
+	for crd, count := range counts {
+		gauge.WithLabelValues(crd).Set(float64(count))
+	}
+	for crd := range last {
+		if _, stays := counts[crd]; !stays {
+			gauge.DeleteLabelValues(crd)
+		}
+	}
 }

@@ -33,6 +33,8 @@ type kinds struct {
 
 type kind struct {
 	*pool[types.UID]
+	// makingWay is true once the owners have been queued for link.AddedFirst.
+	makingWay atomic.Bool
 	// These belong to reconcileKinds.
 	policy      *policy.Policy
 	fingerprint string

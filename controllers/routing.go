@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/internal/link"
@@ -17,19 +18,19 @@ import (
 // every event of every watch, so it reads nothing but the caches.
 func (c *Controllers) objectChanged(before, after *object.Meta) {
 	m := cmp.Or(after, before)
+	policies := c.settings.Policies()
 	if k := c.kinds.get(m.Resource.GroupKind()); k != nil {
 		k.Add(m.UID)
-		// The rule links a stored object only once the operator's field manager is known.
-		if before == nil || after != nil && !slices.Equal(link.OperatorManagers(before), link.OperatorManagers(after)) {
+		if before == nil || after != nil && changesLinks(before, after, policies) {
 			c.relink(m)
 		}
+		c.makeWay(k, m.Resource.GroupKind())
 	}
 
 	if after != nil {
 		c.guardNewOperators(after)
 	}
 
-	policies := c.settings.Policies()
 	for _, version := range []*object.Meta{before, after} {
 		if version == nil {
 			continue
@@ -48,6 +49,26 @@ func (c *Controllers) objectChanged(before, after *object.Meta) {
 		if version == after && (len(owners) > 0 || link.Marked(after) || mistaken) {
 			c.links.Add(after.Key())
 		}
+	}
+}
+
+// changesLinks reports whether a change to an owner bears on its dependents' links. The rule
+// links a stored object only once the operator's field manager is known, and a pause rules out references.
+func changesLinks(before, after *object.Meta, policies *policy.Set) bool {
+	p := policies.Kind(after.Resource.GroupKind())
+	_, wasPaused := p.PauseMark(before)
+	_, paused := p.PauseMark(after)
+	return paused != wasPaused || !slices.Equal(link.OperatorManagers(before), link.OperatorManagers(after))
+}
+
+// makeWay queues all owners of a kind whose operator has just shown that it may pass over those with Sexton's finalizer.
+func (c *Controllers) makeWay(k *kind, gk schema.GroupKind) {
+	addedFirst := c.cache.FinalizerUse(gk) == link.AddedFirst
+	if known := k.makingWay.Swap(addedFirst); addedFirst && !known {
+		c.cache.OfKind(gk, func(owner *object.Meta) bool {
+			k.Add(owner.UID)
+			return true
+		})
 	}
 }
 

@@ -60,7 +60,7 @@ func abandoned(before, after *policy.Policy, policies *policy.Set) []*object.Res
 		resources = policies.Sweepable() // Its bad settings may have hidden some.
 	}
 	return slices.DeleteFunc(resources, func(r *object.Resource) bool {
-		return after.Mode >= policy.Misconfigured && after.Covers(r.GroupKind())
+		return after.Mode >= policy.Misconfigured && after.FollowsReferences(r.GroupKind())
 	})
 }
 

@@ -24,7 +24,8 @@ type write struct {
 	object, old *object.Meta
 }
 
-func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest) (w write, err error) {
+// decode reads the incoming object's field managers only on request: a writer can send any, so they prove no link.
+func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest, withManagers bool) (w write, err error) {
 	w.policies = h.Settings.Policies()
 	// The API server calls only for a labelled namespace, so it may know more than the cache.
 	if w.policies.Namespace(req.Namespace).Mode < policy.Misconfigured && h.Settings.Ready() == nil {
@@ -32,25 +33,29 @@ func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest)
 			return w, err
 		}
 	}
-	resource := &object.Resource{
-		Group: req.Kind.Group, Version: req.Kind.Version, Kind: req.Kind.Kind,
-		Plural: req.Resource.Resource, Namespaced: req.Namespace != "",
-	}
+	resource := resourceOf(req)
 	var paths []string
 	if p := w.policies.Kind(resource.GroupKind()); p != nil {
 		paths = p.Paths()
 	}
-	if w.incoming, w.object, err = decodeObject(req.Object.Raw, resource, req.Namespace, paths, false); err != nil {
+	if w.incoming, w.object, err = decodeObject(req.Object.Raw, resource, req.Namespace, paths, withManagers); err != nil {
 		return w, fmt.Errorf("decoding the object: %w", err)
 	}
 	if req.Operation == admissionv1.Update {
-		// Only the stored managers can be trusted, and they matter only for a bare reference or a prompt.
-		withManagers := resource.Group == policy.RBACGroup || isPrompt(req)
+		// The stored managers matter only for a bare reference or a prompt.
+		withManagers = resource.Group == policy.RBACGroup || isPrompt(req)
 		if _, w.old, err = decodeObject(req.OldObject.Raw, resource, req.Namespace, paths, withManagers); err != nil {
 			return w, fmt.Errorf("decoding the old object: %w", err)
 		}
 	}
 	return w, nil
+}
+
+func resourceOf(req *admissionv1.AdmissionRequest) *object.Resource {
+	return &object.Resource{
+		Group: req.Kind.Group, Version: req.Kind.Version, Kind: req.Kind.Kind,
+		Plural: req.Resource.Resource, Namespaced: req.Namespace != "",
+	}
 }
 
 func decodeObject(raw []byte, resource *object.Resource, namespace string, paths []string, withManagers bool) (*metav1.ObjectMeta, *object.Meta, error) {

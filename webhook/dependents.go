@@ -16,7 +16,7 @@ import (
 
 // dependent links an object to its owner, and keeps the links that it has.
 func (h handlers) dependent(ctx context.Context, req *admissionv1.AdmissionRequest) (answer, error) {
-	w, err := h.decode(ctx, req)
+	w, err := h.decode(ctx, req, false)
 	if err != nil {
 		return answer{}, err
 	}
@@ -26,6 +26,9 @@ func (h handlers) dependent(ctx context.Context, req *admissionv1.AdmissionReque
 		verdict, err = h.judgeStored(ctx, w)
 	} else if verdict, err = h.judge(ctx, req, in); err != nil {
 		verdict = h.judgeByCache(in)
+	}
+	if !annotationsFit(w.incoming, verdict.Edit) {
+		verdict = link.Verdict{} // The controller makes the edit, as far as it fits.
 	}
 	if verdict.Linked && !verdict.Edit.Empty() && (req.DryRun == nil || !*req.DryRun) {
 		metrics.Links.WithLabelValues("webhook").Inc()
@@ -54,6 +57,7 @@ func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error
 		return link.Verdict{}, err
 	}
 	if verdict := link.Decide(link.Input{Object: w.old, Policies: w.policies, Owners: owners}); link.NeedsAdmission(w.old, verdict.Edit) {
+		verdict.Edit = link.WithRepairsMarked(w.old, verdict)
 		return verdict, nil
 	}
 	return link.Verdict{}, nil

@@ -28,7 +28,11 @@ func takesTemplateLabels(req *admissionv1.AdmissionRequest, w write) bool {
 
 // patchForJob leaves the Job without labels, so that the API server defaults them again.
 func patchForJob(w write, edit object.Edit) cluster.Patch {
-	patch := patchFor(w.incoming, link.Defer(w.object, edit))
+	edit = link.Defer(w.object, edit)
+	if !annotationsFit(w.incoming, edit) {
+		return nil
+	}
+	patch := patchFor(w.incoming, edit)
 	if w.incoming.Labels != nil {
 		patch = patch.Remove("metadata", "labels")
 	}

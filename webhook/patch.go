@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/internal/cluster"
@@ -21,6 +22,22 @@ func patchFor(incoming *metav1.ObjectMeta, edit object.Edit) cluster.Patch {
 	}
 	patch = patchMap(patch, "labels", incoming.Labels, edit.Labels)
 	return patchMap(patch, "annotations", incoming.Annotations, edit.Annotations)
+}
+
+// annotationsFit reports whether an object's annotations stay within Kubernetes' limit after an edit.
+func annotationsFit(incoming *metav1.ObjectMeta, edit object.Edit) bool {
+	if len(edit.Annotations) == 0 {
+		return true
+	}
+	after := map[string]string{}
+	maps.Copy(after, incoming.Annotations)
+	for key, value := range edit.Annotations {
+		delete(after, key)
+		if value != nil {
+			after[key] = *value
+		}
+	}
+	return validation.ValidateAnnotationsSize(after) == nil
 }
 
 func patchMap(patch cluster.Patch, field string, current map[string]string, changes map[string]*string) cluster.Patch {

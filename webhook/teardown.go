@@ -9,7 +9,10 @@ import (
 
 // teardown refuses the collection deletes with which Kubernetes empties a namespace, while an operator needs what is in it.
 func (h handlers) teardown(ctx context.Context, req *admissionv1.AdmissionRequest) (answer, error) {
-	if req.Name != "" || req.Namespace == "" || h.Settings.Ready() != nil {
+	if req.Name != "" {
+		return h.collector(ctx, req)
+	}
+	if req.Namespace == "" || h.Settings.Ready() != nil {
 		return answer{}, nil
 	}
 	t, err := h.Teardowns.Live(ctx, req.Namespace)

@@ -36,6 +36,7 @@ type Sources struct {
 		Recalls(m *object.Meta) bool
 		OfKind(kind schema.GroupKind, visit func(*object.Meta) bool)
 		Forbidden(kind schema.GroupKind) bool
+		FinalizerUse(kind schema.GroupKind) link.FinalizerUse
 	}
 	// Reader, Teardowns and Clients must not wait behind the controller's rate limit.
 	Reader    *observe.Reader

@@ -40,6 +40,7 @@ const (
 	OwnedByKey               = Prefix + "owned-by"
 	ExtraDependentsKey       = Prefix + "extra-dependents"
 	KeepIfKey                = Prefix + "keep-if"
+	ProtectIfKey             = Prefix + "protect-if"
 	GuardOperatorKey         = Prefix + "guard-operator"
 	NeedsKey                 = Prefix + "needs"
 	ReleaseAfterGoneKey      = Prefix + "release-after-gone"
@@ -84,6 +85,9 @@ const (
 	// name: "copy" on a copy of a dependent, "detached" on one that was orphaned.
 	// An empty value lifts it.
 	UnlinkedKey = Prefix + "unlinked"
+	// RepairedKey is the annotation on a dependent whose reference admission
+	// repaired. It lists the owners' UIDs, separated by commas.
+	RepairedKey = Prefix + "repaired"
 	// AddedByKey is the annotation on an owner that notes which ServiceAccount
 	// added each finalizer.
 	AddedByKey = Prefix + "finalizers-added-by"

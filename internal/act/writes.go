@@ -61,6 +61,13 @@ func (e undoneError) Error() string { return string(e) + " was put back in the s
 // insist edits an owner. An operator that rewrites its status without pause would
 // win every race, so a conflict is tried again at once, if the metadata has not changed.
 func (a *Actor) insist(ctx context.Context, m *object.Meta, change func(*object.Meta) object.Edit) error {
+	return a.insistWhile(ctx, m, change, func(*object.Meta) bool { return true })
+}
+
+// insistWhile is insist for a write that holds only for the versions that stillHolds accepts.
+func (a *Actor) insistWhile(
+	ctx context.Context, m *object.Meta, change func(*object.Meta) object.Edit, stillHolds func(live *object.Meta) bool,
+) error {
 	const tries = 6
 	for try := 1; ; try++ {
 		err := a.edit(ctx, m, change(m))
@@ -68,7 +75,8 @@ func (a *Actor) insist(ctx context.Context, m *object.Meta, change func(*object.
 			return err
 		}
 		live, _ := a.reread(ctx, m)
-		if live == nil || live.Labels != m.Labels || !maps.Equal(live.Annotations, m.Annotations) || !slices.Equal(live.Finalizers, m.Finalizers) {
+		if live == nil || !stillHolds(live) || live.Labels != m.Labels ||
+			!maps.Equal(live.Annotations, m.Annotations) || !slices.Equal(live.Finalizers, m.Finalizers) {
 			return err
 		}
 		m = live
@@ -115,7 +123,8 @@ func (a *Actor) release(ctx context.Context, w plan.Release, stored *v1alpha1.Cl
 	case !announces(stored, m, w.Finalizer):
 		return fmt.Errorf("%w: no record announces the release of %s", errUnsound, w.Finalizer)
 	case w.Insist:
-		return a.insist(ctx, m, change)
+		// A new spec may be one that protect-if is true of.
+		return a.insistWhile(ctx, m, change, func(live *object.Meta) bool { return live.Generation == m.Generation })
 	default:
 		return a.edit(ctx, m, change(m))
 	}

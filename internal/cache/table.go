@@ -10,6 +10,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -21,6 +22,8 @@ type table struct {
 	shelf   shelf
 	// owners is true if its kind is served, so that deletions are remembered.
 	owners bool
+	// finalizerUse only grows, so that one owner's coming and going does not change all the others.
+	finalizerUse link.FinalizerUse
 
 	listed       bool
 	err          error
@@ -61,6 +64,7 @@ func (t *table) restart(onError func(error)) {
 	t.store.mu.Lock()
 	defer t.store.mu.Unlock()
 	t.listed, t.err, t.failingSince, t.onError = false, nil, time.Time{}, onError
+	t.finalizerUse = link.NoFinalizers
 }
 
 func (t *table) update(apply func() []change) {
@@ -137,6 +141,7 @@ func (t *table) insert(changes []change, m *object.Meta, watched bool) []change 
 	changes, before := t.displace(changes, key, m)
 	t.objects[key], s.byUID[m.UID] = m, m
 	s.index.add(m, m, s.indexed)
+	t.finalizerUse = max(t.finalizerUse, link.FinalizerUseOf(m))
 
 	if t.owners && m.Terminating() {
 		if m.HasFinalizer(metav1.FinalizerOrphanDependents) {
@@ -229,6 +234,16 @@ func (s *Store) Forbidden(kind schema.GroupKind) bool {
 	defer s.mu.RUnlock()
 	t := s.tables[kind]
 	return t != nil && apierrors.IsForbidden(t.err)
+}
+
+// FinalizerUse is what a kind's owners have shown since its watch began. Until they are listed, any may have a finalizer.
+func (s *Store) FinalizerUse(kind schema.GroupKind) link.FinalizerUse {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.tables[kind]; t != nil && t.listed {
+		return t.finalizerUse
+	}
+	return link.SomeFinalizers
 }
 
 // Listed reports whether a kind's owners have been read.

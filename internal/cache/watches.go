@@ -76,7 +76,7 @@ func (w *Watches) Set(ctx context.Context, wants map[schema.GroupKind]Want) {
 		t := w.cache.table(kind, want.Owners)
 		spec := fmt.Sprint(want.Resource.GVR(), want.Narrow, want.Named)
 		if custom := w.cache.policies.Load().Kind(kind); custom != nil {
-			spec += fmt.Sprint(custom.UID, custom.Paths(), custom.KeepIf)
+			spec += fmt.Sprint(custom.UID, custom.ReadsContent(), custom.Paths(), custom.KeepIf, custom.ProtectIf)
 		}
 		if old := w.running[kind]; old != nil && old.spec == spec {
 			continue

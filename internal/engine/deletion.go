@@ -30,6 +30,8 @@ type deletion struct {
 	watched  string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
+	// refused is the version of the owner from which Sexton was refused to take its finalizer early.
+	refused string
 	// owner is as the last step found it.
 	owner link.Owner
 	// lookouts are set, under the Engine's lock, while the deletion rests.

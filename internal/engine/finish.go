@@ -51,6 +51,9 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 	e.unreserve(s, next, progress.Status)
 	e.remember(d, s, progress, results, owner.ResourceVersion)
 	e.report(ctx, d, s, progress, results)
+	if !e.Forced && !next.Acts() && s.FinalizerIsIdle() && e.removeIdleFinalizer(ctx, d, s.Owner.Meta) {
+		return awaitEvent, nil
+	}
 	if until, rests := next.Rest(s, progress, now); rests {
 		e.rest(d, s, now)
 		return e.until(until), nil
@@ -59,6 +62,22 @@ func (e *Engine) finish(ctx context.Context, owner link.Owner, since time.Time) 
 		return wait, nil
 	}
 	return cache.RememberedFor + time.Second, nil // To forget it.
+}
+
+// removeIdleFinalizer takes Sexton's finalizer off early, and reports whether the owner has changed. The
+// deletion does not depend on that, so a refusal is neither recorded nor bypassed, and delays no release.
+func (e *Engine) removeIdleFinalizer(ctx context.Context, d *deletion, owner *object.Meta) bool {
+	if d.refused == owner.ResourceVersion {
+		return false
+	}
+	result := e.actor.Apply(ctx, plan.Sequence{plan.LetGo{On: plan.On{Object: owner}}})[0]
+	if result.Blocker != nil {
+		d.refused = owner.ResourceVersion
+	}
+	if result.Err == nil {
+		d.edited = owner.ResourceVersion
+	}
+	return result.Err == nil || result.Stale
 }
 
 // observe reads the caches, which are enough to see that there is nothing to do, as

@@ -75,7 +75,7 @@ func TestLinkIsNeverMadeToACachedUID(t *testing.T) {
 }
 
 func TestDependentStaysWhileAnotherOwnerLivesOrMay(t *testing.T) {
-	watched, unwatched := fixture.Object(fixture.Memcached, "shop/other"), fixture.Object(fixture.Backup, "shop/other")
+	watched, unwatched := fixture.Object(fixture.Memcached, "shop/other"), fixture.Object(fixture.Dashboard, "shop/other")
 	for name, c := range map[string]struct {
 		other     *object.Meta
 		meanwhile func(scene)
@@ -83,7 +83,7 @@ func TestDependentStaysWhileAnotherOwnerLivesOrMay(t *testing.T) {
 	}{
 		"a watched owner":          {watched, func(scene) {}, false},
 		"an unwatched owner":       {unwatched, func(scene) {}, false},
-		"one that cannot be read":  {unwatched, func(s scene) { s.Fail("GET backups/other") }, false},
+		"one that cannot be read":  {unwatched, func(s scene) { s.Fail("GET dashboards/other") }, false},
 		"one of an unknown kind":   {fixture.Object(fixture.Region, "other"), func(scene) {}, false},
 		"one that has gone":        {unwatched, func(s scene) { s.Remove(unwatched) }, true},
 		"one that is a newer twin": {unwatched, func(s scene) { s.Put(fixture.With(unwatched, fixture.UID("reborn"))) }, true},
@@ -230,9 +230,10 @@ func (c ticking) Now() time.Time {
 }
 
 func TestDeadlineThatPassesWithinAStepReleasesNothingOnTheWordOfACache(t *testing.T) {
+	onlyTheirs := fixture.With(stuck, fixture.Finalizers(theirs)) // So that any write to it is a release.
 	for deadline := time.Second; deadline < 20*time.Second; deadline += time.Second {
-		s := newTimedScene(t, ticking{clocktesting.NewFakeClock(time.Now())}, deadline, stuck)
-		s.Put(fixture.With(stuck, fixture.Annotation(v1alpha1.PausedKey, "true")))
+		s := newTimedScene(t, ticking{clocktesting.NewFakeClock(time.Now())}, deadline, onlyTheirs)
+		s.Put(fixture.With(onlyTheirs, fixture.Annotation(v1alpha1.PausedKey, "true")))
 		var writes []string
 		for range 5 {
 			writes = s.step()

@@ -54,6 +54,7 @@ func newTimedScene(t *testing.T, engineClock clock.Clock, deadline time.Duration
 	t.Helper()
 	api := fixture.NewAPI(t, "release-after="+deadline.String())
 	api.Define(fixture.Definition(fixture.Backup))
+	api.Define(fixture.Definition(fixture.Dashboard))
 	api.Define(fixture.Definition(cluster.Records))
 	api.Put(objects...)
 	clients, err := cluster.New(&rest.Config{Host: api.URL, QPS: -1})

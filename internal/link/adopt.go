@@ -125,7 +125,15 @@ func (d *draft) link(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) 
 	d.verdict.Linked = true
 }
 
-// takesReference reports whether the link can be an owner reference. Argo CD stops pruning an object that has one.
+// takesReference reports whether the link can be an owner reference. Argo CD stops pruning an object that
+// has one. The garbage collector would follow one in spite of a pause, or of another owner's label link.
 func (d *draft) takesReference(owner Owner, p *policy.Policy) bool {
-	return p.WritesReferences() && !owner.Gone && Legal(d.Object, owner.Meta) && !d.trackedByArgo(owner, p)
+	sharedByLabel := slices.ContainsFunc(d.links, func(l Link) bool { return l.Owner != owner.UID && l.Form == ByLabel })
+	return p.WritesReferences() && !owner.Gone && Legal(d.Object, owner.Meta) &&
+		!d.trackedByArgo(owner, p) && !paused(owner, p) && !sharedByLabel
+}
+
+func paused(owner Owner, p *policy.Policy) bool {
+	_, marked := p.PauseMark(owner.Meta)
+	return marked
 }

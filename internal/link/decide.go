@@ -41,6 +41,8 @@ type Verdict struct {
 	Edit object.Edit
 	// Linked is true if the edit links or repairs, and so rests on an owner's UID.
 	Linked bool
+	// Repaired are the owners whose reference the edit repairs.
+	Repaired []types.UID
 	// NeedsDeleteRight is true if the verdict holds only for a writer who is not Restricted.
 	NeedsDeleteRight bool
 	// Warnings are for the writer, Reports for whoever looks after the owner.
@@ -118,6 +120,7 @@ func (d *draft) finish() Verdict {
 	d.verdict.Edit.Labels = labelEdit(d.Object, d.links)
 	d.verdict.Edit.Annotate(d.Object, v1alpha1.UnlinkedKey, d.mark)
 	d.verdict.Edit.Annotate(d.Object, v1alpha1.DeferredLinksKey, "")
+	d.markRepairs()
 	d.verdict.NeedsDeleteRight = d.verdict.NeedsDeleteRight || d.referencesDifferFromOld()
 	return d.verdict
 }

@@ -59,6 +59,7 @@ func (d *draft) inheritFromStored(own []Link) {
 		if p := d.Policies.Kind(KindOf(stored)); had && p != nil && p.Mode >= policy.Misconfigured {
 			if owner := (&object.Meta{Resource: p.Resource, Name: stored.Name}); Wellformed(stored, owner, p) && !Wellformed(ref, owner, p) {
 				d.references[i].APIVersion, d.references[i].Kind, d.references[i].Name = stored.APIVersion, stored.Kind, stored.Name
+				d.noteRepair(ref.UID)
 			}
 		}
 	}
@@ -115,7 +116,7 @@ func (d *draft) review(kept bool) {
 		case kept || mode < policy.Misconfigured:
 			d.withdraw(l)
 		case mode == policy.Misconfigured:
-		case !p.Covers(d.Object.Resource.GroupKind()) || !supports(d.claims, l) || d.mark == markDetached:
+		case !p.FollowsReferences(d.Object.Resource.GroupKind()) || !supports(d.claims, l) || d.mark == markDetached:
 			d.withdraw(l)
 		case !known && d.Write != nil && l.Form != Pending:
 			// Only the controller, with witnesses and field managers, can tell an orphan from a restored object.
@@ -126,6 +127,8 @@ func (d *draft) review(kept bool) {
 			d.mark = markDetached
 		case !owner.Terminating():
 			d.reform(l, owner, p)
+		case l.referenced() && paused(owner, p) && !owner.Gone && !owner.Orphaning:
+			d.keepLabelsOnly(l, owner)
 		}
 	}
 }
@@ -139,6 +142,19 @@ func (d *draft) relink(l Link, p *policy.Policy) {
 	}
 	d.withdraw(l)
 	d.link(namesake, p, l.Evidence)
+}
+
+// keepLabelsOnly takes away the reference of a link to a terminating owner.
+func (d *draft) keepLabelsOnly(l Link, owner Owner) {
+	d.withdraw(l)
+	if l.Form == Bare {
+		return
+	}
+	l.Form = ByLabel
+	if restored(d.Object, l, owner) {
+		l.Form = Late // The object is younger than the deletion.
+	}
+	d.links = append(d.links, l)
 }
 
 // reform follows a change in whether and how the link should be written.

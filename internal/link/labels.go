@@ -82,6 +82,9 @@ func read(m *object.Meta) (own, foreign []Link) {
 		}
 	}
 	for _, manager := range m.Managers {
+		if manager.Name != object.BareManager {
+			continue
+		}
 		for _, uid := range manager.References {
 			if ref, found := m.ReferenceTo(uid); found && plain(ref) && indexOf(own, uid) < 0 {
 				own = append(own, bareLink(m, ref))

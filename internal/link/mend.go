@@ -18,7 +18,7 @@ func (d *draft) mend(kept bool) {
 		}
 		p := d.Policies.Kind(owner.Resource.GroupKind())
 		legal := Legal(d.Object, owner.Meta)
-		if p == nil || !p.Covers(d.Object.Resource.GroupKind()) || legal && Wellformed(ref, owner.Meta, p) {
+		if p == nil || !p.FollowsReferences(d.Object.Resource.GroupKind()) || legal && Wellformed(ref, owner.Meta, p) {
 			continue
 		}
 		// A reference across namespaces has Kubernetes delete the object at once, so even a kept one loses it.
@@ -62,6 +62,7 @@ func (d *draft) repair(ref metav1.OwnerReference, owner Owner) {
 	} else {
 		d.references[i] = ref
 	}
+	d.noteRepair(ref.UID)
 	d.verdict.Linked = true
 }
 

@@ -41,43 +41,6 @@ type Writer struct {
 	Manager string
 }
 
-// Hold decides what admission does to an owner: it keeps Sexton's finalizer on
-// it, and notes who adds others. old is nil for a create.
-func Hold(owner, old *object.Meta, writer Writer, p *policy.Policy, mode policy.Mode) object.Edit {
-	var edit object.Edit
-	if mode < policy.Misconfigured {
-		return edit
-	}
-	if wantsFinalizer(owner, old, p, mode) {
-		at := len(owner.Finalizers)
-		if old != nil && old.HasFinalizer(v1alpha1.Finalizer) {
-			// In its old place, a write that only wipes it changes nothing at all.
-			at = min(at, slices.Index(old.Finalizers, v1alpha1.Finalizer))
-		}
-		edit.Finalizers = new(slices.Insert(slices.Clone(owner.Finalizers), at, v1alpha1.Finalizer))
-	}
-	if mode == policy.Misconfigured && !owner.HasFinalizer(v1alpha1.Finalizer) {
-		writer = Writer{} // Sexton never held this owner, so it only keeps what notes there are.
-	}
-	edit.Annotate(owner, v1alpha1.AddedByKey, nextNotes(owner, old, writer, p))
-	return edit
-}
-
-func wantsFinalizer(owner, old *object.Meta, p *policy.Policy, mode policy.Mode) bool {
-	switch {
-	case owner.HasFinalizer(v1alpha1.Finalizer) || !p.InjectFinalizer:
-		return false
-	case old == nil:
-		return mode == policy.Enforce
-	case !old.Terminating():
-		return mode == policy.Enforce || old.HasFinalizer(v1alpha1.Finalizer)
-	}
-	// Removing only Sexton's from a terminating owner is a person's way out.
-	// Adding one that the owner did not have would get the write refused.
-	return old.HasFinalizer(v1alpha1.Finalizer) &&
-		slices.ContainsFunc(old.FinalizersWithout(v1alpha1.Finalizer), func(name string) bool { return !owner.HasFinalizer(name) })
-}
-
 // nextNotes starts from the stored notes, so that no writer can drop or invent one.
 func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string {
 	if old == nil {

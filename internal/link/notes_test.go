@@ -16,7 +16,7 @@ const ours, theirs = v1alpha1.Finalizer, "cache.example.com/cleanup"
 // hold returns an owner as admission stores it. old is nil for a create.
 func hold(old, owner *object.Meta, by string, settings ...string) *object.Meta {
 	p := fixture.Policies(settings...).Kind(fixture.Memcached.GroupKind())
-	return fixture.With(owner, fixture.Edited(link.Hold(owner, old, link.Writer{Username: by, InPod: true}, p, p.Mode)))
+	return fixture.With(owner, fixture.Edited(link.OwnerWrite{Owner: owner, Old: old, Writer: link.Writer{Username: by, InPod: true}, Policy: p, Mode: p.Mode}.Decide()))
 }
 
 func TestAdmissionKeepsSextonsFinalizerWithoutFailingAWrite(t *testing.T) {
@@ -34,7 +34,9 @@ func TestAdmissionKeepsSextonsFinalizerWithoutFailingAWrite(t *testing.T) {
 		"a create under bad settings":   {nil, living(), "workers=many", nil},
 		"a wipe":                        {living(ours, theirs), living(theirs), "mode=enforce", []string{ours, theirs}},
 		"a wipe under bad settings":     {living(ours), living(), "workers=many", []string{ours}},
-		"a wipe that ends the deletion": {deleted(theirs, ours), deleted(), "mode=enforce", []string{ours}},
+		"a wipe that ends the deletion": {deleted(theirs, ours), deleted(), "inject-finalizer=true", []string{ours}},
+		"the operator's last write":     {deleted(theirs, ours), deleted(ours), "mode=enforce", nil},
+		"a stale copy":                  {deleted(theirs), deleted(ours), "mode=enforce", nil},
 		"a person's way out":            {deleted(theirs, ours), deleted(theirs), "mode=enforce", []string{theirs}},
 		"the last way out":              {deleted(ours), deleted(), "mode=enforce", nil},
 		"too late to add it":            {deleted(theirs), deleted(), "mode=enforce", nil},
@@ -108,7 +110,7 @@ func TestOnlyARemovalThroughAToolByAStrangerIsNotedAsByHand(t *testing.T) {
 		{Username: "system:serviceaccount:ops:renamed"}:  false,
 		{Username: operator, Manager: "helm-controller"}: false,
 	} {
-		stored := fixture.With(after, fixture.Edited(link.Hold(after, before, writer, p, p.Mode)))
+		stored := fixture.With(after, fixture.Edited(link.OwnerWrite{Owner: after, Old: before, Writer: writer, Policy: p, Mode: p.Mode}.Decide()))
 		if got := link.RemovedByHand(stored, theirs); got != want {
 			t.Errorf("%+v: got %t", writer, got)
 		}

@@ -55,7 +55,7 @@ func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy
 	}
 	ownership, found := weigh(m, owner, rivals, owner.Settings)
 	return found && ownership.Against == "" && mode(owner.Settings) >= mode(today) &&
-		owner.Settings.Kind(owner.Resource.GroupKind()).Covers(m.Resource.GroupKind())
+		owner.Settings.Kind(owner.Resource.GroupKind()).FollowsReferences(m.Resource.GroupKind())
 }
 
 func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ownership, bool) {

@@ -39,7 +39,7 @@ func LeftBy(m *object.Meta, owner Owner, policies *policy.Set, find func(Lookups
 		return "", false
 	case referenced:
 		followed := Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)
-		return v1alpha1.EvidenceReference, len(m.References) == 1 && !followed && !p.Covers(m.Resource.GroupKind())
+		return v1alpha1.EvidenceReference, len(m.References) == 1 && !followed && !p.FollowsReferences(m.Resource.GroupKind())
 	case i < 0 || len(m.References) > 0:
 		return "", false
 	}

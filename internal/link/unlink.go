@@ -71,6 +71,7 @@ func Erase(m *object.Meta) object.Edit {
 	}
 	d.mark = ""
 	edit := d.finish().Edit
+	edit.Annotate(m, v1alpha1.RepairedKey, "")
 	edit.Finalizers = Without(m, v1alpha1.Finalizer, v1alpha1.NeededFinalizer).Finalizers
 	return edit
 }

@@ -15,6 +15,7 @@ var (
 	Terminating    = gauge("owners_terminating", "Deletions that are not finished.", "kind", "phase")
 	Unresolved     = gauge("releases_unresolved", "Records of a release that nobody has resolved.", "kind")
 	OverLimit      = gauge("owners_over_release_limit", "Owners whose deadline has passed, and that the kind's release-limit holds back.", "kind")
+	Overdue        = gauge("owners_overdue", "Deletions that have waited for an operator for over an hour, with no deadline to end them.", "kind")
 	NextRelease    = gauge("next_release_timestamp_seconds", "When the kind's next finalizer is due for release.", "kind")
 	Holds          = gauge("holds", "Namespaces and needed objects that wait for a kind's owners.", "kind", "reason")
 	HoldsEnd       = gauge("holds_end_timestamp_seconds", "When the last of those holds ends at the latest.", "kind", "reason")

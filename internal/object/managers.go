@@ -30,7 +30,7 @@ type Manager struct {
 	// LinkLabel says whether it wrote the link label. Nobody owns one that admission added.
 	LinkLabel  bool
 	Finalizers []string
-	// References is filled for BareManager only.
+	// References are the owners whose reference it wrote. It is filled for Sexton's own managers only.
 	References []types.UID
 }
 
@@ -83,7 +83,7 @@ func (m *Manager) readFields(raw []byte) {
 		}
 	}
 	slices.Sort(m.Finalizers)
-	if m.Name != BareManager {
+	if m.Name != BareManager && m.Name != v1alpha1.FieldManager {
 		return
 	}
 	for key := range metadata.References {

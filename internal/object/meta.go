@@ -30,6 +30,12 @@ type Meta struct {
 	// FalseKeepIf is the keep-if expression that was found false of this version
 	// of the object. Any other counts as true.
 	FalseKeepIf string
+	// Protected is true if protect-if was true of this version, or could not be evaluated.
+	Protected bool
+	// FinalizersInGit is true if Argo CD applies the object's list of finalizers client-side.
+	FinalizersInGit bool
+	// Generation is kept only of a terminating object.
+	Generation int64
 }
 
 // Trim makes a Meta, with the annotations that relevant accepts.
@@ -49,6 +55,7 @@ func Trim(resource *Resource, from metav1.Object, relevant func(annotation strin
 	}
 	if deleted := from.GetDeletionTimestamp(); deleted != nil {
 		m.Deleted = deleted.Time
+		m.Generation = from.GetGeneration()
 	}
 	for key, value := range from.GetAnnotations() {
 		if relevant(key) {

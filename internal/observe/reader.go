@@ -43,13 +43,24 @@ func NewReader(clients *cluster.Clients, policies func() *policy.Set, objects *c
 
 // Get reads an object's metadata live. It returns nil if the object does not exist.
 func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, name string) (*object.Meta, error) {
+	return r.get(resource, namespace, name, func() (*object.Meta, error) {
+		found, err := r.clients.Objects(resource, namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return policy.Trim(resource, found), nil
+	})
+}
+
+// get calls read, and tells an object that does not exist from one that could not be read.
+func (r *Reader) get(resource *object.Resource, namespace, name string, read func() (*object.Meta, error)) (*object.Meta, error) {
 	// The name may come from a reference, and the client would follow a ../ in it.
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%.100q cannot be the name of a %s", name, resource.Kind)
 	}
-	found, err := r.clients.Objects(resource, namespace).Get(ctx, name, metav1.GetOptions{})
+	found, err := read()
 	if err == nil {
-		return policy.Trim(resource, found), nil
+		return found, nil
 	}
 	// A version that is no longer served is a 404 too, although its objects exist.
 	if cluster.IsAbsent(err, name) || cluster.IsNamespaceGone(err) && resource.GroupKind() == cluster.Namespaces.GroupKind() ||
@@ -59,15 +70,20 @@ func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, 
 	return nil, fmt.Errorf("reading %s %s: %w", resource.Kind, object.Key{Namespace: namespace, Name: name}.Path(), err)
 }
 
-// getOwner is Get, with keep-if evaluated.
+// getOwner is Get, with keep-if and protect-if evaluated.
 func (r *Reader) getOwner(ctx context.Context, owner *object.Meta) (*object.Meta, error) {
-	if p := r.policies().Kind(owner.Resource.GroupKind()); p != nil && p.KeepIf != nil {
-		whole, err := r.clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
-		if err == nil {
-			return p.TrimWhole(whole), nil
-		}
+	p := r.policies().Kind(owner.Resource.GroupKind())
+	if p == nil || p.KeepIf == nil && p.ProtectIf == nil {
+		return r.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
 	}
-	return r.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
+	return r.get(p.Resource, owner.Namespace, owner.Name, func() (*object.Meta, error) {
+		owners := r.clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace)
+		whole, err := owners.Get(ctx, owner.Name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return p.TrimWhole(whole), nil
+	})
 }
 
 // Each visits the objects of a resource live, a page at a time.

@@ -146,6 +146,7 @@ func (o *Observer) Living(ctx context.Context, owner *object.Meta, fresh cache.F
 	p := policies.KindIn(owner.Resource.GroupKind(), owner.Namespace)
 	l := plan.Living{Owner: owner, Policy: p, Namespace: policies.Namespace(owner.Namespace), Mode: policies.Mode(p, owner.Namespace)}
 	l.Unread = l.Mode == policy.Enforce && len(o.Cache.Unread(o.Settings.Reach(p))) > 0
+	l.FinalizerUse = o.Cache.FinalizerUse(owner.Resource.GroupKind())
 	l.LabelLinked = slices.ContainsFunc(o.Cache.Candidates(owner), func(m *object.Meta) bool { return link.LabelledFor(m, owner.UID) })
 	var err error
 	if l.Witness.Meta = o.Cache.Witness(owner); l.Witness.Meta != nil || l.LabelLinked {

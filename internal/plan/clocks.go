@@ -35,6 +35,26 @@ func (p *planner) runClocks(entry *v1alpha1.FinalizerStatus, verdict Health, res
 	entry.GoneSince = p.run(entry.GoneSince, gone)
 	entry.DownSince = p.run(entry.DownSince, down, operator.FinishedEarlier, operator.FinishedNearby)
 	entry.WaitingSince = p.run(entry.WaitingSince, true, operator.FinishedEarlier, restart)
+	if !p.Policy.ReleaseAfterSet {
+		// The default deadline begins with the namespace's deletion, however long the owner had waited by then.
+		entry.WaitingSince = p.run(entry.WaitingSince, true, p.Namespace.Deleted)
+	}
+}
+
+// releaseAfterApplies reports whether a running operator can be overruled. From outside, a clean-up that fails
+// for ever looks like one that refuses on purpose, so that takes a setting, or the deletion of the whole namespace.
+func (s *Snapshot) releaseAfterApplies() bool {
+	return s.Policy.ReleaseAfterSet || s.Owner.Namespace != "" && !s.Namespace.Deleted.IsZero()
+}
+
+// operatorPatience is how long a deletion with no deadline waits before it asks for a person.
+const operatorPatience = time.Hour
+
+// Overdue reports whether a deletion has waited for an operator for so long that a person should look at it.
+func Overdue(status v1alpha1.CleanupStatus, now time.Time) bool {
+	return slices.ContainsFunc(status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
+		return f.State == v1alpha1.FinalizerHeld && f.WaitingSince != nil && now.Sub(f.WaitingSince.Time) >= operatorPatience
+	})
 }
 
 func stopClocks(entry *v1alpha1.FinalizerStatus) {
@@ -77,11 +97,17 @@ func clocksOf(entry *v1alpha1.FinalizerStatus, p *policy.Policy) []clock {
 // process waits as long, to see for itself whether the operator makes progress.
 func (c clock) slack() time.Duration { return time.Duration(c.limit) / 10 }
 
+// askedByAPerson is the reason of a release that no deadline brought.
+const askedByAPerson = "a person asked for it"
+
 // setDeadline takes the earliest of the clocks, each of which will start again at notBefore.
 func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Time) {
 	entry.ReleaseAt = nil
 	for _, c := range clocksOf(entry, p.Policy) {
 		if c.since == nil || c.limit == policy.Never || !c.applies {
+			continue
+		}
+		if c.key == v1alpha1.ReleaseAfterKey && !p.releaseAfterApplies() {
 			continue
 		}
 		at := slices.MaxFunc([]time.Time{
@@ -92,7 +118,7 @@ func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Ti
 		}
 	}
 	if p.Forced {
-		entry.ReleaseAt, entry.Reason = stamp(p.now), "a person asked for it"
+		entry.ReleaseAt, entry.Reason = stamp(p.now), askedByAPerson
 	}
 }
 

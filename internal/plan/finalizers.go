@@ -74,7 +74,13 @@ func (p *planner) finalizers() {
 		if entry.State == v1alpha1.FinalizerReleased || !slices.Contains(p.Holding(), entry.Name) {
 			continue
 		}
-		if entry.State = state; state != v1alpha1.FinalizerWaiting {
+		if until := announcedUntil(announced); p.now.Before(until) && !p.Forced {
+			*entry = announced
+			p.wake(until)
+			continue
+		}
+		entry.State, entry.ReleasedBy = state, ""
+		if state != v1alpha1.FinalizerWaiting || entry.ReleaseAt == nil {
 			continue
 		}
 		if entry.ReleaseAt.After(nextRelease) {
@@ -86,11 +92,20 @@ func (p *planner) finalizers() {
 			entry.State, entry.ReleasedBy, released = v1alpha1.FinalizerReleasing, p.AskedBy, true
 			// A write by an operator that was not Running is news, which the next plan must see.
 			p.releases = append(p.releases, Release{On{p.Owner.Meta}, entry.Name, entry.OperatorState == v1alpha1.OperatorRunning})
-		case announced.State == v1alpha1.FinalizerReleasing:
-			// A person's command has announced a release that is on its way.
+		case announced.State == v1alpha1.FinalizerReleasing && announced.Reason != askedByAPerson:
+			// The reply was lost, and the cache may have yet to show that the write went through.
 			entry.State, entry.Reason = announced.State, announced.Reason
 		}
 	}
+}
+
+// announcedUntil is how long a release that a person's command has announced may still be on its way.
+// It is zero for any other entry.
+func announcedUntil(entry v1alpha1.FinalizerStatus) time.Time {
+	if entry.State != v1alpha1.FinalizerReleasing || entry.Reason != askedByAPerson || entry.ReleaseAt == nil {
+		return time.Time{}
+	}
+	return entry.ReleaseAt.Add(time.Minute)
 }
 
 // carryOver is a finalizer's last entry, with the news of whether it is still on the owner.
@@ -165,6 +180,8 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	p.setDeadline(entry, t.notBefore)
 	p.limit(entry)
 	switch {
+	case entry.ReleaseAt == nil && mayBeAlive(verdict.State) && !p.releaseAfterApplies():
+		return p.leaveToOperator(entry)
 	case entry.ReleaseAt == nil:
 		entry.Reason = "no deadline applies while the operator is " + string(verdict.State)
 		return v1alpha1.FinalizerHeld
@@ -173,6 +190,16 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	}
 	p.wake(entry.ReleaseAt.Time)
 	return v1alpha1.FinalizerWaiting
+}
+
+// leaveToOperator waits, with no deadline, for an operator that may be at work. After a while it asks for a person.
+func (p *planner) leaveToOperator(entry *v1alpha1.FinalizerStatus) v1alpha1.FinalizerState {
+	entry.Reason = "its operator may still finish, or be refusing on purpose, and " + v1alpha1.ReleaseAfterKey + " is not set"
+	if until := entry.WaitingSince.Add(operatorPatience); p.now.Before(until) {
+		p.wake(until)
+		return v1alpha1.FinalizerWaiting
+	}
+	return v1alpha1.FinalizerHeld
 }
 
 // Hold says why a finalizer is not released at any time. The state is empty if it may be.
@@ -196,6 +223,10 @@ func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanatio
 	case s.Paused():
 		key, _ := s.Policy.PauseMark(s.Owner.Meta)
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner is paused ("+key+")"
+	case s.Owner.Protected && !s.Owner.Gone && !s.IgnorePause:
+		state = v1alpha1.FinalizerHeld
+		why.Message = v1alpha1.ProtectIfKey + " is true of the owner, or cannot be evaluated. Turn its deletion protection off, or overrule it:"
+		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
 	case s.Owner.RestoredFrom() != "" && !s.IgnorePause:
 		state, why.Message = v1alpha1.FinalizerHeld, "the owner was restored so that its operator can clean up. To give that up:"
 		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")

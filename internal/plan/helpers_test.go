@@ -49,8 +49,12 @@ func newDeletion(finalizers ...string) *deletion {
 	return d.set()
 }
 
-// set replaces the kind's settings.
+// set replaces the kind's settings. Unless they say otherwise, a running operator is overruled after an hour.
 func (d *deletion) set(settings ...string) *deletion {
+	return d.setOnly(append([]string{"release-after=1h"}, settings...)...)
+}
+
+func (d *deletion) setOnly(settings ...string) *deletion {
 	d.Policy = fixture.Policies(settings...).Kind(fixture.Memcached.GroupKind())
 	d.Mode = d.Policy.Mode
 	return d

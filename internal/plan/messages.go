@@ -22,12 +22,16 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		text = fmt.Sprintf("%s is blocked by %s (%s): %s. To fix it: %s", owner, b.Name, b.Reason, b.Message, b.Fix)
 	case v1alpha1.PhaseHeld:
 		f := status.Finalizers[slices.IndexFunc(status.Finalizers, neverReleased)]
-		text = fmt.Sprintf("%s Sexton will not release it: %s", describeWait(owner, f), f.Reason)
+		text = describeHold(s, f)
 	case v1alpha1.PhaseWaiting:
 		if !s.Owner.Terminating() {
 			return owner + " waits for the deletion of its namespace to reach it."
 		}
 		f := status.Finalizers[slices.IndexFunc(status.Finalizers, stillOn)]
+		if f.ReleaseAt == nil {
+			text = describeHold(s, f)
+			break
+		}
 		verb := "releases"
 		if s.Mode != policy.Enforce {
 			verb = "would release"
@@ -43,6 +47,16 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		return "Bad settings allow only an audit. " + text
 	}
 	return text
+}
+
+// describeHold is for a finalizer that no deadline releases.
+func describeHold(s *Snapshot, f v1alpha1.FinalizerStatus) string {
+	text := fmt.Sprintf("%s Sexton will not release it: %s", describeWait(s.Owner.Key().Path(), f), f.Reason)
+	if f.WaitingSince == nil {
+		return text // Its reason has the next step.
+	}
+	return fmt.Sprintf("%s. To see why it waits: %s. To release it: %s",
+		text, s.Owner.Command("sexton why"), s.Owner.Command("sexton release"))
 }
 
 func describeWait(owner string, f v1alpha1.FinalizerStatus) string {

@@ -157,7 +157,22 @@ func (p *planner) giveUp(mode v1alpha1.Mode, why string) {
 	if p.Status.Phase != v1alpha1.PhaseFinished {
 		p.Status.Mode, p.Status.Phase, p.Status.Blocker = mode, v1alpha1.PhaseFinished, nil
 		p.Status.Message = why
+		p.retractReleases()
 		p.Status.FinishedAt = &metav1.Time{Time: p.now.Truncate(time.Second)}
+	}
+}
+
+// retractReleases takes back the announcement of a release that did not happen, since the finalizer is still on.
+// One that may have happened stays, and keeps the record from expiring.
+func (p *planner) retractReleases() {
+	p.Status.Finalizers = slices.Clone(p.Status.Finalizers)
+	for i := range p.Status.Finalizers {
+		entry := &p.Status.Finalizers[i]
+		onItsWay := p.now.Before(announcedUntil(*entry))
+		if entry.State == v1alpha1.FinalizerReleasing && slices.Contains(p.Holding(), entry.Name) && !onItsWay {
+			entry.State, entry.Reason, entry.ReleasedBy = v1alpha1.FinalizerHeld, "the opt-in has ended", ""
+			stopClocks(entry)
+		}
 	}
 }
 

@@ -45,7 +45,7 @@ func (s *Snapshot) AsDependent(m *object.Meta, rivals link.Owners, policies *pol
 	}
 	// What Sexton may not touch is the garbage collector's affair, until the CRD goes.
 	inherited := ownership.Followed && !s.Policy.Deleted.IsZero() && policy.Collectable(kind)
-	covered := s.Policy.Covers(kind) && (!ownership.Followed || d.Mode >= s.Mode)
+	covered := s.Policy.FollowsReferences(kind) && (!ownership.Followed || d.Mode >= s.Mode)
 	return d, belongs && (inherited || covered)
 }
 

@@ -16,14 +16,16 @@ type Living struct {
 	Namespace policy.Namespace
 	Mode      policy.Mode
 	Witness   Witness
+	// FinalizerUse is that of its kind.
+	FinalizerUse link.FinalizerUse
 	// LabelLinked is true if a dependent is linked to it by label only. It is not known while Unread.
 	LabelLinked, Unread bool
 }
 
-// KeepFinalizer plans that a living owner has Sexton's finalizer exactly while Sexton enforces.
+// KeepFinalizer plans that a living owner has Sexton's finalizer exactly while Sexton enforces, and the settings want it there.
 func KeepFinalizer(l Living, dead DeadWebhooks, now time.Time) Sequence {
 	held := l.Owner.HasFinalizer(v1alpha1.Finalizer)
-	wanted := l.Mode == policy.Enforce && l.Policy.InjectFinalizer
+	wanted := l.Mode == policy.Enforce && link.WantsFinalizer(l.Owner, held, l.Policy, l.FinalizerUse)
 	switch {
 	case held == wanted || l.Mode == policy.Misconfigured || l.Mode == policy.Enforce && l.Namespace.Gone:
 		return nil
@@ -68,7 +70,7 @@ func Abandoned(m *object.Meta, policies *policy.Set) object.Edit {
 	hidden := own != nil && len(own.Errors) > 0
 	edit := link.TakeBack(m, func(l link.Link) bool {
 		p := policies.Digested(l.Kind)
-		return p != nil && (p.Mode < policy.Misconfigured || p.Mode == policy.Enforce && !p.Covers(kind) && !hidden)
+		return p != nil && (p.Mode < policy.Misconfigured || p.Mode == policy.Enforce && !p.FollowsReferences(kind) && !hidden)
 	})
 	var finalizers []string
 	if own != nil && own.Mode == policy.Off {

@@ -60,10 +60,23 @@ func KeepWitness(l Living) Sequence {
 
 // sealWitness stores what an unbroken watch has shown, which is lost with this process.
 func (p *planner) sealWitness() {
+	if p.Mode == policy.Enforce && p.witnessLacksPause() && !p.Witness.Terminating() {
+		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta, p.Policy))
+	}
 	if p.Mode == policy.Enforce && p.Seen == v1alpha1.PropagationCascade && !p.Witness.Sealed() && p.Namespace.Deleted.IsZero() &&
 		slices.ContainsFunc(p.Dependents, func(d Dependent) bool { return d.Linked && !d.Referenced }) {
 		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta, p.Policy))
 	}
+}
+
+// witnessLacksPause reports whether the witness would speak for the deletion, and not tell that the owner is paused.
+func (s *Snapshot) witnessLacksPause() bool {
+	if !s.Witness.Sealed() || !s.Paused() {
+		return false
+	}
+	_, attached := s.Witness.ReferenceTo(s.Owner.UID)
+	_, paused := policy.PauseMark(s.Witness.Meta)
+	return attached && !paused
 }
 
 // retireWitness keeps a gone owner's witness until the sweep is done, or a record vouches for the deletion in its place.

@@ -15,8 +15,9 @@ import (
 
 // Condition is a CEL expression over one object, self. It is safe for concurrent use.
 type Condition struct {
-	text    string
-	program cel.Program
+	text string
+	// program compiles a built-in expression at its first use.
+	program func() (cel.Program, error)
 }
 
 const selfVariable = "self"
@@ -35,7 +36,11 @@ func (c *Condition) Eval(self map[string]any) (bool, error) {
 	if c == nil {
 		return false, nil
 	}
-	result, _, err := c.program.Eval(map[string]any{selfVariable: self})
+	program, err := c.program()
+	if err != nil {
+		return false, err
+	}
+	result, _, err := program.Eval(map[string]any{selfVariable: self})
 	if err != nil {
 		return false, errors.New(oneLine(err.Error()))
 	}
@@ -46,7 +51,7 @@ func (c *Condition) Eval(self map[string]any) (bool, error) {
 	return value, nil
 }
 
-// celEnvironment is built at first use, which most installations never reach.
+// celEnvironment is built at first use, which a Sexton with no owners never reaches.
 // Its version is fixed so that an upgrade of the library changes no expression's meaning.
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	base := environment.MustBaseEnvSet(version.MajorMinor(1, 37))
@@ -69,13 +74,18 @@ func parseCondition(text string) (*Condition, error) {
 	cached, _ := compilations.Get(text)
 	known, found := cached.(compilation)
 	if !found {
-		known.condition, known.err = compile(text)
+		known.condition = newCondition(text)
+		_, known.err = known.condition.program()
 		compilations.Add(text, known)
 	}
 	return known.condition, known.err
 }
 
-func compile(text string) (*Condition, error) {
+func newCondition(text string) *Condition {
+	return &Condition{text: text, program: sync.OnceValues(func() (cel.Program, error) { return compile(text) })}
+}
+
+func compile(text string) (cel.Program, error) {
 	env, err := celEnvironment()
 	if err != nil {
 		return nil, fmt.Errorf("preparing CEL: %w", err)
@@ -91,7 +101,7 @@ func compile(text string) (*Condition, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the CEL expression does not compile: %s", oneLine(err.Error()))
 	}
-	return &Condition{text: text, program: program}, nil
+	return program, nil
 }
 
 func position(err *cel.Error) string {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ var relevantAnnotations = func() map[string]bool {
 	for _, key := range []string{
 		v1alpha1.KeepKey, v1alpha1.PausedKey, v1alpha1.OwnerKey, v1alpha1.UnlinkedKey, v1alpha1.AddedByKey, v1alpha1.AllowDeleteKey,
 		v1alpha1.WitnessOfKey, v1alpha1.WitnessSealKey, v1alpha1.DeferredLinksKey, movingAnnotation, argoTrackingID,
-		v1alpha1.RestoredFromKey, v1alpha1.TeardownKey,
+		v1alpha1.RestoredFromKey, v1alpha1.TeardownKey, v1alpha1.RepairedKey,
 		SDKResource, SDKType, JavaSDKName, JavaSDKNamespace, JavaSDKType,
 	} {
 		keys[key] = true
@@ -38,6 +39,7 @@ func Trim(resource *object.Resource, from metav1.Object) *object.Meta {
 			m.Annotations[key] = gist(m, key, value)
 		}
 	}
+	m.FinalizersInGit = finalizersInGit(m, from.GetAnnotations()[lastAppliedAnnotation])
 	return m
 }
 
@@ -118,6 +120,28 @@ func Orphaning(owner *object.Meta) bool {
 func AppliedByArgo(m *object.Meta) bool {
 	return hasOwnTrackingID(m) ||
 		HasArgoLabel(m) && slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return argoManager.Match(w.Name) })
+}
+
+const lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration"
+
+// finalizersInGit reports whether Argo CD compares an object's finalizers with a list in Git. It takes
+// the list as a whole, unless it applies server-side. lastApplied is the manifest of a client-side apply.
+func finalizersInGit(m *object.Meta, lastApplied string) bool {
+	clientSide := hasOwnTrackingID(m)
+	for _, manager := range m.Managers {
+		if !argoManager.Match(manager.Name) || manager.Applies {
+			continue
+		}
+		if manager.Content && len(manager.Finalizers) > 0 {
+			return true
+		}
+		clientSide = true
+	}
+	if !clientSide || !strings.Contains(lastApplied, `"finalizers"`) {
+		return false
+	}
+	var applied metav1.PartialObjectMetadata
+	return json.Unmarshal([]byte(lastApplied), &applied) == nil && applied.Finalizers != nil
 }
 
 // HasArgoLabel reports whether an object has the label by which Argo CD may

@@ -58,6 +58,8 @@ type Policy struct {
 
 	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
 	children, extras []*object.Resource
+	// group has the custom resources of its API group, itself included.
+	group []*object.Resource
 	// ruled is true if the rule of an opted-in kind may link objects of this one.
 	ruled bool
 	// local are the settings that a namespace gave.
@@ -70,7 +72,7 @@ func (p *Policy) Dependents() []*object.Resource {
 	if !p.CollectDependents {
 		return nil
 	}
-	resources := slices.Clone(watchedByDefault)
+	resources := slices.Concat(watchedByDefault, p.group)
 	for _, r := range slices.Concat(p.children, p.extras) {
 		if !holds(resources, r.GroupKind()) {
 			resources = append(resources, r)
@@ -79,7 +81,13 @@ func (p *Policy) Dependents() []*object.Resource {
 	return resources
 }
 
-// Covers reports whether objects of a kind can be this kind's dependents.
+// FollowsReferences reports whether a reference to an owner makes an object of a kind its dependent.
+// Operators work through child kinds that nobody opts in, so that holds in all of the owner's API group.
+func (p *Policy) FollowsReferences(kind schema.GroupKind) bool {
+	return p.Covers(kind) || p.CollectDependents && kind.Group == p.Resource.Group && len(p.group) > 0
+}
+
+// Covers reports whether objects of a kind can be this kind's dependents by any evidence.
 func (p *Policy) Covers(kind schema.GroupKind) bool {
 	return p.CollectDependents && (holds(watchedByDefault, kind) || holds(p.children, kind) || holds(p.extras, kind))
 }

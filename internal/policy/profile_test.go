@@ -66,7 +66,7 @@ func TestProfileWinsOverDefaultsAndYieldsToAnnotationsAndKinds(t *testing.T) {
 		"annotation": {profiled(t, zalando, "", "inject-finalizer=true"), true},
 		"kinds":      {profiled(t, zalando, `kinds: {"*.zalan.do": {inject-finalizer: true}}`), true},
 	} {
-		if c.p.InjectFinalizer != c.want || c.p.InjectOwnerReferences || strings.Contains(fmt.Sprint(c.p.Profiles), "overridden") != c.want {
+		if (c.p.InjectFinalizer == policy.InjectAlways) != c.want || c.p.InjectOwnerReferences || strings.Contains(fmt.Sprint(c.p.Profiles), "overridden") != c.want {
 			t.Errorf("%s: settings %+v, profiles %v", name, c.p.Settings, c.p.Profiles)
 		}
 	}

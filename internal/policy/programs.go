@@ -3,7 +3,17 @@ package policy
 import (
 	"slices"
 	"strings"
+
+	"k8s.io/apiserver/pkg/authentication/user"
 )
+
+// Collectors are the users as which Kubernetes' garbage collector runs. It shares the second with other controllers.
+var Collectors = []string{"system:serviceaccount:kube-system:generic-garbage-collector", "system:kube-controller-manager"}
+
+// MayBeCollector reports whether a user may be the garbage collector. Some clusters run it as an administrator.
+func MayBeCollector(username string, groups []string) bool {
+	return slices.Contains(Collectors, username) || slices.Contains(groups, user.SystemPrivilegedGroup)
+}
 
 // OperatorManager reports whether a field manager could be an operator's.
 func OperatorManager(name string) bool { return !matchAny(toolManagers, name) }

@@ -16,7 +16,7 @@ func (s *Set) Reach(p *Policy, swept bool) []*object.Resource {
 	if !p.Deleted.IsZero() && p.CollectDependents && !swept {
 		for _, resource := range s.Sweepable() {
 			// A kind that came after the deletion began holds nothing of its owners'.
-			if custom := s.Kind(resource.GroupKind()); !p.Covers(resource.GroupKind()) && (custom == nil || !custom.Created.After(p.Deleted)) {
+			if custom := s.Kind(resource.GroupKind()); !p.FollowsReferences(resource.GroupKind()) && (custom == nil || !custom.Created.After(p.Deleted)) {
 				resources = append(resources, resource)
 			}
 		}

@@ -41,7 +41,14 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 		s.all = append(s.all, resolve(definition, options, s.catalog))
 	}
 	s.index()
+	groups := map[string][]*object.Resource{}
+	for _, p := range s.all {
+		if !p.Gone && Collectable(p.Resource.GroupKind()) {
+			groups[p.Resource.Group] = append(groups[p.Resource.Group], p.Resource)
+		}
+	}
 	for _, child := range s.all {
+		child.group = groups[child.Resource.Group]
 		for _, entry := range child.OwnedBy {
 			if parent := s.byName[entry.CRD]; parent != nil && Collectable(child.Resource.GroupKind()) {
 				parent.children = append(parent.children, child.Resource)

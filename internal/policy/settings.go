@@ -22,7 +22,7 @@ import (
 type Settings struct {
 	// OptIn is the mode that was asked for.
 	OptIn                 v1alpha1.Mode
-	InjectFinalizer       bool
+	InjectFinalizer       Injection
 	InjectOwnerReferences bool
 	CollectDependents     bool
 	ReleaseFinalizers     bool
@@ -34,6 +34,7 @@ type Settings struct {
 	OwnedBy               []OwnedBy
 	ExtraDependents       []string
 	KeepIf                *Condition
+	ProtectIf             *Condition
 	GuardOperator         Guard
 	Needs                 []Need
 	ReleaseAfterGone      Deadline
@@ -48,6 +49,8 @@ type Settings struct {
 	Workers               int
 	Resync                time.Duration
 	Redact                []redact.Path
+	// ReleaseAfterSet is true if a setting gave ReleaseAfter. The default counts only in a deleted namespace.
+	ReleaseAfterSet bool
 }
 
 // OwnedBy says that a field of a child kind names its owner.
@@ -59,11 +62,12 @@ const DefaultWorkers = 8
 func defaultSettings() Settings {
 	return Settings{
 		OptIn:                 v1alpha1.ModeOff,
-		InjectFinalizer:       true,
+		InjectFinalizer:       InjectAuto,
 		InjectOwnerReferences: true,
 		CollectDependents:     true,
 		ReleaseFinalizers:     true,
 		BypassDeadWebhooks:    true,
+		ProtectIf:             usualProtection,
 		GuardOperator:         GuardWarn,
 		ReleaseAfterGone:      Deadline(2 * time.Minute),
 		ReleaseAfterDown:      Deadline(15 * time.Minute),
@@ -80,7 +84,7 @@ func defaultSettings() Settings {
 func (s *Settings) setters() map[string]func(string) error {
 	return map[string]func(string) error{
 		v1alpha1.ModeKey:                  into(&s.OptIn, ParseMode),
-		v1alpha1.InjectFinalizerKey:       into(&s.InjectFinalizer, parseBool),
+		v1alpha1.InjectFinalizerKey:       into(&s.InjectFinalizer, parseInjection),
 		v1alpha1.InjectOwnerReferencesKey: into(&s.InjectOwnerReferences, parseBool),
 		v1alpha1.CollectDependentsKey:     into(&s.CollectDependents, parseBool),
 		v1alpha1.ReleaseFinalizersKey:     into(&s.ReleaseFinalizers, parseBool),
@@ -92,11 +96,12 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.OwnedByKey:               into(&s.OwnedBy, parseOwnedByList),
 		v1alpha1.ExtraDependentsKey:       into(&s.ExtraDependents, listOf(parseResourceName)),
 		v1alpha1.KeepIfKey:                into(&s.KeepIf, parseCondition),
+		v1alpha1.ProtectIfKey:             into(&s.ProtectIf, parseCondition),
 		v1alpha1.GuardOperatorKey:         into(&s.GuardOperator, parseGuard),
 		v1alpha1.NeedsKey:                 into(&s.Needs, parseNeeds),
 		v1alpha1.ReleaseAfterGoneKey:      into(&s.ReleaseAfterGone, parseDeadline),
 		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
-		v1alpha1.ReleaseAfterKey:          into(&s.ReleaseAfter, parseDeadline),
+		v1alpha1.ReleaseAfterKey:          s.setReleaseAfter,
 		v1alpha1.ReleaseLimitKey:          into(&s.ReleaseLimit, parseLimit),
 		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseProtectedFinalizer)),
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
@@ -107,6 +112,14 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.RedactKey:                into(&s.Redact, listOf(redact.ParsePath)),
 		v1alpha1.ResyncKey:                into(&s.Resync, parsePeriod),
 	}
+}
+
+func (s *Settings) setReleaseAfter(text string) error {
+	if err := into(&s.ReleaseAfter, parseDeadline)(text); err != nil {
+		return err
+	}
+	s.ReleaseAfterSet = true
+	return nil
 }
 
 func into[T any](field *T, parse func(string) (T, error)) func(string) error {

@@ -21,22 +21,26 @@ func enforced(settings ...string) *policy.Policy {
 }
 
 func settingsDiff(want, got policy.Settings) string {
-	return cmp.Diff(want, got, cmp.Transformer("text", policy.Pattern.String))
+	return cmp.Diff(want, got, cmp.Transformer("text", policy.Pattern.String), cmp.Transformer("text", (*policy.Condition).String))
 }
 
 func TestKindWithoutSettingsIsOffAndHasTheDocumentedDefaults(t *testing.T) {
 	p := fixture.Cluster(policy.Options{}, fixture.Definition(fixture.Memcached)).Named(memcacheds)
 	want := policy.Settings{
-		OptIn: v1alpha1.ModeOff, InjectFinalizer: true, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
+		OptIn: v1alpha1.ModeOff, InjectFinalizer: policy.InjectAuto, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
 		ReleaseAfterGone: policy.Deadline(2 * time.Minute), ReleaseAfterDown: policy.Deadline(15 * time.Minute), ReleaseAfter: policy.Deadline(time.Hour),
 		GuardOperator: policy.GuardWarn, CollectTimeout: time.Minute, OrderTeardown: true, TeardownTimeout: 10 * time.Minute, Workers: 8, Resync: 10 * time.Minute,
 	}
+	want.ProtectIf = p.ProtectIf // It has a test of its own.
 	if diff := settingsDiff(want, p.Settings); diff != "" || p.Mode != policy.Off {
 		t.Errorf("mode %v, settings (-want +got):\n%s", p.Mode, diff)
 	}
 }
 
 func TestEachKeySetsItsOwnSettingHoweverItIsTyped(t *testing.T) {
+	releaseAfter := func(deadline policy.Deadline) func(*policy.Settings) {
+		return func(s *policy.Settings) { s.ReleaseAfter, s.ReleaseAfterSet = deadline, true }
+	}
 	twoAccounts := func(s *policy.Settings) {
 		s.Operators = []policy.Account{{Namespace: "ops", Name: "a"}, {Namespace: "ops", Name: "b"}}
 	}
@@ -44,7 +48,10 @@ func TestEachKeySetsItsOwnSettingHoweverItIsTyped(t *testing.T) {
 		"mode= Audit\n":                 func(s *policy.Settings) { s.OptIn = v1alpha1.ModeAudit },
 		"mode=OFF":                      func(s *policy.Settings) { s.OptIn = v1alpha1.ModeOff },
 		"mode=false":                    func(s *policy.Settings) { s.OptIn = v1alpha1.ModeOff },
-		"inject-finalizer=False":        func(s *policy.Settings) { s.InjectFinalizer = false },
+		"inject-finalizer=False":        func(s *policy.Settings) { s.InjectFinalizer = policy.InjectNever },
+		"inject-finalizer=yes":          func(s *policy.Settings) { s.InjectFinalizer = policy.InjectAlways },
+		"inject-finalizer= Auto":        func(*policy.Settings) {},
+		"protect-if=":                   func(s *policy.Settings) { s.ProtectIf = nil },
 		"inject-owner-references=no":    func(s *policy.Settings) { s.InjectOwnerReferences = false },
 		"collect-dependents= FALSE ":    func(s *policy.Settings) { s.CollectDependents = false },
 		"release-finalizers=off":        func(s *policy.Settings) { s.ReleaseFinalizers = false },
@@ -58,9 +65,9 @@ func TestEachKeySetsItsOwnSettingHoweverItIsTyped(t *testing.T) {
 		"extra-dependents=ClusterRoles, pvc": func(s *policy.Settings) { s.ExtraDependents = []string{"clusterroles", "pvc"} },
 		"release-after-gone=90s":             func(s *policy.Settings) { s.ReleaseAfterGone = policy.Deadline(90 * time.Second) },
 		"release-after-down=Never":           func(s *policy.Settings) { s.ReleaseAfterDown = policy.Never },
-		"release-after=1d":                   func(s *policy.Settings) { s.ReleaseAfter = policy.Deadline(24 * time.Hour) },
-		"release-after=1d 12h":               func(s *policy.Settings) { s.ReleaseAfter = policy.Deadline(36 * time.Hour) },
-		"release-after=0.5d":                 func(s *policy.Settings) { s.ReleaseAfter = policy.Deadline(12 * time.Hour) },
+		"release-after=1d":                   releaseAfter(policy.Deadline(24 * time.Hour)),
+		"release-after=1d 12h":               releaseAfter(policy.Deadline(36 * time.Hour)),
+		"release-after=0.5d":                 releaseAfter(policy.Deadline(12 * time.Hour)),
 		"protect-finalizers=a.io/*,\nmyFin,": func(s *policy.Settings) { s.ProtectFinalizers = []policy.Glob{"a.io/*", "myFin"} },
 		"allow-finalizers=*.ceph.rook.io":    func(s *policy.Settings) { s.AllowFinalizers = []policy.Glob{"*.ceph.rook.io"} },
 		"collect-timeout=5 m":                func(s *policy.Settings) { s.CollectTimeout = 5 * time.Minute },

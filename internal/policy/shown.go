@@ -9,6 +9,9 @@ import (
 func (s *Set) InForce(p *Policy) map[string]string {
 	values := flatten(layersOf(p.Definition, s.options.Config))
 	values[v1alpha1.ReleaseAfterKey] = p.ReleaseAfter.String()
+	if !p.ReleaseAfterSet {
+		values[v1alpha1.ReleaseAfterKey] += ", only in a deleted namespace"
+	}
 	values[v1alpha1.ReleaseAfterDownKey] = p.ReleaseAfterDown.String()
 	values[v1alpha1.ReleaseAfterGoneKey] = p.ReleaseAfterGone.String()
 	return values

@@ -126,7 +126,7 @@ func (s *Set) IsUnowned(m *object.Meta) bool {
 // decides, and the object is no less safe than it would be as a dependent of its owners.
 func (s *Set) Unowned(m *object.Meta, finalizers []string, owners []*object.Meta) *Policy {
 	derived := &Policy{Definition: &Definition{Listed: Listed{Resource: m.Resource}}, Settings: defaultSettings(), Derived: true}
-	derived.InjectFinalizer, derived.CollectDependents, derived.BypassDeadWebhooks = false, false, false
+	derived.InjectFinalizer, derived.CollectDependents, derived.BypassDeadWebhooks = InjectNever, false, false
 	derived.ReleaseAfter, derived.ReleaseAfterDown, derived.ReleaseAfterGone = Never, Never, 0
 
 	namespace := s.Namespace(m.Namespace)
@@ -184,6 +184,8 @@ func restraintBy(owner *object.Meta, p *Policy) string {
 	switch {
 	case paused:
 		return "it belongs to " + owner.String() + ", which is paused"
+	case owner.Protected:
+		return "it belongs to " + owner.String() + ", which " + v1alpha1.ProtectIfKey + " protects"
 	case p != nil && p.Keeps(owner):
 		return "it belongs to " + owner.String() + ", for which " + v1alpha1.KeepIfKey + " was not found false"
 	}

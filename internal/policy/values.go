@@ -86,6 +86,31 @@ func parseBool(text string) (bool, error) {
 	return false, fmt.Errorf("%s is neither true nor false", quote(text))
 }
 
+// Injection says when owners get Sexton's finalizer.
+type Injection string
+
+// The values of inject-finalizer.
+const (
+	// InjectAuto keeps Sexton's finalizer from being ahead of an operator's, or the last without a job.
+	InjectAuto   Injection = "auto"
+	InjectAlways Injection = "true"
+	InjectNever  Injection = "false"
+)
+
+func parseInjection(text string) (Injection, error) {
+	if Injection(fold(text)) == InjectAuto {
+		return InjectAuto, nil
+	}
+	always, err := parseBool(text)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("%s is not one of auto, true and false", quote(text))
+	case always:
+		return InjectAlways, nil
+	}
+	return InjectNever, nil
+}
+
 // ParseDuration reads a Go duration that may also have days and spaces, such as 1d 12h.
 func ParseDuration(text string) (time.Duration, error) {
 	rest := strings.Join(strings.Fields(fold(text)), "")

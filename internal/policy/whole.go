@@ -7,9 +7,18 @@ import (
 )
 
 // ReadsContent reports whether the kind's settings look beyond its objects' metadata.
-func (p *Policy) ReadsContent() bool { return len(p.Paths()) > 0 || p.KeepIf != nil }
+func (p *Policy) ReadsContent() bool {
+	return len(p.Paths()) > 0 || p.KeepIf != nil || p.ProtectIf != nil && p.Mode > Off
+}
 
-// TrimWhole is Trim for a kind that ReadsContent.
+// usualProtection is the default of protect-if. It must not fail on any spec, since a failure protects.
+var usualProtection = newCondition(`has(self.spec) && type(self.spec) == map && (
+	self.spec.?terminationPolicy.orValue('') == 'DoNotTerminate' ||
+	[self.spec, self.spec.?forProvider.orValue(null)].exists(fields, type(fields) == map &&
+		['deletionProtection', 'terminationProtection'].exists(name, name in fields && (fields[name] == true ||
+			type(fields[name]) == string && fields[name].lowerAscii() in ['true', 'enabled']))))`)
+
+// TrimWhole is Trim for an object that was read with its content.
 func (p *Policy) TrimWhole(whole *unstructured.Unstructured) *object.Meta {
 	m := Trim(p.Resource, whole)
 	m.Fields = object.FieldsOf(whole, p.Paths())
@@ -18,6 +27,8 @@ func (p *Policy) TrimWhole(whole *unstructured.Unstructured) *object.Meta {
 			m.FalseKeepIf = p.KeepIf.String()
 		}
 	}
+	protected, err := p.ProtectIf.Eval(whole.Object)
+	m.Protected = protected || err != nil
 	return m
 }
 

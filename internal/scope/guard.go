@@ -3,7 +3,6 @@ package scope
 import (
 	"slices"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,10 +20,7 @@ var operatorParts = []*object.Resource{
 }
 
 // followers only carry out a deletion that has begun. Nobody would read their warning, and they would try again for ever.
-var followers = []string{
-	"system:kube-controller-manager",
-	"system:serviceaccount:kube-system:generic-garbage-collector", "system:serviceaccount:kube-system:namespace-controller",
-}
+var followers = slices.Concat(policy.Collectors, []string{"system:serviceaccount:kube-system:namespace-controller"})
 
 // OfGuard is the guard's scope, for the accounts of the guarded operators. self is Sexton's user name.
 func OfGuard(policies *policy.Set, operators []policy.Account, self string) Scope {
@@ -38,10 +34,7 @@ func OfGuard(policies *policy.Set, operators []policy.Account, self string) Scop
 	if len(operators) == 0 {
 		return s
 	}
-	s.Rules = rules(operatorParts)
-	for i := range s.Rules {
-		s.Rules[i].Operations = []admissionv1.OperationType{admissionv1.Delete}
-	}
+	s.Rules = deleteRules(operatorParts)
 	asked := allOf("!(request.userInfo.username in "+list(slices.Concat(followers, []string{self}))+")", "!has(oldObject.metadata.deletionTimestamp)")
 	expression := allOf(asked, isPartOf(operators, policies.Guarded()))
 	if len(expression) > longestExpression {

@@ -89,11 +89,12 @@ func Of(policies *policy.Set, self string) map[string]Scope {
 	}
 	settings := []*object.Resource{cluster.Namespaces, cluster.Definitions, cluster.Records}
 	home := policies.Home()
+	deletes, delayed := delayedDeletes(policies, dependents)
 	return map[string]Scope{
 		Owners.Name():     {rules(owners), optedIn, condition(allOf(anyOf(touchesFinalizers(), bringsKeyBeyond(policy.ObjectKeys.Without(v1alpha1.KeepKey))), foreign)), home},
 		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
 		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
-		Teardown.Name():   {namespacedDeletes(policies), optedIn, condition(deletesCollection()), home},
+		Teardown.Name():   {deletes, optedIn, condition(delayed), home},
 	}
 }
 

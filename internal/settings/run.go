@@ -179,7 +179,7 @@ func (r *runner) wants(served []*policy.Policy) map[schema.GroupKind]cache.Want 
 		for _, resource := range r.Reach(p) {
 			kind := resource.GroupKind()
 			if w, wanted := wants[kind]; !wanted || w.Narrow {
-				wants[kind] = cache.Want{Resource: resource, Narrow: !p.Covers(kind), Named: p.Names(kind)}
+				wants[kind] = cache.Want{Resource: resource, Narrow: !p.FollowsReferences(kind), Named: p.Names(kind)}
 			} else if p.Names(kind) {
 				w.Named = true
 				wants[kind] = w

@@ -2,9 +2,15 @@ package e2e
 
 import (
 	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -84,4 +90,29 @@ func TestWiderSettingsNeverDeleteWhatAFinishedDeletionKept(t *testing.T) {
 	s.Delete(next)
 	s.AwaitGone(goes...)
 	s.Survive(stay...)
+}
+
+func TestOwnerThatCannotBeReadForKeepIfIsReadAgain(t *testing.T) {
+	s := openShop(harness.Private(t), harness.Set("keep-if", "self.?spec.?keep.orValue(false)"))
+	var failing, failed atomic.Bool
+	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+		whole := !strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")
+		if whole && r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/memcacheds/cache") && failing.Swap(false) {
+			failed.Store(true)
+			return apierrors.NewInternalError(errors.New("etcd is busy"))
+		}
+		return nil
+	})
+	s.startSexton()
+	owner := s.owner("cache")
+	child := s.child("config", harness.NamesOwner(owner))
+	s.AwaitWitness(owner)
+	s.CatchUp()
+
+	failing.Store(true)
+	s.Delete(owner)
+	s.AwaitGone(owner, child)
+	if !failed.Load() {
+		t.Error("no read of the owner failed")
+	}
 }

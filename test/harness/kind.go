@@ -202,13 +202,21 @@ func (e *Env) awaitWarning(kind *Kind) {
 	})
 }
 
-// AwaitWebhook waits until a new owner in the namespace would get Sexton's finalizer.
+// AwaitWebhook waits until a new owner in the namespace would get Sexton's finalizer:
+// also one that has no other, unless some owner of the kind has had an operator's.
 func (e *Env) AwaitWebhook(kind *Kind, namespace string) {
 	e.t.Helper()
 	e.Eventually("the webhook serves "+kind.Name+" in "+namespace, func() bool {
 		// A kind's schema or webhook may refuse the bare probe, which then can show nothing.
-		probe := kind.New(namespace, "probe")
+		probe := kind.New(namespace, "probe", Finalizer("example.com/probe"))
 		return e.API.Create(e.t.Context(), probe, client.DryRunAll) != nil || Held(probe)
+	})
+	e.Eventually("Sexton has listed "+kind.Name, func() bool {
+		if e.Sexton == nil {
+			return true
+		}
+		metrics := e.Metrics()
+		return metrics.Sum(watchVersion, "resource", kind.Name) > 0 || metrics.Has("sexton_watch_failing", "resource", kind.Name)
 	})
 }
 

@@ -8,6 +8,12 @@ groups:
         annotations:
           summary: A deletion will not finish without a person.
           description: '{{ $value }} deletions of {{ $labels.kind }} are {{ $labels.phase }}. "kubectl get cleanups" lists them, and "kubectl sexton why" gives the cause.'
+      - alert: SextonOperatorNotFinishing
+        expr: max by (kind) (sexton_owners_overdue) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An operator has not finished a deletion for an hour, and may be refusing on purpose.
+          description: '{{ $value }} deletions of {{ $labels.kind }} wait, and no deadline will end them. "kubectl get cleanups" lists them, "kubectl sexton why" gives the cause, and "kubectl sexton release" overrules the operator.'
       - alert: SextonReleaseDue
         expr: min by (kind) (sexton_next_release_timestamp_seconds) - time() < 600
         labels: {severity: warning}

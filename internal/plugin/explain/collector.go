@@ -159,7 +159,7 @@ func (c *course) withdrawn(m, owner *object.Meta) bool {
 	if !d.Linked {
 		return false
 	}
-	unheld := c.endings[owner.UID].foreground || !c.Forecasts[owner.UID].Snapshot.Policy.InjectFinalizer
+	unheld := c.endings[owner.UID].foreground || !owner.HasFinalizer(v1alpha1.Finalizer)
 	stays := !d.Goes() && (d.Reason != v1alpha1.ReasonOtherOwner || link.HasLabelLink(m))
 	return c.in(sextonSpares) || stays && (!unheld || !c.in(collectorFirst))
 }

@@ -98,8 +98,8 @@ func adder(owner *object.Meta, name string) []report.Finding {
 func hold(o *plan.Forecast, name string) (report.Finding, bool) {
 	entry := entryOf(o, name)
 	state, why := o.Snapshot.Hold(name)
-	if state == "" && entry.State == v1alpha1.FinalizerHeld {
-		state, why.Message = entry.State, entry.Reason // No deadline applies.
+	if noDeadline := entry.WaitingSince != nil && entry.ReleaseAt == nil; state == "" && noDeadline {
+		state, why.Message = v1alpha1.FinalizerHeld, entry.Reason
 	}
 	f := fact(report.Reason(state), "Sexton will not release it: %s", why.Message)
 	f.Command = why.Fix

@@ -120,3 +120,15 @@ tests:
         exp_samples:
           - {value: 1, labels: 'ALERTS{alertname="SextonReleaseLimitReached",alertstate="firing",kind="a",severity="warning"}'}
       - {eval_time: 12m, expr: *firing, exp_samples: []}
+
+  - name: an operator has not finished for an hour
+    interval: 1m
+    input_series:
+      - {series: 'sexton_build_info', values: 1x60}
+      - {series: 'sexton_owners_overdue{kind="a"}', values: 2x9 stale}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="SextonOperatorNotFinishing",alertstate="firing",kind="a",severity="warning"}'}
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
