@@ -20,8 +20,10 @@ package controllers
 // The mark on a namespace that is held.
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=patch
 
-// Claims lose their references before a release.
-// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=list;patch
+// What holds data loses its references before a release. So do Namespaces, under the rules above.
+// Secrets are left to the first rule, so that narrowing it can still keep them from Sexton.
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims;persistentvolumes,verbs=list;patch
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=patch
 
 // Sexton's own webhook, and the bypass of dead ones.
 // +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations;validatingwebhookconfigurations,verbs=get;list;watch;patch

@@ -244,7 +244,7 @@ type Totals struct {
 // Blocker is what refuses a write.
 type Blocker struct {
 	// reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-	// WriteUndone, Forbidden, Confined or NamespaceGone.
+	// WriteUndone, Forbidden, Confined, NamespaceGone or Unreadable.
 	Reason BlockedReason `json:"reason"`
 	// name is the webhook, policy, CRD, right or namespace in the way.
 	Name string `json:"name"`

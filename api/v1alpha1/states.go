@@ -106,7 +106,8 @@ const (
 	ReasonDetached   Reason = "Detached"
 	ReasonCopy       Reason = "Copy"
 	ReasonNamesake   Reason = "Namesake"
-	ReasonVolume     Reason = "Volume"
+	// ReasonVolume is data that a release keeps: a volume, a Namespace, a CRD, or a Secret beside a volume.
+	ReasonVolume Reason = "Volume"
 )
 
 // Why a dependent is left in doubt.
@@ -150,4 +151,6 @@ const (
 	BlockedConfined BlockedReason = "Confined"
 	// BlockedNamespaceGone is a namespace that was forced away with objects still in it.
 	BlockedNamespaceGone BlockedReason = "NamespaceGone"
+	// BlockedUnreadable is an API that does not answer, so that nothing shows which data a release would delete.
+	BlockedUnreadable BlockedReason = "Unreadable"
 )

@@ -84,14 +84,15 @@ func (e *Engine) removeIdleFinalizer(ctx context.Context, d *deletion, owner *ob
 // most steps do. If there is something, it reads live whatever that would rest on.
 // The snapshot must be planned for the time that comes with it: a moment later, a cached one might call for a write.
 func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, since time.Time) (*plan.Snapshot, time.Time, error) {
+	question := observe.Question{Owner: owner, Previous: d.Status, AssumeOptIn: e.Forced, IgnorePause: e.IgnorePause}
 	snapshot := func(fresh cache.Freshness) (*plan.Snapshot, error) {
-		s, err := e.world.Snapshot(ctx, observe.Question{Owner: owner, Previous: d.Status, AssumeOptIn: e.Forced, IgnorePause: e.IgnorePause}, fresh)
+		s, err := e.world.Snapshot(ctx, question, fresh)
 		if err != nil {
 			return nil, err
 		}
 		s.Stored, s.Setback, s.Dead, s.WatchingSince, s.Forced = d.Stored, d.Setback, e.deadWebhooks(), since, e.Forced
 		s.Countdown, s.AskedBy, s.RoomAt = d.Countdown, e.AskedBy, e.roomAt(s)
-		if !d.outdated {
+		if !d.outdated && (fresh == cache.Cached || question.Stakes) {
 			s.Allowance = int(e.releases.TokensAt(e.Clock.Now()))
 		}
 		return s, nil
@@ -102,9 +103,12 @@ func (e *Engine) observe(ctx context.Context, d *deletion, owner link.Owner, sin
 	if err != nil {
 		return nil, now, err
 	}
-	if next := plan.For(cached, now); !next.Acts() {
+	next := plan.For(cached, now)
+	if !next.Acts() {
 		return cached, now, nil
 	}
+	// Only a release pays for the search for data, or is held up by it. One that falls due meanwhile waits a step.
+	question.Stakes = len(plan.All[plan.Release](next.Steps)) > 0
 	live, err := snapshot(cache.Live)
 	if err != nil && !errors.Is(err, observe.ErrBehind) {
 		cached.Unconfirmed = &plan.Failure{Err: err, Blocker: e.world.Diagnose(ctx, err, "get", owner.Meta).Blocker}

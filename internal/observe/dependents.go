@@ -116,25 +116,3 @@ func (o *Observer) hasSiblings(ctx context.Context, s *plan.Snapshot, fresh cach
 	})
 	return found, err
 }
-
-// readClaims finds the claims that would go with each of some objects. They are read
-// live, since claims are watched only for a kind whose extra-dependents names them.
-func (o *Observer) readClaims(ctx context.Context, objects []*object.Meta) (map[types.UID][]plan.Claim, error) {
-	found := map[types.UID][]plan.Claim{}
-	for _, m := range objects {
-		owned, err := o.claims.Get(ctx, m.Namespace, cache.Moment, func(ctx context.Context) (owned []*object.Meta, err error) {
-			err = o.Reader.Each(ctx, cluster.Claims, m.Namespace, metav1.ListOptions{}, func(claim *object.Meta) error {
-				if len(claim.References) > 0 {
-					owned = append(owned, claim)
-				}
-				return nil
-			})
-			return owned, err
-		})
-		if err != nil {
-			return nil, err
-		}
-		found[m.UID] = plan.ClaimsOf(m, owned, o.Cache.Candidates)
-	}
-	return found, nil
-}

@@ -3,6 +3,7 @@
 package observe
 
 import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/blocker"
@@ -23,7 +24,8 @@ type Observer struct {
 	Reader    *Reader
 	Teardowns *Teardowns
 
-	claims     *cache.Memo[string, []*object.Meta]
+	lists      *cache.Memo[listing, *liveList]
+	served     *cache.Memo[string, []metav1.APIResource]
 	uncovered  *cache.Memo[listing, []*object.Meta]
 	referenced *cache.Memo[ownerLookup, bool]
 }
@@ -39,7 +41,8 @@ func New(clients *cluster.Clients, options policy.Options, self string, clock cl
 		Blockers:  blocker.New(clients, current.Policies, self, clock),
 		Reader:    NewReader(clients, current.Policies, objects, clock),
 
-		claims:     cache.NewMemo[string, []*object.Meta](clock),
+		lists:      cache.NewMemo[listing, *liveList](clock),
+		served:     cache.NewMemo[string, []metav1.APIResource](clock),
 		uncovered:  cache.NewMemo[listing, []*object.Meta](clock),
 		referenced: cache.NewMemo[ownerLookup, bool](clock),
 	}

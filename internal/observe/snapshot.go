@@ -29,6 +29,8 @@ type Question struct {
 	IgnorePause bool
 	// Foresee asks for what the dependents' fates rest on, although the operator still goes first.
 	Foresee bool
+	// Stakes asks for the data that a release would concern. Nothing may be released on a snapshot without it.
+	Stakes bool
 }
 
 // Snapshot assembles what plan needs. Dependents always come from the cache,
@@ -54,13 +56,11 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 			}
 		}
 	}
-	if fresh == cache.Live && s.Mode == policy.Enforce {
-		if s.Claims, err = o.readClaims(ctx, s.Held()); err != nil {
-			s.ClaimsUnread = &plan.Failure{Err: err, Blocker: o.Blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: cluster.Claims}).Blocker}
-		}
-		if len(s.Holding()) > 0 && s.Policy.CollectDependents {
-			s.Uncovered = o.readUncovered(ctx, s, policies)
-		}
+	if s.Mode == policy.Enforce && q.Stakes {
+		o.readStakes(ctx, s, policies)
+	}
+	if s.Mode == policy.Enforce && fresh == cache.Live && len(s.Holding()) > 0 && s.Policy.CollectDependents {
+		s.Uncovered = o.readUncovered(ctx, s, policies)
 	}
 
 	// The owner was read first, so a witness that still references it shows

@@ -22,7 +22,7 @@ var oftenUncovered = []*object.Resource{
 }
 
 type listing struct {
-	resource  *object.Resource
+	resource  object.Resource
 	namespace string
 }
 
@@ -35,7 +35,7 @@ func (o *Observer) readUncovered(ctx context.Context, s *plan.Snapshot, policies
 	// Any list from after the deletion began will do, so a backlog shares one. That time is in whole seconds.
 	maxAge := min(max(o.Reader.clock.Since(s.Owner.Deleted)-time.Second, cache.Moment), oldest)
 	for _, resource := range oftenUncovered {
-		where := listing{resource: resource}
+		where := listing{resource: *resource}
 		if resource.Namespaced {
 			if where.namespace = s.Owner.Namespace; !s.Namespace.Deleted.IsZero() {
 				continue // They go with the namespace.
@@ -57,7 +57,7 @@ func (o *Observer) readUncovered(ctx context.Context, s *plan.Snapshot, policies
 func (o *Observer) listUncovered(ctx context.Context, where listing, policies *policy.Set) (objects []*object.Meta) {
 	const most = 5000
 	seen := 0
-	_ = o.Reader.Each(ctx, where.resource, where.namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+	_ = o.Reader.Each(ctx, &where.resource, where.namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 		if len(m.References) > 0 || len(link.Uncovered(m, policies)) > 0 {
 			objects = append(objects, m)
 		}

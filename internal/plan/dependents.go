@@ -89,6 +89,13 @@ func (p *planner) pursue(d Dependent, entry *v1alpha1.DependentStatus, before v1
 		p.part(d, link.Withdraw)
 	case v1alpha1.ReasonOrphaned, v1alpha1.ReasonDetached:
 		p.part(d, link.Detach)
+	case v1alpha1.ReasonVolume:
+		// A Secret may have come, or been tied to the owner again, since the release.
+		tied := d.Linked || d.Referenced || d.Against == ""
+		if isA(d.Meta, secretResource) && tied && !p.finished() {
+			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
+			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
+		}
 	case v1alpha1.ReasonNamesake:
 		p.part(d, link.Suspend)
 	case v1alpha1.ReasonOtherOwner:

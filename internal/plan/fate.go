@@ -68,6 +68,8 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(d.Against, d.Meta, s.Owner.Meta)}
 	case d.Mode < s.Mode:
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(v1alpha1.ReasonNotOptedIn, d.Meta, s.Owner.Meta)}
+	case isA(d.Meta, secretResource) && !d.Terminating() && s.keptVolume():
+		return kept(v1alpha1.ReasonVolume, secretKept)
 	case d.Later && !s.Forced && before.Outcome != v1alpha1.OutcomePending:
 		return unproven(v1alpha1.ReasonLaterSettings, "that the settings covered it when its owner went")
 	case s.Paused():

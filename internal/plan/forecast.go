@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -22,8 +21,8 @@ type Forecast struct {
 	// Held is true if another one stays even then, and so nothing is collected.
 	Held       bool
 	Dependents []Prospect
-	// Detached are the claims that the releases leave behind.
-	Detached []*object.Meta
+	// Kept is the data that the releases leave behind.
+	Kept []Stake
 }
 
 // Prospect is what becomes of a dependent once no operator's finalizer holds its owner.
@@ -45,6 +44,7 @@ func Foresee(s *Snapshot, now time.Time) Forecast {
 	r.Owner.Meta, r.Dependents = new(*s.Owner.Meta), slices.Clone(s.Dependents)
 	// What only stands in the way for now is no part of the end.
 	r.Forced, r.Allowance, r.Setback, r.Namespace.Gone = true, math.MaxInt, Setback{}, false
+	r.ClaimsUnread = nil
 
 	for r.operatorFirst() {
 		if !r.releaseNext() {
@@ -73,7 +73,7 @@ func Foresee(s *Snapshot, now time.Time) Forecast {
 		d.Releasable = r.released[d.UID]
 		d.Foreign = slices.DeleteFunc(policy.OperatorFinalizers(d.Meta), func(name string) bool { return slices.Contains(d.Releasable, name) })
 	}
-	f.Detached = r.detached
+	f.Kept = s.keptBy(r.releases)
 	return f
 }
 
@@ -82,18 +82,14 @@ type rehearsal struct {
 	Snapshot
 	now      time.Time
 	released map[types.UID][]string
-	detached []*object.Meta
+	releases []Release
 }
 
 // releaseNext makes the releases of the next plan, and reports whether it had any.
 func (r *rehearsal) releaseNext() bool {
 	next := For(&r.Snapshot, r.now)
-	for _, detach := range All[Detach](next.Steps) {
-		if !slices.Contains(r.detached, detach.Object) {
-			r.detached = append(r.detached, detach.Object)
-		}
-	}
 	releases := All[Release](next.Steps)
+	r.releases = append(r.releases, releases...)
 	for _, release := range releases {
 		release.Object.Finalizers = release.Object.FinalizersWithout(release.Finalizer)
 		r.released[release.Object.UID] = append(r.released[release.Object.UID], release.Finalizer)

@@ -66,7 +66,7 @@ func (d *deletion) make(write plan.Write, elapsed time.Duration, end *ending) {
 	i := slices.IndexFunc(d.Dependents, func(x plan.Dependent) bool { return x.UID == m.UID })
 	switch write := write.(type) {
 	case plan.Detach:
-		end.detached, d.Claims = true, nil
+		end.detached, d.Stakes = true, nil
 	case plan.LetGo:
 		d.change(fixture.Finalizers(m.FinalizersWithout(ours)...))
 		d.Owner.Gone = len(d.Owner.Finalizers) == 0
@@ -153,8 +153,8 @@ func TestForecastIsWhatThePlannerThenDoes(t *testing.T) {
 		}
 		slices.Sort(foreseen)
 		slices.Sort(happened)
-		if diff := cmp.Diff(foreseen, happened); diff != "" || end.detached != (len(forecast.Detached) > 0) {
-			t.Fatalf("detached %t, foreseen %v (-foreseen +happened):\n%s", end.detached, forecast.Detached, diff)
+		if diff := cmp.Diff(foreseen, happened); diff != "" || end.detached != (len(forecast.Kept) > 0) {
+			t.Fatalf("detached %t, foreseen %v (-foreseen +happened):\n%s", end.detached, forecast.Kept, diff)
 		}
 	})
 }

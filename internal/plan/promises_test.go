@@ -171,7 +171,7 @@ func TestSextonAlwaysLetsGoWithinTheTimeoutOfBeingLast(t *testing.T) {
 func TestNoReleaseIsReachedUntilTheClaimsAreDetached(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
 		for _, result := range fixture.Apply(p.Steps, failing[plan.Detach](denied)) {
-			if release, releases := result.Write.(plan.Release); releases && len(d.Claims[release.Object.UID]) > 0 {
+			if release, releases := result.Write.(plan.Release); releases && len(d.Stakes[release.Object.UID]) > 0 {
 				t.Fatalf("got %+v", p.Steps)
 			}
 		}

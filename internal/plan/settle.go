@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 )
@@ -119,7 +120,7 @@ func (l *ledger) settle(steps Sequence, results []Result) {
 	if !MayHaveReleased(results) {
 		l.status.CountsUntil = l.Previous.CountsUntil
 	}
-	l.detached(All[Detach](steps), resultOf)
+	l.detached(steps, resultOf, MayHaveReleased(results))
 }
 
 // block notes what refuses a write that the deletion cannot do without, or that nothing does.
@@ -154,16 +155,37 @@ func (l *ledger) released(release Release, result Result) {
 	}
 }
 
-func (l *ledger) detached(detaches []Detach, resultOf func(Write) Result) {
-	attached := map[types.UID]bool{}
-	for _, detach := range detaches {
+// detached takes back what the status announced as kept, where neither a detach nor a release has made that true.
+func (l *ledger) detached(steps Sequence, resultOf func(Write) Result, released bool) {
+	if len(All[Release](steps)) == 0 {
+		return
+	}
+	results := map[types.UID]Result{}
+	for _, detach := range All[Detach](steps) {
 		result := resultOf(detach)
 		if result.Blocker != nil {
+			blocker := *result.Blocker
+			blocker.Message = detach.Object.String() + " has to be detached first: " + blocker.Message
+			result.Blocker = &blocker
 			l.block(result)
 		}
-		attached[detach.Object.UID] = result.Refused && l.before(detach.Object.UID).Reason != v1alpha1.ReasonVolume
+		results[detach.Object.UID] = result
 	}
-	l.status.Dependents = slices.DeleteFunc(l.status.Dependents, func(d v1alpha1.DependentStatus) bool { return attached[d.UID] })
+	keptBefore := sets.New[types.UID]()
+	for _, d := range l.Previous.Dependents {
+		if d.Reason == v1alpha1.ReasonVolume {
+			keptBefore.Insert(d.UID)
+		}
+	}
+	l.status.Dependents = slices.DeleteFunc(l.status.Dependents, func(d v1alpha1.DependentStatus) bool {
+		if d.Reason != v1alpha1.ReasonVolume || keptBefore.Has(d.UID) {
+			return false
+		}
+		if result, planned := results[d.UID]; planned {
+			return result.Refused
+		}
+		return !released
+	})
 }
 
 func (l *ledger) deleted(result Result) {

@@ -65,8 +65,9 @@ type Snapshot struct {
 	// IgnorePause sets pause marks aside, on a person's word.
 	IgnorePause bool
 
-	// Claims has, for each of Held, those that would go with it. It is read only before a write.
-	Claims       map[types.UID][]Claim
+	// Stakes has, for each of Held, the data that its release would concern. It is read only before a release.
+	Stakes map[types.UID][]Stake
+	// ClaimsUnread is why that could not be worked out. Nothing is released then.
 	ClaimsUnread *Failure
 	// Uncovered is read with them, while an operator's finalizer holds the owner.
 	Uncovered []Leftover

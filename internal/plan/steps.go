@@ -69,7 +69,7 @@ type Unlink struct {
 	Edit object.Edit
 }
 
-// Detach takes from a claim the references by which a release would have it deleted.
+// Detach takes from a Stake the references and links by which a release would have it deleted.
 type Detach struct {
 	On
 	Edit object.Edit

@@ -3,9 +3,9 @@ package plan
 import (
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
@@ -13,12 +13,37 @@ import (
 	"sexton.dev/sexton/internal/policy"
 )
 
-// Claim is a PersistentVolumeClaim that would go with another object.
-type Claim struct {
+// Stake is an object of the owner's that holds data: a claim, a PersistentVolume,
+// a Namespace or a CRD. If a volume survives, it may also be a Secret.
+type Stake struct {
 	*object.Meta
-	// Through are the owners by which it would: that object, or descendants of it.
+	// Through are the owners with which it would be deleted. There are none if it stays anyway.
 	Through []types.UID
+	// Claimed is true if it has evidence that would still tie it to an owner, with no reference or link.
+	Claimed bool
 }
+
+// Endangered reports whether the object has to be detached if it is to stay.
+func (s Stake) Endangered() bool { return len(s.Through) > 0 }
+
+const secretKept = "a volume of its owner survives the release, and may be useless without it."
+
+// WhyKept is what is said of the object once a release has kept it.
+func (s Stake) WhyKept() string {
+	switch {
+	case isA(s.Meta, secretResource):
+		return secretKept
+	case !s.Endangered():
+		return "it is a volume of the owner's, which nothing deletes."
+	case isVolume(s.Meta):
+		return "a release never costs a volume, so it was detached first."
+	}
+	return "a release never costs a " + s.Resource.Kind + " and what it holds, so it was detached first."
+}
+
+func isVolume(m *object.Meta) bool { return isA(m, claimResource) || isA(m, volumeResource) }
+
+var podKind = schema.GroupKind{Kind: "Pod"}
 
 // Held lists the objects from which a finalizer may have to be released.
 func (s *Snapshot) Held() []*object.Meta {
@@ -26,76 +51,134 @@ func (s *Snapshot) Held() []*object.Meta {
 		return []*object.Meta{s.Owner.Meta}
 	}
 	var held []*object.Meta
+	shared := s.Finalizers()
 	for _, d := range s.Dependents {
-		if d.Terminating() && len(policy.OperatorFinalizers(d.Meta)) > 0 {
+		if d.Terminating() && slices.ContainsFunc(shared, d.HasFinalizer) {
 			held = append(held, d.Meta)
 		}
 	}
 	return held
 }
 
-// ClaimsOf picks the claims that reference an object or one of its descendants.
-// candidates lists the objects that may be another's dependents.
-func ClaimsOf(root *object.Meta, claims []*object.Meta, candidates func(owner *object.Meta) []*object.Meta) []Claim {
-	if len(claims) == 0 {
-		return nil
-	}
-	going := map[types.UID]bool{root.UID: true}
-	for queue := []*object.Meta{root}; len(queue) > 0; queue = queue[1:] {
-		for _, m := range candidates(queue[0]) {
-			// A pod's claim is scratch space, which is meant to go with it.
-			if !going[m.UID] && m.Resource.GroupKind() != podKind && link.PointsAt(m, queue[0].UID) {
-				going[m.UID], queue = true, append(queue, m)
-			}
-		}
-	}
-	var found []Claim
-	for _, m := range claims {
-		claim := Claim{Meta: m}
-		for _, ref := range m.References {
-			if going[ref.UID] {
-				claim.Through = append(claim.Through, ref.UID)
-			}
-		}
-		if len(claim.Through) > 0 && !m.Terminating() {
-			found = append(found, claim)
-		}
-	}
-	return found
-}
-
-var podKind = schema.GroupKind{Kind: "Pod"}
-
-// protectVolumes detaches the claims that the plan's releases would cost. The
-// clean-up that a release skips may be just what would have done that.
-func (p *planner) protectVolumes() {
-	detached := map[types.UID]bool{}
-	for _, release := range All[Release](p.releases) {
-		for _, claim := range p.Claims[release.Object.UID] {
-			if !detached[claim.UID] && !p.consents(claim) {
-				detached[claim.UID] = true
-				p.detach(claim)
-			}
-		}
-	}
-}
-
 // consents reports whether somebody has asked that a claim go with the owner, and nobody that it stay.
-func (s *Snapshot) consents(claim Claim) bool {
-	_, kept := policy.KeepMark(claim.Meta)
-	return s.Policy.Covers(claim.Resource.GroupKind()) && !kept && !s.Policy.Keeps(s.Owner.Meta)
+func (s *Snapshot) consents(stake Stake) bool {
+	_, kept := policy.KeepMark(stake.Meta)
+	named := isA(stake.Meta, claimResource) && s.Policy.Covers(claimResource.GroupKind())
+	return named && !kept && !s.Policy.Keeps(s.Owner.Meta)
 }
 
-func (p *planner) detach(claim Claim) {
-	rest := slices.DeleteFunc(slices.Clone(claim.References), func(ref metav1.OwnerReference) bool { return slices.Contains(claim.Through, ref.UID) })
-	p.detaches = append(p.detaches, Detach{On{claim.Meta}, object.Edit{References: &rest}})
+// survivingVolume reports whether an object is a volume that is still there after the release.
+func (s *Snapshot) survivingVolume(stake Stake) bool {
+	shared := slices.ContainsFunc(link.OwnersOf(stake.Meta), func(uid types.UID) bool {
+		return !slices.Contains(stake.Through, uid)
+	})
+	return isVolume(stake.Meta) && (!stake.Endangered() || !s.consents(stake) || shared)
+}
 
-	p.Status.Dependents = slices.DeleteFunc(p.Status.Dependents, func(d v1alpha1.DependentStatus) bool { return d.UID == claim.UID })
-	p.Status.Dependents = append(p.Status.Dependents, v1alpha1.DependentStatus{
-		ObjectReference: claim.Identity(), Evidence: v1alpha1.EvidenceReference,
-		Outcome: v1alpha1.OutcomeKept, Reason: v1alpha1.ReasonVolume, Message: VolumeKept,
+// keptVolume reports whether an earlier release has left a volume. Once detached, only the record ties it to the owner.
+func (s *Snapshot) keptVolume() bool {
+	return slices.ContainsFunc(s.Previous.Dependents, func(d v1alpha1.DependentStatus) bool {
+		if d.Reason == v1alpha1.ReasonNotCovered {
+			return d.Kind == claimResource.Kind && s.Previous.Totals.Released > 0
+		}
+		return d.Reason == v1alpha1.ReasonVolume && d.Kind != namespaceResource.Kind && d.Kind != crdResource.Kind
 	})
 }
 
-// VolumeKept is what is said of a claim that a release detaches.
-const VolumeKept = "a release never costs a volume, so it was detached first."
+// keptBy lists what some releases keep, each object once.
+func (s *Snapshot) keptBy(releases []Release) []Stake {
+	var kept []Stake
+	index := map[types.UID]int{}
+	for _, release := range releases {
+		for _, stake := range s.Stakes[release.Object.UID] {
+			if stake.Endangered() && s.consents(stake) {
+				continue
+			}
+			i, seen := index[stake.UID]
+			if !seen {
+				index[stake.UID] = len(kept)
+				kept = append(kept, stake)
+				continue
+			}
+			kept[i].Through = sets.List(sets.New(kept[i].Through...).Insert(stake.Through...))
+			kept[i].Claimed = kept[i].Claimed || stake.Claimed
+		}
+	}
+	return kept
+}
+
+// protectVolumes detaches the data that the plan's releases would cost. The
+// clean-up that a release skips may be just what would have done that.
+func (p *planner) protectVolumes() {
+	kept := p.keptBy(All[Release](p.releases))
+	var secrets, others Batch
+	detached := sets.New[types.UID]()
+	for _, stake := range kept {
+		if !stake.Endangered() {
+			continue
+		}
+		detached.Insert(stake.UID)
+		if isA(stake.Meta, secretResource) {
+			secrets.Steps = append(secrets.Steps, detach(stake))
+		} else {
+			others.Steps = append(others.Steps, detach(stake))
+		}
+	}
+	if len(detached) > 0 {
+		// Secrets go first. After a crash, a volume that is still attached shows that the rest of them must stay.
+		p.detaches = []Step{Sequence{secrets, others}}
+	}
+	p.toDependents = slices.DeleteFunc(p.toDependents, func(step Step) bool {
+		write, ok := step.(Write)
+		return ok && detached.Has(write.Target().UID)
+	})
+	p.Status.Dependents = slices.DeleteFunc(p.Status.Dependents, func(d v1alpha1.DependentStatus) bool {
+		return detached.Has(d.UID)
+	})
+	p.listKept(kept)
+}
+
+// detach marks an object that has other evidence, so that it stays even if the record has no room for it.
+func detach(stake Stake) Detach {
+	how := link.Withdraw
+	if stake.Claimed {
+		how = link.Detach
+	}
+	edit := link.Sever(stake.Meta, stake.Through, how)
+	if !policy.Collectable(stake.Resource.GroupKind()) {
+		// Sexton links none of these, and may change none of their labels.
+		edit = object.Edit{References: edit.References}
+	}
+	return Detach{On{stake.Meta}, edit}
+}
+
+// listKept puts on record all that is detached, and some of what stays anyway unless another entry tells of it.
+func (p *planner) listKept(kept []Stake) {
+	told := sets.New[types.UID]()
+	for _, d := range p.Status.Dependents {
+		told.Insert(d.UID)
+	}
+	for _, m := range p.Uncovered {
+		told.Insert(m.UID)
+	}
+	untouched := 0
+	for _, stake := range kept {
+		if !stake.Endangered() {
+			if untouched++; told.Has(stake.UID) || untouched > maxLeftovers {
+				continue
+			}
+		}
+		p.Status.Dependents = append(p.Status.Dependents, v1alpha1.DependentStatus{
+			ObjectReference: stake.Identity(), Evidence: p.evidenceOf(stake),
+			Outcome: v1alpha1.OutcomeKept, Reason: v1alpha1.ReasonVolume, Message: stake.WhyKept(),
+		})
+	}
+}
+
+// evidenceOf is a dependent's own evidence. Anything else is reached by a reference, its own or its StatefulSet's.
+func (s *Snapshot) evidenceOf(stake Stake) v1alpha1.Evidence {
+	if i := slices.IndexFunc(s.Dependents, func(d Dependent) bool { return d.UID == stake.UID }); i >= 0 {
+		return s.Dependents[i].Evidence
+	}
+	return v1alpha1.EvidenceReference
+}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/test/fixture"
@@ -16,7 +17,7 @@ import (
 var volume = fixture.Object(fixture.Claim, "shop/data", fixture.References(cache.AsOwner()))
 
 func (d *deletion) withVolume(changes ...fixture.Change) *deletion {
-	d.Claims = map[types.UID][]plan.Claim{cache.UID: {{Meta: fixture.With(volume, changes...), Through: []types.UID{cache.UID}}}}
+	d.Stakes = map[types.UID][]plan.Stake{cache.UID: {{Meta: fixture.With(volume, changes...), Through: []types.UID{cache.UID}}}}
 	return d
 }
 
@@ -60,18 +61,82 @@ func TestNothingIsReleasedOrCalledKeptIfTheClaimsAreOutOfReach(t *testing.T) {
 	}
 }
 
-func TestClaimsGoWithAnOwnerThroughItsDescendantsButNotThroughAPod(t *testing.T) {
-	child := func(resource *object.Resource, name string, owner *object.Meta) *object.Meta {
-		return fixture.Object(resource, "shop/"+name, fixture.References(owner.AsOwner()))
+// search has the deletion find its stakes among some objects.
+func (d *deletion) search(t *testing.T, objects ...*object.Meta) *deletion {
+	t.Helper()
+	stakes, err := d.FindStakes(world{objects: objects}, enforcing)
+	if err != nil {
+		t.Fatal(err)
 	}
-	servers := child(fixture.Deployment, "servers", cache)
-	pod := child(&object.Resource{Version: "v1", Plural: "pods", Kind: "Pod", Namespaced: true}, "server", servers)
-	stranger := fixture.Object(fixture.Deployment, "shop/stranger")
-	claims := []*object.Meta{volume, child(fixture.Claim, "indirect", servers), child(fixture.Claim, "scratch", pod), child(fixture.Claim, "strangers", stranger)}
+	d.Stakes = stakes
+	return d
+}
 
-	got := plan.ClaimsOf(cache, claims, func(*object.Meta) []*object.Meta { return []*object.Meta{servers, pod, stranger} })
+func TestVolumeStaysAttachedUntilItsSecretsAreDetached(t *testing.T) {
+	p := waiting(goneOperator).search(t, volume, password).answer(time.Hour, failing[plan.Detach](denied))
+	if len(p.Writes) != 1 || p.Writes[0].Target().UID != password.UID {
+		t.Errorf("got %+v", p)
+	}
+}
 
-	if len(got) != 2 || got[0].Name != "data" || got[1].Name != "indirect" {
-		t.Errorf("got %v", got)
+func TestDetachedSecretIsNoLongerCollectedWhateverTheRecordSays(t *testing.T) {
+	unlinked := fixture.Object(fixture.Secret, "shop/annotated", namesCache)
+	verdict := link.Decide(link.Input{Object: unlinked, Policies: enforcing, Owners: link.Owners{{Meta: cache}}})
+	for name, secret := range map[string]*object.Meta{
+		"referenced": password,
+		"annotated":  unlinked,
+		"linked":     fixture.With(unlinked, fixture.Edited(verdict.Edit)),
+		"both":       fixture.With(password, namesCache),
+	} {
+		d := waiting(goneOperator).search(t, volume, secret)
+		after := fixture.With(secret, fixture.Edited(d.at(time.Hour).Writes[0].(plan.Detach).Edit))
+		ownership, belongs := link.OwnershipOf(after, d.Owner, nil, enforcing)
+		if len(after.References) > 0 || link.Marked(after) || belongs && ownership.Against == "" {
+			t.Errorf("%s: it is now %+v, with %+v", name, after, ownership)
+		}
+	}
+}
+
+func secretDependent() plan.Dependent {
+	d := referenced("password")
+	d.Meta = password
+	return d
+}
+
+func TestSecretThatComesAfterTheReleaseStaysWithTheVolume(t *testing.T) {
+	d := waiting(goneOperator).search(t, volume)
+	d.at(time.Hour)
+	d.Stakes = nil
+
+	p := d.change(fixture.Finalizers(ours)).with(secretDependent(), referenced("config")).at(time.Hour + time.Second)
+
+	if len(p.Deletes) != 1 || len(p.Unlinks) != 1 || entryOf(p.Status, password).Reason != v1alpha1.ReasonVolume {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestReleaseFromADependentKeepsItsVolumeAndTheOwnersSecrets(t *testing.T) {
+	d := waiting(goneOperator)
+	d.at(0)
+	child := referenced("child", fixture.Finalizers(theirs), fixture.Deleted(start))
+	claim := owned(fixture.Claim, "shop/deep", child.Meta)
+	d.change(fixture.Finalizers()).with(child).Owner.Gone = true
+	d.at(time.Second)
+
+	p := d.with(child, secretDependent()).search(t, claim, password).at(time.Hour)
+
+	if len(p.Releases) != 1 || len(p.Deletes) > 0 || len(p.Writes) != 3 || p.Status.Totals.Kept != 2 {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestVolumeThatStaysAnywayIsOnRecordOnlyAfterARelease(t *testing.T) {
+	servers := owned(link.StatefulSets, "shop/servers", cache)
+	left := owned(fixture.Claim, "shop/data-servers-0")
+	for result, want := range map[*plan.Result]v1alpha1.Outcome{{}: v1alpha1.OutcomeKept, &denied: ""} {
+		p := waiting(goneOperator).search(t, servers, left).attempt(time.Hour, *result)
+		if got := entryOf(p.Status, left).Outcome; got != want {
+			t.Errorf("after %+v: got %q, want %q", result, got, want)
+		}
 	}
 }

@@ -160,7 +160,7 @@ spec:
                   reason:
                     description: |-
                       reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-                      WriteUndone, Forbidden, Confined or NamespaceGone.
+                      WriteUndone, Forbidden, Confined, NamespaceGone or Unreadable.
                     type: string
                   since:
                     description: since is when the first write was refused for this

@@ -9,6 +9,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/policy"
 )
@@ -78,4 +79,16 @@ func AddRemainder(result *report.Report, s *Stuck) {
 	for _, step := range why.Next {
 		add(&result.Next, step)
 	}
+}
+
+// keptByRelease names the data that a release would leave behind, if there is any.
+func keptByRelease(o *plan.Forecast) []report.Finding {
+	if len(o.Kept) == 0 {
+		return nil
+	}
+	f := fact(report.Kept, "a release keeps")
+	for _, stake := range o.Kept {
+		f.Details = append(f.Details, about(stake.Meta, report.Reason(v1alpha1.ReasonVolume), ""))
+	}
+	return []report.Finding{f}
 }

@@ -76,8 +76,8 @@ func (c *course) in(s scenario) bool { return c.scenario&s != 0 }
 func (c *course) begin(m *object.Meta, e ending) {
 	c.going, c.endings[m.UID] = append(c.going, m), &e
 	if o := c.Forecasts[m.UID]; o != nil && c.in(releasesNeeded) {
-		for _, claim := range o.Detached {
-			c.detached[claim.UID] = true
+		for _, stake := range o.Kept {
+			c.detached[stake.UID] = c.detached[stake.UID] || stake.Endangered()
 		}
 	}
 }

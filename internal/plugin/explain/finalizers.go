@@ -143,6 +143,7 @@ func remedy(r *Refusal) report.Step {
 		v1alpha1.BlockedForbidden:        "Grant the right to %s",
 		v1alpha1.BlockedConfined:         "Make the change yourself, since the admission policy %s binds only Sexton's account",
 		v1alpha1.BlockedNamespaceGone:    "Create namespace %s again, so that its objects can be written",
+		v1alpha1.BlockedUnreadable:       "Bring back the API that serves %s",
 	}
 	return report.Step{Purpose: fmt.Sprintf(purposes[r.Reason], r.Name), Command: r.Fix}
 }

@@ -141,7 +141,7 @@ func (l *lineage) fate(m *object.Meta) (report.Reason, report.Finding) {
 		return report.Unknown, about(m, report.SettingsUnread, settingsDecide)
 	case doubts&releasesNeeded != 0:
 		return report.Uncertain, about(m, report.Reason(v1alpha1.ReasonVolume),
-			"it goes if the operator finishes and leaves its reference on. If Sexton has to release, it detaches the claim first")
+			"it goes if the operator finishes and leaves its reference on. If Sexton has to release, it detaches it first")
 	case doubts&holdsLast != 0:
 		return report.Uncertain, about(m, report.Race, "it goes at the latest when an owner that is held has gone, and the garbage collector may take it before")
 	}
@@ -151,9 +151,9 @@ func (l *lineage) fate(m *object.Meta) (report.Reason, report.Finding) {
 // staying lists the objects around an owner that goes, each with why it would stay.
 func (l *lineage) staying(owner *object.Meta) (findings []report.Finding) {
 	if o := l.Forecasts[owner.UID]; o != nil {
-		for _, claim := range o.Detached {
+		for _, stake := range o.Kept {
 			if l.forced {
-				findings = append(findings, about(claim, report.Reason(v1alpha1.ReasonVolume), plan.VolumeKept))
+				findings = append(findings, about(stake.Meta, report.Reason(v1alpha1.ReasonVolume), stake.WhyKept()))
 			}
 		}
 		for _, d := range o.Dependents {

@@ -100,7 +100,8 @@ func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []rep
 
 func (f *Family) planDependents(o *plan.Forecast, c *Consent) (released, left []report.Finding) {
 	for _, d := range o.Dependents {
-		if !d.Goes() {
+		kept := slices.ContainsFunc(o.Kept, func(stake plan.Stake) bool { return stake.UID == d.UID && stake.Endangered() })
+		if !d.Goes() || kept {
 			continue
 		}
 		c.deletes[d.UID] = true

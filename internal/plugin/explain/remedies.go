@@ -30,6 +30,9 @@ func (q *inquiry) foreignFinalizer(c *Chain, name string) report.Finding {
 	case c.Forecast != nil || c.releasable(name):
 		o := c.deletion()
 		f.Details = append(q.operator(o, name), q.verdict(c, name))
+		if c.releasable(name) {
+			f.Details = append(f.Details, keptByRelease(o)...)
+		}
 		q.lookAtOperator(o, name)
 		if o.Snapshot.Owner.Gone {
 			q.offerRemoval(c.Meta, name)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
@@ -111,6 +112,8 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 			continue
 		}
 		suppose := supposition{propagation: v1alpha1.PropagationCascade, along: func(other *object.Meta) bool { return isMember[other.UID] }}
+		// In a deleted namespace everything goes anyway.
+		suppose.stakes = !is(subject, cluster.Namespaces)
 		if !f.First[m.UID] {
 			suppose.amend = func(snapshot *plan.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
 		}
@@ -121,6 +124,7 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		if f.Forecasts[m.UID], err = s.forecast(ctx, m, suppose); err != nil {
 			return nil, err
 		}
+		f.Refusals[m.UID] = append(f.Refusals[m.UID], unreadStakes(f.Forecasts[m.UID])...)
 	}
 	f.Demands = s.demands(ctx, slices.Concat(append(slices.Collect(maps.Values(f.Referrers)), members)...))
 	f.Unnamed, f.Background = s.unnamed(f.Forecasts), s.Background()

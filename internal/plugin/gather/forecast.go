@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -24,6 +23,8 @@ type supposition struct {
 	propagation v1alpha1.Propagation
 	// gone is true for an owner of which only a record or a witness is left.
 	gone bool
+	// stakes is true if the answer tells which data a release keeps.
+	stakes bool
 	// along reports whether another owner goes too, and so does not keep a dependent.
 	along func(m *object.Meta) bool
 	// amend makes the snapshot what it will be when the deletion begins.
@@ -40,6 +41,7 @@ func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposit
 	snapshot, err := s.Observer.Snapshot(ctx, observe.Question{
 		Owner:    link.Owner{Meta: &owner, Gone: suppose.gone, Orphaning: policy.Orphaning(m)},
 		Previous: s.records[m.UID], AssumeOptIn: true, IgnorePause: s.IgnorePause, Foresee: true,
+		Stakes: suppose.stakes,
 	}, cache.Cached)
 	if err != nil {
 		return nil, fmt.Errorf("observing %s: %w", m, err)
@@ -58,21 +60,20 @@ func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposit
 	if suppose.amend != nil {
 		suppose.amend(snapshot)
 	}
-	s.addClaims(snapshot)
+	if failure := snapshot.ClaimsUnread; failure != nil {
+		s.miss("the data that a release would keep", failure.Err)
+	}
 	return new(plan.Foresee(snapshot, now)), nil
 }
 
-// addClaims finds among the loaded claims those that a release would have to detach.
-func (s *Session) addClaims(snapshot *plan.Snapshot) {
-	var claims []*object.Meta
-	s.Observer.Cache.OfKind(cluster.Claims.GroupKind(), func(m *object.Meta) bool {
-		claims = append(claims, m)
-		return true
-	})
-	snapshot.Claims = map[types.UID][]plan.Claim{}
-	for _, m := range snapshot.Held() {
-		snapshot.Claims[m.UID] = plan.ClaimsOf(m, claims, s.Observer.Cache.Candidates)
+// unreadStakes is what keeps every release from an owner, if its data cannot be found.
+// A right that the user lacks says nothing of Sexton's, so that is only noted.
+func unreadStakes(o *plan.Forecast) []*explain.Refusal {
+	failure := o.Snapshot.ClaimsUnread
+	if failure == nil || failure.Blocker == nil || failure.Blocker.Reason == v1alpha1.BlockedForbidden {
+		return nil
 	}
+	return []*explain.Refusal{{Blocker: *failure.Blocker}}
 }
 
 // goTogether sets aside the other owners that go too.

@@ -12,6 +12,7 @@ import (
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/policy"
 )
 
@@ -119,6 +120,9 @@ func (s *Session) chooseListings(home string, everything bool) (once []listing) 
 	}
 	if everything {
 		list(&once, home == "", policies.Sweepable()...)
+	}
+	if everything && home == "" {
+		list(&once, true, plan.ClusterStakes...)
 	}
 	s.witnessedIn = home
 	s.keep = func(m *object.Meta) bool {

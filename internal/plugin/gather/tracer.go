@@ -2,6 +2,7 @@ package gather
 
 import (
 	"context"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,9 +51,11 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 		if c.Unowned, err = t.unownedForecast(ctx, m); err != nil {
 			return nil, err
 		}
+	} else if unread := unreadStakes(c.Forecast); len(unread) > 0 {
+		c.Refusals = append(c.Refusals, unread...)
 	} else if blocker := t.records[m.UID].Blocker; blocker != nil && len(c.Refusals) == 0 && !t.vanished &&
-		(t.untried || blocker.Reason == v1alpha1.BlockedForbidden) {
-		// A dry run is made with the user's rights, and the controller's may differ.
+		(t.untried || blocker.Reason == v1alpha1.BlockedForbidden || slices.ContainsFunc(c.Forecast.Kept, plan.Stake.Endangered)) {
+		// A dry run is made with the user's rights, and the controller's may differ. Nor does it try a detach.
 		c.Refusals = []*explain.Refusal{{Blocker: *blocker}}
 	}
 	for _, awaited := range t.awaited(c) {
@@ -73,7 +76,7 @@ func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *plan.Fore
 	m := owner.Meta
 	if o = t.forecasts[m.UID]; o == nil && m.Terminating() && t.ownable(m) {
 		t.knowNamespace(ctx, m.Namespace)
-		o, err = t.forecast(ctx, m, supposition{gone: owner.Gone})
+		o, err = t.forecast(ctx, m, supposition{gone: owner.Gone, stakes: true})
 		t.forecasts[m.UID] = o
 	}
 	return o, err

@@ -17,7 +17,7 @@ func (s *Session) unownedForecast(ctx context.Context, m *object.Meta) (*plan.Fo
 		return nil, nil // Most objects have none.
 	}
 	s.knowNamespace(ctx, m.Namespace)
-	return s.forecast(ctx, m, supposition{})
+	return s.forecast(ctx, m, supposition{stakes: true})
 }
 
 // addUnowned foresees the release of a family's built-in members, and drops
