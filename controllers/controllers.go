@@ -75,7 +75,8 @@ func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.Wit
 	c := &Controllers{
 		options: options, clock: clock, clients: clients,
 		settings: observer.Settings, cache: observer.Cache, reader: observer.Reader, blockers: observer.Blockers, progress: observer.Operators.Progress,
-		actor: act.New(clients, options.Username, observer.Blockers, clock), events: act.NewEvents(clients, options.Namespace, clock),
+		actor:  act.New(clients, options.Username, options.Namespace, observer.Blockers, clock),
+		events: act.NewEvents(clients, options.Namespace, clock),
 	}
 	c.engine = engine.New(observer, c.actor, c.events, engine.Options{Clock: clock, ReleasesPerMinute: options.ReleasesPerMinute})
 	c.kinds.changed = make(chan struct{}, 1)

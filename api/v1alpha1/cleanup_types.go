@@ -57,19 +57,51 @@ type CleanupSpec struct {
 	Settings map[string]string `json:"settings,omitempty"`
 	// deletedAt is when the owner's deletion began.
 	DeletedAt metav1.Time `json:"deletedAt"`
-	// manifest is the owner as Sexton last read it. The IDs of external
-	// resources that a release may have leaked are usually in its status or
-	// annotations. It is absent if the owner went before Sexton could read it.
+	// ownerRead is true if Sexton has read the owner itself. Otherwise the owner went first.
+	// +optional
+	OwnerRead bool `json:"ownerRead,omitempty"`
+	// identifiers are the few short values of the owner that may name something
+	// outside the cluster, which a release may have leaked.
+	// +optional
+	// +listType=atomic
+	Identifiers []Identifier `json:"identifiers,omitempty"`
+	// manifestSecret holds the owner's whole manifest, as it was at the last release.
+	// It is absent until a release is due.
+	// +optional
+	ManifestSecret *SecretReference `json:"manifestSecret,omitempty"`
+	// manifest is the owner, in a record from a version that kept it here and not in a Secret.
 	// +optional
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Manifest *runtime.RawExtension `json:"manifest,omitempty"`
-	// manifestShortened is true if the largest values were cut to make the manifest fit.
+	// manifestShortened is true if that version cut the largest values to make the manifest fit.
 	// +optional
 	ManifestShortened bool `json:"manifestShortened,omitempty"`
-	// redacted has the paths of the first 100 fields of the manifest in which REDACTED stands for a secret.
+	// redacted has the paths of the first 100 fields of that manifest in which REDACTED stands for a value.
 	// +optional
 	// +listType=atomic
 	Redacted []string `json:"redacted,omitempty"`
+}
+
+// Identifier is one field of an owner.
+type Identifier struct {
+	// field is its path, such as .status.instanceID.
+	Field string `json:"field"`
+	// value is its value. A URL has lost its user and its query.
+	Value string `json:"value"`
+}
+
+// The Secret of a record has this type, and under this key the manifest, as JSON compressed with gzip.
+const (
+	ManifestSecretType = Prefix + "manifest"
+	ManifestSecretKey  = "manifest.json.gz"
+)
+
+// SecretReference names a Secret.
+type SecretReference struct {
+	// namespace is Sexton's own.
+	Namespace string `json:"namespace"`
+	// name is the Secret's name, which is also the record's.
+	Name string `json:"name"`
 }
 
 // ObjectReference identifies one object, and not a later one of the same name.
@@ -244,9 +276,9 @@ type Totals struct {
 // Blocker is what refuses a write.
 type Blocker struct {
 	// reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-	// WriteUndone, Forbidden, Confined, NamespaceGone or Unreadable.
+	// WriteUndone, Forbidden, Confined, NamespaceGone, Unreadable or ManifestNotStored.
 	Reason BlockedReason `json:"reason"`
-	// name is the webhook, policy, CRD, right or namespace in the way.
+	// name is the webhook, policy, CRD, right, namespace or Secret in the way.
 	Name string `json:"name"`
 	// message quotes the API server.
 	// +optional

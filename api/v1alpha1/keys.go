@@ -102,6 +102,8 @@ const (
 	// RestoredFromKey is the annotation on an owner that kubectl sexton restore
 	// has made, with the name of the record that it was made from.
 	RestoredFromKey = Prefix + "restored-from"
+	// StoppedKey is the annotation on an operator's workload while kubectl sexton restore has it scaled to zero.
+	StoppedKey = Prefix + "stopped"
 	// RecordKindKey and RecordNamespaceKey are the labels on a Cleanup with its owner's kind and namespace.
 	RecordKindKey      = Prefix + "kind"
 	RecordNamespaceKey = Prefix + "namespace"

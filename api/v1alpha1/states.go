@@ -153,4 +153,6 @@ const (
 	BlockedNamespaceGone BlockedReason = "NamespaceGone"
 	// BlockedUnreadable is an API that does not answer, so that nothing shows which data a release would delete.
 	BlockedUnreadable BlockedReason = "Unreadable"
+	// BlockedManifestNotStored is a Secret for the owner's manifest that cannot be written.
+	BlockedManifestNotStored BlockedReason = "ManifestNotStored"
 )

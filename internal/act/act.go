@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/lru"
 
@@ -36,15 +37,17 @@ type Actor struct {
 
 	clients   *cluster.Clients
 	diagnoser Diagnoser
+	// home is Sexton's namespace, where manifests are stored.
+	home string
 	// unwritable has the versions of RBAC objects whose labels Sexton may not change.
 	unwritable *lru.Cache
 }
 
-// New makes an Actor. self is the user name that the clients speak for.
-func New(clients *cluster.Clients, self string, diagnoser Diagnoser, clock clock.PassiveClock) *Actor {
+// New makes an Actor. self is the user name that the clients speak for, and home is Sexton's namespace.
+func New(clients *cluster.Clients, self, home string, diagnoser Diagnoser, clock clock.PassiveClock) *Actor {
 	return &Actor{
 		Recorder: clusterRecorder{clients}, Exemptions: newExemptions(clients, self, clock),
-		clients: clients, diagnoser: diagnoser, unwritable: lru.New(4096),
+		clients: clients, diagnoser: diagnoser, home: home, unwritable: lru.New(4096),
 	}
 }
 
@@ -60,6 +63,9 @@ type run struct {
 	*Actor
 	// stored is the record that this run has stored, without which it releases nothing.
 	stored *v1alpha1.Cleanup
+	// manifest is the owner as this run has read it, and manifestSecret is where it has stored that.
+	manifest       *unstructured.Unstructured
+	manifestSecret *v1alpha1.SecretReference
 
 	mu      sync.Mutex
 	results []plan.Result
@@ -72,9 +78,9 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 	m, result, verb := write.Target(), plan.Result{Write: write}, "patch"
 	switch w := write.(type) {
 	case plan.Record:
-		r.stored, result.Err = r.record(ctx, w)
-		result.Stored, result.Stale = r.stored, apierrors.IsConflict(result.Err) || apierrors.IsAlreadyExists(result.Err)
-		return result
+		return r.record(ctx, w)
+	case plan.StoreManifest:
+		return r.storeManifest(ctx, w)
 	case plan.Exempt:
 		result.Err = r.exempt(ctx, w.DeadWebhook)
 		result.Stale = apierrors.IsConflict(result.Err)
@@ -101,7 +107,7 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 	case plan.Detach:
 		result.Err = r.edit(ctx, m, w.Edit)
 	case plan.Release:
-		result.Err = r.release(ctx, w, r.stored)
+		result.Err = r.releaseAsRead(ctx, w)
 	case plan.Delete:
 		verb, result.Err = "delete", r.delete(ctx, m)
 	case plan.Poke:
@@ -119,6 +125,12 @@ func (r *run) write(ctx context.Context, write plan.Write) plan.Result {
 		return result
 	case plan.DeleteRestored:
 		verb, result.Err = "delete", r.deleteRestored(ctx, w)
+	case plan.DiscardRestored:
+		result.Err = r.discardRestored(ctx, w)
+	case plan.StopWorkload:
+		result.Err = r.stopWorkload(ctx, w)
+	case plan.StartWorkload:
+		result.Err = r.scale(ctx, m, w.Replicas, nil)
 	default:
 		result.Err = fmt.Errorf("%w: %T is no write that is known", errUnsound, write)
 	}

@@ -51,7 +51,7 @@ func New(clients *cluster.Clients, policies func() *policy.Set, self string, clo
 
 // Diagnosis says what stands behind an error.
 type Diagnosis struct {
-	// Err is the error, without the secrets that it quoted.
+	// Err is the error, without what it repeated of the object.
 	Err error
 	// Blocker is nil if the error may pass by itself.
 	Blocker *v1alpha1.Blocker

@@ -23,9 +23,8 @@ func (c *Cache) Owner(uid types.UID) (link.Owner, bool) {
 	if !found || !c.Listed(owner.Resource.GroupKind()) {
 		return link.Owner{}, false
 	}
-	// A record has the owner's manifest only if Sexton read the owner itself.
 	record, recorded := c.records.get(uid)
-	return link.Owner{Meta: owner, Witnessed: !recorded || record.Spec.Manifest == nil}.AsGone(c.clock.Now()), true
+	return link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now()), true
 }
 
 // traced returns the owner that a record or a witness names, which may still exist.

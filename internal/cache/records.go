@@ -51,10 +51,15 @@ func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
 			Restoration: record.Status.Restoration, Resolution: record.Status.Resolution, CountsUntil: record.Status.CountsUntil,
 		},
 	}
-	heading.Spec.Redacted = nil
-	if heading.Spec.Manifest != nil {
-		heading.Spec.Manifest = &runtime.RawExtension{}
+	// A release that may have gone through unseen keeps the record from expiring.
+	for _, entry := range record.Status.Finalizers {
+		if entry.State == v1alpha1.FinalizerReleasing {
+			heading.Status.Finalizers = append(heading.Status.Finalizers, v1alpha1.FinalizerStatus{Name: entry.Name, State: entry.State})
+		}
 	}
+	// Earlier versions showed that they had read the owner by its manifest.
+	heading.Spec.OwnerRead = record.Spec.OwnerRead || record.Spec.Manifest != nil
+	heading.Spec.Identifiers, heading.Spec.Manifest, heading.Spec.Redacted = nil, nil, nil
 	if !open(heading) {
 		heading.Spec.Settings = nil
 	}
@@ -63,7 +68,8 @@ func headingOf(record *v1alpha1.Cleanup) *v1alpha1.Cleanup {
 
 func open(record *v1alpha1.Cleanup) bool { return record.Status.Phase != v1alpha1.PhaseFinished }
 
-// Headings lists every record, with an empty manifest and of its status only the phase, the totals and how it ended.
+// Headings lists every record, without its owner's content. Of the status it has
+// only the phase, the totals, the releases that are announced and how it ended.
 func (c *Cache) Headings() []*v1alpha1.Cleanup { return c.records.Values() }
 
 // Heading returns the heading of an owner's record.

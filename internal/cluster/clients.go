@@ -9,6 +9,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -82,6 +83,11 @@ func (c *Clients) Objects(resource *object.Resource, namespace string) metadata.
 		namespace = ""
 	}
 	return c.Metadata.Resource(resource.GVR()).Namespace(namespace)
+}
+
+// Whole reads an object with its content.
+func (c *Clients) Whole(ctx context.Context, m *object.Meta) (*unstructured.Unstructured, error) {
+	return c.Dynamic.Resource(m.Resource.GVR()).Namespace(m.Namespace).Get(ctx, m.Name, metav1.GetOptions{})
 }
 
 // Username asks the API server whom the clients speak for.

@@ -64,7 +64,7 @@ func TestRecordFollowsItsOwnersDeletionWithoutAManifest(t *testing.T) {
 			Spec:       v1alpha1.CleanupSpec{Owner: stuck.Identity(), DeletedAt: metav1.NewTime(deletedAt)},
 			Status:     v1alpha1.CleanupStatus{Finalizers: []v1alpha1.FinalizerStatus{{Name: theirs}}},
 		}
-		result := s.actor.Apply(t.Context(), plan.Sequence{plan.Record{On: plan.On{Object: stuck}, Cleanup: record, Over: over, Manifest: plan.NotNeeded}})[0]
+		result := s.actor.Apply(t.Context(), plan.Sequence{plan.Record{On: plan.On{Object: stuck}, Cleanup: record, Over: over}})[0]
 		if result.Err != nil {
 			t.Fatal(result.Err)
 		}

@@ -97,12 +97,19 @@ func TestDependentStaysWhileAnotherOwnerLivesOrMay(t *testing.T) {
 
 func TestReleaseIsStoredFirstOrDoesNotHappen(t *testing.T) {
 	s := newScene(t, stuck, child)
-	if got := s.step(); len(got) < 2 || got[0] != "POST cleanups" || got[1] != patchOwner || slices.Contains(got, deleteChild) {
+	got := s.step()
+	if len(got) < 4 || got[0] != "POST cleanups" || got[1] != "POST secrets" || got[3] != patchOwner || slices.Contains(got, deleteChild) {
 		t.Fatalf("writes %q", got)
 	}
-	if record, release := s.Writes()[0].Body, s.Writes()[1].Body; !strings.Contains(record, `"Releasing"`) || !strings.Contains(record, `"manifest"`) ||
+	first, record, release := s.Writes()[0].Body, s.Writes()[2].Body, s.Writes()[3].Body
+	if strings.Contains(first, `"Releasing"`) || !strings.Contains(record, `"Releasing"`) || !strings.Contains(record, `"manifestSecret"`) ||
 		!strings.Contains(release, `"finalizers":["`+ours+`"]`) {
-		t.Errorf("record %s\nrelease %s", record, release)
+		t.Errorf("first record %s\nrecord %s\nrelease %s", first, record, release)
+	}
+
+	s = newScene(t, stuck, child)
+	if s.Fail("POST secrets"); !slices.Equal(s.step(), []string{"POST cleanups"}) {
+		t.Errorf("without a manifest: %+v", s.Writes())
 	}
 
 	s = newScene(t, stuck, child)

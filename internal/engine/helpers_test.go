@@ -73,7 +73,7 @@ func newTimedScene(t *testing.T, engineClock clock.Clock, deadline time.Duration
 	if _, err := observer.Cache.FillWitnesses(t.Context(), ""); err != nil {
 		t.Fatal(err)
 	}
-	actor := act.New(clients, "sexton", observer.Blockers, clock.RealClock{})
+	actor := act.New(clients, "sexton", "sexton-system", observer.Blockers, clock.RealClock{})
 	return scene{api, t, observer, engine.New(observer, actor, act.NewEvents(clients, "sexton-system", clock.RealClock{}), engine.Options{Clock: engineClock, ReleasesPerMinute: 600}), actor}
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
 )
 
@@ -51,4 +53,36 @@ func oldest(finished []*v1alpha1.Cleanup, count int) []*v1alpha1.Cleanup {
 	}
 	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return ended(a).Compare(ended(b)) })
 	return finished[:min(count, len(finished))]
+}
+
+// Withdraw takes out of a record what a person's command announced and did not do. announced is the status that the
+// command stored last, settled is how its writes then went, and holding are the finalizers that the owner still has.
+// What anybody else has announced stays, since that may be on its way.
+func Withdraw(record, announced, settled v1alpha1.CleanupStatus, holding []string, by string) v1alpha1.CleanupStatus {
+	record = *record.DeepCopy()
+	for i := range record.Finalizers {
+		entry := &record.Finalizers[i]
+		if entry.State != v1alpha1.FinalizerReleasing || entry.ReleasedBy != by {
+			continue
+		}
+		if ours := EntryOf(settled, entry.Name); slices.Contains(holding, entry.Name) {
+			entry.State, entry.ReleasedBy = v1alpha1.FinalizerWaiting, ""
+		} else if ours != nil {
+			*entry = *ours
+		}
+	}
+	for i := range record.Dependents {
+		d := &record.Dependents[i]
+		d.ReleasedFinalizers = slices.DeleteFunc(d.ReleasedFinalizers, func(name string) bool {
+			return releasedFrom(announced, d.UID, name) && !releasedFrom(settled, d.UID, name)
+		})
+	}
+	count(&record, record.Totals)
+	return record
+}
+
+func releasedFrom(status v1alpha1.CleanupStatus, dependent types.UID, finalizer string) bool {
+	return slices.ContainsFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool {
+		return d.UID == dependent && slices.Contains(d.ReleasedFinalizers, finalizer)
+	})
 }

@@ -116,7 +116,7 @@ func (d *deletion) answer(elapsed time.Duration, answer func(plan.Write) plan.Re
 	results := fixture.Apply(p.Steps, answer)
 	for _, result := range results {
 		switch write := result.Write.(type) {
-		case plan.Record, plan.SealWitness:
+		case plan.Record, plan.StoreManifest, plan.SealWitness:
 			continue
 		case plan.Release:
 			s.Releases = append(s.Releases, write)

@@ -133,7 +133,13 @@ func TestKeepPauseAndOrphanRequestsAndOtherOwnersAlwaysWin(t *testing.T) {
 func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *deletion, p plan.Plan, _ time.Time) {
 		for _, r := range releases(p) {
-			record, first := slices.Collect(p.Steps.Writes())[0].(plan.Record)
+			writes := slices.Collect(p.Steps.Writes())
+			if at := slices.IndexFunc(writes, func(w plan.Write) bool { _, stores := w.(plan.StoreManifest); return stores }); at >= 0 {
+				writes = writes[at+1:]
+			} else if r.Object.UID == cache.UID {
+				t.Fatalf("the manifest is not stored: %+v", p.Steps)
+			}
+			record, first := writes[0].(plan.Record)
 			if !first {
 				t.Fatalf("the record does not come first: %+v", p.Steps)
 			}

@@ -31,26 +31,41 @@ func (p *planner) record(late bool) []Step {
 	if p.onRecord = p.onRecord || p.Stored != nil || unproven; !p.onRecord || p.Setback.unrecorded && p.backingOff(p.now) {
 		return nil
 	}
-	step := Record{On: On{p.Owner.Meta}, Cleanup: p.cleanup(), Over: p.Stored, Manifest: Wanted, Redact: p.Policy.Redact}
+	step := Record{On: On{p.Owner.Meta}, Cleanup: p.cleanup(p.Status), Over: p.Stored, Redact: p.Policy.Redact}
+	hasManifest := p.Stored != nil && p.Stored.Spec.ManifestSecret != nil
+	onOwner := slices.ContainsFunc(All[Release](p.releases), func(r Release) bool { return r.Object.UID == p.Owner.UID })
 	switch {
-	case len(p.releases) > 0:
-		step.Manifest = Required
-	case p.Stored != nil && !Outdated(p.Stored.Status, step.Cleanup.Status, p.Policy):
+	case onOwner, len(p.releases) > 0 && !hasManifest && !p.Owner.Gone:
+		return []Step{p.announce(step)}
+	case len(p.releases) == 0 && p.Stored != nil && !Outdated(p.Stored.Status, step.Cleanup.Status, p.Policy):
 		return nil
 	}
-	// Bad settings may hide a path to redact. They release nothing, so the content can wait until they are fixed.
-	unsure := len(p.Policy.Errors) > 0 && len(p.releases) == 0
-	if unsure {
-		step.Redact = []redact.Path{{"*"}}
-	}
-	if p.Owner.Gone || unsure && p.Stored != nil {
-		step.Manifest = NotNeeded
+	// The identifiers of a stored manifest stay with it.
+	step.Identify = !p.Owner.Gone && !hasManifest
+	if len(p.Policy.Errors) > 0 {
+		// Bad settings may hide a path to redact. They release nothing, so the identifiers can wait until they are fixed.
+		step.Identify, step.Redact = step.Identify && p.Stored == nil, []redact.Path{{"*"}}
 	}
 	return []Step{step}
 }
 
-// cleanup is the record of the plan's status. It has no manifest yet.
-func (p *planner) cleanup() *v1alpha1.Cleanup {
+// announce stores the manifest before the record that announces a release, so that no crash
+// leaves the one without the other. The Secret needs a record to own it, which announces nothing yet.
+func (p *planner) announce(announcement Record) (steps Sequence) {
+	announcement.Identify = true
+	if p.Stored == nil {
+		untried := newLedger(p.Snapshot, p.Status, p.now)
+		untried.settle(slices.Concat(p.detaches, p.releases), nil)
+		summarize(p.Snapshot, &untried.status, p.now)
+		first := announcement
+		first.Cleanup = p.cleanup(untried.status)
+		steps = append(steps, first)
+	}
+	return append(steps, StoreManifest{announcement.On, p.Stored}, announcement)
+}
+
+// cleanup is the record of a status. It has nothing of the owner's content yet.
+func (p *planner) cleanup(status v1alpha1.CleanupStatus) *v1alpha1.Cleanup {
 	s := p.Snapshot
 	record := &v1alpha1.Cleanup{
 		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},
@@ -60,7 +75,7 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 		Spec: v1alpha1.CleanupSpec{
 			Owner: s.Owner.Identity(), CRD: s.Policy.CRD(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
 		},
-		Status: p.Status,
+		Status: status,
 	}
 	if s.Owner.Gone && s.Stored != nil { // An owner that went unseen has only the time at which it was missed.
 		record.Spec.DeletedAt = s.Stored.Spec.DeletedAt
@@ -68,7 +83,7 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 	if len(s.Policy.Errors) == 0 { // A bad value can be of any size.
 		record.Spec.Settings = s.Policy.Annotations
 	}
-	if len(p.Status.Dependents) > MaxListed {
+	if len(status.Dependents) > MaxListed {
 		// The list must have room for the releases that are about to happen.
 		releases := All[Release](p.releases)
 		urgency := func(d v1alpha1.DependentStatus) int {
@@ -84,7 +99,7 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 			}
 			return 4
 		}
-		record.Status.Dependents = slices.SortedStableFunc(slices.Values(p.Status.Dependents), func(a, b v1alpha1.DependentStatus) int {
+		record.Status.Dependents = slices.SortedStableFunc(slices.Values(status.Dependents), func(a, b v1alpha1.DependentStatus) int {
 			return urgency(a) - urgency(b)
 		})[:MaxListed]
 	}
@@ -93,7 +108,7 @@ func (p *planner) cleanup() *v1alpha1.Cleanup {
 
 // Slim is a record without its bulk, which no later plan needs.
 func Slim(record v1alpha1.Cleanup) *v1alpha1.Cleanup {
-	record.Spec.Manifest, record.ManagedFields = nil, nil
+	record.Spec.Manifest, record.Spec.Identifiers, record.ManagedFields = nil, nil, nil
 	return &record
 }
 

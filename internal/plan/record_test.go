@@ -3,6 +3,7 @@ package plan_test
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -68,34 +69,50 @@ func TestStoredRecordIsOutdatedOnlyByNews(t *testing.T) {
 	}
 }
 
-func TestManifestKeepsCloudIDsWhateverItsSizeAndNeverASecretsData(t *testing.T) {
-	keys, items := map[string]any{}, make([]any, 50_000)
-	for i := range items {
-		items[i], keys[fmt.Sprint("key-", i)] = "some short text", "some short text"
+func TestManifestIsReadOnlyFromAnIntactSecretOfTheSameOwner(t *testing.T) {
+	owner := &unstructured.Unstructured{Object: map[string]any{
+		"metadata": map[string]any{"uid": "a"}, "spec": map[string]any{"quota": int64(1<<53 + 1), "text": "<é>"},
+	}}
+	record := &v1alpha1.Cleanup{Spec: v1alpha1.CleanupSpec{Owner: v1alpha1.ObjectReference{UID: "a"}}}
+	secret, err := plan.ManifestSecret(record, "sexton-system", owner)
+	if err != nil {
+		t.Fatal(err)
 	}
-	for name, c := range map[string]struct {
-		bulk      any
-		shortened bool
-	}{
-		"small": {"text", false}, "a long string": {strings.Repeat("é", 512<<10), true}, "a long list": {items, true}, "a large map": {keys, true},
-	} {
-		owner := &unstructured.Unstructured{Object: map[string]any{
-			"metadata": map[string]any{"annotations": map[string]any{
-				"example.com/instance": "i-123", "kubectl.kubernetes.io/last-applied-configuration": "hunter2",
-			}},
-			"spec": map[string]any{"bulk": c.bulk, "extras": []any{
-				map[string]any{"kind": "Secret", "data": map[string]any{"a": "hunter2"}, "stringData": map[string]any{"b": "hunter2"}},
-			}},
-			"status": map[string]any{"volume": "vol-456"},
-		}}
-		var record v1alpha1.Cleanup
-		if err := plan.SetManifest(&record, owner); err != nil {
-			t.Fatal(err)
+	if got, err := plan.ManifestIn(secret, record); err != nil || !reflect.DeepEqual(got, owner) {
+		t.Errorf("got %v, %v", got, err)
+	}
+	if _, err := plan.ManifestIn(secret, &v1alpha1.Cleanup{}); err == nil {
+		t.Error("another owner's manifest is accepted")
+	}
+	packed := secret.Data[v1alpha1.ManifestSecretKey]
+	secret.Data[v1alpha1.ManifestSecretKey] = packed[:len(packed)-1]
+	if _, err := plan.ManifestIn(secret, record); err == nil {
+		t.Error("a damaged manifest is accepted")
+	}
+}
+
+func TestWithdrawalTakesBackOnlyWhatTheCommandDidNotDo(t *testing.T) {
+	status := func(state v1alpha1.FinalizerState, by string, fromDependent ...string) v1alpha1.CleanupStatus {
+		return v1alpha1.CleanupStatus{
+			Finalizers: []v1alpha1.FinalizerStatus{{Name: theirs, State: state, ReleasedBy: by}},
+			Dependents: []v1alpha1.DependentStatus{{ReleasedFinalizers: fromDependent}},
 		}
-		got := string(record.Spec.Manifest.Raw)
-		if len(got) > 128<<10 || record.Spec.ManifestShortened != c.shortened || !json.Valid([]byte(got)) ||
-			!strings.Contains(got, "i-123") || !strings.Contains(got, "vol-456") || strings.Contains(got, "hunter2") {
-			t.Errorf("%s: shortened %t, %d bytes: %.300s", name, record.Spec.ManifestShortened, len(got), got)
+	}
+	ours, refused := status(v1alpha1.FinalizerReleasing, "admin"), status(v1alpha1.FinalizerWaiting, "admin")
+	for name, c := range map[string]struct {
+		record, settled v1alpha1.CleanupStatus
+		holding         []string
+		forced          bool
+	}{
+		"the finalizer is still on":    {ours, ours, []string{theirs}, false},
+		"refused, and since removed":   {ours, refused, nil, false},
+		"the reply was lost":           {ours, ours, nil, true},
+		"the controller announced it":  {status(v1alpha1.FinalizerReleasing, ""), refused, []string{theirs}, true},
+		"a dependent's was refused":    {status(v1alpha1.FinalizerRemoved, "", theirs), refused, nil, false},
+		"a dependent's has gone ahead": {status(v1alpha1.FinalizerRemoved, "", theirs), status(v1alpha1.FinalizerRemoved, "", theirs), nil, true},
+	} {
+		if got := plan.Withdraw(c.record, c.record, c.settled, c.holding, "admin"); plan.Forced(got) != c.forced {
+			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }

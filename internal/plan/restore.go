@@ -38,24 +38,28 @@ type DeleteRestored struct {
 	Propagation metav1.DeletionPropagation
 }
 
-// HandBack plans what follows a Recreate, or is left of that after an interruption. The deletion comes last:
-// the operator must find the status, and the record must know of an owner that may go at any moment.
-func HandBack(record *v1alpha1.Cleanup, owner *object.Meta, manifest *unstructured.Unstructured, by string, now time.Time) Sequence {
+// DiscardRestored takes the finalizers off a restored owner that is deleted, and that its operator must not act on.
+type DiscardRestored struct{ On }
+
+// HandBack plans what follows a Recreate, or is left of that after an interruption. The operator is stopped
+// meanwhile, so the owner cannot go before its record knows of it.
+func HandBack(record *v1alpha1.Cleanup, owner *object.Meta, manifest *unstructured.Unstructured, by string, now time.Time) []Write {
 	on := On{owner}
-	if noted := record.Status.Restoration; noted != nil && noted.UID == owner.UID && owner.Terminating() {
-		return nil
-	}
-	steps := Sequence{
-		RestoreStatus{on, manifest},
-		NoteRestoration{on, record.Name, v1alpha1.Restoration{UID: owner.UID, By: by, At: metav1.NewTime(now)}},
-	}
+	writes := []Write{RestoreStatus{on, manifest}}
 	switch {
 	case owner.Terminating():
-		return steps
 	case record.Status.Propagation == v1alpha1.PropagationOrphan:
-		return append(steps, DeleteRestored{on, metav1.DeletePropagationOrphan})
+		writes = append(writes, DeleteRestored{on, metav1.DeletePropagationOrphan})
+	default:
+		writes = append(writes, DeleteRestored{on, metav1.DeletePropagationBackground})
 	}
-	return append(steps, DeleteRestored{on, metav1.DeletePropagationBackground})
+	return append(writes, NoteRestoration{on, record.Name, v1alpha1.Restoration{UID: owner.UID, By: by, At: metav1.NewTime(now)}})
+}
+
+// Discard plans to take back a Recreate whose owner did not get its status. It is deleted first: a living
+// one without its finalizers could later pass for one that its operator has cleaned up.
+func Discard(owner *object.Meta) []Write {
+	return []Write{DeleteRestored{On{owner}, metav1.DeletePropagationBackground}, DiscardRestored{On{owner}}}
 }
 
 // CleanedUp reports whether a restored owner that has gone was finished by its operator, as far as

@@ -102,6 +102,10 @@ func (l *ledger) settle(steps Sequence, results []Result) {
 			l.deleted(result)
 		case LetGo, Probe, DeleteOwner:
 			l.block(result)
+		case StoreManifest:
+			if result.Failed() {
+				l.block(result)
+			}
 		case Exempt:
 			if result.Failed() && !result.Stale {
 				l.status.Blocker = persist(l.Previous.Blocker, write.Blocker, l.now)

@@ -115,22 +115,19 @@ type DropWitness struct{ On }
 type Record struct {
 	On
 	Cleanup *v1alpha1.Cleanup
-	// Over is the record as it is stored, or nil.
-	Over     *v1alpha1.Cleanup
-	Manifest Need
-	// Redact are the kind's own paths to secrets.
-	Redact []redact.Path
+	// Over is the record as it is stored, or nil. After another Record in the same plan, it is that one's.
+	Over *v1alpha1.Cleanup
+	// Identify asks for the owner's identifiers as they are now, without the fields in Redact.
+	Identify bool
+	Redact   []redact.Path
 }
 
-// Need says how much a record needs its owner's manifest.
-type Need int
-
-// An owner that has gone has no manifest to read. A release must not do without it.
-const (
-	NotNeeded Need = iota
-	Wanted
-	Required
-)
+// StoreManifest stores an owner's whole manifest, in a Secret that its record owns.
+type StoreManifest struct {
+	On
+	// Record is nil if the step before stores it.
+	Record *v1alpha1.Cleanup
+}
 
 // Exempt lets Sexton's writes to a resource past a dead webhook. Its object is what the Event is about.
 type Exempt struct {

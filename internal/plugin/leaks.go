@@ -112,7 +112,7 @@ func (a *app) resolve(ctx context.Context, session *gather.Session, name, note s
 	}
 	record := leak.Cleanup
 	if record.Status.Resolution == nil || note != "" {
-		actor := act.New(session.Clients, session.User, session.Observer.Blockers, a.clock)
+		actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, a.clock)
 		record, err = actor.Resolve(ctx, record, v1alpha1.Resolution{By: session.User, At: metav1.NewTime(a.clock.Now()), Note: note})
 	}
 	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {

@@ -27,7 +27,7 @@ func (a *app) newRelease() *cobra.Command {
 		Long: `Remove the operator's finalizers from a terminating object, or from all in a
 terminating Namespace or CRD, and collect custom resources' dependents. It skips the
 wait and needs no opt-in, but keeps every other guard. It shows its plan and
-asks, and stores each owner's manifest in a Cleanup record before it acts.`,
+asks, and stores a Cleanup record and each owner's manifest before it acts.`,
 		Example: `  # See what it would do
   kubectl sexton release -n shop memcached/cache --dry-run
 
@@ -39,7 +39,7 @@ asks, and stores each owner's manifest in a Cleanup record before it acts.`,
 	command.Flags().BoolVarP(&flags.yes, "yes", "y", false, "Go ahead without asking")
 	command.Flags().BoolVar(&flags.dryRun, "dry-run", false, "Only show the plan")
 	command.Flags().BoolVar(&flags.ignorePause, "ignore-pause", false, "Act as if no pause mark were set, for one that cannot be taken off")
-	command.Flags().StringVar(&flags.record, "record", "", "Add the records to this file, not to the cluster. Required where the Cleanup CRD is not installed")
+	command.Flags().StringVar(&flags.record, "record", "", "Add the records and manifests to this file, not to the cluster. Required where the Cleanup CRD is not installed")
 	return command
 }
 
@@ -55,6 +55,11 @@ func (a *app) release(ctx context.Context, session *gather.Session, target gathe
 	}
 	if !family.Records && flags.record == "" {
 		return errors.New("the Cleanup CRD is not installed, and nothing is released without a record: pass --record FILE")
+	}
+	if flags.record == "" && consent.Releases() {
+		if refusal := session.TryRecording(ctx); refusal != nil {
+			return errors.Join(a.print(explain.CannotRecord(family, refusal, flags.ignorePause)), exitStatus(1))
+		}
 	}
 	// A program reads one document from stdout, which is the result.
 	if a.format().ForPeople() {
@@ -89,7 +94,7 @@ func (a *app) carryOut(ctx context.Context, session *gather.Session, family *exp
 		}()
 		options.Recorder = file
 	}
-	outcomes, exemptionErr := release.Run(ctx, session, family, options)
+	outcomes, untidy := release.Run(ctx, session, family, options)
 	if progress.clear(); a.format().ForPeople() {
 		fmt.Fprintln(a.Out)
 	}
@@ -100,8 +105,8 @@ func (a *app) carryOut(ctx context.Context, session *gather.Session, family *exp
 	}
 	err = a.print(result)
 	switch {
-	case exemptionErr != nil:
-		return fmt.Errorf("a match condition named sexton.dev/bypass-* is left in a webhook; please remove it: %w", exemptionErr)
+	case untidy != nil:
+		return untidy
 	case err == nil && (stuck != nil || slices.ContainsFunc(outcomes, func(o explain.Outcome) bool { return !o.Done })):
 		return exitStatus(1)
 	case err == nil && unseen != nil:

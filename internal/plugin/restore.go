@@ -29,13 +29,13 @@ func (a *app) newRestore() *cobra.Command {
 	command := a.onRecord(&cobra.Command{
 		Use:   "restore RECORD",
 		Short: "Hand a released owner back to its operator",
-		Long: `Create a released owner again, with its status and finalizers, and delete it at
-once, so that its operator runs the clean-up that the release skipped. It shows
-its plan and asks. If it is interrupted, run it again.`,
-		Example: `  # See what it would do, and what was redacted
+		Long: `Stop the operator, create a released owner again with its status and finalizers,
+delete it, and start the operator, which then runs the clean-up that the release
+skipped. It shows its plan and asks. If it is interrupted, run it again.`,
+		Example: `  # See what it would do
   kubectl sexton restore database-orders-1f3a9c0b7d2e --dry-run
 
-  # Fill a redacted field that the clean-up needs
+  # Fill a field that an earlier version redacted
   kubectl sexton restore database-orders-1f3a9c0b7d2e --set .spec.token="$TOKEN"`,
 	}, func(ctx context.Context, session *gather.Session, name string) error {
 		return a.restore(ctx, session, name, flags)
@@ -45,7 +45,7 @@ its plan and asks. If it is interrupted, run it again.`,
 	command.Flags().StringArrayVar(&flags.set, "set", nil, "PATH=TEXT: set a field of the owner, such as a redacted one")
 	command.Flags().StringArrayVar(&flags.setJSON, "set-json", nil, "PATH=JSON: the same for a value that is no text")
 	command.Flags().BoolVar(&flags.wait, "wait", true, "Wait for the operator to finish, and resolve the record")
-	command.Flags().DurationVar(&flags.timeout, "timeout", 5*time.Minute, "How long to wait")
+	command.Flags().DurationVar(&flags.timeout, "timeout", 5*time.Minute, "How long to wait for the operator to stop, and then to finish")
 	return command
 }
 
@@ -89,12 +89,20 @@ func (a *app) restore(ctx context.Context, session *gather.Session, name string,
 	}
 
 	run := restore.New(session, r)
-	switch noted, owner := r.Status.Restoration, r.Restored(); {
+	noted, owner := r.Status.Restoration, r.Restored()
+	handedBack := noted != nil && (owner == nil || noted.UID == owner.UID && owner.Terminating())
+	if handedBack && !flags.dryRun {
+		// An earlier run may have been killed just before it started the operator.
+		if err := run.StartOperator(ctx); err != nil {
+			return err
+		}
+	}
+	switch {
 	case noted != nil && owner == nil && flags.dryRun:
 		return explain.Refuse(object.Kubectl("sexton", "restore", name), "%s was restored, and has gone again. To close the record:", r.Owner)
 	case noted != nil && owner == nil:
 		return a.concludeRestore(ctx, run, nil)
-	case noted == nil || r.Alive() || noted.UID != owner.UID:
+	case !handedBack:
 		if err := a.handBack(ctx, session, run, flags); err != nil || flags.dryRun {
 			return err
 		}
@@ -126,7 +134,7 @@ func (a *app) handBack(ctx context.Context, session *gather.Session, run *restor
 	if a.format().ForPeople() {
 		fmt.Fprintln(a.Out)
 	}
-	return run.HandBack(ctx)
+	return run.HandBack(ctx, flags.timeout)
 }
 
 func (a *app) awaitOperator(ctx context.Context, run *restore.Run, timeout time.Duration) error {

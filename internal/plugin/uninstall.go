@@ -64,6 +64,9 @@ func (a *app) uninstall(ctx context.Context, yes, purge bool) error {
 	if controller.Outside {
 		plan.Notes = []string{"Sexton runs outside the cluster. Stop it first, or it puts everything back."}
 	}
+	if warning := uninstall.Unresolved(ctx, clients, in.Namespace); warning != "" {
+		plan.Notes = append(plan.Notes, warning)
+	}
 	if err := a.print(plan); err != nil {
 		return err
 	}

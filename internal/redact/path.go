@@ -2,9 +2,7 @@ package redact
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -52,16 +50,6 @@ func (p Path) String() string {
 	return text.String()
 }
 
-// Key is the last element that is no index.
-func (p Path) Key() string {
-	for _, element := range slices.Backward(p) {
-		if !isIndex(element) {
-			return element
-		}
-	}
-	return ""
-}
-
 // identifies reports whether the field says which object this is, and so must stay as it is.
 func (p Path) identifies() bool {
 	return p[0] == "apiVersion" || p[0] == "kind" || p[0] == "metadata" && (len(p) == 1 || p[1] != "annotations" && p[1] != "labels")
@@ -72,6 +60,7 @@ func (p Path) covers(field Path) bool {
 	for _, element := range field {
 		switch {
 		case len(p) == 0:
+			return true
 		case p[0] == element || p[0] == "*" && !isIndex(element):
 			p = p[1:]
 		case !isIndex(element):
@@ -113,50 +102,6 @@ func (p Path) Set(content map[string]any, value any) error {
 		}
 	}
 	return nil
-}
-
-// A Leaf is a string or a number in a manifest.
-type Leaf struct {
-	Path Path
-	Text string
-	// parents has the map or the list in which each element of Path is.
-	parents []any
-}
-
-// Leaves lists the strings and numbers of decoded JSON, in the order of their paths.
-func Leaves(content map[string]any) (leaves []Leaf) {
-	var walk func(value any, path Path, parents []any)
-	walk = func(value any, path Path, parents []any) {
-		switch value := value.(type) {
-		case map[string]any:
-			for _, key := range slices.Sorted(maps.Keys(value)) {
-				walk(value[key], append(path, key), append(parents, value))
-			}
-		case []any:
-			for i, item := range value {
-				walk(item, append(path, "["+strconv.Itoa(i)+"]"), append(parents, value))
-			}
-		case string, int64, float64:
-			leaves = append(leaves, Leaf{slices.Clone(path), fmt.Sprint(value), slices.Clone(parents)})
-		}
-	}
-	walk(content, nil, nil)
-	return leaves
-}
-
-func (l Leaf) replace(text string) {
-	last := len(l.Path) - 1
-	switch parent := l.parents[last].(type) {
-	case map[string]any:
-		parent[l.Path[last]] = text
-	case []any:
-		parent[indexOf(l.Path[last])] = text
-	}
-}
-
-func indexOf(element string) int {
-	index, _ := strconv.Atoi(strings.Trim(element, "[]")) // Leaves wrote it.
-	return index
 }
 
 func isIndex(element string) bool {

@@ -1,84 +1,101 @@
-// Package redact takes secrets out of manifests, and out of messages that may
-// quote one. It goes by what keys and values look like, and does no I/O.
+// Package redact decides what of a manifest may be shown: a few identifiers, and none of its
+// other values, not even in somebody else's message. It does not try to tell which are secret.
 package redact
 
 import (
-	"cmp"
-	"regexp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"unicode"
 )
 
-// Placeholder stands where a secret was.
+// Placeholder stands where something was left out.
 const Placeholder = "REDACTED"
 
-// manifestCopy matches the annotations in which deployment tools keep a whole manifest, some of them compressed.
-var manifestCopy = regexp.MustCompile(`last-applied|/applied$|^kapp\.k14s\.io/original`)
-
-// Secrets are what was taken out of a manifest. The zero value knows of none.
-type Secrets struct {
-	// Fields are those that have changed.
-	Fields []Path
-	echoes *strings.Replacer
+// Manifest is the content of an object. The zero value has none.
+type Manifest struct {
+	// Content is decoded JSON.
+	Content map[string]any
+	// Hidden are the paths that the setting redact names.
+	Hidden []Path
 }
 
-// Manifest redacts an object in place. extra are further paths under which everything is secret.
-func Manifest(whole *unstructured.Unstructured, extra []Path) Secrets {
-	whole.SetManagedFields(nil)
-	for key := range whole.GetAnnotations() {
-		if manifestCopy.MatchString(key) {
-			unstructured.RemoveNestedField(whole.Object, "metadata", "annotations", key)
-		}
-	}
-
-	leaves := slices.DeleteFunc(Leaves(whole.Object), func(l Leaf) bool { return l.Text == "" || l.Path.identifies() })
-	clean := make([]string, len(leaves))
-	var values []string
-	for i, leaf := range leaves {
-		var found []string
-		if leaf.secret() || slices.ContainsFunc(extra, func(p Path) bool { return p.covers(leaf.Path) }) {
-			clean[i], found = Placeholder, []string{leaf.Text}
-		} else {
-			clean[i], found = inText(leaf.Text)
-		}
-		values = append(values, found...)
-	}
-
-	// An operator may repeat a secret where no key gives it away, as in a condition's message.
-	// One that is short, or is a part of the object's name, would take too much with it.
-	public := whole.GetAPIVersion() + " " + whole.GetKind() + " " + whole.GetNamespace() + " " + whole.GetName()
-	elsewhere := replacer(values, func(value string) bool { return len(value) >= 6 && !strings.Contains(public, value) })
-	secrets := Secrets{echoes: replacer(values, func(value string) bool { return len(value) >= 3 && !strings.Contains(public, value) })}
-	for i, leaf := range leaves {
-		if text := elsewhere.Replace(clean[i]); text != leaf.Text {
-			leaf.replace(text)
-			secrets.Fields = append(secrets.Fields, leaf.Path)
-		}
-	}
-	return secrets
+// A Leaf is a string or a number in a manifest.
+type Leaf struct {
+	// Path is valid only during the visit, since a copy for each leaf would cost the square of the depth.
+	Path Path
+	// Key is the last element of Path that is no index.
+	Key  string
+	Text string
+	// Hidden is true if it is at or under one of the manifest's hidden paths.
+	Hidden bool
 }
 
-// Text redacts a message, such as a webhook's refusal, that may quote the manifest.
-func (s Secrets) Text(message string) string {
-	if s.echoes != nil {
-		message = s.echoes.Replace(message)
+// Walk visits the leaves in the order of their paths.
+func (m Manifest) Walk(visit func(Leaf)) {
+	// No path that a person writes is longer, and the limit keeps the cost of a leaf constant.
+	const deepestHidden = 64
+	var path Path
+	var walk func(element string, value any, leaf Leaf)
+	walk = func(element string, value any, leaf Leaf) {
+		path = append(path, element)
+		defer func() { path = path[:len(path)-1] }()
+		if !isIndex(element) {
+			leaf.Key = element
+		}
+		leaf.Path = path
+		leaf.Hidden = leaf.Hidden || len(path) <= deepestHidden && m.Hides(path)
+
+		switch value := value.(type) {
+		case map[string]any:
+			for _, key := range slices.Sorted(maps.Keys(value)) {
+				walk(key, value[key], leaf)
+			}
+			return
+		case []any:
+			for i, item := range value {
+				walk("["+strconv.Itoa(i)+"]", item, leaf)
+			}
+			return
+		case string:
+			leaf.Text = value
+		case int64:
+			leaf.Text = strconv.FormatInt(value, 10)
+		case float64:
+			leaf.Text = strconv.FormatFloat(value, 'f', -1, 64)
+		}
+		visit(leaf)
 	}
-	message, _ = inText(message)
-	return message
+	for _, key := range slices.Sorted(maps.Keys(m.Content)) {
+		walk(key, m.Content[key], Leaf{})
+	}
 }
 
-// replacer hides the values that count, as they are and as a message would quote them.
-func replacer(values []string, counts func(string) bool) *strings.Replacer {
-	// The longest goes first, so that one which begins with another goes whole.
-	slices.SortFunc(values, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	pairs := []string{Placeholder, Placeholder}
-	for _, value := range slices.Compact(slices.Clone(values)) {
-		if quoted := strconv.Quote(value); counts(value) {
-			pairs = append(pairs, value, Placeholder, quoted[1:len(quoted)-1], Placeholder)
-		}
+// Hides reports whether a field is at or under one of the hidden paths.
+func (m Manifest) Hides(field Path) bool {
+	return slices.ContainsFunc(m.Hidden, func(hidden Path) bool { return hidden.covers(field) })
+}
+
+// words writes a key in lower case, with an underscore between its words: dbInstanceID becomes db_instance_id.
+// A key that is too long to be a field's name has none.
+func words(key string) string {
+	const longest = 128
+	if len(key) > longest {
+		return ""
 	}
-	return strings.NewReplacer(pairs...)
+	var text strings.Builder
+	letters := []rune(key)
+	for i, r := range letters {
+		begins := i > 0 && unicode.IsUpper(r) && (unicode.IsLower(letters[i-1]) || unicode.IsDigit(letters[i-1]) ||
+			unicode.IsUpper(letters[i-1]) && i+2 < len(letters) && unicode.IsLower(letters[i+1]))
+		if begins {
+			text.WriteByte('_')
+		}
+		if !unicode.IsLetter(r) && !unicode.IsDigit(r) {
+			r = '_'
+		}
+		text.WriteRune(unicode.ToLower(r))
+	}
+	return strings.Trim(text.String(), "_")
 }

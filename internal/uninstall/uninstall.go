@@ -54,7 +54,7 @@ func Run(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in In
 	}
 	u := &uninstaller{Installation: in, clients: clients, clock: clock, say: say}
 	u.observer = observe.New(clients, policy.Options{Namespace: in.Namespace}, self, clock)
-	u.actor = act.New(clients, self, u.observer.Blockers, clock)
+	u.actor = act.New(clients, self, in.Namespace, u.observer.Blockers, clock)
 	events := act.NewEvents(clients, in.Namespace, clock)
 	events.Echo = say
 	u.engine = engine.New(u.observer, u.actor, events, engine.Options{Clock: clock, Forced: true})
@@ -67,6 +67,9 @@ func Run(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in In
 		}
 	}
 
+	if warning := Unresolved(ctx, clients, in.Namespace); warning != "" {
+		say("Warning: " + warning)
+	}
 	switch {
 	case u.incomplete:
 		say("Sexton has taken back all that it could. What it had to leave is named above.")

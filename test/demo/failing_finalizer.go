@@ -1,7 +1,7 @@
 package main
 
 import (
-	"bytes"
+	"strings"
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -47,7 +47,7 @@ func (f failingFinalizer) with(s stage) {
 	s.say("Gone after %s. Sexton wrote a record before it released the finalizer.", since(start))
 
 	record := s.AwaitPhase(orders, v1alpha1.PhaseFinished)
-	s.expect(record.Spec.Manifest != nil && bytes.Contains(record.Spec.Manifest.Raw, []byte("drop schema")), "the record shows the last status")
+	s.expect(strings.Contains(s.Manifest(record), "drop schema"), "the manifest shows the last status")
 	s.kubectl("get", "cleanups")
-	s.kubectl("get", "cleanups", "-o", "jsonpath={..manifest.status.failure}")
+	s.kubectl("get", "cleanups", "-o", "jsonpath={..manifestSecret}")
 }

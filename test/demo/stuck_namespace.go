@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,7 +73,7 @@ func (n stuckNamespace) with(s stage) {
 	s.say("The namespace was gone %s after the uninstall.", since(start))
 
 	withID := slices.DeleteFunc(s.Records(n.services), func(record v1alpha1.Cleanup) bool {
-		return record.Spec.Manifest == nil || !bytes.Contains(record.Spec.Manifest.Raw, []byte("crn:db:"))
+		return !strings.Contains(s.Manifest(&record), "crn:db:")
 	})
 	s.expect(len(withID) == cloudPairs, "each Service has a record with its cloud ID")
 	s.say("Nobody deleted the cloud's side. The records say what may have leaked.")
@@ -87,6 +86,7 @@ func (n stuckNamespace) handBack(s stage, namespace string, record v1alpha1.Clea
 	s.say("The operator is installed again, and gets one of its Services back.")
 	operator := n.install(s, "cloud-system3")
 	s.kubectl("create", "namespace", namespace)
+	operator.FollowReplicas()
 	s.plugin("restore", record.Name, "--yes", "--wait=false")
 	service := s.Get(n.services.New(namespace, record.Spec.Owner.Name))
 	id, _, _ := unstructured.NestedString(service.Object, "status", "instanceID")

@@ -43,7 +43,7 @@ func TestFinalizerThatAlwaysFailsIsReleasedAtItsDeadlineAndNotBefore(t *testing.
 		t.Error("a dependent was collected while the operator's finalizer remained")
 	}
 	record := s.expectRelease(t, cache, v1alpha1.OperatorRunning, deadline)
-	expectMention(t, "the record's manifest", manifestIn(record), "the rescued task failed")
+	expectMention(t, "the record's manifest", s.Manifest(record), "the rescued task failed")
 	expectMention(t, "the Event", s.AwaitEvent(cache, "Released").Note, memcachedFinalizer)
 	s.AwaitMetric(1, "sexton_finalizers_released_total", "kind", s.memcached.Name, "operator_state", "Running")
 }

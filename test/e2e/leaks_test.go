@@ -55,7 +55,7 @@ func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T
 	operator := s.Operator(s.operator.Namespace, s.operator.Name)
 	operator.Grant("", s.memcached.Rights())
 	restore := leaks.expect(report.Restorable).Command
-	term.ask("restore", s.Record(cache).Name, "--dry-run").expect(report.Redacted, ".spec.password")
+	operator.FollowReplicas()
 	term.shell(restore + " --yes --wait=false --set spec.password=hunter3")
 	restored := s.expectHandedBack(t, s.namespace, "cache", "db-7100")
 	if password, _, _ := unstructured.NestedString(restored.Object, "spec", "password"); password != "hunter3" {
@@ -90,8 +90,9 @@ func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T
 func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAtOnce)
 	term := s.terminal(t)
+	s.operator.ScaleToZero()
 	older := s.child("older", harness.NamesOwner(s.memcached.New(s.namespace, "created")))
-	for i, name := range []string{"created", "given-its-status", "noted", "deleted"} {
+	for i, name := range []string{"created", "given-its-status", "deleted", "noted"} {
 		record := s.earlierRecord(t, name)
 		term.expectError([]string{"restore", record.Name, "--yes", "--server", s.failingAfter(t, i+1)}, "ALIVE", "kubectl sexton restore "+record.Name)
 		owner := s.Get(s.memcached.New(s.namespace, name))
@@ -110,7 +111,7 @@ func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 	}
 
 	// Every other owner of this kind is released at once. Forcing this one again must not pass for a clean-up.
-	owner := s.Get(s.memcached.New(s.namespace, "deleted"))
+	owner := s.Get(s.memcached.New(s.namespace, "noted"))
 	s.staysStuck(owner)
 	term.follow(harness.FinalizerIn(s.AwaitPhase(owner, v1alpha1.PhaseHeld), memcachedFinalizer).Reason)
 	s.Eventually("the first record forgets the restore, and stays unresolved", func() bool {
@@ -134,7 +135,7 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	uninstalled := s.earlierRecord(t, "uninstalled", func(r *v1alpha1.Cleanup) { r.Spec.Owner.APIVersion = "gone.example.com/v1" })
 
 	leaks := term.ask("leaks", "-n", s.namespace)
-	leaks.expect(report.Identifier, "postgres://app:REDACTED@db")
+	leaks.expect(report.Identifier, "postgres://db")
 	if strings.Contains(leaks.text, "hunter2") || len(leaks.Findings) != 3 {
 		t.Errorf("want three leaks and no password:\n%s", leaks.text)
 	}
@@ -219,8 +220,8 @@ func (s memcachedShop) expectHandedBack(t *testing.T, namespace, name, id string
 	return owner
 }
 
-// failingAfter is a way to the API server that breaks for good with a write, whose reply is lost.
-func (s memcachedShop) failingAfter(t *testing.T, writes int) (server string) {
+// proxy passes requests on to the API server, as the administrator's.
+func (s memcachedShop) proxy(t *testing.T) http.Handler {
 	t.Helper()
 	upstream, err := url.Parse(s.Config.Host)
 	if err != nil {
@@ -230,6 +231,13 @@ func (s memcachedShop) failingAfter(t *testing.T, writes int) (server string) {
 	if proxy.Transport, err = rest.TransportFor(s.Config); err != nil {
 		t.Fatal(err)
 	}
+	return proxy
+}
+
+// failingAfter is a way to the API server that breaks for good with a write, whose reply is lost.
+func (s memcachedShop) failingAfter(t *testing.T, writes int) (server string) {
+	t.Helper()
+	proxy := s.proxy(t)
 	var made atomic.Int64
 	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		write := r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "reviews")

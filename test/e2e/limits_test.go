@@ -119,8 +119,9 @@ func TestOwnerOfOneMebibyteGetsARecordThatKeepsItsIDs(t *testing.T) {
 
 	for _, owner := range owners {
 		s.awaitReleaseAs(t, owner, v1alpha1.OperatorGone)
-		if record := s.Record(owner); !record.Spec.ManifestShortened || !strings.Contains(manifestIn(record), "i-0123456789") {
-			t.Errorf("the record of %s is not shortened, or has lost the ID: %.500s", owner.GetName(), manifestIn(record))
+		record := s.Record(owner)
+		if len(s.Manifest(record)) < 1<<20/6 || len(record.Spec.Identifiers) != 1 || record.Spec.Identifiers[0].Value != "i-0123456789" {
+			t.Errorf("the record of %s has a short manifest, or has lost the ID: %+v", owner.GetName(), record.Spec)
 		}
 	}
 }

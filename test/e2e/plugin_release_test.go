@@ -34,7 +34,7 @@ func TestReleaseChangesNothingUntilItIsConfirmedAndThenOnlyWhatItShowed(t *testi
 	term.ask(target("release", cache, "--yes")...).expectListed(report.Released, cache)
 	s.AwaitGone(cache, child)
 	s.Survive(kept...)
-	if record := s.Record(cache); record == nil || manifestIn(record) == "" {
+	if record := s.Record(cache); record == nil || s.Manifest(record) == "" {
 		t.Errorf("there is no record with the manifest: %+v", record)
 	}
 }

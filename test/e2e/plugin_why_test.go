@@ -39,7 +39,7 @@ func TestWhyNamesTheOperatorThatWentWithItsNamespaceAndItsCommandFreesIt(t *test
 	}
 	s.terminal(t).paste(why.next(releaseCommand))
 	s.AwaitGone(cache, child, abroad, namespace)
-	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); manifestIn(record) == "" || harness.FinalizerIn(record, memcachedFinalizer).State != v1alpha1.FinalizerReleased {
+	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); s.Manifest(record) == "" || harness.FinalizerIn(record, memcachedFinalizer).State != v1alpha1.FinalizerReleased {
 		t.Errorf("the record lacks the manifest or the release: %+v", record)
 	}
 }

@@ -115,10 +115,3 @@ func expectMention(t *testing.T, where, text string, words ...string) {
 		}
 	}
 }
-
-func manifestIn(record *v1alpha1.Cleanup) string {
-	if record.Spec.Manifest == nil {
-		return ""
-	}
-	return string(record.Spec.Manifest.Raw)
-}

@@ -59,7 +59,7 @@ func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.
 		if entry := harness.FinalizerIn(record, theirs); entry.State != v1alpha1.FinalizerReleased || entry.OperatorState != v1alpha1.OperatorGone {
 			t.Errorf("the record of %s has %+v", harness.Describe(object), entry)
 		}
-		if manifest := manifestIn(record); !strings.Contains(manifest, object.GetName()) || strings.Contains(manifest, password) {
+		if manifest := s.Manifest(record); !strings.Contains(manifest, object.GetName()) || strings.Contains(manifest, password) {
 			t.Errorf("the manifest of %s is %s", harness.Describe(object), manifest)
 		}
 	}
@@ -89,7 +89,7 @@ func TestReleaseTakesAnyTerminatingObject(t *testing.T) {
 	term.paste(term.ask(target("why", config)...).next(releaseCommand))
 
 	s.AwaitGone(config)
-	if manifest := manifestIn(s.AwaitPhase(config, v1alpha1.PhaseFinished)); manifest == "" || strings.Contains(manifest, "confidential") {
+	if manifest := s.Manifest(s.AwaitPhase(config, v1alpha1.PhaseFinished)); manifest == "" || strings.Contains(manifest, "confidential") {
 		t.Errorf("the manifest is %q", manifest)
 	}
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path"
 	"slices"
@@ -46,15 +47,24 @@ func (s memcachedShop) plant(t *testing.T, file string) map[string]*harness.Obje
 	return planted
 }
 
+func TestWhatEarlierVersionsStoredIsFinishedAndRestoredAfterAnUpgrade(t *testing.T) {
+	t.Parallel()
+	t.Run("format 1", func(t *testing.T) { finishAfterUpgrade(t, "testdata/format-1.yaml", nil) })
+	t.Run("format 2", func(t *testing.T) {
+		finishAfterUpgrade(t, "testdata/format-2.yaml", []string{".spec.password", ".status.url"})
+	})
+}
+
 // The file has four families, each with a reference link and a label link: one whose owner was released
 // and has a finished record, one that waits with an open record, one that lives, and one whose owner went unseen.
-func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T) {
+// redacted are the fields that the finished record lacks.
+func finishAfterUpgrade(t *testing.T, file string, redacted []string) {
 	s := openShop(harness.Private(t), childrenByName, harness.Set("release-after-gone", "1s"))
 	s.Namespace("depot")
 	s.operator.Uninstall()
 	// Whatever goes is then deleted by Sexton.
 	s.Plane.StopControllerManager()
-	old := s.plant(t, "testdata/format-1.yaml")
+	old := s.plant(t, file)
 	var finished v1alpha1.Cleanup
 	for _, record := range s.Records(s.memcached) {
 		if record.Spec.Owner.Name == "finished" {
@@ -71,7 +81,7 @@ func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T
 	if got := harness.FinalizerIn(record, memcachedFinalizer); got.State != v1alpha1.FinalizerReleased || !got.GoneSince.Equal(goneSince) {
 		t.Errorf("want a release by the clock that began at %v, got %+v", goneSince, got)
 	}
-	expectMention(t, "the record", manifestIn(record), "i-waiting")
+	expectMention(t, "the record", s.Manifest(record), "i-waiting")
 	s.Untouched(living, old["ConfigMap/living-settings"], old["Secret/living-login"], old["Lease/sexton-"+string(living.GetUID())])
 
 	s.Delete(living)
@@ -88,5 +98,21 @@ func TestDeletionsThatTheFirstReleaseBeganAreFinishedAfterAnUpgrade(t *testing.T
 	releases := slices.DeleteFunc(s.Records(s.memcached), func(record v1alpha1.Cleanup) bool { return record.Status.Totals.Released != 1 })
 	if len(releases) != 3 {
 		t.Errorf("want the records of three releases, got %+v", releases)
+	}
+
+	restore := []string{"restore", finished.Name, "--yes", "--wait=false"}
+	for i, field := range redacted {
+		s.terminal(t).expectError(restore, redacted[i:]...)
+		restore = append(restore, "--set", field+"=filled")
+	}
+	s.terminal(t).ask(restore...)
+	s.terminal(t).ask("restore", record.Name, "--yes", "--wait=false")
+	for name, filled := range map[string]int{"finished": len(redacted), "waiting": 0} {
+		owner := s.Get(s.memcached.New(s.namespace, name))
+		text := fmt.Sprint(owner.Object)
+		whole := strings.Contains(text, "i-"+name) && !strings.Contains(text, "REDACTED") && strings.Count(text, "filled") == filled
+		if !whole || !harness.Terminating(owner) || !hasOperatorFinalizer(owner) {
+			t.Errorf("the restored owner is %s", text)
+		}
 	}
 }

@@ -156,7 +156,7 @@ func (l *ledger) announced(ctx context.Context, object *metav1.PartialObjectMeta
 		if err := l.api.Get(ctx, client.ObjectKey{Name: name}, &record); client.IgnoreNotFound(err) != nil {
 			return false, err
 		}
-		onOwner := record.Spec.Owner.UID == object.UID && record.Spec.Manifest != nil &&
+		onOwner := record.Spec.Owner.UID == object.UID && record.Spec.ManifestSecret != nil &&
 			harness.FinalizerIn(&record, finalizer).State == v1alpha1.FinalizerReleasing
 		if onOwner || slices.ContainsFunc(record.Status.Dependents, func(d v1alpha1.DependentStatus) bool {
 			return d.UID == object.UID && slices.Contains(d.ReleasedFinalizers, finalizer)

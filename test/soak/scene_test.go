@@ -130,7 +130,7 @@ func (th theatre) judge(cluster view, s *scene) (v verdict) {
 		return v
 	}
 	status := record.Status
-	v.await(status.Phase == v1alpha1.PhaseFinished && status.Totals.Released == 2 && status.Totals.Left == 0 && record.Spec.Manifest != nil &&
+	v.await(status.Phase == v1alpha1.PhaseFinished && status.Totals.Released == 2 && status.Totals.Left == 0 && record.Spec.ManifestSecret != nil &&
 		harness.FinalizerIn(record, s.finalizer).State == v1alpha1.FinalizerReleased &&
 		slices.Equal(harness.DependentIn(record, s.finalized).ReleasedFinalizers, []string{s.finalizer}),
 		"the record does not show a finished deletion, its manifest and both releases: %+v", status)

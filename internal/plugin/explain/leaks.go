@@ -24,6 +24,9 @@ type Leak struct {
 	Namesake *object.Meta
 	// Leftovers are the dependents that stayed, unless they are known to have gone since.
 	Leftovers []v1alpha1.DependentStatus
+	// Secret is where the manifest should be, unless the record has it. ManifestMissing is true if it is known not to be.
+	Secret          v1alpha1.SecretReference
+	ManifestMissing bool
 }
 
 // Restored returns the owner that was made from the record, while it exists.
@@ -37,8 +40,17 @@ func (l *Leak) Restored() *object.Meta {
 // Alive reports whether the owner was restored and never deleted.
 func (l *Leak) Alive() bool { return l.Restored() != nil && !l.Restored().Terminating() }
 
-// manifest decodes a new copy of the record's manifest. It is empty if there is none.
-func (l *Leak) manifest() *unstructured.Unstructured {
+// NeedsSecret reports whether the record's manifest should be in a Secret. An owner that went before
+// a finalizer was released from its dependents has left none.
+func (l *Leak) NeedsSecret() bool {
+	return l.Spec.Manifest == nil && (l.Spec.ManifestSecret != nil || len(l.released()) > 0)
+}
+
+// Again is the command that restores the owner, or takes up an earlier restore.
+func (l *Leak) Again() string { return l.command("restore") }
+
+// Inline decodes the manifest that an earlier version kept in the record. It is empty if there is none.
+func (l *Leak) Inline() *unstructured.Unstructured {
 	whole := &unstructured.Unstructured{Object: map[string]any{}}
 	if l.Spec.Manifest != nil {
 		_ = json.Unmarshal(l.Spec.Manifest.Raw, &whole.Object) // The API server has checked it.
@@ -46,8 +58,8 @@ func (l *Leak) manifest() *unstructured.Unstructured {
 	return whole
 }
 
-// secretPaths are the redact settings of today and of the release.
-func (l *Leak) secretPaths(policies *policy.Set) []redact.Path {
+// hiddenPaths are the redact settings of today and of the release.
+func (l *Leak) hiddenPaths(policies *policy.Set) []redact.Path {
 	paths := policy.RedactedBy(l.Spec.Settings)
 	if p := policies.Named(l.Spec.CRD); p != nil {
 		paths = append(paths, p.Redact...)
@@ -115,31 +127,56 @@ func (all *Leaks) events() string {
 }
 
 func (b *Background) leak(l *Leak) report.Finding {
-	// A record from an earlier version has the manifest as it was.
-	manifest := l.manifest()
-	secrets := redact.Manifest(manifest, l.secretPaths(b.Policies))
-
-	const mostIdentifiers = 20
-	details := identifiers(manifest.Object)
-	if len(details) == 0 || len(details) > mostIdentifiers {
-		more := fact(report.Manifest, "nothing in its manifest looks like an identifier")
-		if len(details) > 0 {
-			more.Message, details = fmt.Sprintf("its manifest has %d more", len(details)-mostIdentifiers), details[:mostIdentifiers]
-		}
-		more.Command = object.Kubectl("get", "cleanups.sexton.dev", l.Name, "-o", "yaml")
-		details = append(details, more)
+	inline := redact.Manifest{Content: l.Inline().Object, Hidden: l.hiddenPaths(b.Policies)}
+	// The setting redact may name more today than it did at the release.
+	recorded := slices.DeleteFunc(slices.Clone(l.Spec.Identifiers), func(id v1alpha1.Identifier) bool {
+		field, err := redact.ParsePath(id.Field)
+		return err == nil && inline.Hides(field)
+	})
+	if len(l.Spec.Identifiers) == 0 {
+		recorded = inline.Identifiers()
+	}
+	details := identifiers(recorded)
+	switch {
+	case l.ManifestMissing:
+		details = append(details, fact(report.ManifestMissing, "its manifest is missing, so it cannot be restored: Secret %s/%s does not exist",
+			l.Secret.Namespace, l.Secret.Name))
+	case len(details) == 0:
+		details = append(details, l.wholeManifest("nothing in its manifest looks like an identifier"))
+	case len(details) == redact.MostIdentifiers:
+		details = append(details, l.wholeManifest("its manifest may have more"))
 	}
 	details = append(details, b.releases(l)...)
 
 	var leftovers []report.Finding
 	for _, d := range l.Leftovers {
 		leftovers = append(leftovers, report.Finding{
-			Reason: report.Leftover, Message: "stayed: " + secrets.Text(cmp.Or(d.Message, "it is yet to be deleted.")),
+			Reason: report.Leftover, Message: "stayed: " + inline.Quote(cmp.Or(d.Message, "it is yet to be deleted.")),
 			Objects: []v1alpha1.ObjectReference{d.ObjectReference},
 		})
 	}
 	details = slices.Concat(details, report.Merge(leftovers), b.waysOn(l))
 	return report.Finding{Reason: report.Leak, Record: l.Name, Objects: []v1alpha1.ObjectReference{l.Spec.Owner}, Details: details}
+}
+
+func identifiers(all []v1alpha1.Identifier) (findings []report.Finding) {
+	for _, id := range all {
+		f := fact(report.Identifier, "%s: %s", id.Field, id.Value)
+		f.Field, f.Value = id.Field, id.Value
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// wholeManifest says where the rest of the manifest is.
+func (l *Leak) wholeManifest(message string) report.Finding {
+	f := fact(report.Manifest, "%s", message)
+	if l.NeedsSecret() {
+		f.Message += fmt.Sprintf(". It is in Secret %s/%s", l.Secret.Namespace, l.Secret.Name)
+	} else {
+		f.Command = object.Kubectl("get", "cleanups.sexton.dev", l.Name, "-o", "yaml")
+	}
+	return f
 }
 
 // releases says when, why and on whose word each finalizer was forced off.

@@ -38,16 +38,17 @@ func quotes(c *Chain) (findings []report.Finding) {
 	for _, condition := range c.Conditions {
 		if failing(condition) && len(findings) < mostConditions {
 			findings = append(findings, fact(report.Condition, "its status says %s",
-				quote(condition.Type+"="+string(condition.Status), condition.Reason, condition.Message)))
+				quote(condition.Type+"="+string(condition.Status), condition.Reason, c.Manifest.Quote(condition.Message))))
 		}
 	}
 	latestFirst := slices.SortedStableFunc(slices.Values(c.Warnings), func(a, b corev1.Event) int { return lastSeen(&b).Compare(lastSeen(&a)) })
 	var said []string
 	for i := range latestFirst {
 		event := &latestFirst[i]
-		if text := quote(event.Reason, event.Message); len(said) < mostWarnings && !slices.Contains(said, text) {
+		if text := event.Reason + event.Message; len(said) < mostWarnings && !slices.Contains(said, text) {
 			said = append(said, text)
-			f := fact(report.Warning, "%s warned %s", quote(cmp.Or(event.ReportingController, event.Source.Component, "an Event")), text)
+			who := quote(cmp.Or(event.ReportingController, event.Source.Component, "an Event"))
+			f := fact(report.Warning, "%s warned %s", who, quote(event.Reason, c.Manifest.Quote(event.Message)))
 			f.Since = lastSeen(event)
 			findings = append(findings, f)
 		}

@@ -10,7 +10,9 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/redact"
 )
 
@@ -38,11 +40,20 @@ type Restore struct {
 	// Owner has only its resource and its name.
 	Owner *object.Meta
 
-	// Manifest is what to create. Prepare sets it, and the rest.
-	Manifest *unstructured.Unstructured
-	// Secrets are those in Manifest, which no message may repeat.
-	Secrets  redact.Secrets
-	unfilled []report.Finding
+	// Recorded is the manifest as it was stored, and Manifest is what to create. Prepare sets that.
+	Recorded, Manifest *unstructured.Unstructured
+
+	// Accounts are those of the operator that anything runs as, and Workloads run as them.
+	Accounts  []policy.Account
+	Workloads []plan.Workload
+	// Unstoppable names their pods that no workload would stop.
+	Unstoppable []string
+	// Webhooks are the operator's own for the owner.
+	Webhooks []plan.Webhook
+
+	// set has the paths that --set has filled, and unfilled the redacted fields that it has not.
+	set      []redact.Path
+	unfilled []string
 }
 
 // unrestorable says why no owner can be made from the record, whatever the cluster has.
@@ -53,8 +64,8 @@ func (l *Leak) unrestorable() *RefusedError {
 		why = "no finalizer was released from the owner itself, so its operator has nothing to finish"
 	case l.BuiltIn:
 		why = "it is no custom resource"
-	case l.Spec.Manifest == nil:
-		why = "the record has no manifest"
+	case l.ManifestMissing:
+		why = fmt.Sprintf("its manifest is missing, since Secret %s/%s does not exist", l.Secret.Namespace, l.Secret.Name)
 	case l.Spec.ManifestShortened:
 		why = "its manifest was cut to fit the record, and an operator must not act on a part of it"
 	default:
@@ -73,8 +84,8 @@ func (l *Leak) Check() error {
 
 // Prepare makes the manifest to create.
 func (r *Restore) Prepare(assignments []Assignment) error {
-	recorded := r.manifest()
-	r.Manifest = &unstructured.Unstructured{Object: maps.Clone(recorded.Object)}
+	recorded := r.Recorded
+	r.Manifest = recorded.DeepCopy()
 	// The rest of the metadata was the first owner's. A stale owner reference would have this one deleted before it has its status.
 	delete(r.Manifest.Object, "metadata")
 	own := func(key, _ string) bool { return strings.HasPrefix(key, v1alpha1.Prefix) }
@@ -89,10 +100,9 @@ func (r *Restore) Prepare(assignments []Assignment) error {
 		if err := a.Path.Set(r.Manifest.Object, a.Value); err != nil {
 			return fmt.Errorf("--set %s: %w", a.Path, err)
 		}
+		r.set = append(r.set, a.Path)
 	}
-	if err := r.leaveOutRedacted(); err != nil {
-		return err
-	}
+	r.findUnfilled()
 
 	var finalizers []string
 	for _, entry := range r.released() {
@@ -101,64 +111,102 @@ func (r *Restore) Prepare(assignments []Assignment) error {
 	r.Manifest.SetNamespace(r.Owner.Namespace)
 	r.Manifest.SetName(r.Owner.Name)
 	r.Manifest.SetFinalizers(finalizers)
-	paths := r.secretPaths(r.Policies)
-	for _, a := range assignments {
-		paths = append(paths, a.Path)
-	}
-	r.Secrets = redact.Manifest(r.Manifest.DeepCopy(), paths)
 	return redact.Path{"metadata", "annotations", v1alpha1.RestoredFromKey}.Set(r.Manifest.Object, r.Name)
 }
 
-// leaveOutRedacted keeps an operator from taking the placeholder for the password that it should set.
-func (r *Restore) leaveOutRedacted() error {
-	for _, leaf := range redact.Leaves(r.Manifest.Object) {
-		if !strings.Contains(leaf.Text, redact.Placeholder) {
-			continue
+// findUnfilled looks for the placeholder itself, because a record lists only the first 100 redacted fields.
+func (r *Restore) findUnfilled() {
+	if len(r.Spec.Redacted) == 0 {
+		return
+	}
+	const most = 100
+	redact.Manifest{Content: r.Manifest.Object, Hidden: r.set}.Walk(func(leaf redact.Leaf) {
+		if filled := leaf.Hidden; !filled && len(r.unfilled) < most && strings.Contains(leaf.Text, redact.Placeholder) {
+			r.unfilled = append(r.unfilled, leaf.Path.String())
 		}
-		f := fact(report.Redacted, "%s was redacted, and has %s in the secret's place", leaf.Path, redact.Placeholder)
-		if f.Field = leaf.Path.String(); leaf.Text == redact.Placeholder && leaf.Path.Key() == leaf.Path[len(leaf.Path)-1] {
-			f.Message = f.Field + " was redacted, and is left out"
-			if err := leaf.Path.Set(r.Manifest.Object, nil); err != nil {
-				return err
-			}
+	})
+}
+
+// Ready refuses a restore that would not be exact, or whose operator might see the owner alive.
+func (r *Restore) Ready() error {
+	if len(r.unfilled) > 0 {
+		return fmt.Errorf("an earlier version redacted the manifest of %s, and its operator must not act on a part of it. "+
+			"Give each of these its value with --set PATH=TEXT or --set-json PATH=JSON: %s", r.Owner, strings.Join(r.unfilled, ", "))
+	}
+	if len(r.Unstoppable) > 0 {
+		return Refuse(r.Again(), "the operator must not see the owner alive, and its pod %s belongs to no Deployment or StatefulSet "+
+			"that could be scaled to zero. Stop it yourself, and start it again after:", r.Unstoppable[0])
+	}
+	for _, w := range r.Workloads {
+		if w.Stopped != nil && w.Stopped.Record != r.Name {
+			return Refuse(object.Kubectl("sexton", "restore", w.Stopped.Record),
+				"another restore has stopped %s (%s). If that is no longer running, scale it up, or finish that one first:", w, v1alpha1.StoppedKey)
 		}
-		r.unfilled = append(r.unfilled, f)
+	}
+	if p := r.Policies.KindIn(r.Owner.Resource.GroupKind(), r.Owner.Namespace); p != nil && !p.BypassDeadWebhooks {
+		if len(r.Webhooks) > 0 && len(r.Workloads) > 0 {
+			return fmt.Errorf("webhook %s may stop answering with the operator, and cannot be passed while %s",
+				r.Webhooks[0].Name, p.Says(v1alpha1.BypassDeadWebhooksKey, "false"))
+		}
+		r.Webhooks = nil
 	}
 	return nil
 }
 
-// Unfilled names the redacted fields that no --set has filled.
-func (r *Restore) Unfilled() (fields []string) {
-	for _, f := range r.unfilled {
-		fields = append(fields, f.Field)
-	}
-	return fields
+// Passable picks the operator's own from the webhooks that did not answer.
+func (r *Restore) Passable(dead []plan.Webhook) []plan.Webhook {
+	return slices.DeleteFunc(slices.Clone(dead), func(w plan.Webhook) bool {
+		return !slices.ContainsFunc(r.Webhooks, func(own plan.Webhook) bool { return own.String() == w.String() })
+	})
 }
 
-// RestorePlan says what a restore will do. current is the content of an owner that an earlier run left alive.
+// Quote makes a refusal of the manifest fit to repeat.
+func (r *Restore) Quote(message string) string { return r.shown(r.Manifest.Object).Quote(message) }
+
+// shown keeps out of sight what redact names, and what --set has given.
+func (r *Restore) shown(content map[string]any) redact.Manifest {
+	return redact.Manifest{Content: content, Hidden: slices.Concat(r.hiddenPaths(r.Policies), r.set)}
+}
+
+// RestorePlan says what a restore will do. current is the content of an owner that an earlier run has created.
 func RestorePlan(r *Restore, current *unstructured.Unstructured) *report.Report {
-	does := fact(report.Restorable, "creates it with its recorded status and finalizer %s, and deletes it at once", strings.Join(r.Manifest.GetFinalizers(), ", "))
-	recorded := r.manifest()
-	redact.Manifest(recorded, r.secretPaths(r.Policies))
-	ids := identifiers(recorded.Object)
-	findings := slices.Concat([]report.Finding{does}, ids, r.unfilled)
-	if current != nil {
-		findings[0] = fact(report.RestoreUnfinished, "an earlier restore has created it; gives it its recorded status, and deletes it")
-		redact.Manifest(current, r.secretPaths(r.Policies))
-		for _, f := range identifiers(map[string]any{"status": current.Object["status"]}) {
-			if !slices.ContainsFunc(ids, func(id report.Finding) bool { return id.Value == f.Value }) {
-				f.Reason, f.Message = report.Overwritten, "overwrites what its operator has written since, which you must then clean up yourself: "+f.Message
-				findings = append(findings, f)
-			}
+	plan := &report.Report{Subject: &r.Spec.Owner, Summary: "Restoring " + named(r.Spec.Owner) + ":", Unread: r.Unread}
+	var starts []report.Finding
+	for _, w := range r.Workloads {
+		if w.Wanted() == 0 {
+			note(plan, fmt.Sprintf("%s is scaled to zero, and stays so. The clean-up runs once you scale it up.", w))
+			continue
+		}
+		plan.Findings = append(plan.Findings, fact(report.OperatorStopped, "stops the operator: scales %s to zero, and waits for its pods to end", w))
+		starts = append(starts, fact(report.OperatorStarted, "scales %s back to %d, also after an error or Ctrl-C", w, w.Wanted()))
+	}
+	for _, w := range r.Webhooks {
+		plan.Findings = append(plan.Findings, fact(report.Bypassed, "exempts its own writes from webhook %s for a moment, if that does not answer", w.Name))
+	}
+	plan.Findings = slices.Concat(plan.Findings, r.toOwner(current), starts)
+	if len(r.Accounts) == 0 {
+		note(plan, "No operator was found in the cluster. If one runs elsewhere, or is not declared in "+v1alpha1.OperatorKey+
+			", stop it until this is done: it must not see the owner alive.")
+	}
+	note(plan, "The operator's clean-up may also delete what the release kept, such as volumes.")
+	return plan
+}
+
+// toOwner says what happens to the owner itself.
+func (r *Restore) toOwner(current *unstructured.Unstructured) []report.Finding {
+	ids := identifiers(r.shown(r.Recorded.Object).Identifiers())
+	if current == nil {
+		finalizers := strings.Join(r.Manifest.GetFinalizers(), ", ")
+		return append([]report.Finding{fact(report.Restorable, "creates it with its recorded status and finalizer %s, and deletes it", finalizers)}, ids...)
+	}
+	findings := append([]report.Finding{fact(report.RestoreUnfinished, "an earlier restore has created it; gives it its recorded status, and deletes it")}, ids...)
+	for _, f := range identifiers(r.shown(map[string]any{"status": current.Object["status"]}).Identifiers()) {
+		if !slices.ContainsFunc(ids, func(id report.Finding) bool { return id.Value == f.Value }) {
+			f.Reason, f.Message = report.Overwritten, "overwrites what its operator has written since, which you must then clean up yourself: "+f.Message
+			findings = append(findings, f)
 		}
 	}
-	plan := &report.Report{Subject: &r.Spec.Owner, Summary: "Restoring " + named(r.Spec.Owner) + ":", Findings: findings, Unread: r.Unread}
-	if len(r.unfilled) > 0 {
-		note(plan, "If the clean-up needs a redacted field, fill it with --set PATH=VALUE.")
-	}
-	note(plan, "A running operator may see it alive for a moment, and begin to provision it. To rule that out, scale the operator to zero until this is done. "+
-		"Its clean-up may also delete what the release kept, such as volumes.")
-	return plan
+	return findings
 }
 
 // Restoring says that a restored owner waits for its operator.

@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // Chain is an object with all that stands between it and its end.
@@ -31,6 +32,8 @@ type Chain struct {
 	// Conditions and Warnings are what its controllers say of it.
 	Conditions []metav1.Condition
 	Warnings   []corev1.Event
+	// Manifest has the values that a quote of those must not repeat.
+	Manifest redact.Manifest
 	// Users are the pods that use a claim.
 	Users []v1alpha1.ObjectReference
 }
@@ -160,7 +163,7 @@ func (q *inquiry) namespaceItself(withConditions bool) (findings []report.Findin
 	for _, condition := range q.Namespace.Status.Conditions {
 		remains := condition.Type == corev1.NamespaceContentRemaining || condition.Type == corev1.NamespaceFinalizersRemaining
 		if (withConditions || !remains) && condition.Status == corev1.ConditionTrue {
-			findings = append(findings, fact(report.NamespaceCondition, "Kubernetes last reported %s: %s", condition.Type, quote(condition.Message)))
+			findings = append(findings, fact(report.NamespaceCondition, "Kubernetes last reported %s: %s", condition.Type, quote(redact.Manifest{}.Quote(condition.Message))))
 		}
 	}
 	return findings

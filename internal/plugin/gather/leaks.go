@@ -48,7 +48,7 @@ func (s *Session) Leaks(ctx context.Context, allNamespaces bool) (*explain.Leaks
 		switch {
 		case !plan.Unresolved(record):
 		case allNamespaces || record.Spec.Owner.Namespace == s.namespace:
-			all.Leaks = append(all.Leaks, leakOf(record))
+			all.Leaks = append(all.Leaks, s.leakOf(record))
 		default:
 			all.Elsewhere++
 		}
@@ -62,6 +62,7 @@ func (s *Session) Leaks(ctx context.Context, allNamespaces bool) (*explain.Leaks
 		group.Go(func() error {
 			leak.Namesake, _ = s.current(ctx, leak.Spec.Owner)
 			s.findLeftovers(ctx, leak)
+			s.findManifest(ctx, leak)
 			return nil
 		})
 	}
@@ -70,9 +71,24 @@ func (s *Session) Leaks(ctx context.Context, allNamespaces bool) (*explain.Leaks
 	return all, ctx.Err()
 }
 
-func leakOf(record *v1alpha1.Cleanup) *explain.Leak {
+func (s *Session) leakOf(record *v1alpha1.Cleanup) *explain.Leak {
 	id := record.Spec.Owner
-	return &explain.Leak{Cleanup: record, BuiltIn: builtIn(schema.FromAPIVersionAndKind(id.APIVersion, id.Kind).Group)}
+	leak := &explain.Leak{Cleanup: record, BuiltIn: builtIn(schema.FromAPIVersionAndKind(id.APIVersion, id.Kind).Group)}
+	// The Cleanup CRD of an earlier version drops the reference.
+	leak.Secret = *cmp.Or(record.Spec.ManifestSecret, &v1alpha1.SecretReference{Namespace: s.Home(), Name: record.Name})
+	return leak
+}
+
+// findManifest sees whether the record's Secret is still there. It reads only the metadata.
+func (s *Session) findManifest(ctx context.Context, leak *explain.Leak) {
+	if !leak.NeedsSecret() {
+		return
+	}
+	_, err := s.Clients.Objects(cluster.Secrets, leak.Secret.Namespace).Get(ctx, leak.Secret.Name, metav1.GetOptions{})
+	leak.ManifestMissing = apierrors.IsNotFound(err)
+	if !leak.ManifestMissing {
+		s.miss("whether the manifests are still in namespace "+leak.Secret.Namespace, err)
+	}
 }
 
 func (s *Session) findLeftovers(ctx context.Context, leak *explain.Leak) {
@@ -114,7 +130,7 @@ func (s *Session) Leak(ctx context.Context, name string) (*explain.Leak, error) 
 	case !plan.Forced(record.Status):
 		return nil, explain.Refuse(list, "record %s tells of no release. To list those that do:", name)
 	}
-	leak := leakOf(record)
+	leak := s.leakOf(record)
 	leak.Namesake, _ = s.current(ctx, record.Spec.Owner)
 	return leak, nil
 }

@@ -13,7 +13,9 @@ import (
 
 	"sexton.dev/sexton/internal/cluster"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
+	"sexton.dev/sexton/internal/policy"
 )
 
 // Restore gathers what a restore rests on, and refuses one that has no kind or no manifest to go by.
@@ -26,7 +28,7 @@ func (s *Session) Restore(ctx context.Context, leak *explain.Leak, assignments [
 	if err != nil {
 		return nil, err
 	} else if resource == nil {
-		return nil, explain.Refuse(again(leak), "the cluster does not serve %s %s. Install the operator with its CRD %s, and then:", id.APIVersion, id.Kind, leak.Spec.CRD)
+		return nil, explain.Refuse(leak.Again(), "the cluster does not serve %s %s. Install the operator with its CRD %s, and then:", id.APIVersion, id.Kind, leak.Spec.CRD)
 	}
 	r := &explain.Restore{Background: s.Background(), Leak: leak, Owner: &object.Meta{Resource: resource, Namespace: id.Namespace, Name: id.Name}}
 	if !strings.HasPrefix(leak.Name, r.Owner.RecordStem()) {
@@ -35,20 +37,51 @@ func (s *Session) Restore(ctx context.Context, leak *explain.Leak, assignments [
 	if leak.Namesake, err = s.get(ctx, resource, id.Namespace, id.Name); err != nil {
 		return nil, err
 	}
-	return r, r.Prepare(assignments)
+	if err := s.readManifest(ctx, r); err != nil {
+		return nil, err
+	}
+	if err := r.Prepare(assignments); err != nil {
+		return nil, err
+	}
+	return r, s.FindOperator(ctx, r)
 }
 
-func again(leak *explain.Leak) string { return object.Kubectl("sexton", "restore", leak.Name) }
+func (s *Session) readManifest(ctx context.Context, r *explain.Restore) error {
+	if r.Spec.Manifest != nil {
+		r.Recorded = r.Inline()
+		return nil
+	}
+	at := r.Secret
+	secret, err := s.Clients.Kube.CoreV1().Secrets(at.Namespace).Get(ctx, at.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		r.ManifestMissing = true
+		return r.Check()
+	}
+	if err == nil {
+		r.Recorded, err = plan.ManifestIn(secret, r.Cleanup)
+	}
+	if err != nil {
+		return fmt.Errorf("reading the manifest in Secret %s/%s: %w", at.Namespace, at.Name, err)
+	}
+	return nil
+}
 
 // TryRestore finds out, without changing anything, what would stop a restore at its start or halfway.
 // It returns the content of the owner, if an earlier run has created it.
 func (s *Session) TryRestore(ctx context.Context, r *explain.Restore) (*unstructured.Unstructured, error) {
+	if err := s.findWebhooks(ctx, r); err != nil {
+		return nil, err
+	}
+	if err := r.Ready(); err != nil {
+		return nil, err
+	}
 	if err := s.mayRestore(ctx, r); err != nil {
 		return nil, err
 	}
 	owners := s.Clients.Dynamic.Resource(r.Owner.Resource.GVR()).Namespace(r.Owner.Namespace)
 	switch taken := r.Namesake; {
-	case r.Restored() != nil:
+	// One that is deleted and has no operator's finalizer is on its way out, perhaps after a failed restore.
+	case r.Alive(), r.Restored() != nil && len(policy.OperatorFinalizers(taken)) > 0:
 		return owners.Get(ctx, r.Owner.Name, metav1.GetOptions{})
 	case taken != nil && taken.Terminating():
 		return nil, explain.Refuse(taken.Command("sexton why"), "the name is taken: %s is still being deleted. To see what holds it:", taken)
@@ -59,12 +92,10 @@ func (s *Session) TryRestore(ctx context.Context, r *explain.Restore) (*unstruct
 	if err := s.checkNamespace(ctx, r.Owner.Namespace); err != nil {
 		return nil, err
 	}
-	if _, err := owners.Create(ctx, r.Manifest, metav1.CreateOptions{DryRun: dryRun}); err != nil {
-		hint := ""
-		if fields := r.Unfilled(); len(fields) > 0 {
-			hint = ". --set PATH=VALUE fills what was redacted: " + strings.Join(fields, ", ")
-		}
-		return nil, fmt.Errorf("%s cannot be created, so nothing was changed: %s%s", r.Owner, r.Secrets.Text(err.Error()), hint)
+	// No exemption applies to a dry run, so behind the operator's dead webhook only the create itself can tell.
+	_, err := owners.Create(ctx, r.Manifest, metav1.CreateOptions{DryRun: dryRun})
+	if err != nil && len(r.Passable(s.Observer.Blockers.Diagnose(ctx, err, "create", r.Owner).Webhooks)) == 0 {
+		return nil, fmt.Errorf("%s cannot be created, so nothing was changed: %s", r.Owner, r.Quote(err.Error()))
 	}
 	return nil, nil // There is no such owner yet.
 }
@@ -86,12 +117,26 @@ func (s *Session) checkNamespace(ctx context.Context, name string) error {
 // mayRestore asks for the rights that come after the create, since the lack of one would leave the owner alive.
 func (s *Session) mayRestore(ctx context.Context, r *explain.Restore) error {
 	owner, records := r.Owner.Resource, cluster.Records
-	for _, right := range []authorizationv1.ResourceAttributes{
+	rights := []authorizationv1.ResourceAttributes{
 		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Subresource: "status", Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "delete", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "patch", Group: records.Group, Resource: records.Plural, Name: r.Name},
-	} {
+	}
+	patching := func(resource *object.Resource, namespace, name string) {
+		rights = append(rights, authorizationv1.ResourceAttributes{
+			Verb: "patch", Group: resource.Group, Resource: resource.Plural, Namespace: namespace, Name: name,
+		})
+	}
+	for _, w := range r.Workloads {
+		if w.Wanted() > 0 {
+			patching(w.Resource, w.Namespace, w.Name)
+		}
+	}
+	for _, w := range r.Webhooks {
+		patching(w.Configuration, "", w.Object)
+	}
+	for _, right := range rights {
 		review, err := s.Clients.Kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
 			&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}, metav1.CreateOptions{})
 		if err != nil {

@@ -102,6 +102,9 @@ func Open(ctx context.Context, clients *cluster.Clients, clock clock.Clock, opti
 	return s, nil
 }
 
+// Home is Sexton's namespace, or where it would be by default.
+func (s *Session) Home() string { return s.controller.Namespace }
+
 func (s *Session) hasRecords() bool { return s.policies.Named(cluster.Records.String()) != nil }
 
 // absent reports whether Sexton is certainly not installed. Discovery shows anybody that its CRD is missing.

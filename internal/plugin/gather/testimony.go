@@ -56,18 +56,26 @@ func (t *tracer) hear(ctx context.Context, c *explain.Chain) {
 	c.Warnings = t.warnings[home][c.UID]
 	// A Secret has no status, and its data is none of this command's business. The others' contents tell more.
 	if !is(c.Meta, cluster.Secrets) && !is(c.Meta, cluster.Namespaces) && !is(c.Meta, cluster.Definitions) {
-		c.Conditions = t.conditionsOf(ctx, c.Meta)
+		t.readContent(ctx, c)
 	}
 }
 
-func (s *Session) conditionsOf(ctx context.Context, m *object.Meta) (conditions []metav1.Condition) {
-	whole, err := s.Clients.Dynamic.Resource(m.Resource.GVR()).Namespace(m.Namespace).Get(ctx, m.Name, metav1.GetOptions{})
+func (s *Session) readContent(ctx context.Context, c *explain.Chain) {
+	whole, err := s.Clients.Whole(ctx, c.Meta)
 	if err != nil {
 		if !apierrors.IsNotFound(err) {
-			s.miss("the conditions of "+m.Resource.String(), err)
+			s.miss("the conditions of "+c.Resource.String(), err)
 		}
-		return nil
+		c.Warnings = nil // Nothing shows what they repeat of the object.
+		return
 	}
+	c.Conditions, c.Manifest.Content = conditionsOf(whole), whole.Object
+	if p := s.policies.KindIn(c.Resource.GroupKind(), c.Namespace); p != nil {
+		c.Manifest.Hidden = p.Redact
+	}
+}
+
+func conditionsOf(whole *unstructured.Unstructured) (conditions []metav1.Condition) {
 	// A custom resource's status may have any shape, so what is not text is passed over.
 	entries, _, _ := unstructured.NestedSlice(whole.Object, "status", "conditions")
 	for _, entry := range entries {

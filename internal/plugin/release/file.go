@@ -11,21 +11,24 @@ import (
 	"slices"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"sexton.dev/sexton/api/v1alpha1"
 )
 
-// File keeps records as YAML documents, after whatever the file already holds.
+// File keeps records and their Secrets as YAML documents, after whatever the file already holds.
 // Each version of a record is on disk before Store returns, and Close drops all but the last.
 type File struct {
-	mu     sync.Mutex
-	file   *os.File
-	before []byte
-	latest map[string]*v1alpha1.Cleanup
+	mu      sync.Mutex
+	file    *os.File
+	before  []byte
+	latest  map[string]*v1alpha1.Cleanup
+	secrets map[string]*corev1.Secret
 }
 
-// OpenFile opens or creates a file, for its owner's eyes only: redaction may miss a secret.
+// OpenFile opens or creates a file, for its owner's eyes only: a manifest may hold credentials.
 func OpenFile(path string) (*File, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file, so it would not keep the record", path)
@@ -38,7 +41,11 @@ func OpenFile(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file, before: before, latest: map[string]*v1alpha1.Cleanup{}}
+	// A file that was already there has its own mode.
+	if err := file.Chmod(0o600); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f := &File{file: file, before: before, latest: map[string]*v1alpha1.Cleanup{}, secrets: map[string]*corev1.Secret{}}
 	if len(before) > 0 && before[len(before)-1] != '\n' {
 		f.before = append(f.before, '\n')
 		if _, err := file.WriteString("\n"); err != nil {
@@ -48,12 +55,12 @@ func OpenFile(path string) (*File, error) {
 	return f, nil
 }
 
-// Store appends a record. One without a manifest keeps the one it had.
+// Store appends a record. One whose owner was not read keeps the spec that it had.
 func (f *File) Store(_ context.Context, record, _ *v1alpha1.Cleanup) (*v1alpha1.Cleanup, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	record = record.DeepCopy()
-	if earlier := f.latest[record.Name]; earlier != nil && record.Spec.Manifest == nil {
+	if earlier := f.latest[record.Name]; earlier != nil && !record.Spec.OwnerRead {
 		record.Spec = earlier.Spec
 	}
 	if err := write(f.file, nil, record); err != nil {
@@ -63,9 +70,20 @@ func (f *File) Store(_ context.Context, record, _ *v1alpha1.Cleanup) (*v1alpha1.
 	return record, nil
 }
 
-func write(file *os.File, text []byte, records ...*v1alpha1.Cleanup) error {
-	for _, record := range records {
-		document, err := yaml.Marshal(record)
+// StoreManifest appends the Secret of a record.
+func (f *File) StoreManifest(_ context.Context, secret *corev1.Secret) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := write(f.file, nil, secret); err != nil {
+		return err
+	}
+	f.secrets[secret.Name] = secret
+	return nil
+}
+
+func write(file *os.File, text []byte, objects ...runtime.Object) error {
+	for _, object := range objects {
+		document, err := yaml.Marshal(object)
 		if err != nil {
 			return err
 		}
@@ -90,11 +108,14 @@ func (f *File) Close() error {
 	if err != nil {
 		return err
 	}
-	var records []*v1alpha1.Cleanup
+	var objects []runtime.Object
 	for _, name := range slices.Sorted(maps.Keys(f.latest)) {
-		records = append(records, f.latest[name])
+		objects = append(objects, f.latest[name])
+		if secret := f.secrets[name]; secret != nil {
+			objects = append(objects, secret)
+		}
 	}
-	if err := errors.Join(write(compact, f.before, records...), compact.Close()); err != nil {
+	if err := errors.Join(write(compact, f.before, objects...), compact.Close()); err != nil {
 		return errors.Join(err, os.Remove(compact.Name()))
 	}
 	return os.Rename(compact.Name(), path)

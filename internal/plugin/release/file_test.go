@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
 	"sexton.dev/sexton/api/v1alpha1"
 )
 
@@ -27,7 +25,7 @@ func TestFileHasEachRecordAtOnceAndEndsWithTheLastAfterWhatItHeld(t *testing.T) 
 	must(os.WriteFile(path, []byte("earlier: true"), 0o600))
 	file, err := OpenFile(path)
 	must(err)
-	record := &v1alpha1.Cleanup{Spec: v1alpha1.CleanupSpec{Manifest: &runtime.RawExtension{Raw: []byte(`{"id":"crn:7100"}`)}}}
+	record := &v1alpha1.Cleanup{Spec: v1alpha1.CleanupSpec{OwnerRead: true, Identifiers: []v1alpha1.Identifier{{Value: "crn:7100"}}}}
 	record.Status.Phase = v1alpha1.PhaseWaiting
 
 	_, err = file.Store(t.Context(), record, nil)
@@ -41,6 +39,6 @@ func TestFileHasEachRecordAtOnceAndEndsWithTheLastAfterWhatItHeld(t *testing.T) 
 
 	text := content()
 	if !strings.HasPrefix(text, "earlier: true\n") || strings.Count(text, "---") != 1 || !strings.Contains(text, "crn:7100") || !strings.Contains(text, "Finished") {
-		t.Errorf("want the earlier text, and one finished record with the manifest:\n%s", text)
+		t.Errorf("want the earlier text, and one finished record with the identifier:\n%s", text)
 	}
 }

@@ -5,6 +5,8 @@ package release
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +30,7 @@ const (
 	patience = 4 * time.Second
 	// collectorPatience lets the garbage collector end a foreground deletion, or the engine find out why it cannot.
 	collectorPatience = 20 * time.Second
+	longestStep       = 2 * time.Minute
 	pause             = 250 * time.Millisecond
 )
 
@@ -41,9 +44,10 @@ type Options struct {
 }
 
 // Run takes steps for each member of a family until all are done, nothing moves
-// any more, or ctx ends. The error says that a webhook's exemption is still in place.
+// any more, or ctx ends. The error says what could not be tidied up afterwards.
 func Run(ctx context.Context, session *gather.Session, family *explain.Family, options Options) ([]explain.Outcome, error) {
-	actor, events := act.New(session.Clients, session.User, session.Observer.Blockers, session.Clock), act.NewEvents(session.Clients, family.SextonNamespace, session.Clock)
+	actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, session.Clock)
+	events := act.NewEvents(session.Clients, family.SextonNamespace, session.Clock)
 	if options.Recorder != nil {
 		actor.Recorder = options.Recorder
 	}
@@ -84,7 +88,21 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	// An interrupt must not leave a hole in somebody's webhook.
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	return outcomes, actor.EndExemptions(cleanup)
+	var failures []error
+	if err := actor.EndExemptions(cleanup); err != nil {
+		failures = append(failures, fmt.Errorf("a match condition named %s* is left in a webhook; please remove it: %w", v1alpha1.BypassPrefix, err))
+	}
+	withdrawal := withdrawal{session: session, actor: actor, inFile: options.Recorder != nil}
+	for _, p := range all {
+		if p.Done {
+			continue
+		}
+		if err := withdrawal.correct(cleanup, p.Owner, e.Summary(p.Owner.UID)); err != nil {
+			failures = append(failures, fmt.Errorf("the record of %s may announce a release that did not happen: %w", p.Owner, err))
+			break
+		}
+	}
+	return outcomes, errors.Join(failures...)
 }
 
 func round(ctx context.Context, e *engine.Engine, active []*progress) {
@@ -93,7 +111,10 @@ func round(ctx context.Context, e *engine.Engine, active []*progress) {
 	for _, p := range active {
 		group.Go(func() error {
 			if ctx.Err() == nil {
-				p.step(ctx, e)
+				// A write that an interrupt cut off could still go through, after its record had denied it.
+				stepping, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestStep)
+				defer cancel()
+				p.step(stepping, e)
 			}
 			return nil
 		})

@@ -31,7 +31,7 @@ var styles = map[report.Reason]style{
 	report.WillRelease: green, report.WillBypass: green,
 	report.Protected: yellow, report.Held: yellow, report.NotEnforced: yellow, report.NotInstalled: yellow, report.NotRunning: yellow,
 	report.APIServiceUnavailable: red, report.Failure: red, report.BadSettings: red,
-	report.WillHang: red, report.RestoreUnfinished: red, report.Overwritten: red, report.Redacted: yellow,
+	report.WillHang: red, report.RestoreUnfinished: red, report.Overwritten: red, report.ManifestMissing: red,
 
 	report.Reason(v1alpha1.BlockedDeadWebhook): red, report.Reason(v1alpha1.BlockedWebhookDenied): red,
 	report.Reason(v1alpha1.BlockedConversionFailed): red, report.Reason(v1alpha1.BlockedValidationFailed): red,

@@ -29,45 +29,139 @@ type Run struct {
 	*explain.Restore
 	session *gather.Session
 	actor   *act.Actor
+	// written is true once the run has begun to write to the owner.
+	written bool
 }
 
 // New makes a Run.
 func New(session *gather.Session, r *explain.Restore) *Run {
-	return &Run{r, session, act.New(session.Clients, session.User, session.Observer.Blockers, session.Clock)}
+	actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, session.Clock)
+	return &Run{Restore: r, session: session, actor: actor}
 }
 
-// HandBack creates the owner, unless an earlier run has, and deletes it. An interrupt does not stop it in between.
-func (r *Run) HandBack(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
-	defer cancel()
-	if err := r.handBack(ctx); err != nil {
-		return explain.Refuse(object.Kubectl("sexton", "restore", r.Name),
-			"%s. %s may now be ALIVE, and its operator may provision it again. To finish:", r.Secrets.Text(err.Error()), r.Owner)
-	}
-	return nil
-}
-
-func (r *Run) handBack(ctx context.Context) (err error) {
-	if r.Restored() == nil {
-		if err := r.apply(ctx, plan.Sequence{plan.Recreate{On: plan.On{Object: r.Owner}, Manifest: r.Manifest}}); err != nil {
-			return err
+// HandBack stops the operator, creates the owner unless an earlier run has, deletes it, and starts the operator
+// again. timeout is how long the operator may take to stop, and only until then does an interrupt end the run.
+func (r *Run) HandBack(ctx context.Context, timeout time.Duration) error {
+	if err := r.stopOperator(ctx, timeout); err != nil {
+		if errors.Is(err, context.Canceled) {
+			err = errors.New("interrupted")
 		}
-		if r.Namesake, err = r.session.Observer.Reader.Get(ctx, r.Owner.Resource, r.Owner.Namespace, r.Owner.Name); err != nil {
-			return err
-		} else if r.Restored() == nil {
+		return r.giveUp(ctx, err)
+	}
+
+	writing, cancel := uninterrupted(ctx)
+	defer cancel()
+	err := r.handBack(writing)
+	tidying, cancel := uninterrupted(ctx)
+	defer cancel()
+	if left := r.actor.EndExemptions(tidying); left != nil {
+		err = errors.Join(err, fmt.Errorf("a match condition named %s* is left in a webhook; please remove it: %w", v1alpha1.BypassPrefix, left))
+	}
+	if err != nil {
+		return r.giveUp(ctx, err)
+	}
+	return r.StartOperator(ctx)
+}
+
+// giveUp starts the operator after a failure, unless it would then find the owner alive.
+func (r *Run) giveUp(ctx context.Context, failure error) error {
+	if r.written {
+		reading, cancel := uninterrupted(ctx)
+		defer cancel()
+		if err := r.reread(reading); err != nil || r.Alive() {
+			return explain.Refuse(r.Again(), "%v. %s may now be ALIVE, so its operator, which would provision it again, stays STOPPED. To finish:", failure, r.Owner)
+		}
+	}
+	if err := r.StartOperator(ctx); err != nil {
+		return fmt.Errorf("%w, and %w", failure, err)
+	}
+	return explain.Refuse(r.Again(), "%v. The restore is not finished, and the operator is scaled as it was. To try again:", failure)
+}
+
+func (r *Run) handBack(ctx context.Context) error {
+	r.written = true
+	creates := r.Restored() == nil
+	if creates {
+		if err := r.apply(ctx, plan.Recreate{On: plan.On{Object: r.Owner}, Manifest: r.Manifest}); err != nil {
+			return r.discard(ctx, err)
+		}
+		if err := r.reread(ctx); err != nil {
+			return r.discard(ctx, err)
+		}
+		if r.Restored() == nil {
 			return fmt.Errorf("it went at once, or lost the annotation %s", v1alpha1.RestoredFromKey)
 		}
 	}
-	return r.apply(ctx, plan.HandBack(r.Cleanup, r.Restored(), r.Manifest, r.session.User, r.session.Clock.Now()))
-}
-
-func (r *Run) apply(ctx context.Context, steps plan.Sequence) error {
-	for _, result := range r.actor.Apply(ctx, steps) {
-		if result.Failed() {
-			return result.Err
+	for _, write := range plan.HandBack(r.Cleanup, r.Restored(), r.Manifest, r.session.User, r.session.Clock.Now()) {
+		err := r.apply(ctx, write)
+		if _, lacksStatus := write.(plan.RestoreStatus); err != nil && lacksStatus && creates {
+			return r.discard(ctx, err)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// discard removes an owner that this run has created and could not complete. It returns the failure.
+func (r *Run) discard(ctx context.Context, failure error) error {
+	if r.reread(ctx) != nil || !r.Alive() {
+		return failure
+	}
+	for _, write := range plan.Discard(r.Restored()) {
+		if err := r.apply(ctx, write); err != nil {
+			return fmt.Errorf("%w, and taking it away again failed too: %w", failure, err)
+		}
+	}
+	return failure
+}
+
+func (r *Run) reread(ctx context.Context) (err error) {
+	r.Namesake, err = r.session.Observer.Reader.Get(ctx, r.Owner.Resource, r.Owner.Namespace, r.Owner.Name)
+	return err
+}
+
+// apply makes one write, past those of the operator's webhooks that do not answer.
+func (r *Run) apply(ctx context.Context, write plan.Write) error {
+	// The API server takes a moment to see an exemption.
+	const tries = 40
+	for try := 1; ; try++ {
+		result := r.actor.Apply(ctx, plan.Sequence{write})[0]
+		if !result.Failed() {
+			return nil
+		}
+		dead := r.Passable(result.Webhooks)
+		if len(dead) == 0 || try == tries {
+			return r.worded(result)
+		}
+		for _, webhook := range dead {
+			until := r.session.Clock.Now().Add(time.Minute)
+			exempt := plan.Exempt{On: plan.On{Object: r.Owner}, DeadWebhook: plan.DeadWebhook{Webhook: webhook, Resource: r.Owner.Resource, Until: until}}
+			if exempted := r.actor.Apply(ctx, plan.Sequence{exempt})[0]; exempted.Failed() && !exempted.Stale {
+				return exempted.Err
+			}
+		}
+		r.session.Clock.Sleep(pause)
+	}
+}
+
+// worded is a write's error. The refusal of the owner's content may repeat what only the manifest has yet.
+func (r *Run) worded(result plan.Result) error {
+	status, answered := cluster.StatusOf(result.Err)
+	if !answered {
+		return result.Err
+	}
+	switch result.Write.(type) {
+	case plan.Recreate:
+		return fmt.Errorf("creating %s: %s", r.Owner, r.Quote(status.Message))
+	case plan.RestoreStatus:
+		hint := ""
+		if apierrors.IsInvalid(result.Err) {
+			hint = " (--set .status.FIELD=VALUE changes what does not fit the CRD)"
+		}
+		return fmt.Errorf("giving %s its status: %s%s", r.Owner, r.Quote(status.Message), hint)
+	}
+	return result.Err
 }
 
 // Await follows the restored owner until it has gone or ctx ends. It returns the owner as it was last seen.
