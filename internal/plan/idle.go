@@ -19,7 +19,7 @@ func (s *Snapshot) FinalizerIsIdle() bool {
 	}
 	// Once the CRD has gone, Kubernetes can follow no reference to the owner.
 	crdGoing := !s.Policy.Deleted.IsZero() && s.Policy.CollectDependents
-	return !crdGoing && len(s.Unread) == 0 && !s.witnessLacksPause() && !slices.ContainsFunc(s.Dependents, s.needsFinalizer)
+	return !crdGoing && len(s.Unread) == 0 && !s.witnessMisstatesPause() && !slices.ContainsFunc(s.Dependents, s.needsFinalizer)
 }
 
 // needsFinalizer reports whether Kubernetes alone would do the wrong thing with a dependent once the owner has gone.

@@ -60,7 +60,7 @@ func KeepWitness(l Living) Sequence {
 
 // sealWitness stores what an unbroken watch has shown, which is lost with this process.
 func (p *planner) sealWitness() {
-	if p.Mode == policy.Enforce && p.witnessLacksPause() && !p.Witness.Terminating() {
+	if p.Mode == policy.Enforce && !p.Forced && p.witnessMisstatesPause() {
 		p.ending = append(p.ending, p.Witness.seal(p.Owner.Meta, p.Policy))
 	}
 	if p.Mode == policy.Enforce && p.Seen == v1alpha1.PropagationCascade && !p.Witness.Sealed() && p.Namespace.Deleted.IsZero() &&
@@ -69,14 +69,15 @@ func (p *planner) sealWitness() {
 	}
 }
 
-// witnessLacksPause reports whether the witness would speak for the deletion, and not tell that the owner is paused.
-func (s *Snapshot) witnessLacksPause() bool {
-	if !s.Witness.Sealed() || !s.Paused() {
+// witnessMisstatesPause reports whether the witness would speak for the deletion, and be wrong about the owner's pause.
+func (s *Snapshot) witnessMisstatesPause() bool {
+	if !s.Witness.Sealed() {
 		return false
 	}
 	_, attached := s.Witness.ReferenceTo(s.Owner.UID)
-	_, paused := policy.PauseMark(s.Witness.Meta)
-	return attached && !paused
+	_, ownerPaused := s.Policy.PauseMark(s.Owner.Meta)
+	_, witnessPaused := policy.PauseMark(s.Witness.Meta)
+	return attached && ownerPaused != witnessPaused
 }
 
 // retireWitness keeps a gone owner's witness until the sweep is done, or a record vouches for the deletion in its place.
