@@ -12,7 +12,17 @@ import (
 // nothing that it could find again. With SOAK_ALL_FAULTS set, every call meets
 // every fault and the kill, and every write the restart.
 func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
+	openTheatre(t).failEveryCall()
+}
+
+// Here Sexton's finalizer comes off early, so the owner goes at its release, and nothing waits for the rest.
+func TestDeletionEndsTheSameWhicheverCallFailsAfterTheOwnerHasGone(t *testing.T) {
 	th := openTheatre(t)
+	th.referencesOnly = true
+	th.failEveryCall()
+}
+
+func (th theatre) failEveryCall() {
 	points, all := th.rehearse(), os.Getenv("SOAK_ALL_FAULTS") != ""
 	share := func(points []point, turn, of int) (taken []point) {
 		for i, p := range points {
@@ -24,7 +34,7 @@ func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
 	}
 	own := slices.DeleteFunc(slices.Clone(points), point.shared)
 	writes := slices.DeleteFunc(slices.Clone(own), func(p point) bool { return !p.writes() })
-	t.Logf("A deletion takes %d calls, of which %d write", len(points), len(writes))
+	th.t.Logf("A deletion takes %d calls, of which %d write", len(points), len(writes))
 
 	var aimed, missed int
 	strike := func(th theatre, points []point, f fault, interrupt func(resume func())) {
@@ -68,7 +78,7 @@ func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
 	})
 	// How often Sexton repeats a call depends on timing, and Kubernetes may be first to delete by a reference.
 	if missed > aimed/3 {
-		t.Errorf("only %d of %d faults struck", aimed-missed, aimed)
+		th.t.Errorf("only %d of %d faults struck", aimed-missed, aimed)
 	}
 }
 

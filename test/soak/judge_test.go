@@ -3,6 +3,7 @@ package soak
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -78,8 +79,12 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 	v.forbid(o.Life == model.Living && found.DeletionTimestamp != nil, "%s is being deleted", o)
 	v.await(o.Life == model.Living || found.DeletionTimestamp != nil, "the deletion of %s has not begun", o)
 
+	held := o.Held
+	if o.MayBeUnheld {
+		held = slices.Contains(found.Finalizers, v1alpha1.Finalizer)
+	}
 	var want []string
-	for name, wanted := range map[string]bool{v1alpha1.Finalizer: o.Held, operatorFinalizer: o.Finalized, protectedFinalizer: o.Guarded} {
+	for name, wanted := range map[string]bool{v1alpha1.Finalizer: held, operatorFinalizer: o.Finalized, protectedFinalizer: o.Guarded} {
 		if wanted {
 			want = append(want, name)
 		}
@@ -106,12 +111,15 @@ func (h *history) judgeBookkeeping(v *verdict, cluster view, o *model.Owner) {
 	uid := h.owners[o].GetUID()
 	if h.NeedsWitness(o) {
 		v.await(cluster.witnessed(uid), "%s has no sealed witness", o)
-	} else if o.Life == model.Deleted || !h.Enforces(o) {
+	} else if o.Life == model.Deleted || !h.Enforces(o) || o.Life == model.Living && !h.MayNeedWitness(o) {
 		v.await(cluster.witnesses[uid] == nil, "%s (%s) still has a witness", o, o.Life)
 	}
 	record := cluster.records[uid]
 	if o.Released {
 		v.await(record != nil && harness.FinalizerIn(record, operatorFinalizer).State == v1alpha1.FinalizerReleased, "no record shows %s as released", o)
+	}
+	if record != nil && o.Life == model.Terminating && o.Finalized && h.Enforces(o) {
+		h.judgeDeadline(v, o, harness.FinalizerIn(record, operatorFinalizer))
 	}
 	if o.Resolved {
 		v.await(record != nil && record.Status.Resolution != nil, "the record of %s is not resolved, although its operator has cleaned up", o)
@@ -121,6 +129,17 @@ func (h *history) judgeBookkeeping(v *verdict, cluster view, o *model.Owner) {
 	}
 }
 
+// judgeDeadline reads off a record what no run is long enough to see: a healthy operator has no deadline,
+// but for an hour from the deletion of the namespace.
+func (h *history) judgeDeadline(v *verdict, o *model.Owner, entry v1alpha1.FinalizerStatus) {
+	if h.now.Operators[o.Kind.Operator] != model.Healthy || entry.ReleaseAt == nil {
+		return
+	}
+	// A deletion timestamp is in whole seconds.
+	anHourOn := h.Namespace != model.Living && !entry.ReleaseAt.Time.Before(h.closedAt.Truncate(time.Second).Add(time.Hour))
+	v.await(anHourOn, "the record of %s announces a release at %s, although its operator is healthy", o, entry.ReleaseAt)
+}
+
 func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	found := cluster.objects[h.dependents[d].GetUID()]
 	v.forbid(d.Fate == model.Survives && (found == nil || found.DeletionTimestamp != nil),
@@ -128,7 +147,8 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	if found == nil {
 		return
 	}
-	v.await(d.Fate != model.Goes, "%s is still there, with labels %v and references %v", d, found.Labels, found.OwnerReferences)
+	v.await(d.Fate != model.Goes || d.Finalized && found.DeletionTimestamp != nil,
+		"%s is still there, with labels %v, references %v and finalizers %v", d, found.Labels, found.OwnerReferences, found.Finalizers)
 	if !d.LinksKnown() {
 		return
 	}
@@ -151,6 +171,11 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 // judgeDeletions holds Sexton to its promises even where Kubernetes would have deleted the object anyway.
 func (h *history) judgeDeletions(v *verdict, d *model.Dependent) {
 	for _, done := range h.proxy.deedsTo(h.dependents[d].GetUID()) {
+		if done.finalizer != "" {
+			v.forbid(done.finalizer != operatorFinalizer || !d.Released, "wrong release: Sexton removed %q from %s", done.finalizer, d)
+			v.forbid(!done.recorded, "Sexton released %s without a record", d)
+			continue
+		}
 		v.forbid(d.CollectedFor == nil || d.Fate == model.Survives, "wrong deletion: Sexton deleted %s", d)
 		if d.CollectedFor != nil && d.Fate == model.Goes {
 			early := slices.ContainsFunc(h.proxy.releasesOf(h.owners[d.CollectedFor].GetUID()), func(release deed) bool { return done.at.Before(release.at) })

@@ -1,7 +1,10 @@
 package soak
 
 import (
+	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -32,6 +35,7 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 		})
 	}
 	th.run("spares a dependent that got a keep mark", sparesNewlyKept)
+	th.run("spares a dependent that got a keep mark while Sexton was down", sparesKeptWhileDown)
 	th.run("spares the namesake of a dependent", sparesNamesake)
 	th.run("neither releases nor collects for a paused owner", sparesNewlyPaused)
 	th.run("links a child to the namesake of an owner", linksToNamesake)
@@ -70,6 +74,35 @@ func sparesNewlyKept(th theatre) {
 	th.AwaitGone(f.sibling, f.owner)
 	catchUp()
 	th.Survive(f.child)
+}
+
+// The owner does not wait for Sexton, which is slow to take its reference back.
+func sparesKeptWhileDown(th theatre) {
+	namespace := th.Namespace("shop")
+	th.AwaitWebhook(th.memcached, namespace)
+	owner := th.Create(th.memcached.New(namespace, "cache"))
+	kept := th.Create(harness.ConfigMap(namespace, "kept", harness.NamesOwner(owner)))
+	sibling := th.Create(harness.ConfigMap(namespace, "sibling", harness.NamesOwner(owner)))
+	if harness.Held(owner) || !harness.References(kept, owner) {
+		th.t.Fatal("the owner has Sexton's finalizer, or the dependent lacks its reference link")
+	}
+	th.Sexton.Kill()
+	th.Update(kept, mark(v1alpha1.KeepKey, true))
+	var mayWrite atomic.Bool
+	th.proxy.intercept(func(c call, send forward) (*http.Response, error) {
+		if c.Method == http.MethodPatch && strings.HasSuffix(c.URL.Path, namespace+"/configmaps/kept") && !mayWrite.Load() {
+			return refusal(c, http.StatusInternalServerError)
+		}
+		return send()
+	})
+	th.startSexton()
+
+	th.Delete(owner)
+	th.AwaitGone(owner, sibling)
+	th.Throughout(harness.Quiet, "the kept dependent exists", func() bool { return th.Find(kept) != nil })
+	mayWrite.Store(true)
+	th.Await(kept, "has lost its reference", func(o *harness.Object) bool { return !harness.References(o, owner) })
+	th.Survive(kept)
 }
 
 func sparesNamesake(th theatre) {
@@ -120,7 +153,7 @@ func linksToNamesake(th theatre) {
 
 	catchUp := th.proxy.lag(th.t, th.memcached.Plural)
 	th.Delete(old)
-	th.RemoveFinalizer(old, v1alpha1.Finalizer)
+	th.AwaitGone(old) // Other owners of the kind have had an operator's finalizer, so this one never got Sexton's.
 	namesake := th.Create(th.memcached.New(namespace, "cache"))
 	child := th.Create(harness.ConfigMap(namespace, "child", harness.NamesOwner(namesake)))
 

@@ -21,9 +21,10 @@ import (
 	"sexton.dev/sexton/test/soak/model"
 )
 
-// The fields of an owner that keep-if, needs and the operator read.
+// The fields of an owner that keep-if, protect-if, needs and the operator read.
 const (
 	keepField        = "spec.keep"
+	protectField     = "spec.deletionProtection"
 	credentialsField = "spec.secretRef.name"
 	databaseField    = "spec.database"
 )
@@ -83,6 +84,10 @@ func (h *history) perform(move model.Move) error {
 		return h.edit(ctx, h.Client, h.owners[m.Owner], mark(v1alpha1.PausedKey, m.On))
 	case model.SetKeeping:
 		return h.edit(ctx, h.Client, h.owners[m.Owner], harness.Field(keepField, m.On))
+	case model.SetProtected:
+		return h.edit(ctx, h.Client, h.owners[m.Owner], harness.Field(protectField, m.On))
+	case model.FreePart:
+		return h.edit(ctx, h.Client, h.dependents[m.Dependent], without(operatorFinalizer))
 	case model.DeleteCredentials:
 		return h.API.Delete(ctx, h.credentials[m.Credentials].DeepCopy())
 	case model.DeleteNamespace:
@@ -94,10 +99,7 @@ func (h *history) perform(move model.Move) error {
 	case model.AwaitDeletion:
 		return h.awaitGone(ctx, h.owners[m.Owner])
 	case model.Finalize:
-		if err := h.cloud.cleanUp(ctx, h.operatorOf(m.Owner).API, h.owners[m.Owner]); err != nil {
-			return err
-		}
-		return h.edit(ctx, h.operatorOf(m.Owner), h.owners[m.Owner], without(operatorFinalizer))
+		return h.finalize(ctx, m)
 	case model.Abandon:
 		return h.edit(ctx, h.Client, h.owners[m.Owner], without(operatorFinalizer))
 	case model.Unguard:
@@ -107,7 +109,7 @@ func (h *history) perform(move model.Move) error {
 }
 
 func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
-	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name, harness.Field(keepField, m.Keeping))
+	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name, harness.Field(keepField, m.Keeping), harness.Field(protectField, m.Protected))
 	if db := m.Owner.Database; db != nil {
 		harness.Field(databaseField, db.ID)(owner)
 		if c := db.Credentials; c != nil {
@@ -122,11 +124,36 @@ func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
 		harness.Finalizer(protectedFinalizer)(owner)
 	}
 	h.owners[m.Owner] = owner
-	if err := h.API.Create(ctx, owner); err != nil || !m.Finalized {
+	if err := h.API.Create(ctx, owner); err != nil {
 		return err
 	}
+	if harness.Held(owner) != m.HeldAtOnce {
+		return fmt.Errorf("it was stored with the finalizers %v", owner.GetFinalizers())
+	}
+	if !m.Finalized {
+		return nil
+	}
 	h.cloud.provision(owner)
-	return h.edit(ctx, h.operatorOf(m.Owner), owner, harness.Finalizer(operatorFinalizer))
+	stored, err := h.update(ctx, h.operatorOf(m.Owner), owner, harness.Finalizer(operatorFinalizer))
+	if err == nil && harness.Held(stored) != m.Held {
+		return fmt.Errorf("the operator's write left it with the finalizers %v", stored.GetFinalizers())
+	}
+	return err
+}
+
+func (h *history) finalize(ctx context.Context, m model.Finalize) error {
+	owner, operator := h.owners[m.Owner], h.operatorOf(m.Owner)
+	if err := h.cloud.cleanUp(ctx, operator.API, owner); err != nil {
+		return err
+	}
+	if err := h.edit(ctx, operator, owner, without(operatorFinalizer)); err != nil || !m.Last {
+		return err
+	}
+	current, err := h.read(ctx, owner)
+	if err == nil {
+		return fmt.Errorf("it outlived its operator's finalizer, with %v", current.GetFinalizers())
+	}
+	return client.IgnoreNotFound(err)
 }
 
 // handBack does not wait for the operator, which acts only when the history says so.
@@ -141,19 +168,26 @@ func (h *history) handBack(ctx context.Context, o *model.Owner) (err error) {
 	return err
 }
 
-var builders = map[model.Resource]func(namespace, name string, edits ...harness.Edit) *harness.Object{
-	model.ConfigMap: harness.ConfigMap,
-	model.Secret:    harness.Secret,
-	model.Claim:     harness.Claim,
-	model.PriorityClass: func(_, name string, edits ...harness.Edit) *harness.Object {
-		return harness.Build(&schedulingv1.PriorityClass{}, "", name, edits...)
-	},
+func (h *history) build(d *model.Dependent, edits []harness.Edit) *harness.Object {
+	builders := map[model.Resource]func(namespace, name string, edits ...harness.Edit) *harness.Object{
+		model.ConfigMap: harness.ConfigMap,
+		model.Secret:    harness.Secret,
+		model.Claim:     harness.Claim,
+		model.Part:      h.parts.New,
+		model.PriorityClass: func(_, name string, edits ...harness.Edit) *harness.Object {
+			return harness.Build(&schedulingv1.PriorityClass{}, "", name, edits...)
+		},
+	}
+	return builders[d.Resource](h.namespaceOf(d), d.Name, edits...)
 }
 
 func (h *history) createDependent(ctx context.Context, m model.CreateDependent) error {
 	d, o := m.Dependent, m.Owners[0]
 	owner, creator := h.owners[o], h.operatorOf(o)
 	edits := []harness.Edit{mark(v1alpha1.KeepKey, m.Kept)}
+	if m.Finalized {
+		edits = append(edits, harness.Finalizer(operatorFinalizer))
+	}
 	switch d.Evidence {
 	case model.Reference:
 		for _, each := range m.Owners {
@@ -176,7 +210,7 @@ func (h *history) createDependent(ctx context.Context, m model.CreateDependent) 
 		}
 	case model.Copy:
 	}
-	h.dependents[d] = builders[d.Resource](h.namespaceOf(d), d.Name, edits...)
+	h.dependents[d] = h.build(d, edits)
 	return creator.API.Create(ctx, h.dependents[d])
 }
 
@@ -224,14 +258,22 @@ func (h *history) read(ctx context.Context, object *harness.Object) (*harness.Ob
 }
 
 func (h *history) edit(ctx context.Context, as *harness.Client, object *harness.Object, edit harness.Edit) error {
-	return retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: 10 * time.Millisecond}, func() error {
-		current, err := h.read(ctx, object)
+	_, err := h.update(ctx, as, object, edit)
+	return err
+}
+
+// update returns the object as that write stored it.
+func (h *history) update(ctx context.Context, as *harness.Client, object *harness.Object, edit harness.Edit) (*harness.Object, error) {
+	var current *harness.Object
+	err := retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: 10 * time.Millisecond}, func() (err error) {
+		current, err = h.read(ctx, object)
 		if err != nil {
 			return err
 		}
 		edit(current)
 		return as.API.Update(ctx, current)
 	})
+	return current, err
 }
 
 func (h *history) operatorOf(o *model.Owner) *harness.Client {

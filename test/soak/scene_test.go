@@ -14,9 +14,12 @@ import (
 // A theatre plays one deletion many times over, side by side.
 type theatre struct {
 	*harness.Env
-	t         *testing.T
-	proxy     *proxy
-	memcached *harness.Kind
+	t     *testing.T
+	proxy *proxy
+	// parts is in the same API group as memcached, and is not opted in.
+	memcached, parts *harness.Kind
+	// referencesOnly gives the scenes no dependent that Kubernetes would not collect.
+	referencesOnly bool
 }
 
 // Every owner that the proxy holds up takes a worker.
@@ -26,7 +29,8 @@ func openTheatre(t *testing.T) theatre {
 	env := harness.Private(t)
 	th := theatre{Env: env, t: t, proxy: interpose(t, env)}
 	th.memcached = env.Kind("Memcached", harness.Set("release-after-gone", "1s"))
-	env.AwaitCollector(th.memcached)
+	th.parts = env.Kind("Part", harness.NotOptedIn())
+	env.AwaitCollector(th.memcached, th.parts)
 	th.startSexton()
 	return th
 }
@@ -37,7 +41,11 @@ func (th theatre) startSexton() {
 }
 
 func (th theatre) run(name string, body func(theatre)) {
-	th.t.Run(name, func(t *testing.T) { body(theatre{th.Scope(t), t, th.proxy, th.memcached}) })
+	th.t.Run(name, func(t *testing.T) {
+		scoped := th
+		scoped.Env, scoped.t = th.Scope(t), t
+		body(scoped)
+	})
 }
 
 // A scene is an owner whose operator has gone, so that its deletion takes a
@@ -47,10 +55,11 @@ type scene struct {
 	name      string
 	finalizer string
 	owner     *harness.Object
-	// These must go.
-	byReference, byLabel, finalized *harness.Object
-	// These must stay.
-	kept, bystander *harness.Object
+	// finalized has the owner's finalizer too. It must go, as must the collected.
+	finalized *harness.Object
+	collected []*harness.Object
+	// untouched must stay as they are.
+	untouched []*harness.Object
 }
 
 var (
@@ -65,21 +74,29 @@ func (th theatre) newScene() *scene {
 	namespace := th.Namespace(s.name)
 	th.AwaitWebhook(th.memcached, namespace)
 	operator := th.Account(namespace, "operator")
-	operator.Grant(namespace, th.memcached.Rights(), harness.Rights("", "configmaps"))
+	operator.Grant(namespace, th.memcached.Rights(), th.parts.Rights(), harness.Rights("", "configmaps"))
 
 	s.owner = operator.AddFinalizer(th.Create(th.memcached.New(namespace, s.name)), s.finalizer)
 	child := func(name string, edits ...harness.Edit) *harness.Object {
 		return th.Create(harness.ConfigMap(namespace, name, append(edits, harness.NamesOwner(s.owner))...))
 	}
-	s.byReference = child("by-reference")
-	s.byLabel = child("by-label", appliedByArgo)
-	s.finalized = operator.AddFinalizer(child("finalized", appliedByArgo), s.finalizer)
-	th.Delete(operator.ServiceAccount)
-	s.kept = child("kept", mark(v1alpha1.KeepKey, true))
-	s.bystander = th.Create(harness.ConfigMap(namespace, "bystander"))
-	if !harness.References(s.byReference, s.owner) || !harness.Linked(s.byLabel, s.owner) || harness.References(s.byLabel, s.owner) {
-		th.t.Fatalf("%s lacks its reference link or its label link", s.name)
+	byReference := child("by-reference")
+	if !harness.References(byReference, s.owner) {
+		th.t.Fatalf("%s lacks its reference link", s.name)
 	}
+	s.collected = []*harness.Object{byReference}
+	if th.referencesOnly {
+		s.finalized = operator.Create(th.parts.New(namespace, "part", harness.MisownedBy(s.owner), harness.Finalizer(s.finalizer)))
+	} else {
+		byLabel := child("by-label", appliedByArgo)
+		if !harness.Linked(byLabel, s.owner) || harness.References(byLabel, s.owner) {
+			th.t.Fatalf("%s lacks its label link", s.name)
+		}
+		s.collected = append(s.collected, byLabel)
+		s.finalized = operator.AddFinalizer(child("finalized", appliedByArgo), s.finalizer)
+	}
+	th.Delete(operator.ServiceAccount)
+	s.untouched = []*harness.Object{child("kept", mark(v1alpha1.KeepKey, true)), th.Create(harness.ConfigMap(namespace, "bystander"))}
 	return s
 }
 
@@ -94,6 +111,10 @@ func (th theatre) newScenes(count int) []*scene {
 	for i := range all {
 		all[i] = th.newScene()
 	}
+	if th.referencesOnly {
+		th.CatchUp()
+		return all
+	}
 	th.Eventually("every owner has its witness", func() bool {
 		cluster := th.look()
 		return !slices.ContainsFunc(all, func(s *scene) bool { return !cluster.witnessed(s.owner.GetUID()) })
@@ -101,7 +122,9 @@ func (th theatre) newScenes(count int) []*scene {
 	return all
 }
 
-func (th theatre) look() view { return look(th.Env, th.t, th.memcached.GroupVersionKind) }
+func (th theatre) look() view {
+	return look(th.Env, th.t, th.memcached.GroupVersionKind, th.parts.GroupVersionKind)
+}
 
 func (th theatre) deleteOwners(all []*scene) {
 	for _, s := range all {
@@ -111,10 +134,10 @@ func (th theatre) deleteOwners(all []*scene) {
 
 // judge compares a scene with the one end that it may have.
 func (th theatre) judge(cluster view, s *scene) (v verdict) {
-	for _, object := range []*harness.Object{s.owner, s.byReference, s.byLabel, s.finalized} {
+	for _, object := range append([]*harness.Object{s.owner, s.finalized}, s.collected...) {
 		v.await(cluster.objects[object.GetUID()] == nil, "%s is still there", harness.Describe(object))
 	}
-	for _, object := range []*harness.Object{s.kept, s.bystander} {
+	for _, object := range s.untouched {
 		found := cluster.objects[object.GetUID()]
 		v.forbid(found == nil || found.ResourceVersion != object.GetResourceVersion(), "%s was deleted or changed", harness.Describe(object))
 	}

@@ -33,7 +33,11 @@ type stage struct {
 	plugin    string
 	operators []*harness.Operator
 	kinds     map[string]*harness.Kind
-	now       model.Conditions
+	// parts is the kind of model.Part.
+	parts *harness.Kind
+	// samples show each kind's model.Habit.
+	samples map[string]*harness.Object
+	now     model.Conditions
 	// closedAt is no later than the deletion of the CRD and of any namespace. Until then it is zero.
 	closedAt time.Time
 	// seen is the latest look at the cluster.
@@ -52,6 +56,7 @@ func newStage(t *testing.T, env *harness.Env) *stage {
 		options := []harness.KindOption{
 			harness.Declare(s.operators[kind.Operator]),
 			harness.Set("owner-label", ownerLabel(kind)),
+			harness.Set("inject-finalizer", string(kind.Inject)),
 			harness.Set("inject-owner-references", strconv.FormatBool(!kind.LabelsOnly)),
 			harness.Set("protect-finalizers", protectedFinalizer),
 			harness.Set("release-after-gone", deadline.String()),
@@ -73,8 +78,36 @@ func newStage(t *testing.T, env *harness.Env) *stage {
 		}
 		s.kinds[kind.Name] = env.Kind(kind.Name, options...)
 	}
-	env.AwaitCollector(slices.Collect(maps.Values(s.kinds))...)
+	s.parts = env.Kind(string(model.Part), harness.NotOptedIn())
+	for _, operator := range s.operators {
+		operator.Grant("", s.parts.Rights())
+	}
+	env.AwaitCollector(append(slices.Collect(maps.Values(s.kinds)), s.parts)...)
+	s.createSamples()
 	return s
+}
+
+func (s *stage) createSamples() {
+	s.samples = map[string]*harness.Object{}
+	outside := s.PlainNamespace("samples")
+	for _, kind := range model.Kinds {
+		sample := s.kinds[kind.Name].New(outside, "sample")
+		if kind.Habit == model.AddsBehindOnceUpgraded {
+			sample = s.kinds[kind.Name].New(s.annex, "sample", harness.Finalizer(v1alpha1.Finalizer))
+		}
+		s.samples[kind.Name] = s.Create(sample)
+	}
+	s.finalizeSamples()
+}
+
+// finalizeSamples returns once Sexton knows, so that no later move races with the change.
+func (s *stage) finalizeSamples() {
+	for _, kind := range model.Kinds {
+		if sample := s.samples[kind.Name]; s.now.Finalizes(kind) && !slices.Contains(sample.GetFinalizers(), operatorFinalizer) {
+			s.samples[kind.Name] = s.operators[kind.Operator].AddFinalizer(sample, operatorFinalizer)
+		}
+	}
+	s.CatchUp()
 }
 
 func ownerLabel(kind model.Kind) string { return "cache.example.com/" + strings.ToLower(kind.Name) }
@@ -108,6 +141,9 @@ func (s *stage) arrange(next model.Conditions) {
 	if next.Swapped != before.Swapped {
 		s.swapExtraDependents()
 	}
+	if next.Upgraded != before.Upgraded {
+		s.finalizeSamples()
+	}
 	for i, health := range next.Operators {
 		s.changeHealth(s.operators[i], before.Operators[i], health)
 	}
@@ -139,6 +175,7 @@ func (s *stage) swapExtraDependents() {
 }
 
 func (s *stage) deleteCRD(kind string) {
+	s.RemoveFinalizer(s.samples[kind], operatorFinalizer)
 	s.closedAt = time.Now()
 	s.Delete(s.kinds[kind].CRD)
 }

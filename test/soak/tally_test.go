@@ -29,7 +29,9 @@ func (t *tally) add(h *history) {
 	}
 	for _, d := range h.Dependents {
 		t.fates[d.Fate]++
-		t.deletions += min(1, len(h.proxy.deedsTo(h.dependents[d].GetUID())))
+		if slices.ContainsFunc(h.proxy.deedsTo(h.dependents[d].GetUID()), func(done deed) bool { return done.finalizer == "" }) {
+			t.deletions++
+		}
 	}
 	for _, c := range model.Cases {
 		t.cases[c] += h.Count(c)

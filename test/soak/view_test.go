@@ -61,7 +61,7 @@ func list(env *harness.Env, t harness.T, into client.ObjectList) {
 func (s *stage) look() view {
 	kinds := []schema.GroupVersionKind{
 		corev1.SchemeGroupVersion.WithKind("Secret"), corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
-		schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"),
+		schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), s.parts.GroupVersionKind,
 	}
 	for _, kind := range s.kinds {
 		kinds = append(kinds, kind.GroupVersionKind)

@@ -55,7 +55,8 @@ func (w *World) chooseForNamespace() []Move {
 		w.mode = oneOf(w.random, Audit, Off)
 		return []Move{SetMode{w.mode}}
 	case o.Life == Living && w.admits(o) && !o.waitsForOthers() && !o.Paused && w.oneIn(3):
-		moves := []Move{w.remove(o, w.anyPolicy()), AwaitDeletion{o}}
+		moves := append(w.remove(o, w.anyPolicy()), AwaitDeletion{o})
+		o.hurried = !o.Held
 		w.converge()
 		return append(moves, w.successor(o)...)
 	}
@@ -67,28 +68,46 @@ func (w *World) chooseForTeardown(o *Owner) []Move {
 	case outlives && o.Life == Deleted:
 		return w.build(o.Name)
 	case !outlives && o.Life == Living:
-		return []Move{w.remove(o, w.anyPolicy())}
+		return w.remove(o, w.anyPolicy())
 	}
 	return nil
 }
 
 func (w *World) chooseForLiving(o *Owner) []Move {
-	switch w.random.IntN(11) {
+	switch w.random.IntN(14) {
 	case 0, 1:
 		return []Move{w.createDependent(o)}
 	case 2, 3:
 		return w.toggleKeep(o)
 	case 4:
 		return w.copyDependent(o)
-	case 5:
+	case 5, 6:
 		return w.togglePause(o)
-	case 6:
+	case 7:
 		return w.toggleKeeping(o)
-	case 7, 8:
-		return append([]Move{w.remove(o, w.anyPolicy())}, w.deleteCredentials(o)...)
+	case 8, 9:
+		return append(w.remove(o, w.anyPolicy()), w.deleteCredentials(o)...)
+	case 10, 11:
+		return w.removeUnderQuickOperator(o)
 	default:
-		return []Move{w.remove(o, w.anyPolicy())}
+		return w.remove(o, w.anyPolicy())
 	}
+}
+
+// removeUnderQuickOperator lets the operator finish before Sexton's controller may have seen the deletion.
+func (w *World) removeUnderQuickOperator(o *Owner) []Move {
+	moves := w.remove(o, Background)
+	if !w.canFinalize(o) {
+		return moves
+	}
+	if w.admits(o) {
+		w.dropIdleFinalizer(o)
+	}
+	moves = append(moves, w.finalize(o)...)
+	if w.goesWithLastFinalizer(o) {
+		w.note(WentWithQuickOperator, o)
+	}
+	return moves
 }
 
 func (w *World) chooseForTerminating(o *Owner) []Move {
@@ -98,14 +117,17 @@ func (w *World) chooseForTerminating(o *Owner) []Move {
 	case draw == 1 || draw == 2 && o.Paused:
 		return w.togglePause(o)
 	case draw == 2:
-		return []Move{w.remove(o, Orphan)}
+		return w.remove(o, Orphan)
 	case draw == 3:
 		return append(w.toggleKeeping(o), w.deleteCredentials(o)...)
+	case draw == 4 && o.Finalized:
+		o.Protected = !o.Protected
+		return []Move{SetProtected{o, o.Protected}}
+	case !w.outcomeOfLastFinalizerIsKnown(o):
 	case w.canFinalize(o):
-		return []Move{w.finalize(o)}
+		return w.finalize(o)
 	case o.Guarded:
-		o.Guarded = false
-		return []Move{Unguard{o}}
+		return []Move{w.unguard(o)}
 	}
 	return nil
 }
@@ -135,7 +157,7 @@ func (w *World) successor(o *Owner) []Move {
 		return w.build(o.Name)
 	}
 	restored := w.newOwner(o.Name, o.backup.Marks)
-	restored.Database = o.Database
+	restored.Database, restored.fromBackup = o.Database, true
 	var moves []Move
 	for _, original := range lost {
 		d := &Dependent{
@@ -150,11 +172,22 @@ func (w *World) successor(o *Owner) []Move {
 
 func (w *World) build(name string) []Move {
 	kind := w.kinds[name]
-	o := w.newOwner(name, Marks{Finalized: w.operates(kind) && w.oneIn(2), Guarded: w.oneIn(10), Keeping: kind.KeepIf && w.oneIn(3)})
+	marks := Marks{Keeping: kind.KeepIf && w.oneIn(3)}
+	if w.round.Finalizes(kind) {
+		marks.Finalized = w.operates(kind) && !w.oneIn(3)
+		marks.Protected = marks.Finalized && w.oneIn(6)
+		// With a finalizer from the start, an owner would show its operator adding one behind Sexton's.
+		marks.Guarded = kind.Habit != AddsAloneOnceUpgraded && w.oneIn(10)
+	}
+	heldAtOnce := w.admits(&Owner{Kind: kind}) && w.wantsFinalizer(&Owner{Kind: kind, Marks: Marks{Guarded: marks.Guarded}})
+	o := w.newOwner(name, marks)
 	if o.Finalized {
 		o.Database = w.newDatabase(name)
 	}
-	moves := []Move{CreateOwner{o, o.Marks}}
+	if o.Held && !heldAtOnce {
+		w.note(HeldOnlyWithOperators, o)
+	}
+	moves := []Move{CreateOwner{o, o.Marks, heldAtOnce}}
 	for range 1 + w.random.IntN(3) {
 		moves = append(moves, w.createDependent(o))
 	}
@@ -163,7 +196,7 @@ func (w *World) build(name string) []Move {
 
 func (w *World) newOwner(name string, marks Marks) *Owner {
 	o := &Owner{Name: name, Kind: w.kinds[name], Life: Living, Marks: marks}
-	o.Held = o.Held || w.admits(o)
+	o.Held = o.Held || w.admits(o) && w.wantsFinalizer(o)
 	w.Owners, w.latest[name] = append(w.Owners, o), o
 	return o
 }
@@ -189,6 +222,8 @@ func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
 		operators = []Evidence{Reference, Reference, Reference, Reference, SDK, Rule}
 	case PriorityClass:
 		users, operators = []Evidence{Annotation}, []Evidence{SDK}
+	case Part:
+		users, operators = []Evidence{Annotation}, []Evidence{Reference, Reference, Malformed, Malformed, Rule}
 	case ConfigMap, Secret:
 	}
 	if !w.operates(o.Kind) {
@@ -198,13 +233,13 @@ func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
 }
 
 func (w *World) createDependent(o *Owner) Move {
-	resource := oneOf(w.random, ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass)
+	resource := oneOf(w.random, ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass, Part, Part)
 	d, owners := w.newDependent(o, resource, w.anyEvidence(o, resource)), []*Owner{o}
 	d.InAnnex, d.Kept = d.Evidence == SDK && resource != PriorityClass, w.oneIn(10)
 	switch d.Evidence {
 	case Reference:
 		// The fate of a shared claim would depend on whether a release or the other owner's deletion came first.
-		if other := w.latest[oneOf(w.random, ownerNames...)]; other != nil && other != o && other.Life == Living && resource != Claim {
+		if other := w.latest[oneOf(w.random, ownerNames...)]; other != nil && other != o && other.Life == Living && resource != Claim && resource != Part {
 			owners = append(owners, other)
 		}
 		d.References = slices.Clone(owners)
@@ -212,7 +247,10 @@ func (w *World) createDependent(o *Owner) Move {
 		d.Broken = o
 	default:
 	}
-	return CreateDependent{d, owners, d.Kept}
+	// A part that is to stay, or that waits for a protected finalizer, keeps its own, and would hang the namespace.
+	mayShare := o.Finalized && !o.fromBackup && !o.Guarded && !o.Kind.KeepIf && !d.Kept
+	d.Finalized = resource == Part && w.covers(o, d) && mayShare
+	return CreateDependent{d, owners, d.Kept, d.Finalized}
 }
 
 func (w *World) copyDependent(o *Owner) []Move {
@@ -229,7 +267,9 @@ func (w *World) copyDependent(o *Owner) []Move {
 }
 
 func (w *World) toggleKeep(o *Owner) []Move {
-	candidates := w.where(func(d *Dependent) bool { return d.origin == o && d.Fate == Survives && len(d.References) < 2 })
+	candidates := w.where(func(d *Dependent) bool {
+		return d.origin == o && d.Fate == Survives && len(d.References) < 2 && !d.Finalized
+	})
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -251,7 +291,10 @@ func (w *World) toggleKeeping(o *Owner) []Move {
 	return []Move{SetKeeping{o, o.Keeping}}
 }
 
-func (w *World) remove(o *Owner, policy Policy) Move {
+func (w *World) remove(o *Owner, policy Policy) (moves []Move) {
+	if policy == Orphan {
+		moves = w.freeParts(o)
+	}
 	w.beginDeletion(o, policy)
-	return Delete{o, policy}
+	return append(moves, Delete{o, policy})
 }

@@ -52,8 +52,9 @@ func (w *World) canFinalize(o *Owner) bool {
 	return o.Finalized && w.round.Operators[o.Kind.Operator] == Healthy && (w.Namespace == Living || !w.Emptied && w.holdsNamespace(o))
 }
 
-func (w *World) finalize(o *Owner) Move {
+func (w *World) finalize(o *Owner) []Move {
 	o.Finalized = false
+	w.loseOthersFinalizer(o)
 	if c := o.credentials(); c != nil && c.Life == Terminating {
 		w.note(CleanUpWithHeldSecret, o)
 	}
@@ -64,7 +65,22 @@ func (w *World) finalize(o *Owner) Move {
 		o.RestoredFrom.Resolved = true
 		w.note(RestoreResolved, o)
 	}
-	return Finalize{o}
+	return append(w.freeParts(o), Finalize{o, w.goesWithLastFinalizer(o)})
+}
+
+// freeParts takes the shared finalizer off an owner's parts, which nobody would do once they have lost their owner.
+func (w *World) freeParts(o *Owner) (moves []Move) {
+	for _, d := range w.sharingFinalizer(o) {
+		d.Finalized = false
+		moves = append(moves, FreePart{d})
+	}
+	return moves
+}
+
+func (w *World) unguard(o *Owner) Move {
+	o.Guarded = false
+	w.loseOthersFinalizer(o)
+	return Unguard{o}
 }
 
 // deleteCredentials is for an owner whose deletion has begun. How long they stay for a living one depends on the clock.

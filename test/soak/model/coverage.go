@@ -23,6 +23,23 @@ const (
 	Restored                  Case = "owners restored from a record"
 	RestoredPastDeadline      Case = "restored owners left past their deadline"
 	RestoreResolved           Case = "records resolved by a restore"
+	HeldOnlyWithOperators     Case = "owners that got Sexton's finalizer only with their operator's"
+	MadeWay                   Case = "owners that lost Sexton's finalizer to make way for an operator's"
+	BareOwnerStillHeld        Case = "owners that kept Sexton's finalizer, since their operator adds its own behind it"
+	FinalizerCameOffEarly     Case = "terminating owners that lost Sexton's finalizer before another's"
+	FinalizerStayed           Case = "terminating owners on which Sexton's finalizer stayed for a job"
+	WentWithQuickOperator     Case = "owners that went in a quick operator's write"
+	SweptAfterwards           Case = "objects collected after their owner had gone"
+	SweptAfterDowntime        Case = "objects collected for an owner that went while Sexton was down"
+	LeftToNamesake            Case = "objects left to a namesake that came while Sexton was down"
+	MarkCameTooLate           Case = "references that Kubernetes followed in spite of a mark, while Sexton was down"
+	ReferenceLiftedByPause    Case = "references taken back for a pause"
+	SparedByPause             Case = "objects spared by a pause"
+	SparedInForeground        Case = "objects that a foreground deletion had to leave to the operator"
+	ProtectedPastDeadline     Case = "protected owners left past their deadline"
+	PartCollected             Case = "parts collected for a malformed reference"
+	PartReleased              Case = "parts released with their owner"
+	PartWithoutReference      Case = "parts spared for want of a reference"
 )
 
 // Cases lists them all.
@@ -30,6 +47,9 @@ var Cases = []Case{
 	ClaimCollected, ClaimDetached, ClaimNotNamed, SecretCollected, ClusterScopedCollected, KeptByKeepIf, LinkOutdated,
 	LeftBeforeWidening, LeftBeforeEnforcing, SecretHeld, CleanUpWithHeldSecret, NamespaceDeleted, NamespaceHeld,
 	CleanUpInDeletedNamespace, DeletedWithCRD, Restored, RestoredPastDeadline, RestoreResolved,
+	HeldOnlyWithOperators, MadeWay, BareOwnerStillHeld, FinalizerCameOffEarly, FinalizerStayed, WentWithQuickOperator,
+	SweptAfterwards, SweptAfterDowntime, LeftToNamesake, MarkCameTooLate, ReferenceLiftedByPause, SparedByPause,
+	SparedInForeground, ProtectedPastDeadline, PartCollected, PartReleased, PartWithoutReference,
 }
 
 // Count says of how many objects a case has been true, with an outcome that the model does not leave open.
@@ -50,7 +70,13 @@ func (w *World) spare(d *Dependent, c Case) {
 	}
 }
 
-func (w *World) noteCollected(d *Dependent) {
+func (w *World) noteCollected(d *Dependent, o *Owner) {
+	switch {
+	case o.wentWhile == Stopped:
+		w.note(SweptAfterDowntime, d)
+	case o.Life == Deleted && !d.references(o):
+		w.note(SweptAfterwards, d)
+	}
 	switch d.Resource {
 	case Claim:
 		w.note(ClaimCollected, d)
@@ -58,6 +84,8 @@ func (w *World) noteCollected(d *Dependent) {
 		w.note(SecretCollected, d)
 	case PriorityClass:
 		w.note(ClusterScopedCollected, d)
+	case Part:
+		w.note(PartCollected, d)
 	case ConfigMap:
 	}
 }

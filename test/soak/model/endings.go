@@ -36,14 +36,14 @@ func (w *World) finishUp() []Move {
 			continue
 		}
 		if w.canFinalize(o) {
-			cleanUps = append(cleanUps, w.finalize(o))
+			cleanUps = append(cleanUps, w.finalize(o)...)
 		} else if o.Finalized && ending {
 			o.Finalized, o.abandoned = false, true
-			byHand = append(byHand, Abandon{o})
+			w.loseOthersFinalizer(o)
+			byHand = append(append(byHand, w.freeParts(o)...), Abandon{o})
 		}
 		if o.Guarded {
-			o.Guarded = false
-			byHand = append(byHand, Unguard{o})
+			byHand = append(byHand, w.unguard(o))
 		}
 	}
 	return append(cleanUps, byHand...)
@@ -62,6 +62,10 @@ func (w *World) emptyNamespace() {
 	}
 	if !w.Emptied && slices.ContainsFunc(w.Owners, w.holdsNamespace) {
 		w.note(NamespaceHeld, w)
+		// An operator may be waiting for the other kinds of its API group to go, so those are not held.
+		for _, d := range w.where(func(d *Dependent) bool { return d.Resource == Part }) {
+			d.Fate = Goes
+		}
 		return
 	}
 	w.Emptied = true

@@ -5,6 +5,7 @@ import "slices"
 // beginDeletion is what a DELETE does at once.
 func (w *World) beginDeletion(o *Owner, policy Policy) {
 	if o.Life == Living {
+		o.watched = true
 		o.backup = backup{o.Marks, w.where(func(d *Dependent) bool { return d.exportable(o) && d.names(o) && !d.Kept })}
 	}
 	o.Life, o.policy = Terminating, policy
@@ -16,6 +17,8 @@ func (w *World) beginDeletion(o *Owner, policy Policy) {
 		case d.unsure:
 			w.leaveOpen(d, o)
 		case policy != Foreground || !d.references(o):
+		case d.referencedThanksToSexton(o) && o.waitsForOthers() && w.admits(o) && w.round.Sexton == Running:
+			w.spare(d, SparedInForeground)
 		case len(d.References) == 1:
 			d.Fate = Exposed
 		case o.waitsForOthers() || w.round.Sexton == Stopped:
@@ -33,11 +36,23 @@ func (w *World) runKubernetes() {
 	}
 	for _, o := range w.Owners {
 		if o.Life == Terminating && !o.Held && !o.waitsForOthers() {
-			o.Life, o.audited = Deleted, w.mode == Audit && w.round.Sexton != Stopped
-			w.sweep(o)
-			w.cascade(o)
+			w.vanish(o)
 		}
 	}
+}
+
+// vanish is the moment at which an owner goes.
+func (w *World) vanish(o *Owner) {
+	o.Life, o.wentWhile = Deleted, w.round.Sexton
+	if w.round.Sexton != Stopped {
+		o.seen, o.audited = true, w.mode == Audit
+		for _, d := range w.where(func(d *Dependent) bool { return d.Link == o }) {
+			w.review(d, o)
+		}
+		w.sweep(o)
+	}
+	w.sweepUnlinked(o)
+	w.cascade(o)
 }
 
 func (w *World) orphan(o *Owner) {
@@ -57,6 +72,9 @@ func (w *World) cascade(o *Owner) {
 			continue
 		}
 		w.license(d, o)
+		if d.Link == o && o.wentWhile == Stopped && (d.Kept || o.Paused) {
+			w.note(MarkCameTooLate, d)
+		}
 		if d.dropReference(o); w.retiring(o) {
 			d.Fate = Open
 		} else if len(d.References) == 0 && d.Fate != Open {

@@ -9,14 +9,16 @@ type Move interface{ fmt.Stringer }
 type CreateOwner struct {
 	Owner *Owner
 	Marks
+	// HeldAtOnce is Sexton's finalizer before the operator's write, and Held is it afterwards.
+	HeldAtOnce bool
 }
 
 // CreateDependent is by a user for Annotation and Lookalike, and otherwise by the operator.
 type CreateDependent struct {
 	Dependent *Dependent
 	// Owners has two for an object that they share.
-	Owners []*Owner
-	Kept   bool
+	Owners          []*Owner
+	Kept, Finalized bool
 }
 
 // CopyDependent creates an object with all the metadata of another.
@@ -51,6 +53,12 @@ type SetKeeping struct {
 	On    bool
 }
 
+// SetProtected sets the switch that protect-if reads.
+type SetProtected struct {
+	Owner *Owner
+	On    bool
+}
+
 // SetMode labels the namespace.
 type SetMode struct{ Mode Mode }
 
@@ -73,7 +81,14 @@ type DeleteNamespace struct{}
 type HandBack struct{ Owner *Owner }
 
 // Finalize is the operator deleting the database, and removing its finalizer.
-type Finalize struct{ Owner *Owner }
+type Finalize struct {
+	Owner *Owner
+	// Last is true if the owner must go in that very write, so that the operator never sees it without its finalizer.
+	Last bool
+}
+
+// FreePart removes the operator's finalizer from a part.
+type FreePart struct{ Dependent *Dependent }
 
 // Abandon is a person removing the operator's finalizer.
 type Abandon struct{ Owner *Owner }
@@ -82,12 +97,20 @@ type Abandon struct{ Owner *Owner }
 type Unguard struct{ Owner *Owner }
 
 func (m CreateOwner) String() string {
-	return fmt.Sprintf("create %s (finalizer %t, protected finalizer %t, keep-if %t, credentials %v)",
-		m.Owner, m.Finalized, m.Guarded, m.Keeping, m.Owner.credentials())
+	return fmt.Sprintf("create %s (finalizer %t, protected finalizer %t, keep-if %t, protect-if %t, credentials %v)",
+		m.Owner, m.Finalized, m.Guarded, m.Keeping, m.Protected, m.Owner.credentials())
 }
 
 func (m CreateDependent) String() string {
-	return fmt.Sprintf("create %s for %v (keep %t)", m.Dependent, m.Owners, m.Kept)
+	return fmt.Sprintf("create %s for %v (keep %t, finalizer %t)", m.Dependent, m.Owners, m.Kept, m.Finalized)
+}
+
+func (m SetProtected) String() string {
+	return fmt.Sprintf("set protect-if on %s to %t", m.Owner, m.On)
+}
+
+func (m FreePart) String() string {
+	return fmt.Sprintf("remove the operator's finalizer of %s", m.Dependent)
 }
 
 func (m CopyDependent) String() string {

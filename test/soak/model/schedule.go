@@ -3,27 +3,8 @@ package model
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 )
-
-// Kind is a kind of owner.
-type Kind struct {
-	Name string
-	// Operator is an index into Conditions.Operators.
-	Operator int
-	// LabelsOnly is inject-owner-references: "false". KeepIf is a keep-if on a switch in the spec.
-	LabelsOnly, KeepIf bool
-	// Wide starts with extra-dependents that names claims, Secrets and PriorityClasses. The others start with none.
-	Wide bool
-}
-
-func (k Kind) writesReferences() bool { return !k.LabelsOnly && !k.KeepIf }
-
-// Kinds has two for each operator.
-var Kinds = []Kind{
-	{Name: "Cache", Operator: 0, Wide: true}, {Name: "Queue", Operator: 0, KeepIf: true},
-	{Name: "Broker", Operator: 1}, {Name: "Ledger", Operator: 1, LabelsOnly: true, Wide: true},
-	{Name: "Tunnel", Operator: 2}, {Name: "Bucket", Operator: 2, KeepIf: true, Wide: true},
-}
 
 // Health is how an operator is.
 type Health string
@@ -60,7 +41,12 @@ type Conditions struct {
 	OptedOut string
 	// Swapped gives extra-dependents to the kinds that started without, and takes it from the others.
 	Swapped bool
+	// Upgraded is true once all operators add finalizers.
+	Upgraded bool
 }
+
+// Finalizes reports whether a kind's operator has shown that it adds a finalizer.
+func (c Conditions) Finalizes(kind Kind) bool { return kind.Habit == AlwaysAdds || c.Upgraded }
 
 // Wide reports whether a kind has extra-dependents now.
 func (c Conditions) Wide(kind Kind) bool { return kind.Wide != c.Swapped }
@@ -103,6 +89,9 @@ func (r Round) String() string {
 	if r.Swapped {
 		text += ", extra-dependents swapped"
 	}
+	if r.Upgraded {
+		text += ", operators upgraded"
+	}
 	if r.Closing {
 		text += ", the CRD of " + r.Doomed + " deleted"
 	}
@@ -127,7 +116,9 @@ func Schedule(seed uint64) []Round {
 			change(&conditions[start+i])
 		}
 	}
-	optedOut := oneOf(random, Kinds...).Name
+	// An opt-out would take Sexton's finalizer off the sample, and leave what Sexton knows to the other histories.
+	mayOptOut := slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool { return k.Habit == AddsBehindOnceUpgraded })
+	optedOut := oneOf(random, mayOptOut...).Name
 	during(2, func(c *Conditions) { c.OptedOut = optedOut })
 	during(3, func(c *Conditions) { c.Operators[0] = Uninstalled })
 	during(3, func(c *Conditions) { c.Operators[1] = CrashLooping })
@@ -135,6 +126,9 @@ func Schedule(seed uint64) []Round {
 	during(1, func(c *Conditions) { c.Sexton = Stopped })
 	during(3, func(c *Conditions) { c.Sexton = Stopped })
 	during(5, func(c *Conditions) { c.Swapped = true })
+	for i := random.IntN(len(conditions)); i < len(conditions); i++ {
+		conditions[i].Upgraded = true
+	}
 
 	round := Round{Conditions: Usual, Activity: Build, Doomed: oneOf(random, Kinds...).Name}
 	rounds := []Round{round}
@@ -150,7 +144,7 @@ func Schedule(seed uint64) []Round {
 		add(c, Anything)
 	}
 	last := Usual
-	last.Sexton = Crashing
+	last.Sexton, last.Upgraded = Crashing, true
 	add(last, Teardown)
 	// Sexton stays up from here on: one pass of Kubernetes' without it would end every hold.
 	last.Sexton, round.Closing = Running, true

@@ -2,35 +2,50 @@ package model
 
 // runSexton is the contract.
 func (w *World) runSexton() {
-	for _, d := range w.where(func(*Dependent) bool { return true }) {
-		switch {
-		case d.Link != nil:
-			w.review(d, d.Link)
-		case d.Broken != nil:
+	for _, d := range w.where(func(d *Dependent) bool { return d.Link != nil }) {
+		w.review(d, d.Link)
+	}
+	for _, o := range w.Owners {
+		if o.Life == Deleted {
+			w.sweep(o)
+		}
+	}
+	for _, d := range w.where(func(d *Dependent) bool { return d.Link == nil }) {
+		if d.Broken != nil {
 			w.repair(d, d.Broken)
-		default:
+		} else {
 			w.adopt(d, w.latest[d.origin.Name])
 		}
 	}
 	for _, o := range w.Owners {
 		switch o.Life {
 		case Living:
-			o.Held = w.Enforces(o)
+			w.observe(o)
+			w.keepFinalizer(o)
 		case Terminating:
+			w.observe(o)
 			w.finish(o)
 		case Deleted:
 		}
 	}
 }
 
+// sweep collects for an owner that did not wait for Sexton. It happens once, under the settings of that moment.
+func (w *World) sweep(o *Owner) {
+	if !o.collected && w.Enforces(o) {
+		w.collect(o)
+	}
+	o.collected = true
+}
+
 // review takes a link back when an orphan request, an opt-out, a keep mark or
-// narrower settings come, or when it is only a copy of one.
+// narrower settings come, or when it is only a copy of one. Otherwise it keeps the link's form right.
 func (w *World) review(d *Dependent, o *Owner) {
 	// Sexton lets go of the owner and of the dependent in no set order.
-	racing := d.references(o) && o.Life == Terminating && !o.waitsForOthers()
+	racing := d.references(o) && o.Life == Terminating && (!o.waitsForOthers() || w.releaseIsDue(o))
 	switch {
 	case o.policy == Orphan:
-		d.detached = w.Enforces(o) && w.covers(o, d) && !d.Kept && !o.Keeping
+		d.detached = w.Enforces(o) && w.covers(o, d) && !d.Kept && !o.Keeping && !o.mayHaveMissed(d)
 		d.unsure = !d.detached
 	case !w.Enforces(o):
 		// A copy is not Sexton's to clean.
@@ -44,16 +59,28 @@ func (w *World) review(d *Dependent, o *Owner) {
 		}
 		w.spare(d, LinkOutdated)
 	case !d.Kept && d.Evidence != Copy:
+		w.reform(d, o)
 		return
 	}
 	d.Link = nil
 	d.dropReference(o)
 }
 
+// reform gives a link a reference wherever it may have one. Kubernetes would follow that in spite of a pause.
+func (w *World) reform(d *Dependent, o *Owner) {
+	switch {
+	case o.Paused && d.references(o):
+		d.dropReference(o)
+		w.note(ReferenceLiftedByPause, d)
+	case o.Life == Living && !o.Paused && o.Kind.writesReferences() && d.Beside():
+		d.References = []*Owner{o}
+	}
+}
+
 func (w *World) repair(d *Dependent, o *Owner) {
 	if o.Life != Deleted && w.Enforces(o) && !d.Kept && o.Kind.writesReferences() {
 		d.Broken, d.References = nil, []*Owner{o}
-		if o.Life == Terminating && !o.Held {
+		if o.Life == Terminating && (!o.Held || o.MayBeUnheld) && (!o.waitsForOthers() || w.releaseIsDue(o)) {
 			w.leaveOpen(d, o) // Nothing makes the owner wait for the repair.
 		}
 	}
@@ -75,9 +102,7 @@ func (w *World) adopt(d *Dependent, o *Owner) {
 		return
 	}
 	d.Link, d.origin, d.restored, d.SparedAs = o, o, false, ""
-	if o.Kind.writesReferences() && d.Beside() {
-		d.References = []*Owner{o}
-	}
+	w.reform(d, o)
 }
 
 // stayFinished is about an object that today's settings would have deleted with its owner.
@@ -93,23 +118,41 @@ func (w *World) stayFinished(d *Dependent, o *Owner) {
 func (w *World) finish(o *Owner) {
 	o.seen = true
 	if !w.Enforces(o) {
-		o.Held = false
+		o.Held, o.MayBeUnheld = false, false
 		return
 	}
-	if o.Finalized && !o.Paused && w.round.Operators[o.Kind.Operator] != Healthy {
+	w.dropIdleFinalizer(o)
+	switch {
+	case w.releaseIsDue(o):
 		w.release(o)
+	case !w.pastDeadline(o):
+	case o.RestoredFrom != nil:
+		w.note(RestoredPastDeadline, o)
+	default:
+		w.note(ProtectedPastDeadline, o)
 	}
 	if o.Held && !o.waitsForOthers() {
-		w.collect(o)
-		o.Held = false
+		if !o.MayBeUnheld {
+			w.collect(o)
+		}
+		o.Held, o.MayBeUnheld = false, false
 	}
 }
 
-// release never costs a volume without consent, and is never done to a restored owner.
+// pastDeadline is never true of a healthy operator, whose kinds do not set release-after.
+func (w *World) pastDeadline(o *Owner) bool {
+	return o.Finalized && !o.Paused && w.round.Operators[o.Kind.Operator] != Healthy
+}
+
+func (w *World) releaseIsDue(o *Owner) bool {
+	return w.Enforces(o) && w.pastDeadline(o) && o.RestoredFrom == nil && !o.Protected
+}
+
+// release never costs a volume without consent. It covers the parts that share the finalizer.
 func (w *World) release(o *Owner) {
-	if o.RestoredFrom != nil {
-		w.note(RestoredPastDeadline, o)
-		return
+	for _, d := range w.sharingFinalizer(o) {
+		d.Finalized, d.Released = false, true
+		w.note(PartReleased, d)
 	}
 	for _, d := range w.where(func(d *Dependent) bool { return d.Resource == Claim && d.references(o) }) {
 		if !w.covers(o, d) || d.Kept || o.Keeping {
@@ -118,68 +161,4 @@ func (w *World) release(o *Owner) {
 		}
 	}
 	o.Finalized, o.Released, o.restorable = false, true, !o.Guarded
-}
-
-func (w *World) collect(o *Owner) {
-	if w.retiring(o) {
-		// Kubernetes cannot follow a reference once the kind has gone, so Sexton does, for every resource.
-		for _, d := range w.where(func(d *Dependent) bool { return d.references(o) && len(d.References) == 1 }) {
-			if w.license(d, o) {
-				d.Fate = Goes
-			}
-		}
-	}
-	for _, d := range w.where(func(d *Dependent) bool { return d.Link == o || d.Evidence == Malformed && d.origin == o }) {
-		switch {
-		case d.Kept || o.policy == Orphan:
-		case o.Keeping:
-			d.Link = nil
-			w.spare(d, KeptByKeepIf)
-		case !o.Paused:
-			w.license(d, o)
-			w.noteCollected(d)
-			d.Fate = Goes
-		case d.references(o):
-			w.leaveOpen(d, o) // A pause binds Sexton, but not Kubernetes.
-		default:
-			d.unsure, d.Link = d.Link != nil, nil
-		}
-	}
-}
-
-// sweep is about the objects that had evidence but no link when their owner
-// went. Sexton may collect them if it saw the deletion and can tell what it
-// asked for, but need not. If it saw nothing, or was opted out, they survive.
-// So do those that are older than a restored owner, which are all.
-func (w *World) sweep(o *Owner) {
-	if !o.seen || o.policy == Orphan || o.Keeping || o.RestoredFrom != nil || !w.Enforces(o) && w.round.Sexton != Stopped {
-		return
-	}
-	for _, d := range w.where(func(d *Dependent) bool { return !d.Kept && (d.names(o) || d.Broken == o) }) {
-		switch {
-		case !w.covers(o, d):
-			if d.Resource == Claim {
-				w.spare(d, ClaimNotNamed)
-			}
-		case !o.Paused || w.round.Sexton == Stopped:
-			d.Fate, d.CollectedFor = Open, o
-		case d.Broken == nil:
-			d.unsure = true
-		}
-	}
-}
-
-// leaveOpen is for an outcome that the contract leaves to the order of events.
-func (w *World) leaveOpen(d *Dependent, o *Owner) {
-	d.Fate = Open
-	w.license(d, o)
-}
-
-// license lets Sexton delete a dependent for an owner, unless one of its promises forbids that.
-func (w *World) license(d *Dependent, o *Owner) (granted bool) {
-	reached := w.covers(o, d) || w.retiring(o) && d.references(o)
-	if granted = reached && w.Enforces(o) && !o.Paused && !o.Keeping && o.policy != Orphan && !d.Kept; granted {
-		d.CollectedFor = o
-	}
-	return granted
 }

@@ -47,6 +47,8 @@ type Owner struct {
 	Kind Kind
 	Life Life
 	Marks
+	// MayBeUnheld is true if Held is only what may be, since the model cannot tell whether that finalizer has a job.
+	MayBeUnheld bool
 	// Released is true once Sexton must have removed the operator's finalizer. Until then it must not.
 	Released bool
 	// Database is nil unless the operator has provisioned one.
@@ -59,8 +61,9 @@ type Owner struct {
 	policy Policy
 	// abandoned lost the operator's finalizer to a person, and restorable went with its release, so its record shows its last marks.
 	abandoned, restorable bool
-	// seen is true if Sexton ran while the owner was terminating, and audited if it saw it go in audit mode.
-	seen, audited bool
+	// fromBackup has its finalizers from a user's write, and not from the operator's.
+	fromBackup bool
+	knowledge
 	// backup is how things stood when the deletion began.
 	backup backup
 }
@@ -69,8 +72,8 @@ type Owner struct {
 type Marks struct {
 	// Held is Sexton's finalizer, Finalized the operator's, and Guarded a protected one.
 	Held, Finalized, Guarded bool
-	// Keeping is the switch that keep-if reads.
-	Paused, Keeping bool
+	// Keeping is the switch that keep-if reads, and Protected one that protect-if reads by default.
+	Paused, Keeping, Protected bool
 }
 
 type backup struct {
@@ -123,12 +126,13 @@ const (
 // Resource is the kind of a dependent.
 type Resource string
 
-// PriorityClass stands for all that is cluster-scoped.
+// PriorityClass stands for all that is cluster-scoped. Part is a kind in the owners' API group that is not opted in.
 const (
 	ConfigMap     Resource = "ConfigMap"
 	Secret        Resource = "Secret"
 	Claim         Resource = "PersistentVolumeClaim"
 	PriorityClass Resource = "PriorityClass"
+	Part          Resource = "Part"
 )
 
 // Dependent is one object, which may only look like a dependent.
@@ -139,7 +143,9 @@ type Dependent struct {
 	InAnnex  bool
 	Evidence Evidence
 	Kept     bool
-	Fate     Fate
+	// Finalized is true while it has the operator's finalizer, as its owner has, and Released once Sexton must have removed that.
+	Finalized, Released bool
+	Fate                Fate
 	// CollectedFor is the owner for which Sexton may delete it. Without one, only Kubernetes may.
 	CollectedFor *Owner
 	// SparedAs is the last case, if any, that had it survive.
@@ -180,6 +186,13 @@ func (d *Dependent) exportable(o *Owner) bool {
 func (d *Dependent) tracked() bool { return d.Fate == Survives || d.Fate == Exposed }
 
 func (d *Dependent) references(o *Owner) bool { return slices.Contains(d.References, o) }
+
+func (d *Dependent) linkedByLabel(o *Owner) bool { return d.Link == o && !d.references(o) }
+
+// referencedThanksToSexton reports whether Sexton added or repaired the reference.
+func (d *Dependent) referencedThanksToSexton(o *Owner) bool {
+	return d.references(o) && d.Evidence != Reference && d.Evidence != Copy
+}
 
 func (d *Dependent) dropReference(o *Owner) {
 	d.References = slices.DeleteFunc(d.References, func(other *Owner) bool { return other == o })
@@ -248,12 +261,22 @@ func (w *World) Play(round Round) []Move {
 
 // converge lets Kubernetes and Sexton do all that they will.
 func (w *World) converge() {
+	for _, o := range w.Owners {
+		if o.Life != Deleted {
+			w.interrupt(o)
+		}
+	}
 	w.runKubernetes()
 	if w.round.Sexton != Stopped {
 		w.runSexton()
 		w.runKubernetes()
 	}
 	w.emptyNamespace()
+	for _, o := range w.Owners {
+		if o.Life == Terminating && w.admits(o) {
+			w.dropIdleFinalizer(o) // Its job may have gone with the namespace's contents.
+		}
+	}
 	for _, c := range w.Credentials {
 		if w.round.Sexton != Stopped {
 			w.keepNeeded(c)
@@ -270,14 +293,19 @@ func (w *World) Enforces(o *Owner) bool {
 }
 
 // covers reports whether the settings of an owner's kind reach a dependent. For a claim, that is the consent without which no volume goes.
-func (w *World) covers(o *Owner, d *Dependent) bool { return !d.needsNaming() || w.round.Wide(o.Kind) }
+func (w *World) covers(o *Owner, d *Dependent) bool {
+	if d.Resource == Part {
+		return d.Evidence == Reference || d.Evidence == Malformed
+	}
+	return !d.needsNaming() || w.round.Wide(o.Kind)
+}
 
 // admits reports whether the webhook sees writes that concern the owner.
 func (w *World) admits(o *Owner) bool { return w.round.Sexton != Stopped && w.Enforces(o) }
 
-// NeedsWitness reports whether a living owner has a dependent that is linked by label alone.
-func (w *World) NeedsWitness(o *Owner) bool {
-	return o.Life == Living && w.has(func(d *Dependent) bool { return d.Link == o && !d.references(o) })
+// sharingFinalizer lists the parts that have the operator's finalizer, including those that it alone keeps.
+func (w *World) sharingFinalizer(o *Owner) []*Dependent {
+	return slices.DeleteFunc(slices.Clone(w.Dependents), func(d *Dependent) bool { return !d.Finalized || d.origin != o })
 }
 
 // where lists the dependents that match, among those that the model still follows.
