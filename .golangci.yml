@@ -131,7 +131,7 @@ linters:
             - {pkg: sexton.dev/sexton/controllers, desc: &wiring "only cmd wires the controllers and the webhook"}
             - {pkg: sexton.dev/sexton/webhook, desc: *wiring}
         black-box:
-          files: ["**/test/soak/**", "**/test/harness/**"]
+          files: ["**/test/compat/**", "**/test/soak/**", "**/test/harness/**"]
           deny:
             - {pkg: sexton.dev/sexton/internal, desc: &black-box "what judges Sexton shares no code with it"}
             - {pkg: sexton.dev/sexton/controllers, desc: *black-box}

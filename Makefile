@@ -58,7 +58,7 @@ test-behaviour:
 	$(HARNESS) SEXTON_RACE='$(CURDIR)/bin/race/sexton' $(GO_TEST) -p=3 ./test/...
 
 test-unit: ## Run the tests that need no control plane
-	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(e2e|soak)$$')
+	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(compat|e2e|soak)$$')
 
 soak: build tools ## Play SOAK_HISTORIES random histories against a model
 	$(HARNESS) SOAK_HISTORIES=$(SOAK_HISTORIES) go test -count=1 -timeout=0 -v -run RandomHistories ./test/soak
