@@ -24,7 +24,7 @@ kinds: {}
 # Other defaults for every kind: any setting but mode and owned-by.
 #   release-after-gone: 5m
 #   release-after-down: 30m
-#   release-after: never
+#   release-after: 4h
 defaults: {}
 
 # Operators that have no CRD, by any name, with their finalizers on built-in objects.

@@ -36,18 +36,20 @@ func (f failingFinalizer) without(s stage) {
 }
 
 func (f failingFinalizer) with(s stage) {
-	const deadline = 5 * time.Second
-	s.say("The deadline for an operator that is running is normally an hour.")
-	s.optIn(f.database, "release-after="+deadline.String())
+	s.optIn(f.database)
 	namespace := s.optedInNamespace("billing2", f.database)
-	start := time.Now()
 	orders := f.play(s, namespace)
+	s.stays(orders)
+	s.say("An operator that runs may be refusing on purpose, so Sexton sets no deadline.")
+	s.plugin("why", "-n", namespace, "database/orders")
+
+	const deadline = 5 * time.Second
+	s.say("This one is just buggy. One annotation gives it a deadline.")
+	s.kubectl("annotate", "crd", f.database.Name, v1alpha1.ReleaseAfterKey+"="+deadline.String())
 	s.AwaitGone(orders)
-	s.expect(time.Since(start) >= deadline, "the operator got its full deadline")
-	s.say("Gone after %s. Sexton wrote a record before it released the finalizer.", since(start))
+	s.say("It has gone. Sexton stored a record and the manifest before it released the finalizer.")
 
 	record := s.AwaitPhase(orders, v1alpha1.PhaseFinished)
 	s.expect(strings.Contains(s.Manifest(record), "drop schema"), "the manifest shows the last status")
 	s.kubectl("get", "cleanups")
-	s.kubectl("get", "cleanups", "-o", "jsonpath={..manifestSecret}")
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"slices"
 	"time"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -12,14 +14,15 @@ type leakedDeployment struct {
 }
 
 func (leakedDeployment) introduce() (title, background string) {
-	return "The leaked Deployment", `A Memcached operator gives its Deployment an owner reference with the right
-name and UID, but with apiVersion v1. Kubernetes cannot follow that.`
+	return "The leaked Deployment", `A Memcached operator uses no finalizer. It gives its Deployment an owner reference
+with the right name and UID, but with apiVersion v1. Kubernetes cannot follow that.`
 }
 
 func (l leakedDeployment) play(s stage, namespace string) (cache, deployment *harness.Object) {
 	s.say("The operator creates the Deployment for Memcached %s/cache.", namespace)
 	cache = s.Create(l.memcached.New(namespace, "cache"))
 	deployment = l.operator.Create(harness.Deployment(namespace, "cache", harness.MisownedBy(cache)))
+	s.kubectl("-n", namespace, "get", "memcached/cache", "-o", "jsonpath=finalizers: {.metadata.finalizers}")
 	s.kubectl("-n", namespace, "get", "deploy/cache", "-o", "jsonpath={..ownerReferences[0].apiVersion}")
 	s.kubectl("-n", namespace, "delete", "memcached", "cache")
 	return cache, deployment
@@ -38,8 +41,10 @@ func (l leakedDeployment) with(s stage) {
 	namespace := s.optedInNamespace("shop2", l.memcached)
 	start := time.Now()
 	cache, deployment := l.play(s, namespace)
+	s.expect(slices.Contains(cache.GetFinalizers(), v1alpha1.Finalizer), "the owner got Sexton's finalizer at create time")
 	s.expect(harness.References(deployment, cache), "the reference was repaired at create time")
 	s.AwaitGone(cache, deployment)
-	s.say("The reference was repaired as it was written. Both were gone in %s.", since(start))
+	s.say("Sexton added its finalizer, and repaired the reference, as each was written.")
+	s.say("Both objects were gone in %s.", since(start))
 	s.kubectl("-n", namespace, "get", "deployments")
 }
