@@ -78,6 +78,6 @@ func TestNamespaceGoesAfterItsOverwhelmedOperatorIsUninstalled(t *testing.T) {
 		if record == nil {
 			t.Fatalf("%s has no record", harness.Describe(service))
 		}
-		expectMention(t, "the record's manifest", s.Manifest(record), "crn:"+service.GetName())
+		expectMention(t, "the record's manifest", env.Manifest(record), "crn:"+service.GetName())
 	}
 }

@@ -82,16 +82,49 @@ spec:
                 description: deletedAt is when the owner's deletion began.
                 format: date-time
                 type: string
-              manifest:
+              identifiers:
                 description: |-
-                  manifest is the owner as Sexton last read it. The IDs of external
-                  resources that a release may have leaked are usually in its status or
-                  annotations. It is absent if the owner went before Sexton could read it.
+                  identifiers are the few short values of the owner that may name something
+                  outside the cluster, which a release may have leaked.
+                items:
+                  description: Identifier is one field of an owner.
+                  properties:
+                    field:
+                      description: field is its path, such as .status.instanceID.
+                      type: string
+                    value:
+                      description: value is its value. A URL has lost its user and
+                        its query.
+                      type: string
+                  required:
+                  - field
+                  - value
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              manifest:
+                description: manifest is the owner, in a record from a version that
+                  kept it here and not in a Secret.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              manifestSecret:
+                description: |-
+                  manifestSecret holds the owner's whole manifest, as it was at the last release.
+                  It is absent until a release is due.
+                properties:
+                  name:
+                    description: name is the Secret's name, which is also the record's.
+                    type: string
+                  namespace:
+                    description: namespace is Sexton's own.
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               manifestShortened:
-                description: manifestShortened is true if the largest values were
-                  cut to make the manifest fit.
+                description: manifestShortened is true if that version cut the largest
+                  values to make the manifest fit.
                 type: boolean
               owner:
                 description: owner is the object whose deletion this records.
@@ -121,9 +154,13 @@ spec:
                 x-kubernetes-validations:
                 - message: a record stays with its owner
                   rule: self.uid == oldSelf.uid
+              ownerRead:
+                description: ownerRead is true if Sexton has read the owner itself.
+                  Otherwise the owner went first.
+                type: boolean
               redacted:
-                description: redacted has the paths of the first 100 fields of the
-                  manifest in which REDACTED stands for a secret.
+                description: redacted has the paths of the first 100 fields of that
+                  manifest in which REDACTED stands for a value.
                 items:
                   type: string
                 type: array
@@ -154,13 +191,13 @@ spec:
                     description: message quotes the API server.
                     type: string
                   name:
-                    description: name is the webhook, policy, CRD, right or namespace
-                      in the way.
+                    description: name is the webhook, policy, CRD, right, namespace
+                      or Secret in the way.
                     type: string
                   reason:
                     description: |-
                       reason is DeadWebhook, WebhookDenied, ConversionFailed, ValidationFailed,
-                      WriteUndone, Forbidden, Confined, NamespaceGone or Unreadable.
+                      WriteUndone, Forbidden, Confined, NamespaceGone, Unreadable or ManifestNotStored.
                     type: string
                   since:
                     description: since is when the first write was refused for this

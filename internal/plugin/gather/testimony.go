@@ -15,7 +15,6 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
