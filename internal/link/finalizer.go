@@ -115,7 +115,7 @@ func (w OwnerWrite) wantsFinalizer() bool {
 	case !had:
 		// A writer with a stale copy may send it back. Kubernetes refuses a new finalizer on a terminating object.
 		return false
-	case w.EndsCleanup() && !w.hasJob():
+	case w.EndsCleanup() && !w.hasJob() && !removesByHand(w.Writer, w.Old, w.Policy):
 		return false
 	case has || w.Policy.InjectFinalizer == policy.InjectNever:
 		return has

@@ -62,7 +62,7 @@ func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string 
 		}
 	}
 	for _, name := range policy.OperatorFinalizers(old) {
-		if old.Terminating() && !owner.HasFinalizer(name) && isTool(writer.Manager) && !isOperator(writer.Username, old, p) {
+		if old.Terminating() && !owner.HasFinalizer(name) && removesByHand(writer, old, p) {
 			noteOf(name).ByHand = true
 		}
 	}
@@ -71,6 +71,12 @@ func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string 
 		return ""
 	}
 	return string(text)
+}
+
+// removesByHand reports whether a writer who takes a finalizer off an owner is a person.
+// The note of that is stored only if another finalizer, such as Sexton's, keeps the owner in place.
+func removesByHand(writer Writer, owner *object.Meta, p *policy.Policy) bool {
+	return isTool(writer.Manager) && !isOperator(writer.Username, owner, p)
 }
 
 func isTool(manager string) bool { return manager != "" && !policy.OperatorManager(manager) }

@@ -180,7 +180,7 @@ func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	p.setDeadline(entry, t.notBefore)
 	p.limit(entry)
 	switch {
-	case entry.ReleaseAt == nil && mayBeAlive(verdict.State) && !p.releaseAfterApplies():
+	case entry.ReleaseAt == nil && mayBeAlive(verdict.State) && !p.releaseAfterApplies() && !p.Policy.Derived:
 		return p.leaveToOperator(entry)
 	case entry.ReleaseAt == nil:
 		entry.Reason = "no deadline applies while the operator is " + string(verdict.State)

@@ -17,6 +17,9 @@ func (s *Snapshot) FinalizerIsIdle() bool {
 	if s.Unconfirmed != nil || s.stranded() || !s.Owner.Terminating() {
 		return false
 	}
+	if s.Owner.RestoredFrom() != "" {
+		return false // The finalizer lets Sexton see whether the operator or a person ends this deletion.
+	}
 	// Once the CRD has gone, Kubernetes can follow no reference to the owner.
 	crdGoing := !s.Policy.Deleted.IsZero() && s.Policy.CollectDependents
 	return !crdGoing && len(s.Unread) == 0 && !s.witnessMisstatesPause() && !slices.ContainsFunc(s.Dependents, s.needsFinalizer)

@@ -85,6 +85,8 @@ func TestCommandsLinkWhatWasOnlyReported(t *testing.T) {
 	term, cache := s.terminal(t), s.finalizedOwner("cache")
 	users := s.Create(harness.ConfigMap(s.namespace, "cache-users"))
 	detached := s.child("cache-old", harness.Annotation(v1alpha1.UnlinkedKey, "detached"))
+	// Times are in whole seconds, and an object from the second of the deletion may be meant for a successor.
+	s.Eventually("a second has passed", func() bool { return olderThanASecond(detached) })
 	s.Delete(cache)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)

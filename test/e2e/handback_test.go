@@ -184,3 +184,22 @@ func TestRestoreFindsAnOperatorUnderANewAccountAndRefusesAPodThatItCannotStop(t 
 	s.AwaitGone(renamed.Deployment)
 	term.expectError([]string{"restore", record, "--yes"}, renamed.Pod.GetName(), "Stop it yourself")
 }
+
+func TestRecordStaysUnresolvedIfAPersonFreesTheRestoredOwner(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	s.operator.FollowReplicas()
+	original := s.operator.SetStatus(s.finalizedOwner("cache"), map[string]any{"instanceID": "db-7100"})
+	s.terminal(t).ask("restore", s.released(original), "--yes", "--wait=false")
+	restored := s.expectHandedBack(t, s.namespace, "cache", "db-7100")
+	s.CatchUp()
+
+	s.Kubectl("patch", "-n", s.namespace, s.memcached.Name, "cache", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+
+	s.AwaitGone(restored)
+	record := s.AwaitRecord(original, "has ended the restore", func(r *v1alpha1.Cleanup) bool {
+		return r.Status.Restoration == nil || r.Status.Resolution != nil
+	})
+	if record.Status.Resolution != nil {
+		t.Errorf("the record is resolved, although no clean-up ran: %+v", record.Status.Resolution)
+	}
+}

@@ -50,8 +50,10 @@ func TestJobGetsTheLabelsThatItWouldWithoutSexton(t *testing.T) {
 				t.Errorf("%s has the labels %q, and without Sexton %q", name, got, want)
 			}
 		}
-		if len(settled.GetAnnotations()) > 0 {
-			t.Errorf("%s keeps the annotations %v", name, settled.GetAnnotations())
+		annotations := settled.GetAnnotations()
+		delete(annotations, v1alpha1.RepairedKey)
+		if len(annotations) > 0 {
+			t.Errorf("%s keeps the annotations %v", name, annotations)
 		}
 		jobs = append(jobs, created)
 	}

@@ -152,7 +152,7 @@ func TestNothingIsReleasedWhileASecretCannotBeDetached(t *testing.T) {
 	s.Delete(cache)
 
 	record := s.AwaitPhase(cache, v1alpha1.PhaseBlocked)
-	expectMention(t, "the blocker", record.Status.Blocker.Message, harness.Describe(frozen), "it is frozen")
+	expectMention(t, "the blocker", record.Status.Blocker.Message, harness.Describe(frozen), "denied the request")
 	s.terminal(t).ask(target("why", cache)...).expect(report.Reason(v1alpha1.BlockedWebhookDenied), frozen.GetName())
 	if !hasOperatorFinalizer(s.Get(cache)) {
 		t.Fatal("the finalizer was released")

@@ -35,7 +35,7 @@ func TestMistakeSparesDependentsButNeverKeepsSextonsFinalizerOn(t *testing.T) {
 	cache, paused := s.finalizedOwner("cache"), s.owner("held", harness.Label("sexton.dev/Pause", "true"))
 	marked, ofPaused := s.child("cache-data"), s.child("held-data")
 	expectReferenceLink(t, marked, cache)
-	expectReferenceLink(t, ofPaused, paused)
+	expectLabelLink(t, ofPaused, paused)
 	s.CatchUp()
 	s.operator.Warnings()
 	copied := s.child("cache-copy", harness.Annotation(v1alpha1.AddedByKey, cache.GetAnnotations()[v1alpha1.AddedByKey]))

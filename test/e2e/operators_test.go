@@ -87,7 +87,12 @@ func TestFinalizersRemovedByHandRestartNobodysClocks(t *testing.T) {
 	t.Parallel()
 	for name, stop := range map[string]func(*harness.Operator){"Gone": (*harness.Operator).Uninstall, "Down": (*harness.Operator).CrashLoop} {
 		t.Run(name, func(t *testing.T) {
-			s := openShop(harness.Shared(t), harness.Set("release-after-gone", "4s"), harness.Set("release-after-down", "4s"))
+			options := []harness.KindOption{harness.Set("release-after-gone", "4s"), harness.Set("release-after-down", "4s")}
+			if name == "Down" {
+				// Such an operator may have done it between two crashes. Only an owner that outlasts the write shows who did.
+				options = append(options, harness.Set("inject-finalizer", "true"))
+			}
+			s := openShop(harness.Shared(t), options...)
 			var earlier []*harness.Object
 			for i := range 20 {
 				earlier = append(earlier, s.owner("earlier-"+strconv.Itoa(i), harness.Finalizer(memcachedFinalizer), harness.Annotation(v1alpha1.PausedKey, "true")))

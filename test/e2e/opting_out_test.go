@@ -89,10 +89,11 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s.startSexton()
 	s.AwaitKind(regions)
 	f := s.halfDeleted()
-	europe, last := s.Create(regions.New("", "europe")), s.owner("last")
+	europe, last := s.Create(regions.New("", "europe")), s.finalizedOwner("last")
 	repaired := s.child("repaired", harness.MisownedBy(f.owners[1]))
 	s.Sexton.Kill()
 	s.Delete(last)
+	s.operator.RemoveFinalizer(last, memcachedFinalizer)
 	leftover := s.Validating(s.leftoverWebhook())
 	s.AwaitRefusal(last)
 	kubeconfig := t.TempDir() + "/kubeconfig"

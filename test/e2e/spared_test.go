@@ -177,11 +177,13 @@ func TestThirdPartysFinalizerStaysOnAChildAndTheOwnerGoesAtTheTimeout(t *testing
 		s.Delete(cache)
 
 		s.AwaitGone(cache)
-		if waited := time.Since(began); waited < timeout {
+		// Kubernetes follows a reference by itself, so Sexton's finalizer stays only for a label link.
+		if waited := time.Since(began); waited < timeout && !harness.References(child, cache) {
 			t.Errorf("the owner waited only %v for its child", waited)
 		}
-		entry := harness.DependentIn(s.AwaitPhase(cache, v1alpha1.PhaseRetrying), child)
-		expectMention(t, "the record", entry.Message, theirs)
+		s.AwaitRecord(cache, "names the finalizer that the child waits for", func(r *v1alpha1.Cleanup) bool {
+			return r.Status.Phase == v1alpha1.PhaseRetrying && strings.Contains(harness.DependentIn(r, child).Message, theirs)
+		})
 		s.Await(child, "has only the third party's finalizer", func(o *harness.Object) bool { return slices.Equal(o.GetFinalizers(), []string{theirs}) })
 		s.Untouched(s.Get(child))
 		s.RemoveFinalizer(child, theirs)
@@ -206,7 +208,8 @@ func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
 
 	s.Delete(cache)
 
-	s.Untouched(append(children, s.Get(cache))...)
+	// Sexton's only write takes its own finalizer off, which has no job here.
+	s.Untouched(append(children, s.Await(cache, "has lost Sexton's finalizer", func(o *harness.Object) bool { return !harness.Held(o) }))...)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(append(children, cache)...)
 	// The barriers above may have made that deletion slow enough for a record.

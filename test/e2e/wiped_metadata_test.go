@@ -10,7 +10,7 @@ import (
 )
 
 func TestWipedFinalizerIsPutBackInTheSameWrite(t *testing.T) {
-	s := openShop(harness.Shared(t))
+	s := openShop(harness.Shared(t), harness.Set("inject-finalizer", "true"))
 	applied := s.operator.Apply(s.memcached.New(s.namespace, "applied", harness.Finalizer(memcachedFinalizer)))
 
 	written := []*harness.Object{
@@ -27,6 +27,29 @@ func TestWipedFinalizerIsPutBackInTheSameWrite(t *testing.T) {
 		}
 	}
 	s.Untouched(written...)
+}
+
+func TestWipedFinalizerIsPutBackByDefaultUnlessItWouldBeAheadOfTheOperators(t *testing.T) {
+	s := openShop(harness.Shared(t))
+
+	put := s.operator.Replace(s.memcached.New(s.namespace, s.owner("put").GetName()))
+	replaced := s.operator.Patch(s.owner("replaced"), `{"metadata": {"finalizers": ["`+memcachedFinalizer+`"]}}`)
+	for _, owner := range []*harness.Object{put, replaced} {
+		if !harness.Held(owner) {
+			t.Errorf("%s has the finalizers %q", owner.GetName(), owner.GetFinalizers())
+		}
+	}
+
+	// This kind's operator has only ever added its finalizer to an empty list.
+	queues := s.Kind("Queue", harness.ManagedBy(s.operator))
+	s.AwaitKind(queues)
+	s.operator.AddFinalizer(s.Create(queues.New(s.PlainNamespace("plain"), "first")), memcachedFinalizer)
+	s.CatchUp()
+	queue := s.operator.AddFinalizer(s.Create(queues.New(s.namespace, "queue")), memcachedFinalizer)
+	s.CatchUp()
+	if emptied := s.operator.Patch(queue, `{"metadata": {"finalizers": []}}`); len(emptied.GetFinalizers()) > 0 {
+		t.Errorf("the operator finds the finalizers %q in a list that it has emptied", emptied.GetFinalizers())
+	}
 }
 
 func TestDependentsAreCollectedHoweverTheOperatorDropsItsFinalizer(t *testing.T) {

@@ -97,6 +97,9 @@ func (c *course) collect(owner *object.Meta) {
 		if !referenced || c.endings[m.UID] != nil || !c.followable(ref, m, owner) || c.withdrawn(m, owner) {
 			continue
 		}
+		if c.Forecasts[owner.UID] != nil && c.held(owner) && link.OnlySextonsReferences(m) {
+			continue // Sexton's webhook refuses the collector until the operator has finished.
+		}
 		awaited := c.awaits(ref)
 		if c.detached[m.UID] && !awaited || slices.ContainsFunc(m.References, c.solid) {
 			continue

@@ -98,12 +98,21 @@ func adder(owner *object.Meta, name string) []report.Finding {
 func hold(o *plan.Forecast, name string) (report.Finding, bool) {
 	entry := entryOf(o, name)
 	state, why := o.Snapshot.Hold(name)
-	if noDeadline := entry.WaitingSince != nil && entry.ReleaseAt == nil; state == "" && noDeadline {
+	if state == "" && hasNoDeadline(entry) && entry.State != v1alpha1.FinalizerWaiting {
 		state, why.Message = v1alpha1.FinalizerHeld, entry.Reason
 	}
 	f := fact(report.Reason(state), "Sexton will not release it: %s", why.Message)
 	f.Command = why.Fix
 	return f, state != ""
+}
+
+func hasNoDeadline(entry v1alpha1.FinalizerStatus) bool {
+	return entry.WaitingSince != nil && entry.ReleaseAt == nil
+}
+
+// leftToOperator tells of a finalizer that has no deadline, and that its operator is still expected to remove.
+func leftToOperator(entry v1alpha1.FinalizerStatus) report.Finding {
+	return fact(report.Held, "Sexton will not release it: %s", entry.Reason)
 }
 
 // refused puts a refusal into words. doing completes "... is refused".

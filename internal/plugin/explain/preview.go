@@ -141,6 +141,9 @@ func (l *lineage) prospect(m *object.Meta, name string) []report.Finding {
 		return []report.Finding{why}
 	}
 	entry := entryOf(o, name)
+	if hasNoDeadline(entry) && o.Snapshot.Mode == policy.Enforce {
+		return []report.Finding{leftToOperator(entry)}
+	}
 	today, idle := l.inaction(m)
 	if entry.ReleaseAt == nil || o.Snapshot.Mode != policy.Enforce {
 		return []report.Finding{fact(report.NotEnforced, "Sexton will not release it: %s", l.notEnforced(m))}

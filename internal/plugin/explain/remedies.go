@@ -34,6 +34,7 @@ func (q *inquiry) foreignFinalizer(c *Chain, name string) report.Finding {
 			f.Details = append(f.Details, keptByRelease(o)...)
 		}
 		q.lookAtOperator(o, name)
+		q.offerDeadline(o, name)
 		if o.Snapshot.Owner.Gone {
 			q.offerRemoval(c.Meta, name)
 		} else if c.releasable(name) {
@@ -74,6 +75,9 @@ func (q *inquiry) verdict(c *Chain, name string) report.Finding {
 	if f, idle := q.inaction(o.Snapshot.Owner.Meta); idle {
 		return f
 	}
+	if hasNoDeadline(entry) {
+		return leftToOperator(entry)
+	}
 	if entry.ReleaseAt == nil {
 		return fact(report.WillRelease, "Sexton releases it by the deadlines of its owner")
 	}
@@ -94,6 +98,19 @@ func (q *inquiry) lookAtOperator(o *plan.Forecast, name string) {
 			})
 		}
 	}
+}
+
+// offerDeadline is for an operator that runs, and never finishes.
+func (q *inquiry) offerDeadline(o *plan.Forecast, name string) {
+	p := o.Snapshot.Policy
+	_, idle := q.inaction(o.Snapshot.Owner.Meta)
+	if idle || p.Derived || p.ReleaseAfterSet || !hasNoDeadline(entryOf(o, name)) {
+		return
+	}
+	add(&q.forces, report.Step{
+		Purpose: "If the operator is just buggy, give every deletion of this kind a deadline",
+		Command: object.Kubectl("annotate", "crd", p.Name(), v1alpha1.ReleaseAfterKey+"=1h"),
+	})
 }
 
 func (q *inquiry) offerRelease(o *plan.Forecast) {
