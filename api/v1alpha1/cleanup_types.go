@@ -210,6 +210,12 @@ type FinalizerStatus struct {
 	// manager is the field manager that added it, if that is known.
 	// +optional
 	Manager string `json:"manager,omitempty"`
+	// account is the ServiceAccount, as NAMESPACE/NAME, that admission saw adding it, unless that may be a pipeline's.
+	// +optional
+	Account string `json:"account,omitempty"`
+	// inPod is true if that account's token belonged to a pod.
+	// +optional
+	InPod bool `json:"inPod,omitempty"`
 	// state is Waiting, Protected, Held, WouldRelease, Releasing, Released or Removed.
 	State FinalizerState `json:"state"`
 	// operatorState is Running, Unknown, Down or Gone.

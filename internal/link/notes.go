@@ -33,6 +33,23 @@ func NotesOf(owner *object.Meta) []Note {
 	return notes[max(0, len(notes)-maxNotes):]
 }
 
+// WithRecordedSources gives an owner that is known only from its record the notes that the record has kept.
+func WithRecordedSources(owner *object.Meta, status v1alpha1.CleanupStatus) *object.Meta {
+	var notes []Note
+	for _, entry := range status.Finalizers {
+		if entry.Account != "" {
+			notes = append(notes, Note{Finalizer: entry.Name, Account: entry.Account, InPod: entry.InPod})
+		}
+	}
+	text, err := json.Marshal(notes)
+	if len(notes) == 0 || err != nil || len(owner.Annotations) > 0 {
+		return owner
+	}
+	noted := *owner
+	noted.Annotations = map[string]string{v1alpha1.AddedByKey: string(text)}
+	return &noted
+}
+
 // Writer is who makes a request.
 type Writer struct {
 	Username string

@@ -47,6 +47,9 @@ func (o *Observer) Snapshot(ctx context.Context, q Question, fresh cache.Freshne
 	if !s.Owner.Terminating() {
 		return s, nil
 	}
+	if s.Owner.Gone {
+		s.Owner.Meta = link.WithRecordedSources(s.Owner.Meta, s.Previous)
+	}
 	if s.Mode > policy.Off {
 		o.readDependents(ctx, s, policies, fresh, q.Foresee || s.DecidesDependents())
 		s.Operators = map[string]plan.Operator{}

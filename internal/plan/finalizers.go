@@ -115,6 +115,12 @@ func (p *planner) carryOver(name string, pending bool) v1alpha1.FinalizerStatus 
 		entry = *previous
 	}
 	entry.Manager = p.adder(name)
+	// The owner may go before its dependents, whose finalizers still depend on who the operator is.
+	for _, note := range link.NotesOf(p.Owner.Meta) {
+		if note.Finalizer == name && !link.AddedByPipeline(p.Owner.Meta, name) {
+			entry.Account, entry.InPod = note.Account, note.InPod
+		}
+	}
 	switch {
 	case slices.Contains(p.Holding(), name):
 	case entry.State == v1alpha1.FinalizerReleased:

@@ -287,6 +287,10 @@ spec:
                   description: FinalizerStatus is the state of one finalizer and of
                     the operator behind it.
                   properties:
+                    account:
+                      description: account is the ServiceAccount, as NAMESPACE/NAME,
+                        that admission saw adding it, unless that may be a pipeline's.
+                      type: string
                     downSince:
                       description: downSince is when the release-after-down clock
                         last started.
@@ -300,6 +304,10 @@ spec:
                         last started.
                       format: date-time
                       type: string
+                    inPod:
+                      description: inPod is true if that account's token belonged
+                        to a pod.
+                      type: boolean
                     manager:
                       description: manager is the field manager that added it, if
                         that is known.
