@@ -118,7 +118,9 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"),
 		harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton"))
 	s.awaitAsItBegan(leftover)
-	s.Untouched(repaired)
+	if repaired = s.Get(repaired); !harness.References(repaired, f.owners[1]) || len(repaired.GetAnnotations()) > 0 {
+		t.Errorf("the repaired reference should stay, and its note go: %v", repaired.Object["metadata"])
+	}
 	expectFreeOfSexton(t, s.Get(europe))
 	for _, object := range f.all() {
 		for key := range s.Get(object).GetAnnotations() {
