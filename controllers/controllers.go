@@ -1,5 +1,5 @@
-// Package controllers decides when the engine runs: one reconciler for each of
-// kinds, owners, links, needs, strays, records and the webhook's registration.
+// Package controllers decides when Sexton acts. Each file has one controller-runtime
+// Reconciler, and routing.go turns the store's changes into requests for them.
 package controllers
 
 import (
@@ -12,24 +12,24 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
 
-	"sexton.dev/sexton/internal/act"
-	"sexton.dev/sexton/internal/blocker"
-	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/engine"
+	"sexton.dev/sexton/internal/builtin"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/operator"
-	"sexton.dev/sexton/internal/settings"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/store"
 )
 
 // Options configure the controllers.
 type Options struct {
 	// Namespace and Username are Sexton's own.
 	Namespace, Username string
-	// WebhookConfiguration names the object to fill in. With WebhookURL, it is also created.
+	// WebhookConfiguration names the objects to fill in. With WebhookURL, they are also created.
 	WebhookConfiguration, WebhookURL string
-	// Workers is the concurrency of linking, which all kinds share.
+	// Workers is the concurrency of the controllers that all kinds share.
 	Workers           int
 	ReleasesPerMinute int
 	RecordTTL         time.Duration
@@ -38,54 +38,81 @@ type Options struct {
 	DrainTimeout time.Duration
 }
 
+// shared is what the Reconcilers work with.
+type shared struct {
+	Options
+	clock     clock.WithTicker
+	clients   *kube.Clients
+	store     *store.Store
+	operators *operator.Finder
+	diagnoser *bypass.Diagnoser
+	writer    *bypass.Writer
+	events    *kube.EventRecorder
+	deletions *deletion.Runner
+	limiter   *writeLimiter
+	drain     drain
+
+	// Each controller is also its queue, to which the others add.
+	kinds          *runningController[singleton]
+	owners         ownerControllers
+	dependents     *runningController[object.Key]
+	needed         *runningController[object.Key]
+	builtIns       *runningController[builtin.Key]
+	namespaces     *runningController[string]
+	records        *runningController[singleton]
+	strays         *runningController[strayRequest]
+	configurations *runningController[singleton]
+	bypasses       *runningController[singleton]
+}
+
+// singleton is the one request of a Reconciler that looks at everything at once.
+type singleton struct{}
+
 // Controllers run on the leader. They are a controller-runtime Runnable.
 type Controllers struct {
-	options Options
-	clock   clock.WithTicker
-	clients *cluster.Clients
-
-	settings *settings.Settings
-	cache    *cache.Cache
-	reader   *observe.Reader
-	blockers *blocker.Diagnoser
-	progress *operator.Progress
-
-	actor  *act.Actor
-	events *act.Events
-	engine *engine.Engine
-
-	kinds  kinds
-	links  *pool[object.Key]
-	needs  *pool[object.Key]
-	strays *pool[visit]
-	// strayPages counts the requests beyond the first that the search's lists took, each of which costs it a turn.
-	strayPages atomic.Int64
-	// registration has one key, which stands for the webhook configuration.
-	registration *pool[struct{}]
-	registrar    registrar
-	guarded      atomic.Pointer[accounts]
-	registered   atomic.Bool
-	// cannotRefuse is true while the validating configuration is missing.
-	cannotRefuse atomic.Bool
-	draining     atomic.Bool
+	*shared
+	kind          *KindReconciler
+	neededObject  *NeededReconciler
+	namespace     *NamespaceReconciler
+	configuration *WebhookConfigurationReconciler
 }
 
-// Setup makes the controllers. The observer's settings must run until Start has returned.
-func Setup(clients *cluster.Clients, observer *observe.Observer, clock clock.WithTicker, options Options) *Controllers {
-	c := &Controllers{
-		options: options, clock: clock, clients: clients,
-		settings: observer.Settings, cache: observer.Cache, reader: observer.Reader, blockers: observer.Blockers, progress: observer.Operators.Progress,
-		actor:  act.New(clients, options.Username, options.Namespace, observer.Blockers, clock),
-		events: act.NewEvents(clients, options.Namespace, clock),
+// New makes the controllers. The store must run until Start has returned.
+func New(objects *store.Store, clock clock.WithTicker, options Options) *Controllers {
+	clients := objects.Live.Clients
+	s := &shared{
+		Options:   options,
+		clock:     clock,
+		clients:   clients,
+		store:     objects,
+		operators: operator.New(clients, objects.Policies, objects.Cache.Tables, options.Username, clock),
+		diagnoser: bypass.NewDiagnoser(clients, objects.Policies, options.Username, clock),
+		events:    kube.NewEventRecorder(clients, objects.Policies, options.Namespace, clock),
+		limiter:   newWriteLimiter(clock),
+		drain:     drain{stepEnded: make(chan struct{}, 1)},
 	}
-	c.engine = engine.New(observer, c.actor, c.events, engine.Options{Clock: clock, ReleasesPerMinute: options.ReleasesPerMinute})
-	c.kinds.changed = make(chan struct{}, 1)
-	return c
+	s.writer = bypass.NewWriter(s.diagnoser, s.events)
+	s.deletions = deletion.NewRunner(deletion.Options{
+		Reader:            deletion.NewReader(objects, s.operators, s.diagnoser),
+		Writer:            s.writer,
+		Events:            s.events,
+		Clock:             clock,
+		Home:              options.Namespace,
+		ReleasesPerMinute: options.ReleasesPerMinute,
+	})
+	configuration := &WebhookConfigurationReconciler{shared: s}
+	return &Controllers{
+		shared:        s,
+		kind:          &KindReconciler{shared: s},
+		neededObject:  &NeededReconciler{shared: s, holds: map[object.Key]protect.NeededHold{}},
+		namespace:     newNamespaceReconciler(s, configuration),
+		configuration: configuration,
+	}
 }
 
-// Registered returns nil once the webhook configuration has been filled in.
+// Registered returns nil once the webhook configurations have been filled in.
 func (c *Controllers) Registered() error {
-	if !c.registered.Load() {
+	if !c.configuration.registered.Load() {
 		return errors.New("the webhook is not registered yet")
 	}
 	return nil
@@ -94,69 +121,91 @@ func (c *Controllers) Registered() error {
 // Start runs until ctx ends, and then finishes the collections that have begun.
 func (c *Controllers) Start(ctx context.Context) error {
 	log := logr.FromContextOrDiscard(ctx)
-	// Writes outlive ctx, so that none is cut off halfway.
+	// Deletions outlive ctx, so that none is cut off halfway.
 	working, stopWorking := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWorking()
+	c.kind.working = working
 
-	c.links = startPool(ctx, c.clock, "links", c.options.Workers, c.engine.Dependent)
-	c.needs = startPool(ctx, c.clock, "needs", c.options.Workers, c.engine.Needed)
-	c.strays = startPool(ctx, c.clock, "strays", strayWorkers, c.reconcileStray)
-	c.registration = startPool(ctx, c.clock, "registration", 1, c.register)
-	var loops, senders sync.WaitGroup
-	senders.Go(func() { c.events.Send(working) })
-	senders.Go(func() { c.expireExemptions(working) })
-	loops.Go(func() { c.reconcileKinds(ctx, working) })
-	loops.Go(func() { c.followRegistration(ctx, cluster.MutatingWebhooks) })
-	loops.Go(func() { c.followRegistration(ctx, cluster.ValidatingWebhooks) })
-	loops.Go(func() { c.keepRecords(ctx) })
-	loops.Go(func() { c.searchForStrays(ctx) })
-	loops.Go(func() { c.rouse(ctx) })
-	loops.Go(func() { c.keepHouse(ctx) })
-	loops.Go(func() { c.followUnowned(ctx, working) })
-	loops.Go(func() { c.followTeardowns(ctx) })
-	c.cache.Listen(cache.Listener{
-		Object: func(before, after *object.Meta) {
-			c.progress.Note(before, after)
-			c.objectChanged(before, after)
-			if after == nil {
-				c.engine.AuditNeeded(ctx, before)
-			}
-		},
-		Owner: c.ownerTouched, Unreadable: c.unreadable(ctx),
-	})
-	c.settings.Lead(c.kinds.offer)
+	const fewWorkers = 4
+	builtIn := &BuiltInReconciler{shared: c.shared, since: c.clock.Now()}
+	c.kinds = newController("kinds", 1, c.clock, c.kind)
+	c.dependents = newController("links", c.Workers, c.clock, &DependentReconciler{c.shared})
+	c.needed = newController("needs", c.Workers, c.clock, c.neededObject)
+	c.builtIns = newController("builtin", fewWorkers, c.clock, builtIn)
+	c.namespaces = newController("namespaces", c.Workers, c.clock, c.namespace)
+	c.records = newController("records", 1, c.clock, &RecordReconciler{c.shared})
+	c.strays = newController("strays", fewWorkers, c.clock, &StrayReconciler{shared: c.shared})
+	c.configurations = newController("registration", 1, c.clock, c.configuration)
+	c.bypasses = newController("bypasses", 1, c.clock, &BypassReconciler{shared: c.shared})
+
+	var untilStop, untilDrained sync.WaitGroup
+	untilStop.Go(func() { c.kinds.run(ctx) })
+	untilStop.Go(func() { c.dependents.run(ctx) })
+	untilStop.Go(func() { c.needed.run(ctx) })
+	untilStop.Go(func() { c.namespaces.run(ctx) })
+	untilStop.Go(func() { c.records.run(ctx) })
+	untilStop.Go(func() { c.strays.run(ctx) })
+	untilStop.Go(func() { c.configurations.run(ctx) })
+	untilStop.Go(func() { c.configuration.watch(ctx, kube.MutatingWebhooks) })
+	untilStop.Go(func() { c.configuration.watch(ctx, kube.ValidatingWebhooks) })
+	untilDrained.Go(func() { c.builtIns.run(working) })
+	untilDrained.Go(func() { c.bypasses.run(working) })
+	untilDrained.Go(func() { c.events.Send(working) })
+	c.route(ctx)
+	metrics.Gauges.ReadFrom(c.collectGauges)
 	log.Info("Leading")
 
 	<-ctx.Done()
-	c.draining.Store(true)
-	if !c.drain() {
-		log.Info("Leaving collections to the next leader", "timeout", c.options.DrainTimeout.String())
+	if !c.drain.wait(c.deletions, c.clock.After(c.DrainTimeout)) {
+		log.Info("Leaving collections to the next leader", "timeout", c.DrainTimeout.String())
 	}
-	loops.Wait()
-	c.links.stop()
-	c.needs.stop()
-	c.strays.stop()
-	c.registration.stop()
-	c.stopKinds(func(*kind) bool { return true })
+	untilStop.Wait()
+	c.kind.stopKinds(ctx, nil)
 
 	tidying, cancel := context.WithTimeout(working, 3*time.Second)
 	defer cancel()
-	if err := c.actor.EndExemptions(tidying); err != nil {
+	if err := c.writer.Exemptions.End(tidying); err != nil {
 		log.Error(err, "Leaving a webhook bypass to the next leader")
 	}
 	stopWorking()
-	senders.Wait()
+	untilDrained.Wait()
 	return nil
 }
 
-// drain waits until no step is running and no collection is half done, and reports whether that happened in time.
-func (c *Controllers) drain() bool {
-	for deadline := c.clock.Now().Add(c.options.DrainTimeout); c.clock.Now().Before(deadline); c.clock.Sleep(20 * time.Millisecond) {
-		busy := c.kinds.steps.Load() > 0
-		c.engine.EachSummary(func(s *engine.Summary) { busy = busy || s.Collecting })
+// A drain lets the collections that have begun finish before Sexton stops.
+type drain struct {
+	begun atomic.Bool
+	// steps counts the steps of deletions that are in flight.
+	steps atomic.Int64
+	// stepEnded has room for one signal.
+	stepEnded chan struct{}
+}
+
+// step counts a step as in flight until the function that it returns is called.
+func (d *drain) step() (end func()) {
+	d.steps.Add(1)
+	return func() {
+		d.steps.Add(-1)
+		select {
+		case d.stepEnded <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// wait waits until no step is running and no collection is half done, and reports whether that came before the timeout.
+func (d *drain) wait(deletions *deletion.Runner, timeout <-chan time.Time) bool {
+	d.begun.Store(true)
+	for {
+		busy := d.steps.Load() > 0
+		deletions.EachSummary(func(s *deletion.Summary) { busy = busy || s.Collecting })
 		if !busy {
 			return true
 		}
+		select {
+		case <-d.stepEnded:
+		case <-timeout:
+			return false
+		}
 	}
-	return false
 }

@@ -1,90 +1,62 @@
 package controllers
 
 import (
+	"cmp"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/engine"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/metrics"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/record"
 )
 
-// A tally counts the deletions that Sexton enforces and has not finished.
-type tally struct {
-	owners      map[kindPhase]int
-	nextRelease map[string]time.Time
-	overLimit   map[string]int
-	overdue     map[string]int
-	holds       holds
+// collectGauges reads the state of the deletions, the holds and the records, at each scrape.
+func (c *Controllers) collectGauges(samples *metrics.Samples) {
+	c.deletions.EachSummary(func(s *deletion.Summary) { c.countDeletion(samples, s) })
+
+	countHold := func(crd string, reason v1alpha1.Reason, until time.Time) {
+		samples.Add(metrics.Holds, 1, crd, string(reason))
+		samples.Max(metrics.HoldsEnd, float64(until.Unix()), crd, string(reason))
+	}
+	for _, hold := range c.neededObject.currentHolds() {
+		countHold(hold.Owner.Resource.String(), protect.Needed, hold.Until)
+	}
+	// A namespace counts once for each kind that it waits for.
+	for _, hold := range c.namespace.currentHolds() {
+		if hold.Reason == protect.PodsFirst {
+			countHold("", hold.Reason, hold.Until)
+		}
+		for _, crd := range hold.Kinds() {
+			countHold(crd, hold.Reason, hold.Until)
+		}
+	}
+
+	for _, p := range c.store.Policies().Active() {
+		samples.Add(metrics.Unresolved, 0, p.Name())
+	}
+	for _, cleanup := range c.store.Cache.RecordSummaries() {
+		if record.Unresolved(cleanup) {
+			samples.Add(metrics.Unresolved, 1, cmp.Or(cleanup.Spec.CRD, cleanup.Spec.Owner.Kind))
+		}
+	}
 }
 
-type kindPhase struct {
-	crd   string
-	phase v1alpha1.Phase
-}
-
-func (c *Controllers) tally() tally {
-	t := tally{owners: map[kindPhase]int{}, nextRelease: map[string]time.Time{}, overLimit: map[string]int{}, overdue: map[string]int{}, holds: holds{}}
-	for _, hold := range c.engine.NeededHolds() {
-		t.holds.add(hold.Owner.Resource.String(), plan.Needed, hold.Until)
+// countDeletion counts a deletion that Sexton enforces and has not finished.
+func (c *Controllers) countDeletion(samples *metrics.Samples, s *deletion.Summary) {
+	if s.Status.Mode != v1alpha1.ModeEnforce || s.Status.Phase == v1alpha1.PhaseFinished {
+		return
 	}
-	c.engine.EachSummary(func(s *engine.Summary) {
-		if s.Status.Mode != v1alpha1.ModeEnforce || s.Status.Phase == v1alpha1.PhaseFinished {
-			return
-		}
-		t.owners[kindPhase{s.CRD, s.Status.Phase}]++
-		if s.Status.OverLimit {
-			t.overLimit[s.CRD]++
-		}
-		if plan.Overdue(s.Status, c.clock.Now()) {
-			t.overdue[s.CRD]++
-		}
-		for _, f := range s.Status.Finalizers {
-			if f.State != v1alpha1.FinalizerWaiting || f.ReleaseAt == nil {
-				continue
-			}
-			if next, set := t.nextRelease[s.CRD]; !set || f.ReleaseAt.Time.Before(next) {
-				t.nextRelease[s.CRD] = f.ReleaseAt.Time
-			}
-		}
-	})
-	return t
-}
-
-// show sets the gauges, and removes those of the last tally that no longer apply.
-func (t tally) show(last tally) tally {
-	for key, count := range t.owners {
-		metrics.Terminating.WithLabelValues(key.crd, string(key.phase)).Set(float64(count))
+	samples.Add(metrics.Terminating, 1, s.CRD, string(s.Status.Phase))
+	if s.Status.OverLimit {
+		samples.Add(metrics.OverLimit, 1, s.CRD)
 	}
-	for crd, at := range t.nextRelease {
-		metrics.NextRelease.WithLabelValues(crd).Set(float64(at.Unix()))
+	if deletion.Overdue(s.Status, c.clock.Now()) {
+		samples.Add(metrics.Overdue, 1, s.CRD)
 	}
-	t.holds.show(last.holds)
-	showByKind(metrics.OverLimit, t.overLimit, last.overLimit)
-	showByKind(metrics.Overdue, t.overdue, last.overdue)
-	for key := range last.owners {
-		if t.owners[key] == 0 {
-			metrics.Terminating.DeleteLabelValues(key.crd, string(key.phase))
-		}
-	}
-	for crd := range last.nextRelease {
-		if _, set := t.nextRelease[crd]; !set {
-			metrics.NextRelease.DeleteLabelValues(crd)
-		}
-	}
-	return t
-}
-
-// showByKind sets a gauge for each kind, and removes the kinds that only the last counts had.
-func showByKind(gauge *prometheus.GaugeVec, counts, last map[string]int) {
-	for crd, count := range counts {
-		gauge.WithLabelValues(crd).Set(float64(count))
-	}
-	for crd := range last {
-		if _, stays := counts[crd]; !stays {
-			gauge.DeleteLabelValues(crd)
+	for _, f := range s.Status.Finalizers {
+		if f.State == v1alpha1.FinalizerWaiting && f.ReleaseAt != nil {
+			samples.Min(metrics.NextRelease, float64(f.ReleaseAt.Unix()), s.CRD)
 		}
 	}
 }

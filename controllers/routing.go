@@ -4,94 +4,118 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/builtin"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/store"
 )
+
+// route connects the controllers to the store, and queues their first requests.
+func (c *Controllers) route(ctx context.Context) {
+	c.writer.Exemptions.OnAdd(func() { c.bypasses.Add(singleton{}) })
+	c.bypasses.Add(singleton{})
+	c.strays.AddAfter(strayRequest{nextTurn: true}, strayTurn)
+	c.store.Cache.Listen(store.Listener{
+		Object: func(before, after *object.Meta) {
+			c.operators.Note(before, after)
+			c.objectChanged(before, after)
+			if after == nil {
+				c.neededObject.audit(ctx, before)
+			} else {
+				c.configuration.guardNewOperators(after)
+			}
+		},
+		Owner:      c.recordOrWitnessChanged,
+		Unreadable: func(resource *object.Resource, err error) { c.kind.reportUnreadable(ctx, resource, err) },
+	})
+	c.store.Settings.Lead(c.kind.offer)
+}
 
 // objectChanged queues whatever a change to one object bears on. It runs for
 // every event of every watch, so it reads nothing but the caches.
-func (c *Controllers) objectChanged(before, after *object.Meta) {
+func (s *shared) objectChanged(before, after *object.Meta) {
 	m := cmp.Or(after, before)
-	policies := c.settings.Policies()
-	if k := c.kinds.get(m.Resource.GroupKind()); k != nil {
-		k.Add(m.UID)
+	policies := s.store.Policies()
+	if owners := s.owners.get(m.Resource.GroupKind()); owners != nil {
+		owners.Add(m.UID)
 		if before == nil || after != nil && changesLinks(before, after, policies) {
-			c.relink(m)
+			s.queueDependentsOf(m)
 		}
-		c.makeWay(k, m.Resource.GroupKind())
+		owners.makeWayForOperator(s.store.Cache)
 	}
-
-	if after != nil {
-		c.guardNewOperators(after)
+	if builtin.MayBeReleased(m, policies) {
+		s.builtIns.Add(builtin.KeyOf(m))
 	}
-
-	for _, version := range []*object.Meta{before, after} {
-		if version == nil {
-			continue
-		}
-		c.queueNeeds(version, policies)
-		wanted := link.Wanted(version, nil, policies)
-		owners := c.cache.CachedOwners(wanted, policies)
-		// A living owner cares only about whether it needs a witness.
-		byLabel := slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Form == link.ByLabel })
-		for _, owner := range owners {
-			if k := c.kinds.get(owner.Resource.GroupKind()); k != nil && (owner.Terminating() || byLabel) {
-				k.Add(owner.UID)
-			}
-		}
-		_, mistaken := policy.MistakeOn(version)
-		if version == after && (len(owners) > 0 || link.Marked(after) || mistaken) {
-			c.links.Add(after.Key())
-		}
+	if before != nil {
+		s.queueRelatives(before, policies)
+	}
+	if after == nil {
+		return
+	}
+	hasOwners := s.queueRelatives(after, policies)
+	if _, unknownKey := config.UnknownKeyOn(after); hasOwners || link.Marked(after) || unknownKey {
+		s.dependents.Add(after.Key())
 	}
 }
 
-// changesLinks reports whether a change to an owner bears on its dependents' links. The rule
-// links a stored object only once the operator's field manager is known, and a pause rules out references.
-func changesLinks(before, after *object.Meta, policies *policy.Set) bool {
+// queueRelatives queues the owners of one version of an object, and what it needs. It reports whether there are owners.
+func (s *shared) queueRelatives(m *object.Meta, policies *config.Set) bool {
+	s.queueNeeds(m, policies)
+	wanted := link.Wanted(m, nil, policies)
+	owners := s.store.Cache.CachedOwners(wanted, policies)
+	// A living owner cares only about whether it needs a witness.
+	byLabel := slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Form == link.ByLabel })
+	for _, owner := range owners {
+		if owner.Terminating() || byLabel {
+			s.owners.add(owner.Meta)
+		}
+	}
+	return len(owners) > 0
+}
+
+// queueNeeds queues one version of an object if it is or was needed, and whatever it needs itself.
+func (s *shared) queueNeeds(m *object.Meta, policies *config.Set) {
+	if m.HasFinalizer(v1alpha1.NeededFinalizer) || len(policies.Needing(m.Resource.GroupKind())) > 0 {
+		s.needed.Add(m.Key())
+	}
+	for _, needed := range s.store.Cache.NeededBy(m) {
+		s.needed.Add(needed.Key())
+	}
+}
+
+func (s *shared) queueDependentsOf(owner *object.Meta) {
+	for _, m := range s.store.Cache.Candidates(owner) {
+		s.dependents.Add(m.Key())
+	}
+}
+
+// changesLinks reports whether a change to an owner bears on its dependents' links. The rule links
+// a stored object only once the operator's field manager is known, and a pause rules out references.
+func changesLinks(before, after *object.Meta, policies *config.Set) bool {
 	p := policies.Kind(after.Resource.GroupKind())
 	_, wasPaused := p.PauseMark(before)
 	_, paused := p.PauseMark(after)
 	return paused != wasPaused || !slices.Equal(link.OperatorManagers(before), link.OperatorManagers(after))
 }
 
-// makeWay queues all owners of a kind whose operator has just shown that it may pass over those with Sexton's finalizer.
-func (c *Controllers) makeWay(k *kind, gk schema.GroupKind) {
-	addedFirst := c.cache.FinalizerUse(gk) == link.AddedFirst
-	if known := k.makingWay.Swap(addedFirst); addedFirst && !known {
-		c.cache.OfKind(gk, func(owner *object.Meta) bool {
-			k.Add(owner.UID)
-			return true
-		})
+// recordOrWitnessChanged queues what a change to an owner's record or witness bears on.
+func (s *shared) recordOrWitnessChanged(uid types.UID) {
+	// A mass deletion changes many, and one look at them all is enough.
+	const gather = time.Second
+	if owner, found := s.store.Cache.Owner(uid); found {
+		s.owners.add(owner.Meta)
 	}
-}
-
-func (c *Controllers) relink(owner *object.Meta) {
-	for _, m := range c.cache.Candidates(owner) {
-		c.links.Add(m.Key())
-	}
-}
-
-// rouse queues the resting deletions whose operator has changed, which no watch would tell.
-func (c *Controllers) rouse(ctx context.Context) {
-	c.every(ctx, plan.RestPoll, func(ctx context.Context) {
-		for _, uid := range c.engine.Rouse(ctx) {
-			c.ownerTouched(uid)
-		}
-	})
-}
-
-// ownerTouched queues the owner of a witness or a record that changed.
-func (c *Controllers) ownerTouched(uid types.UID) {
-	if owner, found := c.cache.Owner(uid); found {
-		if k := c.kinds.get(owner.Resource.GroupKind()); k != nil {
-			k.Add(uid)
+	s.strays.AddAfter(strayRequest{witnesses: true}, gather)
+	s.records.AddAfter(singleton{}, gather)
+	if cleanup, found := s.store.Cache.RecordSummary(uid); found {
+		if key, open := builtin.KeyIn(cleanup, s.store.Policies()); open {
+			s.builtIns.Add(key)
 		}
 	}
 }

@@ -8,9 +8,9 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // collector refuses a delete that the garbage collector would not make without Sexton's references, and makes too early.
@@ -19,7 +19,7 @@ func (h handlers) collector(ctx context.Context, req *admissionv1.AdmissionReque
 	var options metav1.DeleteOptions
 	_ = json.Unmarshal(req.Options.Raw, &options) // Without options, the request has no precondition.
 	namesUID := options.Preconditions != nil && options.Preconditions.UID != nil
-	if !namesUID || !policy.MayBeCollector(req.UserInfo.Username, req.UserInfo.Groups) {
+	if !namesUID || !config.MayBeCollector(req.UserInfo.Username, req.UserInfo.Groups) {
 		return answer{}, nil
 	}
 	_, m, err := decodeObject(req.OldObject.Raw, resourceOf(req), req.Namespace, nil, true)
@@ -32,11 +32,11 @@ func (h handlers) collector(ctx context.Context, req *admissionv1.AdmissionReque
 	}
 	for _, ref := range m.References {
 		p := policies.Kind(link.KindOf(ref))
-		if p == nil || policies.Mode(p, m.Namespace) < policy.Misconfigured || !p.FollowsReferences(m.Resource.GroupKind()) {
+		if p == nil || policies.Mode(p, m.Namespace) < config.Misconfigured || !p.FollowsReferences(m.Resource.GroupKind()) {
 			continue
 		}
 		// The mark came while Sexton was down, and the owner went before Sexton could take its reference back.
-		if key, kept := policy.KeepMark(m); kept && link.OnlyAddedReferences(m) {
+		if key, kept := config.KeepMark(m); kept && link.OnlyAddedReferences(m) {
 			return answer{refusal: fmt.Sprintf("%s is marked with %s, so Sexton is about to take its reference back", m, key)}, nil
 		}
 		if owner := h.referencedOwner(ctx, m, ref, p, policies); owner != nil && awaitsOperator(owner) {
@@ -48,7 +48,7 @@ func (h handlers) collector(ctx context.Context, req *admissionv1.AdmissionReque
 
 // referencedOwner returns nil if the owner has gone. The cache answers for the usual, background deletion.
 func (h handlers) referencedOwner(
-	ctx context.Context, m *object.Meta, ref metav1.OwnerReference, p *policy.Policy, policies *policy.Set,
+	ctx context.Context, m *object.Meta, ref metav1.OwnerReference, p *config.Policy, policies *config.Set,
 ) *object.Meta {
 	cached := h.Cache.CachedOwners(link.Lookups{References: []metav1.OwnerReference{ref}}, policies)
 	if len(cached) > 0 && cached[0].Gone {
@@ -66,5 +66,5 @@ func (h handlers) referencedOwner(
 
 // awaitsOperator does not ask for foregroundDeletion, which the collector takes off while its deletes are still on their way.
 func awaitsOperator(owner *object.Meta) bool {
-	return owner.Terminating() && len(policy.OperatorFinalizers(owner)) > 0
+	return owner.Terminating() && len(config.OperatorFinalizers(owner)) > 0
 }

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/store"
 )
 
 // deadlineProbe notes how long a look-up is allowed, and fails it as if that time had passed.
@@ -30,11 +30,11 @@ func TestLookUpsEndWellBeforeTheAPIServerStopsWaiting(t *testing.T) {
 		"?timeout=soon": {0, 2500 * time.Millisecond},
 	} {
 		s, probe := newServer(t), &deadlineProbe{}
-		clients, err := cluster.New(&rest.Config{Host: s.URL, Transport: probe})
+		clients, err := kube.New(&rest.Config{Host: s.URL, Transport: probe})
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.sources.Reader = observe.NewReader(clients, s.observer.Settings.Policies, s.observer.Cache, s.sources.Clock)
+		s.sources.Reader = store.NewReader(clients, s.observer.Settings.Policies, s.observer.Cache, s.sources.Clock)
 
 		s.post(t, "/dependents"+query, review(child.Resource, child.Namespace, nil, encode(t, child)))
 

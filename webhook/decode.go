@@ -10,14 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A write is a request, decoded.
 type write struct {
-	policies *policy.Set
+	policies *config.Set
 	// incoming is the object's metadata as it arrived, and object the same, trimmed.
 	incoming *metav1.ObjectMeta
 	// old is nil for a create.
@@ -28,8 +28,8 @@ type write struct {
 func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest, withManagers bool) (w write, err error) {
 	w.policies = h.Settings.Policies()
 	// The API server calls only for a labelled namespace, so it may know more than the cache.
-	if w.policies.Namespace(req.Namespace).Mode < policy.Misconfigured && h.Settings.Ready() == nil {
-		if w.policies, err = h.Reader.PoliciesIn(ctx, req.Namespace, cache.Live); err != nil {
+	if w.policies.Namespace(req.Namespace).Mode < config.Misconfigured && h.Settings.Ready() == nil {
+		if w.policies, err = h.Reader.PoliciesIn(ctx, req.Namespace, kube.Live); err != nil {
 			return w, err
 		}
 	}
@@ -43,7 +43,7 @@ func (h handlers) decode(ctx context.Context, req *admissionv1.AdmissionRequest,
 	}
 	if req.Operation == admissionv1.Update {
 		// The stored managers matter only for a bare reference or a prompt.
-		withManagers = resource.Group == policy.RBACGroup || isPrompt(req)
+		withManagers = resource.Group == config.RBACGroup || isPrompt(req)
 		if _, w.old, err = decodeObject(req.OldObject.Raw, resource, req.Namespace, paths, withManagers); err != nil {
 			return w, fmt.Errorf("decoding the old object: %w", err)
 		}
@@ -72,7 +72,7 @@ func decodeObject(raw []byte, resource *object.Resource, namespace string, paths
 	if metadata.Namespace = namespace; !withManagers {
 		metadata.ManagedFields = nil
 	}
-	m := policy.Trim(resource, metadata)
+	m := config.Trim(resource, metadata)
 	if len(paths) > 0 {
 		var whole unstructured.Unstructured
 		if err := json.Unmarshal(raw, &whole.Object); err != nil {

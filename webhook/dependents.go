@@ -49,7 +49,7 @@ func isPrompt(req *admissionv1.AdmissionRequest) bool {
 
 // judgeStored decides as the controller does.
 func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error) {
-	if !h.Cache.Recalls(w.old) {
+	if !h.Cache.OwnersSynced(w.old) {
 		return link.Verdict{}, nil
 	}
 	owners, err := h.Reader.LiveOwners(ctx, w.old, link.Wanted(w.old, nil, w.policies), w.policies)
@@ -75,10 +75,10 @@ func (h handlers) judgeByCache(in link.Input) link.Verdict {
 	cached := h.Cache.CachedOwners(link.Lookups{References: in.Object.References}, in.Policies)
 	in.Owners = slices.DeleteFunc(cached, func(owner link.Owner) bool { return link.Legal(in.Object, owner.Meta) })
 	// The object may be somebody's copy, so only the operator's gets a link.
-	in.Write.Twins = nil
+	in.Write.CopiedFrom = nil
 	for _, owner := range in.Owners {
 		if in.Object.Namespace != "" && in.Object.Name != "" {
-			in.Write.Twins = append(in.Write.Twins, owner.UID)
+			in.Write.CopiedFrom = append(in.Write.CopiedFrom, owner.UID)
 		}
 	}
 	in.Write.Restricted = in.Write.Old != nil
@@ -96,7 +96,7 @@ func (h handlers) judge(ctx context.Context, req *admissionv1.AdmissionRequest, 
 	if in.Owners, err = h.Reader.LiveOwners(ctx, in.Object, link.Wanted(in.Object, in.Write, in.Policies), in.Policies); err != nil {
 		return verdict, err
 	}
-	if in.Write.Twins, err = h.Reader.Twins(ctx, in.Object, in.Owners); err != nil {
+	if in.Write.CopiedFrom, err = h.Reader.CopiedFrom(ctx, in.Object, in.Owners); err != nil {
 		return verdict, err
 	}
 	if verdict = link.Decide(in); !verdict.NeedsDeleteRight {

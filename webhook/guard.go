@@ -7,15 +7,15 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // guard answers the deletion of a part of an operator whose finalizer owners still hold.
 func (h handlers) guard(ctx context.Context, req *admissionv1.AdmissionRequest) (answer, error) {
 	namespace := req.Namespace
-	if req.Kind.Kind == cluster.Namespaces.Kind {
+	if req.Kind.Kind == kube.Namespaces.Kind {
 		namespace = "" // The request gives a Namespace its own name there.
 	}
 	resource := &object.Resource{Group: req.Kind.Group, Version: req.Kind.Version, Kind: req.Kind.Kind, Plural: req.Resource.Resource, Namespaced: namespace != ""}
@@ -23,8 +23,8 @@ func (h handlers) guard(ctx context.Context, req *admissionv1.AdmissionRequest) 
 	if err != nil {
 		return answer{}, fmt.Errorf("decoding the object: %w", err)
 	}
-	removal := plan.Removal{Object: m, By: req.UserInfo.Username, Policies: h.Settings.Policies()}
-	if removal.Losses, err = h.Reader.Losses(ctx, m, req.OldObject.Raw); err != nil {
+	removal := protect.Removal{Object: m, By: req.UserInfo.Username, Policies: h.Settings.Policies()}
+	if removal.LostAccess, err = protect.ReadLostAccess(ctx, h.Reader, m, req.OldObject.Raw); err != nil {
 		return answer{}, err
 	}
 
@@ -35,7 +35,7 @@ func (h handlers) guard(ctx context.Context, req *admissionv1.AdmissionRequest) 
 			owners = append(owners, owner)
 			return true
 		})
-		if objection, objects := plan.Guard(removal, p, owners); objection.Refuses {
+		if objection, objects := protect.Guard(removal, p, owners); objection.Refuses {
 			refusals = append(refusals, objection.String())
 		} else if objects {
 			warnings = append(warnings, objection.String())

@@ -7,7 +7,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 )
@@ -27,7 +27,7 @@ func takesTemplateLabels(req *admissionv1.AdmissionRequest, w write) bool {
 }
 
 // patchForJob leaves the Job without labels, so that the API server defaults them again.
-func patchForJob(w write, edit object.Edit) cluster.Patch {
+func patchForJob(w write, edit object.Edit) kube.Patch {
 	edit = link.Defer(w.object, edit)
 	if !annotationsFit(w.incoming, edit) {
 		return nil

@@ -7,10 +7,10 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // podNameExtra is in the user info of a token that is bound to a pod.
@@ -46,8 +46,8 @@ func (h handlers) owner(ctx context.Context, req *admissionv1.AdmissionRequest) 
 
 // hasWitness asks the API server, since only the leader watches witnesses and dependents.
 // A read that fails counts as none: the sweep after the owner's deletion still collects.
-func (h handlers) hasWitness(ctx context.Context, owner *object.Meta, policies *policy.Set) bool {
+func (h handlers) hasWitness(ctx context.Context, owner *object.Meta, policies *config.Set) bool {
 	at := link.WitnessAt(owner, policies)
-	witness, _ := h.Reader.Get(ctx, cluster.Leases, at.Namespace, at.Name)
+	witness, _ := h.Reader.Get(ctx, kube.Leases, at.Namespace, at.Name)
 	return witness != nil
 }

@@ -7,13 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 )
 
 // patchFor is the JSON patch that makes an edit to the incoming metadata.
-func patchFor(incoming *metav1.ObjectMeta, edit object.Edit) cluster.Patch {
-	var patch cluster.Patch
+func patchFor(incoming *metav1.ObjectMeta, edit object.Edit) kube.Patch {
+	var patch kube.Patch
 	if edit.Finalizers != nil {
 		patch = patch.Set(append([]string{}, *edit.Finalizers...), "metadata", "finalizers")
 	}
@@ -40,7 +40,7 @@ func annotationsFit(incoming *metav1.ObjectMeta, edit object.Edit) bool {
 	return validation.ValidateAnnotationsSize(after) == nil
 }
 
-func patchMap(patch cluster.Patch, field string, current map[string]string, changes map[string]*string) cluster.Patch {
+func patchMap(patch kube.Patch, field string, current map[string]string, changes map[string]*string) kube.Patch {
 	if len(changes) > 0 && current == nil {
 		patch = patch.Set(map[string]string{}, "metadata", field)
 	}

@@ -17,7 +17,7 @@ func (h handlers) teardown(ctx context.Context, req *admissionv1.AdmissionReques
 	}
 	t, err := h.Teardowns.Live(ctx, req.Namespace)
 	// What could not be read holds nothing, and is no reason to let down an operator that could.
-	if order := t.Order(h.Clock.Now()); order.Refuses(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, req.UserInfo.Username) {
+	if order := t.Hold(h.Clock.Now()); order.Refuses(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, req.UserInfo.Username) {
 		return answer{refusal: order.String()}, nil
 	}
 	return answer{}, err

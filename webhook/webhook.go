@@ -16,32 +16,33 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
-	"sexton.dev/sexton/internal/policy"
-	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/registration"
+	"sexton.dev/sexton/internal/store"
 )
 
 // Sources are what admission decides on.
 type Sources struct {
 	Settings interface {
-		Policies() *policy.Set
+		Policies() *config.Set
 		Ready() error
 	}
 	Cache interface {
-		CachedOwners(wanted link.Lookups, policies *policy.Set) link.Owners
-		Recalls(m *object.Meta) bool
+		CachedOwners(wanted link.Lookups, policies *config.Set) link.Owners
+		OwnersSynced(m *object.Meta) bool
 		OfKind(kind schema.GroupKind, visit func(*object.Meta) bool)
 		Forbidden(kind schema.GroupKind) bool
 		FinalizerUse(kind schema.GroupKind) link.FinalizerUse
 	}
 	// Reader, Teardowns and Clients must not wait behind the controller's rate limit.
-	Reader    *observe.Reader
-	Teardowns *observe.Teardowns
-	Clients   *cluster.Clients
+	Reader    *store.Reader
+	Teardowns *protect.TeardownReader
+	Clients   *kube.Clients
 	Clock     clock.PassiveClock
 }
 
@@ -49,12 +50,12 @@ type Sources struct {
 func Setup(sources Sources, log logr.Logger) http.Handler {
 	h := handlers{sources}
 	mux := http.NewServeMux()
-	for name, decide := range map[scope.Webhook]decider{
-		scope.Owners:     h.owner,
-		scope.Dependents: h.dependent,
-		scope.Guard:      h.guard,
-		scope.Settings:   h.settings,
-		scope.Teardown:   h.teardown,
+	for name, decide := range map[registration.Webhook]decider{
+		registration.Owners:     h.owner,
+		registration.Dependents: h.dependent,
+		registration.Guard:      h.guard,
+		registration.Settings:   h.settings,
+		registration.Teardown:   h.teardown,
 	} {
 		mux.Handle("POST "+name.Path(), endpoint{name: name, decide: decide, clock: sources.Clock, log: log.WithValues("webhook", name)})
 	}
@@ -65,7 +66,7 @@ type handlers struct{ Sources }
 
 // An answer is a decision about one request. It may come with an error, if it is the best that could be done.
 type answer struct {
-	patch    cluster.Patch
+	patch    kube.Patch
 	warnings []string
 	// refusal, unless empty, is why the request is denied. It counts only from a validating webhook, and only without an error.
 	refusal string
@@ -76,7 +77,7 @@ type decider func(context.Context, *admissionv1.AdmissionRequest) (answer, error
 // endpoint serves one webhook. controller-runtime's handler is not used,
 // because it denies a request that it cannot decode or that panics.
 type endpoint struct {
-	name   scope.Webhook
+	name   registration.Webhook
 	decide decider
 	clock  clock.PassiveClock
 	log    logr.Logger
@@ -90,7 +91,7 @@ const maxRequest = 7 << 20
 func lookupTime(r *http.Request) time.Duration {
 	patience, err := time.ParseDuration(r.URL.Query().Get("timeout"))
 	if err != nil || patience <= 0 {
-		patience = scope.TimeoutSeconds * time.Second
+		patience = registration.TimeoutSeconds * time.Second
 	}
 	return patience / 2
 }

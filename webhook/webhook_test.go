@@ -16,13 +16,14 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
 	"sexton.dev/sexton/webhook"
 )
@@ -35,7 +36,7 @@ var (
 // A server is the webhook, with cache in its caches and in the API.
 type server struct {
 	*fixture.API
-	observer *observe.Observer
+	observer *store.Store
 	sources  webhook.Sources
 }
 
@@ -44,11 +45,11 @@ func newServer(t testing.TB) server {
 	api := fixture.NewAPI(t, "operator=ops/manager", "dependent-names={name}-*")
 	api.Define(fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache"))
 	api.Put(cache)
-	clients, err := cluster.New(&rest.Config{Host: api.URL, QPS: -1})
+	clients, err := kube.New(&rest.Config{Host: api.URL, QPS: -1})
 	if err != nil {
 		t.Fatal(err)
 	}
-	observer := observe.New(clients, policy.Options{}, "sexton", clock.RealClock{})
+	observer := store.New(clients, config.Options{}, clock.RealClock{})
 	if err := errors.Join(
 		observer.Settings.Load(t.Context()),
 		observer.Cache.Fill(t.Context(), fixture.Memcached, "", func(*object.Meta) bool { return true }),
@@ -56,7 +57,7 @@ func newServer(t testing.TB) server {
 		t.Fatal(err)
 	}
 	return server{api, observer, webhook.Sources{
-		Settings: observer.Settings, Cache: observer.Cache, Reader: observer.Reader, Clients: clients, Clock: clock.RealClock{},
+		Settings: observer.Settings, Cache: observer.Cache, Reader: observer.Live, Clients: clients, Clock: clock.RealClock{},
 	}}
 }
 
@@ -123,7 +124,7 @@ func (s server) admit(t *testing.T, old, m *object.Meta) *object.Meta {
 	if err := json.Unmarshal(patched(t, raw, s.post(t, "/dependents", review(m.Resource, m.Namespace, encode(t, old), raw))), &stored); err != nil {
 		t.Fatal(err)
 	}
-	return policy.Trim(m.Resource, &stored)
+	return config.Trim(m.Resource, &stored)
 }
 
 func TestAdmissionReadsTheOwnersUIDLive(t *testing.T) {
@@ -206,7 +207,7 @@ func FuzzAdmission(f *testing.F) {
 		resource *object.Resource
 	}{
 		{"/owners", fixture.Memcached}, {"/dependents", fixture.ConfigMap}, {"/dependents", fixture.Role}, {"/dependents", fixture.Backup},
-		{"/settings", cluster.Definitions}, {"/settings", cluster.Namespaces},
+		{"/settings", kube.CRDs}, {"/settings", kube.Namespaces},
 	}
 	marked := fixture.With(child, fixture.References(fixture.Malformed(cache)), fixture.Finalizers("example.com/x", v1alpha1.Finalizer),
 		fixture.Label(v1alpha1.LinkKey, "label.rule.0.0.0"), fixture.Label(v1alpha1.OwnerUIDKey+".2", "u"),

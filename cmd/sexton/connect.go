@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/version"
 )
@@ -38,17 +38,17 @@ func (o *options) restConfig(qps float32) (*rest.Config, error) {
 	return config, nil
 }
 
-func (o *options) connect(qps float32) (*rest.Config, *cluster.Clients, error) {
+func (o *options) connect(qps float32) (*rest.Config, *kube.Clients, error) {
 	config, err := o.restConfig(qps)
 	if err != nil {
 		return nil, nil, err
 	}
-	clients, err := cluster.New(config)
+	clients, err := kube.New(config)
 	return config, clients, err
 }
 
 // identify returns Sexton's user name. It gives an API server that is starting a moment, and checks the namespace.
-func identify(ctx context.Context, clients *cluster.Clients, namespace string) (self string, err error) {
+func identify(ctx context.Context, clients *kube.Clients, namespace string) (self string, err error) {
 	_ = wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, 10*time.Second, true, func(attempt context.Context) (bool, error) {
 		name, failure := clients.Username(attempt)
 		if self = name; attempt.Err() == nil || err == nil {
@@ -59,7 +59,7 @@ func identify(ctx context.Context, clients *cluster.Clients, namespace string) (
 	if err != nil {
 		return "", err
 	}
-	if _, err := clients.Objects(cluster.Namespaces, "").Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+	if _, err := clients.Objects(kube.Namespaces, "").Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 		return "", fmt.Errorf("--namespace: %s does not exist. To create it: %s", namespace, object.Kubectl("create", "namespace", namespace))
 	}
 	return self, nil

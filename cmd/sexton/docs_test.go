@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 )
 
 func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
@@ -21,7 +21,7 @@ func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
 	command.InitDefaultVersionFlag()
 	exists := map[string]bool{}
 	command.LocalFlags().VisitAll(func(flag *pflag.Flag) { exists["--"+flag.Name] = true })
-	for _, key := range policy.Keys() {
+	for _, key := range config.Keys() {
 		exists[strings.TrimPrefix(key, v1alpha1.Prefix)] = true
 	}
 

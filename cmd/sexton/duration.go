@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 )
 
 // duration is a flag that also takes days.
@@ -13,7 +13,7 @@ type duration struct{ time.Duration }
 const day = 24 * time.Hour
 
 func (d *duration) Set(text string) (err error) {
-	d.Duration, err = policy.ParseDuration(text)
+	d.Duration, err = config.ParseDuration(text)
 	return err
 }
 

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/internal/uninstall"
 )
 
@@ -57,7 +57,7 @@ func newCheck(o *options) *cobra.Command {
 			}
 			var heard reachedWarning
 			config.WarningHandler = &heard
-			clients, err := cluster.New(config)
+			clients, err := kube.New(config)
 			if err != nil {
 				return err
 			}
@@ -82,7 +82,7 @@ func newCheck(o *options) *cobra.Command {
 type reachedWarning struct{ atomic.Bool }
 
 func (r *reachedWarning) HandleWarningHeader(_ int, _, text string) {
-	if strings.HasSuffix(text, scope.Reached) {
+	if strings.HasSuffix(text, registration.Reached) {
 		r.Store(true)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 type options struct {
@@ -38,7 +38,7 @@ type options struct {
 	shutdownDelay, drainTimeout  duration
 
 	// complete works these out.
-	policy      policy.Options
+	policy      config.Options
 	webhookHost string
 }
 
@@ -55,7 +55,7 @@ func (o *options) bind(flags *pflag.FlagSet) {
 
 	flags.StringVar(&o.mode, "mode", string(v1alpha1.ModeEnforce), "the strongest mode that any kind gets: enforce, audit or off")
 	flags.StringVar(&o.configFile, "config", "", "file with defaults and per-kind settings, which win over annotations")
-	flags.IntVar(&o.workers, "workers", policy.DefaultWorkers, "concurrency of each kind, and of linking")
+	flags.IntVar(&o.workers, "workers", config.DefaultWorkers, "concurrency of each kind, and of linking")
 	flags.Float32Var(&o.qps, "kube-api-qps", 0, "the controller's limit on API requests a second; 0 leaves it to the API server")
 	flags.IntVar(&o.releasesPerMinute, "max-releases-per-minute", 600, "limit on the releases of all kinds together")
 	flags.Var(&o.recordTTL, "record-ttl", "how long a finished Cleanup is kept, unless it is of an unresolved release")
@@ -77,11 +77,11 @@ func (o *options) bind(flags *pflag.FlagSet) {
 
 // complete checks the flags and reads the files that they name, before anything touches the cluster.
 func (o *options) complete(flags *pflag.FlagSet) error {
-	mode, err := policy.ParseMode(o.mode)
+	mode, err := config.ParseMode(o.mode)
 	if err != nil {
 		return fmt.Errorf("--mode: %w", err)
 	}
-	if _, err := policy.ParseWorkers(fmt.Sprint(o.workers)); err != nil {
+	if _, err := config.ParseWorkers(fmt.Sprint(o.workers)); err != nil {
 		return fmt.Errorf("--workers: %w", err)
 	}
 	switch {
@@ -94,13 +94,13 @@ func (o *options) complete(flags *pflag.FlagSet) error {
 	case o.qps < 0:
 		return errors.New("--kube-api-qps cannot be negative")
 	}
-	o.policy = policy.Options{Mode: mode, Workers: o.workers, Environment: workerVariables()}
+	o.policy = config.Options{Mode: mode, Workers: o.workers, Environment: workerVariables()}
 	if o.configFile != "" {
 		data, err := os.ReadFile(o.configFile)
 		if err != nil {
 			return fmt.Errorf("--config: %w", err)
 		}
-		if o.policy.Config, err = policy.ParseConfig(data); err != nil {
+		if o.policy.File, err = config.ParseFile(data); err != nil {
 			return fmt.Errorf("--config %s: %w", o.configFile, err)
 		}
 	}
@@ -140,7 +140,7 @@ func (o *options) completeNamespace() error {
 func workerVariables() map[string]string {
 	variables := map[string]string{}
 	for _, entry := range os.Environ() {
-		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, policy.WorkersPrefix) {
+		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, config.WorkersPrefix) {
 			variables[name] = value
 		}
 	}

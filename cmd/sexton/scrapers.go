@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 )
 
 // onlyScrapers admits a request whose token may get its path. controller-runtime's
@@ -43,14 +43,14 @@ func onlyScrapers(config *rest.Config, httpClient *http.Client) (metricsserver.F
 }
 
 // review asks the API server who sent a request and whether they may, and returns the status that is due.
-func review(kube kubernetes.Interface, r *http.Request) (int, error) {
+func review(clientset kubernetes.Interface, r *http.Request) (int, error) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") || token == "" {
 		return http.StatusUnauthorized, nil
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), 10*time.Second)
 	defer cancel()
-	identity, err := kube.AuthenticationV1().TokenReviews().Create(ctx,
+	identity, err := clientset.AuthenticationV1().TokenReviews().Create(ctx,
 		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
 	if err != nil {
 		return http.StatusInternalServerError, err
@@ -58,7 +58,7 @@ func review(kube kubernetes.Interface, r *http.Request) (int, error) {
 		return http.StatusUnauthorized, nil
 	}
 
-	allowed, err := cluster.Allowed(ctx, kube, identity.Status.User, authorizationv1.SubjectAccessReviewSpec{
+	allowed, err := kube.Allowed(ctx, clientset, identity.Status.User, authorizationv1.SubjectAccessReviewSpec{
 		NonResourceAttributes: &authorizationv1.NonResourceAttributes{Verb: strings.ToLower(r.Method), Path: r.URL.Path},
 	})
 	if err != nil {

@@ -19,8 +19,9 @@ import (
 	"sexton.dev/sexton/controllers"
 	"sexton.dev/sexton/internal/certs"
 	"sexton.dev/sexton/internal/metrics"
-	"sexton.dev/sexton/internal/observe"
 	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/internal/uninstall"
 	"sexton.dev/sexton/internal/version"
 	"sexton.dev/sexton/webhook"
@@ -50,7 +51,7 @@ func serve(ctx context.Context, o *options) error {
 	ctrlmetrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics.BuildInfo.WithLabelValues(version.String()).Set(1)
 
-	observer := observe.New(limited, o.policy, self, o.clock)
+	objects := store.New(limited, o.policy, o.clock)
 	keeper, err := certs.New(certs.Options{
 		Config: config, Clock: o.clock, Namespace: o.namespace, Hosts: []string{o.webhookHost}, WebhookConfiguration: o.webhookConfiguration,
 		CertDir: o.certDir, CASecret: o.caSecret, CALifetime: o.caLifetime.Duration,
@@ -58,7 +59,7 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	leader := controllers.Setup(limited, observer, o.clock, controllers.Options{
+	leader := controllers.New(objects, o.clock, controllers.Options{
 		Namespace: o.namespace, Username: self, WebhookConfiguration: o.webhookConfiguration, WebhookURL: o.webhookURL,
 		Workers: o.workers, ReleasesPerMinute: o.releasesPerMinute, RecordTTL: o.recordTTL.Duration, MaxRecords: o.maxRecords,
 		DrainTimeout: o.drainTimeout.Duration,
@@ -77,15 +78,15 @@ func serve(ctx context.Context, o *options) error {
 		case stopping.Load():
 			return errors.New("shutting down")
 		case o.leaderElect:
-			return errors.Join(observer.Settings.Ready(), keeper.Ready())
+			return errors.Join(objects.Settings.Ready(), keeper.Ready())
 		}
-		return errors.Join(observer.Settings.Ready(), keeper.Ready(), leader.Registered())
+		return errors.Join(objects.Settings.Ready(), keeper.Ready(), leader.Registered())
 	}
-	reader := observe.NewReader(unlimited, observer.Settings.Policies, observer.Cache, o.clock)
-	operators := operator.New(unlimited, observer.Settings.Policies, observer.Cache.Store, self, o.clock)
+	reader := store.NewReader(unlimited, objects.Settings.Policies, objects.Cache, o.clock)
+	operators := operator.New(unlimited, objects.Settings.Policies, objects.Cache.Tables, self, o.clock)
 	handler := webhook.Setup(webhook.Sources{
-		Settings: observer.Settings, Cache: observer.Cache, Clients: unlimited, Clock: o.clock,
-		Reader: reader, Teardowns: observe.NewTeardowns(reader, operators),
+		Settings: objects.Settings, Cache: objects.Cache, Clients: unlimited, Clock: o.clock,
+		Reader: reader, Teardowns: protect.NewTeardownReader(reader, operators),
 	}, log)
 	admission, err := listen("admission", o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
 	if err != nil {
@@ -100,7 +101,7 @@ func serve(ctx context.Context, o *options) error {
 	lasting, stopLasting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopLasting()
 	group, lasting := errgroup.WithContext(lasting)
-	group.Go(func() error { observer.Settings.Run(lasting); return nil })
+	group.Go(func() error { objects.Settings.Run(lasting); return nil })
 	group.Go(func() error { return keeper.Start(lasting) })
 	group.Go(func() error { return admission.Start(lasting) })
 	group.Go(func() error { return probes.Start(lasting) })

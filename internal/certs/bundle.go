@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 )
 
@@ -64,14 +64,14 @@ type truster struct {
 func (c configurations) truststores() []truststore {
 	var stores []truststore
 	if c.validating != nil {
-		store := truststore{resource: cluster.ValidatingWebhooks, version: c.validating.ResourceVersion}
+		store := truststore{resource: kube.ValidatingWebhooks, version: c.validating.ResourceVersion}
 		for _, webhook := range c.validating.Webhooks {
 			store.webhooks = append(store.webhooks, truster{webhook.Name, webhook.ClientConfig.CABundle})
 		}
 		stores = append(stores, store)
 	}
 	if c.mutating != nil {
-		store := truststore{resource: cluster.MutatingWebhooks, version: c.mutating.ResourceVersion}
+		store := truststore{resource: kube.MutatingWebhooks, version: c.mutating.ResourceVersion}
 		for _, webhook := range c.mutating.Webhooks {
 			store.webhooks = append(store.webhooks, truster{webhook.Name, webhook.ClientConfig.CABundle})
 		}
@@ -82,8 +82,8 @@ func (c configurations) truststores() []truststore {
 
 func newBundle(client kubernetes.Interface, name string) *bundle {
 	b := &bundle{name: name, client: client, changed: make(chan struct{}, 1)}
-	b.mutating = b.watch(cluster.MutatingWebhooks, &admissionv1.MutatingWebhookConfiguration{})
-	b.validating = b.watch(cluster.ValidatingWebhooks, &admissionv1.ValidatingWebhookConfiguration{})
+	b.mutating = b.watch(kube.MutatingWebhooks, &admissionv1.MutatingWebhookConfiguration{})
+	b.validating = b.watch(kube.ValidatingWebhooks, &admissionv1.ValidatingWebhookConfiguration{})
 	return b
 }
 
@@ -183,7 +183,7 @@ func (b *bundle) write(ctx context.Context, store truststore, now time.Time, nee
 
 func bundlePatch(store truststore, now time.Time, needed ...*x509.Certificate) ([]byte, error) {
 	// The version makes the write fail if another replica has added its authority meanwhile.
-	patch := cluster.PatchAt(store.version)
+	patch := kube.PatchAt(store.version)
 	for i, webhook := range store.webhooks {
 		encoded, err := cert.EncodeCertificates(union(slices.Concat(needed, authorities(webhook)), now)...)
 		if err != nil {

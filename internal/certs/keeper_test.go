@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
 )
@@ -62,7 +62,7 @@ func TestKeeper(t *testing.T) {
 			keeper := s.replica(dir)
 			s.awaitReady(keeper)
 
-			validating := &admissionv1.ValidatingWebhookConfiguration{Webhooks: scope.ValidatingConfiguration("https://127.0.0.1:1")}
+			validating := &admissionv1.ValidatingWebhookConfiguration{Webhooks: registration.ValidatingConfiguration("https://127.0.0.1:1")}
 			validating.Name = s.name
 			must(t, s.API.Create(t.Context(), validating))
 

@@ -6,8 +6,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // adopt links the object to the owners that its claims name.
@@ -29,7 +29,7 @@ func (d *draft) adopt() {
 				continue
 			}
 		}
-		if d.mode(c.Policy, owner.Namespace) == policy.Enforce {
+		if d.mode(c.Policy, owner.Namespace) == config.Enforce {
 			d.link(owner, c.Policy, c.Evidence)
 		} else {
 			d.reportMode(owner, c.Policy, c.Evidence)
@@ -38,7 +38,7 @@ func (d *draft) adopt() {
 }
 
 // mayBeOrphanOf reports whether the object is still linked to an earlier owner of the claim's name that may have orphaned it.
-func (d *draft) mayBeOrphanOf(c Claim) bool {
+func (d *draft) mayBeOrphanOf(c OwnerHint) bool {
 	return slices.ContainsFunc(d.links, func(l Link) bool {
 		earlier, known := d.Owners.withUID(l.Owner)
 		return l.Key == c.Owner.Digest() && l.Form != Pending && (!known || earlier.Orphaning)
@@ -46,7 +46,7 @@ func (d *draft) mayBeOrphanOf(c Claim) bool {
 }
 
 // claimed returns the owner that a claim names, if the object may be linked to it now.
-func (d *draft) claimed(c Claim) (Owner, bool) {
+func (d *draft) claimed(c OwnerHint) (Owner, bool) {
 	owner, found := d.Owners.present(c.Owner.Digest())
 	if w := d.Write; w == nil || w.Old != nil && w.Old.Annotations[v1alpha1.OwnerKey] == d.Object.Annotations[v1alpha1.OwnerKey] {
 		// Whether an orphan request covers a stored object is for the planner to say, unless this write adopts it.
@@ -62,7 +62,7 @@ func (d *draft) claimed(c Claim) (Owner, bool) {
 }
 
 func (d *draft) anyPresent() bool {
-	return slices.ContainsFunc(d.claims, func(c Claim) bool {
+	return slices.ContainsFunc(d.claims, func(c OwnerHint) bool {
 		_, found := d.Owners.present(c.Owner.Digest())
 		return found
 	})
@@ -70,16 +70,16 @@ func (d *draft) anyPresent() bool {
 
 // mayJudgeRule reports whether admission can tell that the operator creates the object.
 // The controller can always judge, by field managers.
-func (d *draft) mayJudgeRule(c Claim) bool {
+func (d *draft) mayJudgeRule(c OwnerHint) bool {
 	return d.Write == nil || d.Write.creates(d.Object, c.Policy)
 }
 
-func (w *Write) creates(m *object.Meta, p *policy.Policy) bool {
+func (w *Write) creates(m *object.Meta, p *config.Policy) bool {
 	return w.Old == nil && slices.Contains(p.Creators(m.Resource.GroupKind()), w.Username)
 }
 
 // ruleDoubt says why a match of the rule is not enough, if it is not.
-func ruleDoubt(m *object.Meta, owner Owner, claims []Claim, owners Owners, policies *policy.Set, creatorSeen bool) v1alpha1.Reason {
+func ruleDoubt(m *object.Meta, owner Owner, claims []OwnerHint, owners Owners, policies *config.Set, creatorSeen bool) v1alpha1.Reason {
 	switch {
 	case !creatorSeen && !madeByOperator(m, owner.Meta), fitsForeignSet(m, owner, owners, policies):
 		return v1alpha1.ReasonCreatorUnknown
@@ -90,8 +90,8 @@ func ruleDoubt(m *object.Meta, owner Owner, claims []Claim, owners Owners, polic
 }
 
 // hasRival reports whether the claims name another owner that exists, or that has just orphaned its dependents.
-func hasRival(owner Owner, claims []Claim, owners Owners) bool {
-	return slices.ContainsFunc(claims, func(c Claim) bool {
+func hasRival(owner Owner, claims []OwnerHint, owners Owners) bool {
+	return slices.ContainsFunc(claims, func(c OwnerHint) bool {
 		_, found := owners.find(func(o Owner) bool { return o.Key() == c.Owner && (!o.Gone || o.Orphaning) })
 		return found && c.Owner != owner.Key()
 	})
@@ -99,20 +99,20 @@ func hasRival(owner Owner, claims []Claim, owners Owners) bool {
 
 // referencesOptedIn reports whether the operator has given the object an
 // owner of an opted-in kind, which outranks every claim.
-func referencesOptedIn(references []metav1.OwnerReference, links []Link, policies *policy.Set) bool {
+func referencesOptedIn(references []metav1.OwnerReference, links []Link, policies *config.Set) bool {
 	return slices.ContainsFunc(links, func(l Link) bool { return l.Evidence == v1alpha1.EvidenceReference }) ||
 		slices.ContainsFunc(references, func(ref metav1.OwnerReference) bool {
 			p := policies.Kind(KindOf(ref))
-			return p != nil && p.Mode > policy.Off && indexOf(links, ref.UID) < 0
+			return p != nil && p.Mode > config.Off && indexOf(links, ref.UID) < 0
 		})
 }
 
-func (d *draft) link(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) {
+func (d *draft) link(owner Owner, p *config.Policy, evidence v1alpha1.Evidence) {
 	form := ByLabel
 	switch {
 	case evidence != v1alpha1.EvidenceReference && d.takesReference(owner, p):
 		form = ByReference
-		if d.Write == nil && d.Object.Resource.Group == policy.RBACGroup {
+		if d.Write == nil && d.Object.Resource.Group == config.RBACGroup {
 			form = Bare
 		}
 		if !d.hasReference(owner.UID) {
@@ -127,13 +127,13 @@ func (d *draft) link(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) 
 
 // takesReference reports whether the link can be an owner reference. Argo CD stops pruning an object that
 // has one. The garbage collector would follow one in spite of a pause, or of another owner's label link.
-func (d *draft) takesReference(owner Owner, p *policy.Policy) bool {
+func (d *draft) takesReference(owner Owner, p *config.Policy) bool {
 	sharedByLabel := slices.ContainsFunc(d.links, func(l Link) bool { return l.Owner != owner.UID && l.Form == ByLabel })
 	return p.WritesReferences() && !owner.Gone && Legal(d.Object, owner.Meta) &&
 		!d.trackedByArgo(owner, p) && !paused(owner, p) && !sharedByLabel
 }
 
-func paused(owner Owner, p *policy.Policy) bool {
+func paused(owner Owner, p *config.Policy) bool {
 	_, marked := p.PauseMark(owner.Meta)
 	return marked
 }

@@ -8,30 +8,30 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
-// Claim is evidence that names an owner, which may or may not exist.
-type Claim struct {
+// OwnerHint is evidence that names an owner, which may or may not exist.
+type OwnerHint struct {
 	Evidence v1alpha1.Evidence
-	Policy   *policy.Policy
+	Policy   *config.Policy
 	Owner    object.Key
 }
 
 // A source reads one kind of evidence from an object.
-type source func(*object.Meta, *policy.Set) []Claim
+type source func(*object.Meta, *config.Set) []OwnerHint
 
 // sources are in order of strength. A new kind of evidence goes here.
 var sources = []source{annotationClaims, sdkClaims, fieldClaims, ruleClaims}
 
-// Claims returns the owners that an object's strongest evidence names, among
+// OwnerHints returns the owners that an object's strongest evidence names, among
 // the kinds that are opted in and cover it. An owner that is named but missing
 // does not bring weaker evidence into play.
-func Claims(m *object.Meta, policies *policy.Set) []Claim {
+func OwnerHints(m *object.Meta, policies *config.Set) []OwnerHint {
 	for _, read := range sources {
-		claims := slices.DeleteFunc(read(m, policies), func(c Claim) bool {
-			return c.Policy.Mode == policy.Off || !c.Policy.Covers(m.Resource.GroupKind()) || c.Owner == m.Key()
+		claims := slices.DeleteFunc(read(m, policies), func(c OwnerHint) bool {
+			return c.Policy.Mode == config.Off || !c.Policy.Covers(m.Resource.GroupKind()) || c.Owner == m.Key()
 		})
 		if len(claims) > 0 {
 			return claims
@@ -40,7 +40,7 @@ func Claims(m *object.Meta, policies *policy.Set) []Claim {
 	return nil
 }
 
-func claim(evidence v1alpha1.Evidence, p *policy.Policy, namespace, name string) []Claim {
+func claim(evidence v1alpha1.Evidence, p *config.Policy, namespace, name string) []OwnerHint {
 	if !p.Resource.Namespaced {
 		namespace = ""
 	} else if !object.ValidNamespace(namespace) {
@@ -49,7 +49,7 @@ func claim(evidence v1alpha1.Evidence, p *policy.Policy, namespace, name string)
 	if !object.ValidName(name) {
 		return nil
 	}
-	return []Claim{{evidence, p, object.Key{Kind: p.Resource.GroupKind(), Namespace: namespace, Name: name}}}
+	return []OwnerHint{{evidence, p, object.Key{Kind: p.Resource.GroupKind(), Namespace: namespace, Name: name}}}
 }
 
 // ParseOwner reads KIND.GROUP/NAME or KIND.GROUP/NAMESPACE/NAME.
@@ -68,7 +68,7 @@ func ParseOwner(text string) (object.Key, error) {
 }
 
 // kindNamed finds an opted-in kind in any letter case, or by its plural.
-func kindNamed(policies *policy.Set, kind schema.GroupKind) *policy.Policy {
+func kindNamed(policies *config.Set, kind schema.GroupKind) *config.Policy {
 	for _, p := range policies.Active() {
 		if strings.EqualFold(p.Resource.Group, kind.Group) && namesKind(p.Resource, kind.Kind) {
 			return p
@@ -77,7 +77,7 @@ func kindNamed(policies *policy.Set, kind schema.GroupKind) *policy.Policy {
 	return nil
 }
 
-func annotationClaims(m *object.Meta, policies *policy.Set) []Claim {
+func annotationClaims(m *object.Meta, policies *config.Set) []OwnerHint {
 	text, set := m.Annotations[v1alpha1.OwnerKey]
 	if !set {
 		return nil
@@ -94,7 +94,7 @@ func annotationClaims(m *object.Meta, policies *policy.Set) []Claim {
 }
 
 // annotationProblem says why an owner annotation will have no effect, if it will not.
-func annotationProblem(m *object.Meta, policies *policy.Set) string {
+func annotationProblem(m *object.Meta, policies *config.Set) string {
 	key, err := ParseOwner(m.Annotations[v1alpha1.OwnerKey])
 	p := kindNamed(policies, key.Kind)
 	switch {
@@ -112,15 +112,15 @@ func annotationProblem(m *object.Meta, policies *policy.Set) string {
 
 // sdkClaims reads the operator SDKs' annotations. Where a reference would have
 // been legal, both SDKs write them to say that the object must outlive its owner.
-func sdkClaims(m *object.Meta, policies *policy.Set) []Claim {
+func sdkClaims(m *object.Meta, policies *config.Set) []OwnerHint {
 	var kind schema.GroupKind
 	var namespace, name string
-	if text, set := m.Annotations[policy.SDKType]; set {
+	if text, set := m.Annotations[config.SDKType]; set {
 		kind = schema.ParseGroupKind(text)
-		namespace, name, _ = strings.Cut(m.Annotations[policy.SDKResource], "/")
-	} else if parts := strings.Split(m.Annotations[policy.JavaSDKType], "/"); len(parts) == 3 {
+		namespace, name, _ = strings.Cut(m.Annotations[config.SDKResource], "/")
+	} else if parts := strings.Split(m.Annotations[config.JavaSDKType], "/"); len(parts) == 3 {
 		kind = schema.GroupKind{Group: parts[0], Kind: parts[2]}
-		namespace, name = m.Annotations[policy.JavaSDKNamespace], m.Annotations[policy.JavaSDKName]
+		namespace, name = m.Annotations[config.JavaSDKNamespace], m.Annotations[config.JavaSDKName]
 	} else {
 		return nil
 	}
@@ -131,12 +131,12 @@ func sdkClaims(m *object.Meta, policies *policy.Set) []Claim {
 	return claim(v1alpha1.EvidenceSDK, p, namespace, name)
 }
 
-func fieldClaims(m *object.Meta, policies *policy.Set) []Claim {
+func fieldClaims(m *object.Meta, policies *config.Set) []OwnerHint {
 	child := policies.Kind(m.Resource.GroupKind())
 	if child == nil {
 		return nil
 	}
-	var claims []Claim
+	var claims []OwnerHint
 	for _, entry := range child.OwnedBy {
 		if p := policies.Named(entry.CRD); p != nil {
 			claims = append(claims, claim(v1alpha1.EvidenceField, p, m.Namespace, m.Fields[entry.Path])...)
@@ -145,11 +145,11 @@ func fieldClaims(m *object.Meta, policies *policy.Set) []Claim {
 	return claims
 }
 
-func ruleClaims(m *object.Meta, policies *policy.Set) []Claim {
+func ruleClaims(m *object.Meta, policies *config.Set) []OwnerHint {
 	if m.Controlled() {
 		return nil
 	}
-	var claims []Claim
+	var claims []OwnerHint
 	for _, p := range policies.Active() {
 		if p.RuleCovers(m.Resource.GroupKind()) {
 			for _, name := range RuleNames(&p.Settings, m) {
@@ -161,7 +161,7 @@ func ruleClaims(m *object.Meta, policies *policy.Set) []Claim {
 }
 
 // RuleNames lists the owner names for which an object matches a kind's rule.
-func RuleNames(settings *policy.Settings, m *object.Meta) []string {
+func RuleNames(settings *config.Settings, m *object.Meta) []string {
 	labelled, hasLabel := m.Labels.Get(settings.OwnerLabel)
 	if settings.OwnerLabel != "" && !hasLabel {
 		return nil
@@ -204,11 +204,11 @@ func barred(mark string, evidence v1alpha1.Evidence) v1alpha1.Reason {
 }
 
 // supports reports whether the evidence on which a link was made is still there.
-func supports(claims []Claim, l Link) bool {
+func supports(claims []OwnerHint, l Link) bool {
 	if l.Evidence == v1alpha1.EvidenceReference {
 		return true // The link replaced an illegal reference, and is all that remains of it.
 	}
-	return slices.ContainsFunc(claims, func(c Claim) bool {
+	return slices.ContainsFunc(claims, func(c OwnerHint) bool {
 		if l.Form == Bare && c.Owner.Namespace == "" {
 			return object.KindDigest(c.Owner.Kind) == l.Kind // Its key was guessed with the dependent's namespace.
 		}

@@ -10,14 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Input is all that Decide looks at.
 type Input struct {
 	Object   *object.Meta
-	Policies *policy.Set
+	Policies *config.Set
 	// Owners is what was found for Wanted.
 	Owners Owners
 	// Write is nil for an object that is already stored.
@@ -32,8 +32,8 @@ type Write struct {
 	// Restricted is true if the writer may not delete the object, or that cannot
 	// be found out. Kubernetes may then refuse a write that changes its references.
 	Restricted bool
-	// Twins are the owners in whose namespace an object of the same name already references them.
-	Twins []types.UID
+	// CopiedFrom are the owners in whose namespace an object of the same name already references them.
+	CopiedFrom []types.UID
 }
 
 // Verdict is what to do to an object.
@@ -61,7 +61,7 @@ type Report struct {
 // draft is an object's metadata while Decide works on it.
 type draft struct {
 	Input
-	claims     []Claim
+	claims     []OwnerHint
 	references []metav1.OwnerReference
 	links      []Link
 	mark       string
@@ -81,19 +81,19 @@ func newDraft(in Input) *draft {
 func Decide(in Input) Verdict {
 	d := newDraft(in)
 	here := in.Policies.Namespace(in.Object.Namespace).Mode
-	if in.Write != nil && (here < policy.Misconfigured || in.Write.Quiet(in.Object) && !in.Write.Restricted) {
+	if in.Write != nil && (here < config.Misconfigured || in.Write.Quiet(in.Object) && !in.Write.Restricted) {
 		// A write that only takes a reference away, as the garbage collector's
 		// does when it orphans, must go through exactly as it is.
-		d.verdict.NeedsDeleteRight = here >= policy.Misconfigured && d.referencesDifferFromOld()
+		d.verdict.NeedsDeleteRight = here >= config.Misconfigured && d.referencesDifferFromOld()
 		return d.verdict
 	}
-	if own, foreign := read(in.Object); in.Write == nil && here != policy.Enforce && len(own) == 0 && len(foreign) > 0 {
+	if own, foreign := read(in.Object); in.Write == nil && here != config.Enforce && len(own) == 0 && len(foreign) > 0 {
 		return d.verdict // A copy that lies outside the opt-in is none of Sexton's business.
 	}
-	d.claims = Claims(in.Object, in.Policies)
+	d.claims = OwnerHints(in.Object, in.Policies)
 	d.inherit()
 	d.checkAnnotation()
-	_, kept := policy.KeepMark(in.Object)
+	_, kept := config.KeepMark(in.Object)
 	d.mend(kept)
 	if in.Write == nil || !in.Write.Restricted || in.Write.Old == nil {
 		d.review(kept)
@@ -149,7 +149,7 @@ func (d *draft) checkAnnotation() {
 		d.warn("%s has no effect: %s", v1alpha1.OwnerKey, problem)
 		return
 	}
-	if len(d.claims) == 0 || d.Policies.Mode(d.claims[0].Policy, d.Object.Namespace) < policy.Misconfigured {
+	if len(d.claims) == 0 || d.Policies.Mode(d.claims[0].Policy, d.Object.Namespace) < config.Misconfigured {
 		return
 	}
 	d.verdict.NeedsDeleteRight = true
@@ -161,10 +161,10 @@ func (d *draft) checkAnnotation() {
 }
 
 // mode is how far Sexton may go between this object and an owner of a kind.
-func (d *draft) mode(p *policy.Policy, ownerNamespace string) policy.Mode {
+func (d *draft) mode(p *config.Policy, ownerNamespace string) config.Mode {
 	if child := d.Policies.Kind(d.Object.Resource.GroupKind()); child != nil && len(child.Errors) > 0 {
 		// A mistyped owned-by hides evidence, and uncovers the kind, without withdrawing either.
-		return min(d.Policies.Mode(p, ownerNamespace, d.Object.Namespace), policy.Misconfigured)
+		return min(d.Policies.Mode(p, ownerNamespace, d.Object.Namespace), config.Misconfigured)
 	}
 	return d.Policies.Mode(p, ownerNamespace, d.Object.Namespace)
 }

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // This file has the edits that would disturb others if they were simply written.
@@ -21,7 +21,7 @@ func NeedsAdmission(m *object.Meta, edit object.Edit) bool {
 		return false
 	}
 	// On an RBAC object only a repair will do: labels may be refused, and a bare link is known by its field manager.
-	if m.Resource.Group == policy.RBACGroup && (len(edit.Labels) > 0 || addsReference(m, edit)) {
+	if m.Resource.Group == config.RBACGroup && (len(edit.Labels) > 0 || addsReference(m, edit)) {
 		return false
 	}
 	return slices.ContainsFunc(m.Managers, func(manager object.Manager) bool { return manager.Applies })
@@ -29,7 +29,7 @@ func NeedsAdmission(m *object.Meta, edit object.Edit) bool {
 
 // ManagerFor is the field manager under which to make an edit. A bare link is known by its own.
 func ManagerFor(m *object.Meta, edit object.Edit) string {
-	if m.Resource.Group == policy.RBACGroup && edit.References != nil && addsReference(m, edit) {
+	if m.Resource.Group == config.RBACGroup && edit.References != nil && addsReference(m, edit) {
 		return object.BareManager
 	}
 	return v1alpha1.FieldManager

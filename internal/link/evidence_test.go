@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
@@ -209,7 +210,7 @@ func FuzzOwnerAnnotations(f *testing.F) {
 			m := configMap("depot/conf", fixture.Annotation(v1alpha1.OwnerKey, owner), fixture.Annotation("io.javaoperatorsdk/primary-namespace", "shop"),
 				fixture.Annotation(keys[0], sdkType), fixture.Annotation(keys[1], sdkName))
 			// A claim's name goes into the path of a request.
-			for _, claim := range link.Claims(m, w.policies) {
+			for _, claim := range link.OwnerHints(m, w.policies) {
 				if name := claim.Owner.Name; !object.ValidName(name) || !strings.Contains(owner+sdkName, name) {
 					t.Errorf("claims %q", claim.Owner)
 				}

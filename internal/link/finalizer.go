@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // This file decides which owners have Sexton's finalizer. Some operators add their own only to an
@@ -29,7 +29,7 @@ const (
 func FinalizerUseOf(owner *object.Meta) FinalizerUse {
 	use := NoFinalizers
 	own := slices.Index(owner.Finalizers, v1alpha1.Finalizer)
-	names := policy.OperatorFinalizers(owner)
+	names := config.OperatorFinalizers(owner)
 	for _, name := range names[:min(len(names), maxNotes)] {
 		switch {
 		case AddedByPipeline(owner, name):
@@ -44,13 +44,13 @@ func FinalizerUseOf(owner *object.Meta) FinalizerUse {
 }
 
 // WantsFinalizer reports whether a living owner should have Sexton's finalizer. had is true if it has had it until now.
-func WantsFinalizer(owner *object.Meta, had bool, p *policy.Policy, use FinalizerUse) bool {
+func WantsFinalizer(owner *object.Meta, had bool, p *config.Policy, use FinalizerUse) bool {
 	switch {
-	case p.InjectFinalizer != policy.InjectAuto:
-		return p.InjectFinalizer == policy.InjectAlways
+	case p.InjectFinalizer != config.InjectAuto:
+		return p.InjectFinalizer == config.InjectAlways
 	case owner.FinalizersInGit:
 		return false // Argo CD would show the owner as OutOfSync for ever.
-	case len(policy.OperatorFinalizers(owner)) > 0:
+	case len(config.OperatorFinalizers(owner)) > 0:
 		return true
 	case had:
 		return use != AddedFirst // The operator may have passed this owner over because of Sexton's.
@@ -63,8 +63,8 @@ type OwnerWrite struct {
 	// Old is nil for a create.
 	Owner, Old   *object.Meta
 	Writer       Writer
-	Policy       *policy.Policy
-	Mode         policy.Mode
+	Policy       *config.Policy
+	Mode         config.Mode
 	FinalizerUse FinalizerUse
 	// HasWitness shows that the owner has dependents that Kubernetes would not collect. It matters only if EndsCleanup.
 	HasWitness bool
@@ -73,12 +73,12 @@ type OwnerWrite struct {
 // Decide is what admission does to the owner: it adds or removes Sexton's finalizer, and notes who adds others.
 func (w OwnerWrite) Decide() object.Edit {
 	var edit object.Edit
-	if w.Mode < policy.Misconfigured {
+	if w.Mode < config.Misconfigured {
 		return edit
 	}
 	switch has, wanted := w.Owner.HasFinalizer(v1alpha1.Finalizer), w.wantsFinalizer(); {
 	case has && !wanted:
-		edit = LetGo(w.Owner)
+		edit = RemoveFinalizer(w.Owner)
 	case wanted && !has:
 		at := len(w.Owner.Finalizers)
 		if w.hadFinalizer() {
@@ -88,7 +88,7 @@ func (w OwnerWrite) Decide() object.Edit {
 		edit.Finalizers = new(slices.Insert(slices.Clone(w.Owner.Finalizers), at, v1alpha1.Finalizer))
 	}
 	writer := w.Writer
-	if w.Mode == policy.Misconfigured && !w.Owner.HasFinalizer(v1alpha1.Finalizer) {
+	if w.Mode == config.Misconfigured && !w.Owner.HasFinalizer(v1alpha1.Finalizer) {
 		writer = Writer{} // Sexton never held this owner, so it only keeps what notes there are.
 	}
 	edit.Annotate(w.Owner, v1alpha1.AddedByKey, nextNotes(w.Owner, w.Old, writer, w.Policy))
@@ -97,8 +97,8 @@ func (w OwnerWrite) Decide() object.Edit {
 
 // EndsCleanup reports whether the write would leave Sexton's finalizer as the last on a terminating owner, under auto.
 func (w OwnerWrite) EndsCleanup() bool {
-	return w.Policy.InjectFinalizer == policy.InjectAuto && w.hadFinalizer() && w.Old.Terminating() &&
-		len(policy.OperatorFinalizers(w.Old)) > 0 && len(policy.OperatorFinalizers(w.Owner)) == 0
+	return w.Policy.InjectFinalizer == config.InjectAuto && w.hadFinalizer() && w.Old.Terminating() &&
+		len(config.OperatorFinalizers(w.Old)) > 0 && len(config.OperatorFinalizers(w.Owner)) == 0
 }
 
 func (w OwnerWrite) hadFinalizer() bool {
@@ -109,7 +109,7 @@ func (w OwnerWrite) wantsFinalizer() bool {
 	has, had := w.Owner.HasFinalizer(v1alpha1.Finalizer), w.hadFinalizer()
 	if w.Old == nil || !w.Old.Terminating() {
 		// Taking it off a living owner is left to the controller.
-		return has || (w.Mode == policy.Enforce || had) && WantsFinalizer(w.Owner, had, w.Policy, w.FinalizerUse)
+		return has || (w.Mode == config.Enforce || had) && WantsFinalizer(w.Owner, had, w.Policy, w.FinalizerUse)
 	}
 	switch {
 	case !had:
@@ -117,7 +117,7 @@ func (w OwnerWrite) wantsFinalizer() bool {
 		return false
 	case w.EndsCleanup() && !w.hasJob() && !removesByHand(w.Writer, w.Old, w.Policy):
 		return false
-	case has || w.Policy.InjectFinalizer == policy.InjectNever:
+	case has || w.Policy.InjectFinalizer == config.InjectNever:
 		return has
 	}
 	// Removing only Sexton's is a person's way out. Removing others too is an operator's wipe.

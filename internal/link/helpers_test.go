@@ -9,11 +9,12 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -52,7 +53,7 @@ func backupOf(owner string, changes ...fixture.Change) *object.Meta {
 
 // A world is the settings and the owners among which an object is judged.
 type world struct {
-	policies *policy.Set
+	policies *config.Set
 	owners   link.Owners
 	// mayNotDelete restricts every writer.
 	mayNotDelete bool
@@ -61,7 +62,7 @@ type world struct {
 // newWorld holds cache and region. Memcacheds have the rule {name}-*, and then settings.
 func newWorld(settings ...string) world {
 	base := []string{"operator=ops/manager", "dependent-names={name}-*", "extra-dependents=clusterroles"}
-	return world{policies: fixture.Cluster(policy.Options{},
+	return world{policies: fixture.Cluster(config.Options{},
 		fixture.Enforced(fixture.Memcached, append(base, settings...)...), fixture.Enforced(fixture.Region),
 		fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache, regions.geo.example.com=.spec.region"),
 	)}.with(cache, region)
@@ -71,7 +72,7 @@ func newWorld(settings ...string) world {
 func (w world) with(owners ...*object.Meta) world {
 	w.owners = nil
 	for _, owner := range owners {
-		w.owners = append(w.owners, link.Owner{Meta: owner, Orphaning: policy.Orphaning(owner)})
+		w.owners = append(w.owners, link.Owner{Meta: owner, Orphaning: config.Orphaning(owner)})
 	}
 	return w
 }
@@ -86,7 +87,7 @@ func (w world) restricted() world {
 func (w world) decide(m *object.Meta, write *link.Write) link.Verdict {
 	wanted := link.Wanted(m, write, w.policies)
 	in := link.Input{Object: m, Policies: w.policies, Write: write, Owners: slices.DeleteFunc(slices.Clone(w.owners), func(o link.Owner) bool {
-		return !slices.ContainsFunc(wanted.Claims, func(c link.Claim) bool { return c.Owner == o.Key() }) &&
+		return !slices.ContainsFunc(wanted.Hints, func(c link.OwnerHint) bool { return c.Owner == o.Key() }) &&
 			!slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Owner == o.UID || l.Key == o.Key().Digest() }) &&
 			!slices.Contains(wanted.Sets, o.Key()) &&
 			!slices.ContainsFunc(wanted.References, func(ref metav1.OwnerReference) bool { return ref.UID == o.UID })

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // inherit settles which links the object already has. A writer has no say in
@@ -56,7 +56,7 @@ func (d *draft) inheritFromStored(own []Link) {
 	for i, ref := range d.references {
 		// An operator's next PUT must not undo a repair, whatever holds by then.
 		stored, had := old.ReferenceTo(ref.UID)
-		if p := d.Policies.Kind(KindOf(stored)); had && p != nil && p.Mode >= policy.Misconfigured {
+		if p := d.Policies.Kind(KindOf(stored)); had && p != nil && p.Mode >= config.Misconfigured {
 			if owner := (&object.Meta{Resource: p.Resource, Name: stored.Name}); Wellformed(stored, owner, p) && !Wellformed(ref, owner, p) {
 				d.references[i].APIVersion, d.references[i].Kind, d.references[i].Name = stored.APIVersion, stored.Kind, stored.Name
 				d.noteRepair(ref.UID)
@@ -93,7 +93,7 @@ func (d *draft) disown(foreign []Link) {
 		}
 	}
 	// The mark remembers what the dropped labels showed.
-	if len(d.links) == 0 && d.mark == "" && slices.ContainsFunc(d.claims, func(c Claim) bool { return barred(markCopy, c.Evidence) != "" }) {
+	if len(d.links) == 0 && d.mark == "" && slices.ContainsFunc(d.claims, func(c OwnerHint) bool { return barred(markCopy, c.Evidence) != "" }) {
 		d.mark = markCopy
 	}
 }
@@ -113,9 +113,9 @@ func (d *draft) review(kept bool) {
 		}
 		stripped := l.referenced() && !d.hasReference(l.Owner)
 		switch {
-		case kept || mode < policy.Misconfigured:
+		case kept || mode < config.Misconfigured:
 			d.withdraw(l)
-		case mode == policy.Misconfigured:
+		case mode == config.Misconfigured:
 		case !p.FollowsReferences(d.Object.Resource.GroupKind()) || !supports(d.claims, l) || d.mark == markDetached:
 			d.withdraw(l)
 		case !known && d.Write != nil && l.Form != Pending:
@@ -134,9 +134,9 @@ func (d *draft) review(kept bool) {
 }
 
 // relink gives an object whose owner's UID is unknown to the owner that has that name now.
-func (d *draft) relink(l Link, p *policy.Policy) {
+func (d *draft) relink(l Link, p *config.Policy) {
 	namesake, found := d.Owners.present(l.Key)
-	if !found || namesake.Terminating() || namesake.RestoredFrom() != "" || d.mode(p, namesake.Namespace) != policy.Enforce {
+	if !found || namesake.Terminating() || namesake.RestoredFrom() != "" || d.mode(p, namesake.Namespace) != config.Enforce {
 		d.report(nil, v1alpha1.ReasonOwnerUnknown)
 		return
 	}
@@ -158,7 +158,7 @@ func (d *draft) keepLabelsOnly(l Link, owner Owner) {
 }
 
 // reform follows a change in whether and how the link should be written.
-func (d *draft) reform(l Link, owner Owner, p *policy.Policy) {
+func (d *draft) reform(l Link, owner Owner, p *config.Policy) {
 	if ref, has := d.Object.ReferenceTo(l.Owner); has && !plain(ref) && Legal(d.Object, owner.Meta) {
 		d.withdraw(l) // The operator's own reference has taken over.
 	} else if l.Evidence == v1alpha1.EvidenceRule && fitsForeignSet(d.Object, owner, d.Owners, d.Policies) {

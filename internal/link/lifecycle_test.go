@@ -4,10 +4,12 @@ import (
 	"reflect"
 	"testing"
 
+	"k8s.io/client-go/tools/cache"
+
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -61,7 +63,7 @@ func TestCopyWithTheOperatorsReferenceLosesItAndIsNotLinked(t *testing.T) {
 	m := configMap("depot/conf", fixture.References(fixture.Controller(cache)))
 	for writer, want := range map[string]string{person: "copy", operator: "label link to cache by reference"} {
 		write := &link.Write{Username: writer}
-		write.Twins = append(write.Twins, cache.UID)
+		write.CopiedFrom = append(write.CopiedFrom, cache.UID)
 		expect(t, writer, fixture.With(m, fixture.Edited(newWorld().decide(m, write).Edit)), want)
 	}
 }
@@ -222,5 +224,5 @@ func TestOrphanIsNotGivenToANamesakeButARestoredObjectIs(t *testing.T) {
 	const relinked = "reference link to reborn by annotation, references reborn"
 	expect(t, "orphaned", labelledBy(v1alpha1.FieldManager), "detached")
 	expect(t, "applied from an export", labelledBy("kubectl-create"), relinked)
-	expect(t, "restored by Velero", w.reconcile(fixture.With(stripped, fixture.Label(policy.VeleroRestoreLabel, "nightly"))), relinked)
+	expect(t, "restored by Velero", w.reconcile(fixture.With(stripped, fixture.Label(config.VeleroRestoreLabel, "nightly"))), relinked)
 }

@@ -6,29 +6,29 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
-// Rivals lists the owners that may have a better claim to an object than one owner has.
+// OtherOwners lists the owners that may have a better claim to an object than one owner has.
 // An object that references the owner, or has any link, is past that question.
-func Rivals(m *object.Meta, owner types.UID, policies *policy.Set) Lookups {
+func OtherOwners(m *object.Meta, owner types.UID, policies *config.Set) Lookups {
 	if _, referenced := m.ReferenceTo(owner); referenced || len(Of(m)) > 0 {
 		return Lookups{}
 	}
-	claims := Claims(m, policies)
-	return Lookups{Claims: claims, Sets: SetsOf(m, claims)}
+	claims := OwnerHints(m, policies)
+	return Lookups{Hints: claims, Sets: SetsOf(m, claims)}
 }
 
 // Unconfirmed lists the owners that must be read live before a write. A cached
 // UID may belong to a deleted namesake, and the garbage collector deletes a
 // dependent with a stale reference at once. Only a correct reference needs no read.
-func Unconfirmed(m *object.Meta, wanted Lookups, cached Owners, policies *policy.Set) map[object.Key]bool {
+func Unconfirmed(m *object.Meta, wanted Lookups, cached Owners, policies *config.Set) map[object.Key]bool {
 	keys := map[object.Key]bool{}
 	for _, key := range wanted.Sets {
 		keys[key] = true
 	}
-	for _, claim := range wanted.Claims {
+	for _, claim := range wanted.Hints {
 		keys[claim.Owner] = true
 	}
 	for _, owner := range cached {

@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 )
 
 // mend repairs malformed references, and replaces illegal ones with label links.
@@ -40,14 +40,14 @@ func (d *draft) mend(kept bool) {
 }
 
 // mayMend reports whether the writer's rights, the mode and the owner's state allow a reference to be changed.
-func (d *draft) mayMend(ref metav1.OwnerReference, owner Owner, p *policy.Policy, legal bool) bool {
+func (d *draft) mayMend(ref metav1.OwnerReference, owner Owner, p *config.Policy, legal bool) bool {
 	update := d.Write != nil && d.Write.Old != nil
 	switch mode := d.mode(p, owner.Namespace); {
 	case update && d.Write.Restricted && contains(d.Write.Old.References, ref):
 		return false // The controller will, under its own rights.
-	case mode == policy.Misconfigured && !legal && update && indexOf(d.links, ref.UID) >= 0:
+	case mode == config.Misconfigured && !legal && update && indexOf(d.links, ref.UID) >= 0:
 		return true // The operator's next PUT brings back a reference that a link has replaced.
-	case mode != policy.Enforce:
+	case mode != config.Enforce:
 		d.reportMode(owner, p, v1alpha1.EvidenceReference)
 		return false
 	}
@@ -70,7 +70,7 @@ func (d *draft) dropIllegal(ref metav1.OwnerReference) {
 	d.references = slices.DeleteFunc(d.references, func(other metav1.OwnerReference) bool { return other.UID == ref.UID })
 }
 
-func (d *draft) replace(ref metav1.OwnerReference, owner Owner, p *policy.Policy) {
+func (d *draft) replace(ref metav1.OwnerReference, owner Owner, p *config.Policy) {
 	d.dropIllegal(ref)
 	if i := indexOf(d.links, ref.UID); i >= 0 && d.links[i].Form != Pending {
 		return
@@ -90,14 +90,14 @@ func (d *draft) replace(ref metav1.OwnerReference, owner Owner, p *policy.Policy
 
 // copied reports whether an illegal reference came with somebody's copy of a
 // dependent. An operator's correct reference has no labels that would show it.
-func (d *draft) copied(owner Owner, p *policy.Policy) bool {
+func (d *draft) copied(owner Owner, p *config.Policy) bool {
 	if _, foreign := read(d.Object); d.mark != "" || indexOf(foreign, owner.UID) >= 0 {
 		return true
 	}
-	return d.Write != nil && slices.Contains(d.Write.Twins, owner.UID) && !d.writtenByOperator(owner, p)
+	return d.Write != nil && slices.Contains(d.Write.CopiedFrom, owner.UID) && !d.writtenByOperator(owner, p)
 }
 
 // writtenByOperator reports whether the request is by a declared operator, or by one that put a finalizer on the owner.
-func (d *draft) writtenByOperator(owner Owner, p *policy.Policy) bool {
+func (d *draft) writtenByOperator(owner Owner, p *config.Policy) bool {
 	return isOperator(d.Write.Username, owner.Meta, p)
 }

@@ -5,12 +5,12 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
-// Note says which ServiceAccount added a finalizer to an owner. It outlasts the finalizer.
-type Note struct {
+// FinalizerSource says which ServiceAccount added a finalizer to an owner. It outlasts the finalizer.
+type FinalizerSource struct {
 	Finalizer string `json:"finalizer"`
 	// Account is NAMESPACE/NAME.
 	Account string `json:"account"`
@@ -24,9 +24,9 @@ type Note struct {
 
 const maxNotes = 16
 
-// NotesOf reads an owner's notes. Unreadable ones count as none, which proves nothing about an operator.
-func NotesOf(owner *object.Meta) []Note {
-	var notes []Note
+// FinalizerSources reads an owner's notes. Unreadable ones count as none, which proves nothing about an operator.
+func FinalizerSources(owner *object.Meta) []FinalizerSource {
+	var notes []FinalizerSource
 	if text := owner.Annotations[v1alpha1.AddedByKey]; text == "" || json.Unmarshal([]byte(text), &notes) != nil {
 		return nil
 	}
@@ -35,10 +35,10 @@ func NotesOf(owner *object.Meta) []Note {
 
 // WithRecordedSources gives an owner that is known only from its record the notes that the record has kept.
 func WithRecordedSources(owner *object.Meta, status v1alpha1.CleanupStatus) *object.Meta {
-	var notes []Note
+	var notes []FinalizerSource
 	for _, entry := range status.Finalizers {
 		if entry.Account != "" {
-			notes = append(notes, Note{Finalizer: entry.Name, Account: entry.Account, InPod: entry.InPod})
+			notes = append(notes, FinalizerSource{Finalizer: entry.Name, Account: entry.Account, InPod: entry.InPod})
 		}
 	}
 	text, err := json.Marshal(notes)
@@ -59,26 +59,26 @@ type Writer struct {
 }
 
 // nextNotes starts from the stored notes, so that no writer can drop or invent one.
-func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string {
+func nextNotes(owner, old *object.Meta, writer Writer, p *config.Policy) string {
 	if old == nil {
 		return ""
 	}
-	notes := NotesOf(old)
+	notes := FinalizerSources(old)
 	// An operator may copy the annotation into a pod template, so a note keeps its place.
-	noteOf := func(finalizer string) *Note {
-		i := slices.IndexFunc(notes, func(n Note) bool { return n.Finalizer == finalizer })
+	noteOf := func(finalizer string) *FinalizerSource {
+		i := slices.IndexFunc(notes, func(n FinalizerSource) bool { return n.Finalizer == finalizer })
 		if i < 0 {
-			i, notes = len(notes), append(notes, Note{Finalizer: finalizer})
+			i, notes = len(notes), append(notes, FinalizerSource{Finalizer: finalizer})
 		}
 		return &notes[i]
 	}
-	account, isAccount := policy.AccountOf(writer.Username)
-	for _, name := range policy.OperatorFinalizers(owner) {
+	account, isAccount := config.AccountOf(writer.Username)
+	for _, name := range config.OperatorFinalizers(owner) {
 		if isAccount && !old.HasFinalizer(name) {
-			*noteOf(name) = Note{Finalizer: name, Account: account.String(), InPod: writer.InPod, Manager: writer.Manager}
+			*noteOf(name) = FinalizerSource{Finalizer: name, Account: account.String(), InPod: writer.InPod, Manager: writer.Manager}
 		}
 	}
-	for _, name := range policy.OperatorFinalizers(old) {
+	for _, name := range config.OperatorFinalizers(old) {
 		if old.Terminating() && !owner.HasFinalizer(name) && removesByHand(writer, old, p) {
 			noteOf(name).ByHand = true
 		}
@@ -92,22 +92,22 @@ func nextNotes(owner, old *object.Meta, writer Writer, p *policy.Policy) string 
 
 // removesByHand reports whether a writer who takes a finalizer off an owner is a person.
 // The note of that is stored only if another finalizer, such as Sexton's, keeps the owner in place.
-func removesByHand(writer Writer, owner *object.Meta, p *policy.Policy) bool {
+func removesByHand(writer Writer, owner *object.Meta, p *config.Policy) bool {
 	return isTool(writer.Manager) && !isOperator(writer.Username, owner, p)
 }
 
-func isTool(manager string) bool { return manager != "" && !policy.OperatorManager(manager) }
+func isTool(manager string) bool { return manager != "" && !config.OperatorManager(manager) }
 
 // isOperator reports whether a user is a declared operator, or one that put a finalizer on the owner.
-func isOperator(username string, owner *object.Meta, p *policy.Policy) bool {
-	account, isAccount := policy.AccountOf(username)
+func isOperator(username string, owner *object.Meta, p *config.Policy) bool {
+	account, isAccount := config.AccountOf(username)
 	return isAccount && (slices.Contains(p.Operators, account) ||
-		slices.ContainsFunc(NotesOf(owner), func(n Note) bool { return n.Account == account.String() }))
+		slices.ContainsFunc(FinalizerSources(owner), func(n FinalizerSource) bool { return n.Account == account.String() }))
 }
 
 // Adder names the field manager that added a finalizer to an owner, if that is known.
 func Adder(owner *object.Meta, finalizer string) string {
-	for _, note := range NotesOf(owner) {
+	for _, note := range FinalizerSources(owner) {
 		if note.Finalizer == finalizer && note.Manager != "" {
 			return note.Manager
 		}
@@ -124,5 +124,5 @@ func AddedByPipeline(owner *object.Meta, finalizer string) bool {
 
 // RemovedByHand reports whether a person took a finalizer off the owner, which is no progress of its operator's.
 func RemovedByHand(owner *object.Meta, finalizer string) bool {
-	return slices.ContainsFunc(NotesOf(owner), func(n Note) bool { return n.Finalizer == finalizer && n.ByHand })
+	return slices.ContainsFunc(FinalizerSources(owner), func(n FinalizerSource) bool { return n.Finalizer == finalizer && n.ByHand })
 }

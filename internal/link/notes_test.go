@@ -50,11 +50,11 @@ func TestAdmissionKeepsSextonsFinalizerWithoutFailingAWrite(t *testing.T) {
 func TestOnlyAServiceAccountThatAddsAFinalizerInAnUpdateIsNoted(t *testing.T) {
 	held := fixture.With(cache, fixture.Finalizers(theirs))
 	noted := hold(cache, held, operator)
-	note := []link.Note{{Finalizer: theirs, Account: "ops/manager", InPod: true}}
+	note := []link.FinalizerSource{{Finalizer: theirs, Account: "ops/manager", InPod: true}}
 	const other = "system:serviceaccount:ci:deployer"
 	for name, c := range map[string]struct {
 		owner *object.Meta
-		want  []link.Note
+		want  []link.FinalizerSource
 	}{
 		"an update":         {noted, note},
 		"a create":          {hold(nil, held, operator), nil},
@@ -64,10 +64,10 @@ func TestOnlyAServiceAccountThatAddsAFinalizerInAnUpdateIsNoted(t *testing.T) {
 		"an invented note":  {hold(held, noted, other), nil},
 		"its removal":       {hold(noted, cache, operator), note},
 		"a garbled note":    {fixture.With(cache, fixture.Annotation(v1alpha1.AddedByKey, "[{")), nil},
-		"a new operator":    {hold(hold(noted, cache, operator), held, other), []link.Note{{Finalizer: theirs, Account: "ci/deployer", InPod: true}}},
+		"a new operator":    {hold(hold(noted, cache, operator), held, other), []link.FinalizerSource{{Finalizer: theirs, Account: "ci/deployer", InPod: true}}},
 		"Sexton's own only": {hold(cache, fixture.With(cache, fixture.Finalizers(ours)), other), nil},
 	} {
-		if got := link.NotesOf(c.owner); !slices.Equal(got, c.want) {
+		if got := link.FinalizerSources(c.owner); !slices.Equal(got, c.want) {
 			t.Errorf("%s: notes %+v, want %+v", name, got, c.want)
 		}
 	}
@@ -78,7 +78,7 @@ func TestNotesStayShortWhenFinalizersComeAndGo(t *testing.T) {
 	for i := range 500 {
 		owner = hold(owner, fixture.With(cache, fixture.Finalizers(fmt.Sprint("example.com/job-", i))), operator)
 	}
-	notes := link.NotesOf(owner)
+	notes := link.FinalizerSources(owner)
 	if size := len(owner.Annotations[v1alpha1.AddedByKey]); size > 4096 || notes[len(notes)-1].Finalizer != "example.com/job-499" {
 		t.Errorf("%d bytes of notes: %+v", size, notes)
 	}

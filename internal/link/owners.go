@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Owner is a custom resource that some evidence points at.
@@ -22,7 +22,7 @@ type Owner struct {
 	// Orphaning is true if its deletion asked that the dependents stay.
 	Orphaning bool
 	// Settings are those under which Sexton saw it go, if it did.
-	Settings *policy.Set
+	Settings *config.Set
 	// Witnessed is true if only a witness tells of it, which anybody who may create a Lease can forge.
 	Witnessed bool
 }
@@ -59,7 +59,7 @@ func Legal(dependent, owner *object.Meta) bool {
 }
 
 // Wellformed reports whether the garbage collector can follow a reference to its owner.
-func Wellformed(ref metav1.OwnerReference, owner *object.Meta, p *policy.Policy) bool {
+func Wellformed(ref metav1.OwnerReference, owner *object.Meta, p *config.Policy) bool {
 	return ref.Kind == owner.Resource.Kind && ref.Name == owner.Name &&
 		slices.ContainsFunc(p.Served, func(version string) bool { return ref.APIVersion == owner.Resource.Group+"/"+version })
 }
@@ -70,7 +70,7 @@ func Wellformed(ref metav1.OwnerReference, owner *object.Meta, p *policy.Policy)
 // edit a user's object, and Kubernetes binds a user's claim.
 // Nor is a name that other programs write under too.
 func madeByOperator(m, owner *object.Meta) bool {
-	return madeBy(m, owner, slices.DeleteFunc(OperatorManagers(owner), policy.SharedManager))
+	return madeBy(m, owner, slices.DeleteFunc(OperatorManagers(owner), config.SharedManager))
 }
 
 // LooksMadeByOperator reports whether the operator created an object, if no other program shares its field manager's name.
@@ -88,7 +88,7 @@ func madeBy(m, owner *object.Meta, operators []string) bool {
 	for _, manager := range m.Managers {
 		switch {
 		case manager.Status && !manager.Content, manager.Name == v1alpha1.FieldManager:
-		case slices.Contains(operators, manager.Name) || policy.CreatesForOperator(manager.Name, m.Resource.GroupKind()):
+		case slices.Contains(operators, manager.Name) || config.CreatesForOperator(manager.Name, m.Resource.GroupKind()):
 			made, untouched = true, untouched && !manager.Wrote.After(m.Created)
 		default:
 			others = append(others, manager)
@@ -112,7 +112,7 @@ func OperatorManagers(owner *object.Meta) []string {
 	for _, manager := range owner.Managers {
 		// A finalizer that came with the spec is the user's.
 		author := manager.Content && writers == 1
-		if policy.OperatorManager(manager.Name) && (manager.Status || (len(manager.Finalizers) > 0 && !author)) {
+		if config.OperatorManager(manager.Name) && (manager.Status || (len(manager.Finalizers) > 0 && !author)) {
 			names = append(names, manager.Name)
 		}
 	}
@@ -129,7 +129,7 @@ func restored(m *object.Meta, l Link, owner Owner) bool {
 // carriedIn reports whether an object came with its link labels, as from a
 // backup. Otherwise Sexton wrote them, and a missing reference was taken away.
 func carriedIn(m *object.Meta) bool {
-	_, byVelero := m.Labels.Get(policy.VeleroRestoreLabel)
+	_, byVelero := m.Labels.Get(config.VeleroRestoreLabel)
 	return byVelero || slices.ContainsFunc(m.Managers, func(manager object.Manager) bool {
 		return manager.LinkLabel && manager.Name != v1alpha1.FieldManager
 	})

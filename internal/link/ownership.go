@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Ownership is how an object belongs to an owner that is being deleted.
@@ -24,33 +24,33 @@ type Ownership struct {
 	Referenced bool
 	// Followed is true if the garbage collector can follow that reference, and so deletes the object anyway.
 	Followed bool
-	// Late is true if the evidence came after the deletion began, so that no orphan request covers it.
-	Late bool
+	// LinkedAfterDeletion is true if the evidence came after the deletion began, so that no orphan request covers it.
+	LinkedAfterDeletion bool
 	// MaybeShared is true if the operator may use the object for other owners too.
 	MaybeShared bool
-	// Later is true if it rests on settings that may have come after the owner went.
-	Later bool
+	// SettingsChangedSince is true if it rests on settings that may have come after the owner went.
+	SettingsChangedSince bool
 }
 
 // OwnershipOf says how an object belongs to an owner, if it does. It weighs the
 // evidence again, so that nothing is deleted on a link that is about to be
 // withdrawn. rivals is what was found for the object's claims.
-func OwnershipOf(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ownership, bool) {
+func OwnershipOf(m *object.Meta, owner Owner, rivals Owners, policies *config.Set) (Ownership, bool) {
 	ownership, found := weigh(m, owner, rivals, policies)
 	if !found || owner.Witnessed && !ownership.Linked {
 		return Ownership{}, false
 	}
 	// A link was made before the owner went, and Kubernetes follows a reference whatever the settings.
-	ownership.Later = owner.Gone && !ownership.Linked && !ownership.Followed && !coveredWhenItWent(m, owner, rivals, policies)
+	ownership.SettingsChangedSince = owner.Gone && !ownership.Linked && !ownership.Followed && !coveredWhenItWent(m, owner, rivals, policies)
 	return ownership, true
 }
 
 // coveredWhenItWent reports whether the settings under which an owner went reached the object as today's do.
-func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy.Set) bool {
+func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *config.Set) bool {
 	if owner.Settings == nil {
 		return false
 	}
-	mode := func(policies *policy.Set) policy.Mode {
+	mode := func(policies *config.Set) config.Mode {
 		return policies.Mode(policies.Kind(owner.Resource.GroupKind()), owner.Namespace, m.Namespace)
 	}
 	ownership, found := weigh(m, owner, rivals, owner.Settings)
@@ -58,13 +58,13 @@ func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *policy
 		owner.Settings.Kind(owner.Resource.GroupKind()).FollowsReferences(m.Resource.GroupKind())
 }
 
-func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ownership, bool) {
+func weigh(m *object.Meta, owner Owner, rivals Owners, policies *config.Set) (Ownership, bool) {
 	p := policies.Kind(owner.Resource.GroupKind())
 	if p == nil || m.UID == owner.UID {
 		return Ownership{}, false
 	}
 	links, foreign := read(m)
-	claims := Claims(m, policies)
+	claims := OwnerHints(m, policies)
 	mark := m.Annotations[v1alpha1.UnlinkedKey]
 	if len(foreign) > 0 && mark == "" {
 		mark = markCopy
@@ -81,19 +81,19 @@ func weigh(m *object.Meta, owner Owner, rivals Owners, policies *policy.Set) (Ow
 	case indexOf(foreign, owner.UID) >= 0:
 		ownership.Against, ownership.Linked = v1alpha1.ReasonCopy, true
 	}
-	if _, kept := policy.KeepMark(m); kept || p.Keeps(owner.Meta) {
+	if _, kept := config.KeepMark(m); kept || p.Keeps(owner.Meta) {
 		ownership.Against = v1alpha1.ReasonKeepMark
 	}
 	ownership.MaybeShared = ownership.Evidence == v1alpha1.EvidenceSDK && !namedAfter(m, owner)
 	return ownership, found
 }
 
-func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) bool {
+func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []OwnerHint) bool {
 	// The key is checked because a witness can pair any name with any UID.
 	if restored(m, l, owner) || l.Form != Bare && l.Key != owner.Key().Digest() {
 		return false
 	}
-	t.Linked, t.Late = true, l.Form == Late
+	t.Linked, t.LinkedAfterDeletion = true, l.Form == Late
 	if l.Form != Bare {
 		t.Evidence = l.Evidence
 	}
@@ -104,8 +104,8 @@ func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []Claim) 
 }
 
 // byClaim ties an object that was never linked, as the controller would have had it come first.
-func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals Owners, policies *policy.Set, mark string) bool {
-	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
+func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []OwnerHint, rivals Owners, policies *config.Set, mark string) bool {
+	i := slices.IndexFunc(claims, func(c OwnerHint) bool { return c.Owner == owner.Key() })
 	if i < 0 || !owner.mayClaim(m) {
 		return false
 	}
@@ -116,7 +116,7 @@ func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []Claim, rivals 
 	if owner.Gone && !m.Created.Before(owner.Deleted.Truncate(time.Second)) && !outlasted {
 		return false
 	}
-	t.Evidence, t.Late = claims[i].Evidence, owner.Terminating() && m.Created.After(owner.Deleted)
+	t.Evidence, t.LinkedAfterDeletion = claims[i].Evidence, owner.Terminating() && m.Created.After(owner.Deleted)
 	if t.Against = barred(mark, t.Evidence); t.Against == "" && t.Evidence == v1alpha1.EvidenceRule {
 		t.Against = ruleDoubt(m, owner, claims, rivals, policies, false)
 	} else if t.Against == "" && hasRival(owner, claims, rivals) {
@@ -131,7 +131,7 @@ func namedAfter(m *object.Meta, owner Owner) bool {
 
 func holdsWord(name, word string) bool {
 	for i := range len(name) {
-		if strings.HasPrefix(name[i:], word) && policy.WordBoundary(name, i) && policy.WordBoundary(name, i+len(word)) {
+		if strings.HasPrefix(name[i:], word) && config.WordBoundary(name, i) && config.WordBoundary(name, i+len(word)) {
 			return true
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -24,7 +24,7 @@ func TestOwnershipSaysHowAnObjectBelongsToADyingOwner(t *testing.T) {
 		"a malformed reference": {configMap("shop/conf", fixture.References(fixture.Malformed(cache))), link.Ownership{Evidence: reference, Referenced: true}},
 		"a reference link":      {linked("shop/conf", annotated), link.Ownership{Evidence: annotation, Linked: true, Referenced: true, Followed: true}},
 		"a label link":          {linked("depot/conf", annotated), link.Ownership{Evidence: annotation, Linked: true}},
-		"a late link":           {w.create(configMap("depot/conf", annotated, fixture.Created(fixture.Now)), operator), link.Ownership{Evidence: annotation, Linked: true, Late: true}},
+		"a late link":           {w.create(configMap("depot/conf", annotated, fixture.Created(fixture.Now)), operator), link.Ownership{Evidence: annotation, Linked: true, LinkedAfterDeletion: true}},
 		"no link yet":           {configMap("shop/cache-conf", byOperator), link.Ownership{Evidence: rule}},
 
 		"an SDK child named for the owner":     {configMap("depot/cache-conf", sdkAnnotated), link.Ownership{Evidence: sdk}},
@@ -95,7 +95,7 @@ func TestOwnershipSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testi
 	today := fixture.Policies("extra-dependents=pvc")
 	claim := fixture.Object(fixture.Claim, "shop/data", annotated)
 	for name, c := range map[string]struct {
-		then *policy.Set
+		then *config.Set
 		want bool
 	}{
 		"the same":           {today, false},
@@ -105,7 +105,7 @@ func TestOwnershipSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testi
 		"a keep-if":          {fixture.Policies("extra-dependents=pvc", "keep-if=true"), true},
 		"none that is known": {nil, true},
 	} {
-		if ownership, belongs := link.OwnershipOf(claim, link.Owner{Meta: dying, Gone: true, Settings: c.then}, nil, today); !belongs || ownership.Later != c.want {
+		if ownership, belongs := link.OwnershipOf(claim, link.Owner{Meta: dying, Gone: true, Settings: c.then}, nil, today); !belongs || ownership.SettingsChangedSince != c.want {
 			t.Errorf("%s: got %+v, %t", name, ownership, belongs)
 		}
 	}

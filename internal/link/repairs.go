@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // This file tells the references that Sexton added or repaired from the operator's own. A repair by the
@@ -58,7 +58,7 @@ func (d *draft) markRepairs() {
 	}
 	owners := notedRepairs(stored)
 	// Kubernetes may take a new annotation on an RBAC object for privilege escalation.
-	if stored.Resource.Group != policy.RBACGroup {
+	if stored.Resource.Group != config.RBACGroup {
 		owners = append(owners, d.verdict.Repaired...)
 	}
 	annotateRepairs(&d.verdict.Edit, d.Object, d.references, owners)
@@ -67,7 +67,7 @@ func (d *draft) markRepairs() {
 // WithRepairsMarked is the edit of a verdict on a stored object, for admission to make in the controller's place.
 func WithRepairsMarked(stored *object.Meta, verdict Verdict) object.Edit {
 	edit := verdict.Edit
-	if edit.References != nil && stored.Resource.Group != policy.RBACGroup {
+	if edit.References != nil && stored.Resource.Group != config.RBACGroup {
 		edit.Annotations = maps.Clone(edit.Annotations)
 		annotateRepairs(&edit, stored, *edit.References, slices.Concat(notedRepairs(stored), verdict.Repaired))
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 func (d *draft) report(owner *object.Meta, reason v1alpha1.Reason) {
@@ -15,9 +15,9 @@ func (d *draft) report(owner *object.Meta, reason v1alpha1.Reason) {
 }
 
 // reportMode reports a link that only a mode prevents, to an owner that is opted in.
-func (d *draft) reportMode(owner Owner, p *policy.Policy, evidence v1alpha1.Evidence) {
+func (d *draft) reportMode(owner Owner, p *config.Policy, evidence v1alpha1.Evidence) {
 	switch mode := d.Policies.Mode(p, owner.Namespace); {
-	case mode == policy.Off:
+	case mode == config.Off:
 	case d.Policies.Namespace(d.Object.Namespace).Mode < mode:
 		d.report(owner.Meta, v1alpha1.ReasonNotOptedIn)
 	default:
@@ -34,9 +34,9 @@ func Explain(reason v1alpha1.Reason, m, owner *object.Meta) object.Explanation {
 	switch reason {
 	case v1alpha1.ReasonKeepMark:
 		why.Message = v1alpha1.KeepIfKey + " is true of its owner, or could not be evaluated."
-		if mistake, found := policy.MistakeOn(m); found {
+		if mistake, found := config.UnknownKeyOn(m); found {
 			why.Message = mistake.String() + "."
-		} else if key, marked := policy.KeepMark(m); marked {
+		} else if key, marked := config.KeepMark(m); marked {
 			why.Message = "it is marked with " + key + "."
 		}
 	case v1alpha1.ReasonCopy:

@@ -11,7 +11,7 @@ import (
 
 // Sever is the edit that ends all of an object's ties to some owners. Unlike
 // Part, it also removes the references that others wrote.
-func Sever(m *object.Meta, owners []types.UID, how Parting) object.Edit {
+func Sever(m *object.Meta, owners []types.UID, how UnlinkMode) object.Edit {
 	d := newDraft(Input{Object: m})
 	d.references = slices.DeleteFunc(d.references, func(ref metav1.OwnerReference) bool {
 		return slices.Contains(owners, ref.UID)

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // StatefulSets is the resource of Lookups.Sets.
@@ -18,8 +18,8 @@ var volumeClaimKind = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 
 // SetsOf lists the StatefulSets that may have made a PersistentVolumeClaim that
 // matches a rule. Its name is TEMPLATE-SET-ORDINAL, and both names may hold dashes.
-func SetsOf(m *object.Meta, claims []Claim) []object.Key {
-	if !slices.ContainsFunc(claims, func(c Claim) bool { return c.Evidence == v1alpha1.EvidenceRule }) {
+func SetsOf(m *object.Meta, claims []OwnerHint) []object.Key {
+	if !slices.ContainsFunc(claims, func(c OwnerHint) bool { return c.Evidence == v1alpha1.EvidenceRule }) {
 		return nil
 	}
 	return fittingSets(m)
@@ -40,7 +40,7 @@ func fittingSets(m *object.Meta) (sets []object.Key) {
 
 // fitsForeignSet reports whether a PersistentVolumeClaim may be that of a StatefulSet
 // that is not the owner's. Kubernetes creates everybody's claims under one account.
-func fitsForeignSet(m *object.Meta, owner Owner, found Owners, policies *policy.Set) bool {
+func fitsForeignSet(m *object.Meta, owner Owner, found Owners, policies *config.Set) bool {
 	return slices.ContainsFunc(fittingSets(m), func(key object.Key) bool {
 		set, exists := found.present(key.Digest())
 		if !exists {

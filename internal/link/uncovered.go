@@ -6,17 +6,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Uncovered returns the claims that an object would have, if the settings
 // covered its kind. They are only ever reported.
-func Uncovered(m *object.Meta, policies *policy.Set) []Claim {
+func Uncovered(m *object.Meta, policies *config.Set) []OwnerHint {
 	if claims := slices.Concat(annotationClaims(m, policies), sdkClaims(m, policies)); len(claims) > 0 {
-		return slices.DeleteFunc(claims, func(c Claim) bool { return c.Policy.Covers(m.Resource.GroupKind()) })
+		return slices.DeleteFunc(claims, func(c OwnerHint) bool { return c.Policy.Covers(m.Resource.GroupKind()) })
 	}
-	var claims []Claim
+	var claims []OwnerHint
 	for _, p := range policies.Active() {
 		if p.HasRule() && !p.RuleCovers(m.Resource.GroupKind()) {
 			for _, name := range RuleNames(&p.Settings, m) {
@@ -29,11 +29,11 @@ func Uncovered(m *object.Meta, policies *policy.Set) []Claim {
 
 // LeftBy returns the evidence by which an object is an owner's, although neither Sexton nor
 // Kubernetes will delete it. find looks up the owners that may have a better claim.
-func LeftBy(m *object.Meta, owner Owner, policies *policy.Set, find func(Lookups, *policy.Set) Owners) (v1alpha1.Evidence, bool) {
+func LeftBy(m *object.Meta, owner Owner, policies *config.Set, find func(Lookups, *config.Set) Owners) (v1alpha1.Evidence, bool) {
 	p, claims := policies.Kind(owner.Resource.GroupKind()), Uncovered(m, policies)
-	_, kept := policy.KeepMark(m)
+	_, kept := config.KeepMark(m)
 	ref, referenced := m.ReferenceTo(owner.UID)
-	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
+	i := slices.IndexFunc(claims, func(c OwnerHint) bool { return c.Owner == owner.Key() })
 	switch {
 	case kept || m.Terminating():
 		return "", false
@@ -43,7 +43,7 @@ func LeftBy(m *object.Meta, owner Owner, policies *policy.Set, find func(Lookups
 	case i < 0 || len(m.References) > 0:
 		return "", false
 	}
-	if all := slices.Concat(claims, Claims(m, policies)); hasRival(owner, all, find(Lookups{Claims: all}, policies)) {
+	if all := slices.Concat(claims, OwnerHints(m, policies)); hasRival(owner, all, find(Lookups{Hints: all}, policies)) {
 		return "", false
 	}
 	return claims[i].Evidence, claims[i].Evidence != v1alpha1.EvidenceRule || LooksMadeByOperator(m, owner.Meta)

@@ -7,23 +7,24 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 )
 
-// Parting is what a dependent that stays keeps of its link.
-type Parting int
+// UnlinkMode is what a dependent that stays keeps of its link.
+type UnlinkMode int
 
 const (
 	// Withdraw leaves nothing.
-	Withdraw Parting = iota
+	Withdraw UnlinkMode = iota
 	// Detach leaves a mark, so that no owner of the same name adopts it.
 	Detach
 	// Suspend leaves the link Pending, for the owner that has the name now.
 	Suspend
 )
 
-// Part is the edit that ends an object's link to one owner.
-func Part(m *object.Meta, owner types.UID, how Parting) object.Edit {
+// Unlink is the edit that ends an object's link to one owner.
+func Unlink(m *object.Meta, owner types.UID, how UnlinkMode) object.Edit {
 	d := newDraft(Input{Object: m})
 	links, foreign := read(m)
 	d.links = links
@@ -72,7 +73,7 @@ func Erase(m *object.Meta) object.Edit {
 	d.mark = ""
 	edit := d.finish().Edit
 	edit.Annotate(m, v1alpha1.RepairedKey, "")
-	edit.Finalizers = Without(m, v1alpha1.Finalizer, v1alpha1.NeededFinalizer).Finalizers
+	edit.Finalizers = WithoutFinalizers(m, v1alpha1.Finalizer, v1alpha1.NeededFinalizer).Finalizers
 	return edit
 }
 
@@ -83,19 +84,19 @@ func Purge(m *object.Meta) object.Edit {
 	return edit
 }
 
-// Take is the edit that puts Sexton's finalizer on an object.
-func Take(m *object.Meta) object.Edit { return With(m, v1alpha1.Finalizer) }
+// AddFinalizer is the edit that puts Sexton's finalizer on an object.
+func AddFinalizer(m *object.Meta) object.Edit { return WithFinalizer(m, v1alpha1.Finalizer) }
 
-// With is the edit that puts a finalizer on an object.
-func With(m *object.Meta, finalizer string) object.Edit {
+// WithFinalizer is the edit that puts a finalizer on an object.
+func WithFinalizer(m *object.Meta, finalizer string) object.Edit {
 	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), finalizer))}
 }
 
-// LetGo is the edit that takes Sexton's finalizer off an object.
-func LetGo(m *object.Meta) object.Edit { return Without(m, v1alpha1.Finalizer) }
+// RemoveFinalizer is the edit that takes Sexton's finalizer off an object.
+func RemoveFinalizer(m *object.Meta) object.Edit { return WithoutFinalizers(m, v1alpha1.Finalizer) }
 
-// Without is the edit that takes some finalizers off an object. It is empty if the object has none of them.
-func Without(m *object.Meta, finalizers ...string) object.Edit {
+// WithoutFinalizers is the edit that takes some finalizers off an object. It is empty if the object has none of them.
+func WithoutFinalizers(m *object.Meta, finalizers ...string) object.Edit {
 	if !slices.ContainsFunc(finalizers, m.HasFinalizer) {
 		return object.Edit{}
 	}
@@ -115,4 +116,35 @@ func Barely(m *object.Meta, edit object.Edit) (object.Edit, bool) {
 		return !stays && indexOf(own, ref.UID) < 0 && indexOf(foreign, ref.UID) < 0
 	})
 	return object.Edit{References: edit.References}, !loses
+}
+
+// Abandoned is the edit that takes back the marks that no watch would find: those
+// of a kind that is not opted in, or that no longer collects or needs the object's resource.
+func Abandoned(m *object.Meta, policies *config.Set) object.Edit {
+	kind := m.Resource.GroupKind()
+	own := policies.Kind(kind)
+	// Bad settings of its own may hide its owned-by.
+	hidden := own != nil && len(own.Errors) > 0
+	edit := TakeBack(m, func(l Link) bool {
+		p := policies.Digested(l.Kind)
+		return p != nil && (p.Mode < config.Misconfigured || p.Mode == config.Enforce && !p.FollowsReferences(kind) && !hidden)
+	})
+	var finalizers []string
+	if own != nil && own.Mode == config.Off {
+		finalizers = append(finalizers, v1alpha1.Finalizer)
+	}
+	if len(policies.Needing(kind)) == 0 {
+		finalizers = append(finalizers, v1alpha1.NeededFinalizer)
+	}
+	edit.Finalizers = WithoutFinalizers(m, finalizers...).Finalizers
+	return edit
+}
+
+// PolicyBehind returns the settings of the kind for which Sexton has marked an object. It may return nil.
+func PolicyBehind(m *object.Meta, policies *config.Set) *config.Policy {
+	p := policies.Kind(m.Resource.GroupKind())
+	if links := Of(m); len(links) > 0 && !m.HasFinalizer(v1alpha1.Finalizer) {
+		p = policies.Digested(links[0].Kind)
+	}
+	return p.In(policies.Namespace(m.Namespace))
 }

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 var leaseKind = schema.GroupKind{Group: "coordination.k8s.io", Kind: "Lease"}
@@ -25,17 +25,17 @@ func Witnessed(witness *object.Meta) types.UID {
 
 // WitnessAt is where an owner's witness belongs: beside it, since no reference
 // may cross namespaces, or in Sexton's own namespace if it has none.
-func WitnessAt(owner *object.Meta, policies *policy.Set) types.NamespacedName {
+func WitnessAt(owner *object.Meta, policies *config.Set) types.NamespacedName {
 	return types.NamespacedName{Namespace: cmp.Or(owner.Namespace, policies.Home()), Name: "sexton-" + strings.ToLower(string(owner.UID))}
 }
 
 // InPlace reports whether a Lease is where an owner's witness belongs.
-func InPlace(witness, owner *object.Meta, policies *policy.Set) bool {
+func InPlace(witness, owner *object.Meta, policies *config.Set) bool {
 	return WitnessAt(owner, policies) == types.NamespacedName{Namespace: witness.Namespace, Name: witness.Name}
 }
 
 // WitnessedOwner is the owner that a witness names, if the witness is where that owner's belongs.
-func WitnessedOwner(witness *object.Meta, policies *policy.Set) (*object.Meta, bool) {
+func WitnessedOwner(witness *object.Meta, policies *config.Set) (*object.Meta, bool) {
 	key, err := ParseOwner(witness.Annotations[v1alpha1.WitnessOfKey])
 	p := policies.Kind(key.Kind)
 	if err != nil || p == nil || p.Resource.Namespaced != (key.Namespace != "") {
@@ -43,4 +43,55 @@ func WitnessedOwner(witness *object.Meta, policies *policy.Set) (*object.Meta, b
 	}
 	owner := &object.Meta{Resource: p.Resource, Namespace: key.Namespace, Name: key.Name, UID: Witnessed(witness), Deleted: witness.Deleted}
 	return owner, InPlace(witness, owner, policies)
+}
+
+// Witness is the Lease that references an owner so as to show how it was deleted.
+type Witness struct {
+	// Meta is nil if there is none.
+	*object.Meta
+	// At is where it belongs.
+	At types.NamespacedName
+}
+
+// Sealed reports whether the witness was in place before its owner's deletion
+// began. One from a backup has another UID than the one that it was sealed with.
+func (w Witness) Sealed() bool {
+	return w.Meta != nil && w.Annotations[v1alpha1.WitnessSealKey] == string(w.UID)
+}
+
+// MisstatesPause reports whether a witness that exists is wrong about whether its owner is paused.
+func (w Witness) MisstatesPause(owner *object.Meta, p *config.Policy) bool {
+	_, ownerPaused := p.PauseMark(owner)
+	_, witnessPaused := config.PauseMark(w.Meta)
+	return ownerPaused != witnessPaused
+}
+
+// IsRestoredWitness reports whether a Lease's seal shows that it is a backup's copy of a witness that Sexton made.
+func IsRestoredWitness(lease *object.Meta) bool {
+	return lease.Annotations[v1alpha1.WitnessSealKey] != "" && !Witness{Meta: lease}.Sealed()
+}
+
+// Seal asks for a witness to be made if it does not exist, and to be sealed.
+type Seal struct {
+	Witness Witness
+	// pausedByUnknownKey is true if a mistyped key pauses the owner.
+	pausedByUnknownKey bool
+}
+
+// NewSeal makes the Seal of an owner's witness.
+func NewSeal(witness Witness, owner *object.Meta, p *config.Policy) *Seal {
+	_, unknown := p.UnknownKeyOn(owner)
+	return &Seal{Witness: witness, pausedByUnknownKey: unknown}
+}
+
+// Edit is the edit that makes a witness count. It copies the owner's pause, which would otherwise go with the owner.
+func (s Seal) Edit(witness, owner *object.Meta) object.Edit {
+	pause := ""
+	if _, paused := config.PauseMark(owner); paused || s.pausedByUnknownKey {
+		pause = "true"
+	}
+	var edit object.Edit
+	edit.Annotate(witness, v1alpha1.WitnessSealKey, string(witness.UID))
+	edit.Annotate(witness, v1alpha1.PausedKey, pause)
+	return edit
 }

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"maps"
 	"slices"
 	"time"
 	"unique"
@@ -117,4 +118,11 @@ func (m *Meta) Controlled() bool {
 	return slices.ContainsFunc(m.References, func(ref metav1.OwnerReference) bool {
 		return ref.Controller != nil && *ref.Controller
 	})
+}
+
+// SameMetadata reports whether two versions of an object have the same labels, annotations and finalizers.
+func (m *Meta) SameMetadata(other *Meta) bool {
+	return m.Labels == other.Labels &&
+		maps.Equal(m.Annotations, other.Annotations) &&
+		slices.Equal(m.Finalizers, other.Finalizers)
 }

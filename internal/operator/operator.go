@@ -12,29 +12,28 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/store"
 )
 
 // Finder looks up operators. Its look-ups are shared, so their number does not grow with the owners that wait.
 type Finder struct {
 	*Progress
-	clients  *cluster.Clients
-	policies func() *policy.Set
-	objects  *cache.Store
+	clients  *kube.Clients
+	policies func() *config.Set
+	objects  *store.Tables
 	// self is Sexton's user name, which is never a candidate.
 	self  string
 	clock clock.PassiveClock
 
-	accounts  *cache.Memo[policy.Account, presence]
-	workloads *cache.Memo[string, map[string][]string]
-	rights    *cache.Memo[right, bool]
-	peers     *cache.Memo[finalizerOfKind, []policy.Account]
-	grants    *cache.Memo[string, []grant]
+	accounts  *kube.TTLCache[config.Account, presence]
+	workloads *kube.TTLCache[string, map[string][]string]
+	rights    *kube.TTLCache[right, bool]
+	peers     *kube.TTLCache[finalizerOfKind, []config.Account]
+	grants    *kube.TTLCache[string, []grant]
 }
 
 type finalizerOfKind struct {
@@ -43,25 +42,25 @@ type finalizerOfKind struct {
 }
 
 // New makes a Finder.
-func New(clients *cluster.Clients, policies func() *policy.Set, objects *cache.Store, self string, clock clock.PassiveClock) *Finder {
+func New(clients *kube.Clients, policies func() *config.Set, objects *store.Tables, self string, clock clock.PassiveClock) *Finder {
 	return &Finder{
 		Progress: newProgress(clock), clients: clients, policies: policies, objects: objects, self: self, clock: clock,
 
-		accounts:  cache.NewMemo[policy.Account, presence](clock),
-		workloads: cache.NewMemo[string, map[string][]string](clock),
-		rights:    cache.NewMemo[right, bool](clock),
-		peers:     cache.NewMemo[finalizerOfKind, []policy.Account](clock),
-		grants:    cache.NewMemo[string, []grant](clock),
+		accounts:  kube.NewTTLCache[config.Account, presence](clock),
+		workloads: kube.NewTTLCache[string, map[string][]string](clock),
+		rights:    kube.NewTTLCache[right, bool](clock),
+		peers:     kube.NewTTLCache[finalizerOfKind, []config.Account](clock),
+		grants:    kube.NewTTLCache[string, []grant](clock),
 	}
 }
 
 // Find looks up whoever should remove one of an owner's finalizers.
 // Failures are part of the answer, where they lead to Unknown.
-func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy, finalizer string, fresh cache.Freshness) plan.Operator {
+func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *config.Policy, finalizer string, fresh kube.Freshness) Facts {
 	operator := f.of(owner, finalizer)
-	poll := plan.PollInterval(p)
-	consider := func(c plan.Candidate) (steady bool) {
-		if !slices.ContainsFunc(operator.Candidates, func(other plan.Candidate) bool { return other.Account == c.Account }) &&
+	poll := PollInterval(p)
+	consider := func(c Candidate) (steady bool) {
+		if !slices.ContainsFunc(operator.Candidates, func(other Candidate) bool { return other.Account == c.Account }) &&
 			(c.Named || c.Account.Username() != f.self) {
 			operator.Candidates = append(operator.Candidates, f.Inspect(ctx, c, owner, fresh, poll))
 		}
@@ -69,13 +68,13 @@ func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy,
 	}
 
 	for _, account := range p.OperatorsOf(finalizer) {
-		if consider(plan.Candidate{Account: account, Named: true, InCluster: true}) {
+		if consider(Candidate{Account: account, Named: true, InCluster: true}) {
 			return operator
 		}
 	}
-	for _, note := range link.NotesOf(owner) {
-		if account, err := policy.ParseAccount(note.Account); err == nil && note.Finalizer == finalizer &&
-			consider(plan.Candidate{Account: account, Named: !link.AddedByPipeline(owner, finalizer), InCluster: note.InPod}) {
+	for _, note := range link.FinalizerSources(owner) {
+		if account, err := config.ParseAccount(note.Account); err == nil && note.Finalizer == finalizer &&
+			consider(Candidate{Account: account, Named: !link.AddedByPipeline(owner, finalizer), InCluster: note.InPod}) {
 			return operator
 		}
 	}
@@ -87,7 +86,7 @@ func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy,
 		operator.Failure = err.Error()
 	}
 	for _, account := range slices.Concat(others, granted) {
-		if consider(plan.Candidate{Account: account}) {
+		if consider(Candidate{Account: account}) {
 			break
 		}
 	}
@@ -95,7 +94,7 @@ func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *policy.Policy,
 }
 
 // Inspect fills in a candidate's rights and presence.
-func (f *Finder) Inspect(ctx context.Context, c plan.Candidate, owner *object.Meta, fresh cache.Freshness, maxAge time.Duration) plan.Candidate {
+func (f *Finder) Inspect(ctx context.Context, c Candidate, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration) Candidate {
 	maxAge = fresh.MaxAge(maxAge)
 	var err error
 	if c.MayUpdate, err = f.mayUpdate(ctx, c.Account, owner, fresh, maxAge); err == nil && (c.Named || c.MayUpdate) {
@@ -113,16 +112,16 @@ func (f *Finder) Inspect(ctx context.Context, c plan.Candidate, owner *object.Me
 }
 
 // findPeers lists the accounts that added a finalizer to any owner of a kind.
-func (f *Finder) findPeers(ctx context.Context, key finalizerOfKind, maxAge time.Duration) []policy.Account {
-	accounts, _ := f.peers.Get(ctx, key, maxAge, func(context.Context) ([]policy.Account, error) {
-		var accounts []policy.Account
+func (f *Finder) findPeers(ctx context.Context, key finalizerOfKind, maxAge time.Duration) []config.Account {
+	accounts, _ := f.peers.Get(ctx, key, maxAge, func(context.Context) ([]config.Account, error) {
+		var accounts []config.Account
 		read := map[string]bool{}
 		f.objects.OfKind(key.kind, func(m *object.Meta) bool {
 			// Most owners of a kind carry the very same notes.
 			if text := m.Annotations[v1alpha1.AddedByKey]; !read[text] {
 				read[text] = true
-				for _, note := range link.NotesOf(m) {
-					if account, err := policy.ParseAccount(note.Account); err == nil && note.Finalizer == key.finalizer {
+				for _, note := range link.FinalizerSources(m) {
+					if account, err := config.ParseAccount(note.Account); err == nil && note.Finalizer == key.finalizer {
 						accounts = append(accounts, account)
 					}
 				}
@@ -134,7 +133,7 @@ func (f *Finder) findPeers(ctx context.Context, key finalizerOfKind, maxAge time
 	return accounts
 }
 
-func sortedAccounts(accounts []policy.Account) []policy.Account {
-	slices.SortFunc(accounts, func(a, b policy.Account) int { return strings.Compare(a.String(), b.String()) })
+func sortedAccounts(accounts []config.Account) []config.Account {
+	slices.SortFunc(accounts, func(a, b config.Account) int { return strings.Compare(a.String(), b.String()) })
 	return slices.Compact(accounts)
 }

@@ -16,19 +16,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 )
 
 // presence is what there is of a ServiceAccount in the cluster.
 type presence struct {
 	exists    bool
-	pods      []plan.Pod
+	pods      []Pod
 	workloads []string
 }
 
-func exists(ctx context.Context, clients *cluster.Clients, account policy.Account) (bool, error) {
+func exists(ctx context.Context, clients *kube.Clients, account config.Account) (bool, error) {
 	_, err := clients.Kube.CoreV1().ServiceAccounts(account.Namespace).Get(ctx, account.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return false, nil
@@ -36,12 +35,12 @@ func exists(ctx context.Context, clients *cluster.Clients, account policy.Accoun
 	return err == nil, err
 }
 
-func (f *Finder) presence(ctx context.Context, account policy.Account, maxAge time.Duration) (found presence, err error) {
+func (f *Finder) presence(ctx context.Context, account config.Account, maxAge time.Duration) (found presence, err error) {
 	if found.exists, err = exists(ctx, f.clients, account); err != nil {
 		return presence{}, err
 	}
 	using := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.serviceAccountName", account.Name).String()}
-	if _, err := cluster.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), using).Each(ctx, func(obj runtime.Object) error {
+	if _, err := kube.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), using).Each(ctx, func(obj runtime.Object) error {
 		if pod, ok := obj.(*corev1.Pod); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 			found.pods = append(found.pods, podOf(pod))
 		}
@@ -49,7 +48,7 @@ func (f *Finder) presence(ctx context.Context, account policy.Account, maxAge ti
 	}); err != nil {
 		return presence{}, err
 	}
-	if !found.exists || slices.ContainsFunc(found.pods, func(p plan.Pod) bool { return p.Ready && p.StopsBy.IsZero() }) {
+	if !found.exists || slices.ContainsFunc(found.pods, func(p Pod) bool { return p.Ready && p.StopsBy.IsZero() }) {
 		return found, nil
 	}
 	workloads, err := f.workloads.Get(ctx, account.Namespace, maxAge, func(ctx context.Context) (map[string][]string, error) {
@@ -59,8 +58,8 @@ func (f *Finder) presence(ctx context.Context, account policy.Account, maxAge ti
 	return found, err
 }
 
-func podOf(pod *corev1.Pod) plan.Pod {
-	p := plan.Pod{Name: pod.Name}
+func podOf(pod *corev1.Pod) Pod {
+	p := Pod{Name: pod.Name}
 	if pod.DeletionTimestamp != nil {
 		p.StopsBy = pod.DeletionTimestamp.Time
 	}
@@ -82,15 +81,15 @@ func podOf(pod *corev1.Pod) plan.Pod {
 func (f *Finder) listWorkloads(ctx context.Context, namespace string) (map[string][]string, error) {
 	apps, batch, all := f.clients.Kube.AppsV1(), f.clients.Kube.BatchV1(), metav1.ListOptions{}
 	byAccount := map[string][]string{}
-	for _, workloads := range []cluster.Source{
-		cluster.SourceOf(apps.Deployments(namespace), all), cluster.SourceOf(apps.StatefulSets(namespace), all),
-		cluster.SourceOf(apps.DaemonSets(namespace), all), cluster.SourceOf(apps.ReplicaSets(namespace), all),
-		cluster.SourceOf(batch.CronJobs(namespace), all), cluster.SourceOf(batch.Jobs(namespace), all),
+	for _, workloads := range []kube.Source{
+		kube.SourceOf(apps.Deployments(namespace), all), kube.SourceOf(apps.StatefulSets(namespace), all),
+		kube.SourceOf(apps.DaemonSets(namespace), all), kube.SourceOf(apps.ReplicaSets(namespace), all),
+		kube.SourceOf(batch.CronJobs(namespace), all), kube.SourceOf(batch.Jobs(namespace), all),
 	} {
 		if _, err := workloads.Each(ctx, func(obj runtime.Object) error {
-			if kind, template := templateOf(obj); template != nil && cluster.MetadataOf(obj).GetDeletionTimestamp() == nil {
+			if kind, template := templateOf(obj); template != nil && kube.MetadataOf(obj).GetDeletionTimestamp() == nil {
 				account := cmp.Or(template.Spec.ServiceAccountName, "default")
-				byAccount[account] = append(byAccount[account], fmt.Sprintf("%s %s/%s", kind, namespace, cluster.MetadataOf(obj).GetName()))
+				byAccount[account] = append(byAccount[account], fmt.Sprintf("%s %s/%s", kind, namespace, kube.MetadataOf(obj).GetName()))
 			}
 			return nil
 		}); err != nil {
@@ -126,7 +125,7 @@ func templateOf(obj runtime.Object) (kind string, template *corev1.PodTemplateSp
 }
 
 // Warnings lists a policy's own, and one for each declared operator that does not exist.
-func Warnings(ctx context.Context, clients *cluster.Clients, p *policy.Policy) []string {
+func Warnings(ctx context.Context, clients *kube.Clients, p *config.Policy) []string {
 	warnings := slices.Clone(p.Warnings)
 	for _, account := range p.Operators {
 		if found, err := exists(ctx, clients, account); err == nil && !found {

@@ -9,10 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Progress remembers when operators finished deletions, which tells a slow one from a stuck one.
@@ -71,7 +70,7 @@ func (p *Progress) Note(before, after *object.Meta) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := p.clock.Now()
-	for _, name := range policy.OperatorFinalizers(before) {
+	for _, name := range config.OperatorFinalizers(before) {
 		if _, own := p.released[releasedFinalizer{before.UID, name}]; own || after != nil && (after.HasFinalizer(name) || link.RemovedByHand(after, name)) {
 			continue
 		}
@@ -91,7 +90,7 @@ func (p *Progress) Note(before, after *object.Meta) {
 }
 
 // of returns an Operator that has only its progress.
-func (p *Progress) of(owner *object.Meta, finalizer string) (operator plan.Operator) {
+func (p *Progress) of(owner *object.Meta, finalizer string) (operator Facts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := finalizerOfKind{owner.Resource.GroupKind(), finalizer}

@@ -14,24 +14,23 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // right is the question whether an account may update objects of a resource.
 type right struct {
-	account         policy.Account
+	account         config.Account
 	resource        schema.GroupResource
 	namespace, name string
 }
 
 // mayUpdate asks from the widest scope to the narrowest, so that most owners share one answer.
-func (f *Finder) mayUpdate(ctx context.Context, account policy.Account, owner *object.Meta, fresh cache.Freshness, maxAge time.Duration) (bool, error) {
+func (f *Finder) mayUpdate(ctx context.Context, account config.Account, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration) (bool, error) {
 	resource := owner.Resource.GVR().GroupResource()
 	scopes := []right{{account, resource, "", ""}, {account, resource, owner.Namespace, ""}}
-	if fresh == cache.Live {
+	if fresh == kube.Live {
 		scopes = append(scopes, right{account, resource, owner.Namespace, owner.Name})
 	}
 	user := authenticationv1.UserInfo{
@@ -56,16 +55,16 @@ func (f *Finder) mayUpdate(ctx context.Context, account policy.Account, owner *o
 
 // A grant binds an account to a role that names some resources itself.
 type grant struct {
-	account policy.Account
+	account config.Account
 	// namespace is empty for a ClusterRoleBinding.
 	namespace string
 	resources []schema.GroupResource
 }
 
 // Granted lists the accounts whose own role names an owner's kind, where the owner is.
-func (f *Finder) Granted(ctx context.Context, owner *object.Meta, maxAge time.Duration) ([]policy.Account, error) {
+func (f *Finder) Granted(ctx context.Context, owner *object.Meta, maxAge time.Duration) ([]config.Account, error) {
 	grants, err := f.grants.Get(ctx, "", maxAge, f.readGrants)
-	var accounts []policy.Account
+	var accounts []config.Account
 	for _, g := range grants {
 		if (g.namespace == "" || g.namespace == owner.Namespace) && slices.Contains(g.resources, owner.Resource.GVR().GroupResource()) {
 			accounts = append(accounts, g.account)
@@ -83,9 +82,9 @@ func (f *Finder) readGrants(ctx context.Context) ([]grant, error) {
 			role.Namespace = namespace
 		}
 		for _, subject := range subjects {
-			account, isAccount := policy.AccountOf(subject.Name)
+			account, isAccount := config.AccountOf(subject.Name)
 			if subject.Kind == rbacv1.ServiceAccountKind {
-				account, isAccount = policy.Account{Namespace: cmp.Or(subject.Namespace, namespace), Name: subject.Name}, true
+				account, isAccount = config.Account{Namespace: cmp.Or(subject.Namespace, namespace), Name: subject.Name}, true
 			}
 			if isAccount && len(roles[role]) > 0 {
 				grants = append(grants, grant{account, namespace, roles[role]})
@@ -93,9 +92,9 @@ func (f *Finder) readGrants(ctx context.Context) ([]grant, error) {
 		}
 	}
 	rbac, all := f.clients.Kube.RbacV1(), metav1.ListOptions{}
-	for _, objects := range []cluster.Source{
-		cluster.SourceOf(rbac.ClusterRoles(), all), cluster.SourceOf(rbac.Roles(""), all),
-		cluster.SourceOf(rbac.ClusterRoleBindings(), all), cluster.SourceOf(rbac.RoleBindings(""), all),
+	for _, objects := range []kube.Source{
+		kube.SourceOf(rbac.ClusterRoles(), all), kube.SourceOf(rbac.Roles(""), all),
+		kube.SourceOf(rbac.ClusterRoleBindings(), all), kube.SourceOf(rbac.RoleBindings(""), all),
 	} {
 		if _, err := objects.Each(ctx, func(obj runtime.Object) error {
 			switch obj := obj.(type) {

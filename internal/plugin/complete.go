@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/render"
 )
@@ -22,8 +22,8 @@ func mustComplete(command *cobra.Command, flag string, complete cobra.Completion
 }
 
 func (a *app) completeFlags(root *cobra.Command) {
-	mustComplete(root, "namespace", a.completeNames(cluster.Namespaces))
-	mustComplete(root, "sexton-namespace", a.completeNames(cluster.Namespaces))
+	mustComplete(root, "namespace", a.completeNames(kube.Namespaces))
+	mustComplete(root, "sexton-namespace", a.completeNames(kube.Namespaces))
 	mustComplete(root, "context", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		config, _ := a.kube.ToRawKubeConfigLoader().RawConfig()
 		return offer(slices.Collect(maps.Keys(config.Contexts)), typed)
@@ -62,7 +62,7 @@ func (a *app) names(ctx context.Context, kind, prefix string) (names []string) {
 	}
 	namespace, _ := a.namespace() // open has checked it.
 	if resource, err := session.Resource(kind); err == nil {
-		_ = session.Observer.Reader.Each(ctx, resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+		_ = session.Reader.Live.Each(ctx, resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 			names = append(names, prefix+m.Name)
 			return nil
 		})

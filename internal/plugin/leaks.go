@@ -12,11 +12,10 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/act"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/gather"
+	"sexton.dev/sexton/internal/record"
 )
 
 func (a *app) newLeaks() *cobra.Command {
@@ -110,17 +109,16 @@ func (a *app) resolve(ctx context.Context, session *gather.Session, name, note s
 	if leak.Alive() {
 		return explain.Refuse(object.Kubectl("sexton", "restore", name), "%s was restored from this record, and is still alive. To delete it:", leak.Namesake)
 	}
-	record := leak.Cleanup
-	if record.Status.Resolution == nil || note != "" {
-		actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, a.clock)
-		record, err = actor.Resolve(ctx, record, v1alpha1.Resolution{By: session.User, At: metav1.NewTime(a.clock.Now()), Note: note})
+	cleanup := leak.Cleanup
+	if cleanup.Status.Resolution == nil || note != "" {
+		cleanup, err = record.NewClient(session.Clients).Resolve(ctx, cleanup, v1alpha1.Resolution{By: session.User, At: metav1.NewTime(a.clock.Now()), Note: note})
 	}
 	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 		return fmt.Errorf("the record cannot be resolved; is Sexton's CRD up to date? %w", err)
 	} else if err != nil {
 		return err
 	}
-	return a.print(explain.Resolved(new(session.Background()), record))
+	return a.print(explain.Resolved(new(session.Background()), cleanup))
 }
 
 // onCluster makes a command of a function that takes no argument.
@@ -165,9 +163,9 @@ func (a *app) onRecord(command *cobra.Command, run func(context.Context, *gather
 func (a *app) completeRecord(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	var names []string
 	if session, err := a.open(command.Context()); err == nil && len(args) == 0 {
-		session.EachRecord(command.Context(), func(record *v1alpha1.Cleanup) {
-			if plan.Unresolved(record) {
-				names = append(names, record.Name)
+		session.EachRecord(command.Context(), func(cleanup *v1alpha1.Cleanup) {
+			if record.Unresolved(cleanup) {
+				names = append(names, cleanup.Name)
 			}
 		})
 	}

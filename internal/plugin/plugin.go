@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/gather"
 	"sexton.dev/sexton/internal/plugin/render"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/version"
 )
 
@@ -91,7 +91,7 @@ func wrapUsage(root *cobra.Command) {
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 }
 
-func (a *app) connect() (*cluster.Clients, error) {
+func (a *app) connect() (*kube.Clients, error) {
 	config, err := a.kube.ToRESTConfig()
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (a *app) connect() (*cluster.Clients, error) {
 	config.QPS = -1
 	config.UserAgent = "kubectl-sexton/" + version.String()
 	config.WarningHandler = rest.NoWarnings{} // Listing every resource draws one for each that is deprecated.
-	return cluster.New(config)
+	return kube.New(config)
 }
 
 func (a *app) namespace() (string, error) {
@@ -118,7 +118,7 @@ func (a *app) open(ctx context.Context) (*gather.Session, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--sexton-config: %w", err)
 		}
-		config, err := policy.ParseConfig(data)
+		config, err := config.ParseFile(data)
 		if err != nil {
 			return nil, fmt.Errorf("--sexton-config %s: %w", a.sextonConfig, err)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/gather"
 	"sexton.dev/sexton/internal/plugin/render"
@@ -31,7 +31,7 @@ shared. It changes nothing.`,
 
   # A whole API group, as values for the chart
   kubectl sexton suggest acid.zalan.do -o values > kinds.yaml`,
-		ValidArgsFunction: a.completeNames(cluster.Definitions),
+		ValidArgsFunction: a.completeNames(kube.CRDs),
 		RunE: func(command *cobra.Command, args []string) error {
 			session, err := a.open(command.Context())
 			if err != nil {
@@ -68,7 +68,7 @@ shared. It changes nothing.`,
 // suggestionSubject is the name of a kind or a group, or empty for all.
 func suggestionSubject(session *gather.Session, args []string, all bool) (string, error) {
 	if target, err := parseTarget(args); err == nil {
-		if resource, err := session.Resource(target.Type); err == nil && resource.GroupKind() == cluster.Definitions.GroupKind() {
+		if resource, err := session.Resource(target.Type); err == nil && resource.GroupKind() == kube.CRDs.GroupKind() {
 			args = []string{target.Name}
 		}
 	}

@@ -8,10 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
 )
 
 var certificates = &object.Resource{Group: "cert-manager.io", Version: "v1", Plural: "certificates", Kind: "Certificate", Namespaced: true}
@@ -30,16 +29,16 @@ func (u *uninstaller) tieSecretToCertificate(ctx context.Context) error {
 	if certificate.GetLabels()["app.kubernetes.io/name"] != "sexton" || secretName == "" {
 		return nil
 	}
-	found, err := u.clients.Objects(cluster.Secrets, namespace).Get(ctx, secretName, metav1.GetOptions{})
+	found, err := u.clients.Objects(kube.Secrets, namespace).Get(ctx, secretName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	secret := policy.Trim(cluster.Secrets, found)
+	secret := config.Trim(kube.Secrets, found)
 	if _, tied := secret.ReferenceTo(certificate.GetUID()); tied {
 		return nil
 	}
-	references := append(slices.Clone(secret.References), policy.Trim(certificates, certificate).AsOwner())
-	return u.actor.Apply(ctx, plan.Sequence{plan.Link{On: plan.On{Object: secret}, Edit: object.Edit{References: &references}}})[0].Err
+	references := append(slices.Clone(secret.References), config.Trim(certificates, certificate).AsOwner())
+	return u.writer.Edit(ctx, secret, object.Edit{References: &references})
 }

@@ -9,17 +9,17 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Unresolved is the warning for somebody who may go on to delete Sexton's namespace. It is empty if no release is unresolved.
-func Unresolved(ctx context.Context, clients *cluster.Clients, namespace string) string {
+func Unresolved(ctx context.Context, clients *kube.Clients, namespace string) string {
 	unresolved := map[string]bool{} // A list that starts again shows a record twice.
-	_, err := cluster.SourceOf(clients.Records, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(clients.Records, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		whole, _ := obj.(*unstructured.Unstructured)
-		if record, _ := cluster.DecodeRecord(whole); plan.Unresolved(record) {
-			unresolved[record.Name] = true
+		if cleanup, _ := kube.DecodeRecord(whole); record.Unresolved(cleanup) {
+			unresolved[cleanup.Name] = true
 		}
 		return nil
 	})

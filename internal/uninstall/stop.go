@@ -14,19 +14,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 )
 
 // removeWebhooks also ends every hold on a namespace, since a hold is only the webhook's answer.
 func (u *uninstaller) removeWebhooks(ctx context.Context) error {
 	// An older installation has neither the validating one nor, perhaps, the right to delete it.
-	if _, err := u.clients.WebhookConfiguration(ctx, cluster.ValidatingWebhooks, u.WebhookConfiguration); !apierrors.IsNotFound(err) {
-		if err := u.remove(ctx, cluster.ValidatingWebhooks, u.WebhookConfiguration); err != nil {
+	if _, err := u.clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, u.WebhookConfiguration); !apierrors.IsNotFound(err) {
+		if err := u.remove(ctx, kube.ValidatingWebhooks, u.WebhookConfiguration); err != nil {
 			return err
 		}
 	}
-	return u.remove(ctx, cluster.MutatingWebhooks, u.WebhookConfiguration)
+	return u.remove(ctx, kube.MutatingWebhooks, u.WebhookConfiguration)
 }
 
 // removeOwn deletes what Sexton made for itself.
@@ -35,7 +35,7 @@ func (u *uninstaller) removeOwn(ctx context.Context) error {
 	if err := u.tieSecretToCertificate(ctx); err != nil {
 		u.say(fmt.Sprintf("If cert-manager issued Sexton's certificate, its Secret will stay: %v", err))
 	}
-	return errors.Join(u.remove(ctx, cluster.Leases, LeaderLease), u.remove(ctx, cluster.Secrets, u.CASecret))
+	return errors.Join(u.remove(ctx, kube.Leases, LeaderLease), u.remove(ctx, kube.Secrets, u.CASecret))
 }
 
 func (u *uninstaller) remove(ctx context.Context, resource *object.Resource, name string) error {

@@ -5,26 +5,26 @@ import (
 	"fmt"
 
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/protect"
 )
 
-// pokeNamespaces takes the marks off those that were held, so that Kubernetes tries again at once.
+// unmarkNamespaces takes the marks off those that were held, so that Kubernetes tries again at once.
 // A failure is only told: the hold went with the webhook, and the mark goes with its namespace.
-func (u *uninstaller) pokeNamespaces(ctx context.Context) error {
-	for _, name := range u.observer.Settings.Policies().Teardowns() {
+func (u *uninstaller) unmarkNamespaces(ctx context.Context) error {
+	for _, name := range u.store.Policies().Teardowns() {
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-			namespace, err := u.observer.Reader.Get(ctx, cluster.Namespaces, "", name)
+			namespace, err := u.store.Live.Get(ctx, kube.Namespaces, "", name)
 			if namespace == nil {
 				return err
 			}
-			for _, result := range u.actor.Apply(ctx, plan.Unmark(namespace)) {
-				if result.Failed() {
-					return result.Err
-				}
+			edit := protect.AnnotateNamespace(namespace, "")
+			if edit.Empty() {
+				return nil
 			}
-			return nil
+			return client.IgnoreNotFound(u.writer.Edit(ctx, namespace, edit))
 		})
 		if err != nil {
 			u.say(fmt.Sprintf("Namespace %s is no longer held, but may take a minute to go: %v", name, err))

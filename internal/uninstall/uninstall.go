@@ -12,14 +12,12 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/act"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/engine"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/store"
 )
 
 // LeaderLease is the name of the Lease for leader election.
@@ -34,34 +32,34 @@ type Installation struct {
 
 type uninstaller struct {
 	Installation
-	clients *cluster.Clients
+	clients *kube.Clients
 	clock   clock.Clock
 	say     func(string)
 
-	observer *observe.Observer
-	actor    *act.Actor
-	engine   *engine.Engine
+	store     *store.Store
+	diagnoser *bypass.Diagnoser
+	writer    *bypass.Writer
 	// incomplete is true once something had to be left for good.
 	incomplete bool
 }
 
 // Run uninstalls. Records stay. It tells say of its progress, and of each resource
 // that it could not read, which fails it only if it might succeed next time.
-func Run(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in Installation, say func(string)) error {
+func Run(ctx context.Context, clients *kube.Clients, clock clock.Clock, in Installation, say func(string)) error {
 	self, err := clients.Username(ctx)
 	if err != nil {
 		return err
 	}
 	u := &uninstaller{Installation: in, clients: clients, clock: clock, say: say}
-	u.observer = observe.New(clients, policy.Options{Namespace: in.Namespace}, self, clock)
-	u.actor = act.New(clients, self, in.Namespace, u.observer.Blockers, clock)
-	events := act.NewEvents(clients, in.Namespace, clock)
+	u.store = store.New(clients, config.Options{Namespace: in.Namespace}, clock)
+	u.diagnoser = bypass.NewDiagnoser(clients, u.store.Policies, self, clock)
+	events := kube.NewEventRecorder(clients, u.store.Policies, in.Namespace, clock)
 	events.Echo = say
-	u.engine = engine.New(u.observer, u.actor, events, engine.Options{Clock: clock, Forced: true})
+	u.writer = bypass.NewForcedWriter(u.diagnoser, events)
 
 	// While either runs, it would put back what is taken.
 	say("Stopping the webhook and the controller")
-	for _, step := range []func(context.Context) error{u.removeWebhooks, u.stop, u.observer.Settings.Load, u.pokeNamespaces, u.takeBack, u.removeOwn} {
+	for _, step := range []func(context.Context) error{u.removeWebhooks, u.stop, u.store.Settings.Load, u.unmarkNamespaces, u.takeBack, u.removeOwn} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -83,17 +81,18 @@ func Run(ctx context.Context, clients *cluster.Clients, clock clock.Clock, in In
 
 func (u *uninstaller) takeBack(ctx context.Context) error {
 	errs := []error{u.dropWitnesses(ctx)}
-	for _, resource := range u.observer.Settings.Policies().Sweepable() {
+	for _, resource := range u.store.Policies().Sweepable() {
 		errs = append(errs, u.sweep(ctx, resource))
 	}
-	return errors.Join(append(errs, u.actor.EndExemptions(context.WithoutCancel(ctx)), u.actor.ClearExemptions(ctx))...)
+	return errors.Join(append(errs, u.writer.Exemptions.End(context.WithoutCancel(ctx)), u.writer.Exemptions.Clear(ctx))...)
 }
 
 func (u *uninstaller) dropWitnesses(ctx context.Context) error {
-	return u.observer.Reader.Each(ctx, cluster.Leases, "", metav1.ListOptions{LabelSelector: v1alpha1.WitnessKey}, func(witness *object.Meta) error {
+	return u.store.Live.Each(ctx, kube.Leases, "", metav1.ListOptions{LabelSelector: v1alpha1.WitnessKey}, func(witness *object.Meta) error {
 		// One that has just changed loses its finalizer in the sweep, and then goes with its owner.
-		if result := u.actor.Apply(ctx, plan.Sequence{plan.DropWitness{On: plan.On{Object: witness}}})[0]; result.Failed() && !result.Stale {
-			return result.Err
+		outcome := u.writer.Outcome(ctx, "delete", witness, u.writer.DeleteWitness(ctx, witness))
+		if outcome.Failed() && !outcome.Stale {
+			return outcome.Err
 		}
 		return nil
 	})
@@ -107,7 +106,7 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 	}
 	const rounds = 20
 	for round := range rounds {
-		swept, err := u.engine.Sweep(ctx, resource, metav1.ListOptions{}, erase)
+		swept, err := Sweeper{u.store, u.writer}.Sweep(ctx, resource, metav1.ListOptions{}, erase)
 		if u.incomplete = u.incomplete || swept.Partial; swept.Edited > 0 {
 			u.say(fmt.Sprintf("Took Sexton's marks off %d %s", swept.Edited, resource))
 		}
@@ -127,9 +126,9 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 // outOfReach reports whether a resource cannot be listed for a lasting reason,
 // and is not a kind that was opted in, whose owners would keep the finalizer.
 func (u *uninstaller) outOfReach(ctx context.Context, resource *object.Resource, err error) bool {
-	if p := u.observer.Settings.Policies().Kind(resource.GroupKind()); err == nil || p != nil && p.Mode > policy.Off && !apierrors.IsForbidden(err) {
+	if p := u.store.Policies().Kind(resource.GroupKind()); err == nil || p != nil && p.Mode > config.Off && !apierrors.IsForbidden(err) {
 		return false
 	}
 	return apierrors.IsServiceUnavailable(err) || apierrors.IsMethodNotSupported(err) ||
-		u.observer.Blockers.Diagnose(ctx, err, "list", &object.Meta{Resource: resource}).Blocker != nil
+		u.diagnoser.Diagnose(ctx, err, "list", &object.Meta{Resource: resource}).Blocker != nil
 }

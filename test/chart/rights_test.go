@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 )
 
 func TestConfinementIsOnUnlessTurnedOff(t *testing.T) {
@@ -56,9 +56,9 @@ func TestNamingTheCoreGroupGrantsNoNodeAndNoSubresource(t *testing.T) {
 
 func TestDeclaredOperatorsReachSexton(t *testing.T) {
 	m := render(t, `operators: {tailscale: {operator: tailscale/operator, operator-finalizers: ["tailscale.com/*"]}}`)
-	config, err := policy.ParseConfig([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
+	cfg, err := config.ParseFile([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
 	must(t, err)
-	if !policy.NewSet(policy.Options{Config: config}, nil, nil).Claimed("tailscale.com/finalizer") {
+	if !config.NewSet(config.Options{File: cfg}, nil, nil).IsOperatorFinalizer("tailscale.com/finalizer") {
 		t.Error("its finalizer is not claimed")
 	}
 }

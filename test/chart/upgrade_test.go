@@ -11,7 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -19,10 +19,10 @@ func TestValuesOfTheFirstReleaseStillWork(t *testing.T) {
 	values := read(t, "testdata/first-values.yaml")
 	m := render(t, values)
 
-	config, err := policy.ParseConfig([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
+	cfg, err := config.ParseFile([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
 	must(t, err)
-	p := fixture.Cluster(policy.Options{Config: config}, fixture.Definition(fixture.Memcached)).Kind(fixture.Memcached.GroupKind())
-	if p.Mode != policy.Enforce || p.ReleaseAfter != policy.Never || p.ReleaseFinalizers || !p.HasRule() || p.Workers != 4 {
+	p := fixture.Cluster(config.Options{File: cfg}, fixture.Definition(fixture.Memcached)).Kind(fixture.Memcached.GroupKind())
+	if p.Mode != config.Enforce || p.ReleaseAfter != config.Never || p.ReleaseFinalizers || !p.HasRule() || p.Workers != 4 {
 		t.Errorf("the settings came out as %+v, with the errors %v", p.Settings, p.Errors)
 	}
 	args := controller(t, m).Args

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
 )
 
 func TestMistakesAreRefusedByName(t *testing.T) {
@@ -68,23 +68,23 @@ kinds:
   removed.example.com: null
 `)
 	type settings map[string]string
-	type config struct {
+	type cfg struct {
 		Defaults settings
 		Kinds    map[string]settings
 	}
-	want := config{settings{"release-after": "never"}, map[string]settings{
+	want := cfg{settings{"release-after": "never"}, map[string]settings{
 		"*.example.com":  {"keep-if": "!has(self.spec)"},
 		"cs.example.com": {"keep-if": ""},
 		"as.example.com": {"mode": "off", "workers": "4", "inject-finalizer": "false"},
 		"bs.example.com": {"mode": "enforce", "protect-finalizers": "*.example.com/*, legacy", "dependent-names": "{name}\n{name}-*\n"},
 	}}
 	file := []byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"])
-	var got config
+	var got cfg
 	must(t, yaml.UnmarshalStrict(file, &got))
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
-	if _, err := policy.ParseConfig(file); err != nil {
+	if _, err := config.ParseFile(file); err != nil {
 		t.Errorf("Sexton would not start: %v", err)
 	}
 	if args := controller(t, m).Args; !slices.Contains(args, "--mode=off") {

@@ -11,7 +11,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -76,7 +76,7 @@ func TestRecordOfAnUndoneDeletionCountsForNothing(t *testing.T) {
 		return v1alpha1.ObjectReference{APIVersion: o.GetAPIVersion(), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID()}
 	}
 	storeUndone := func(owner, child *harness.Object) *harness.Object {
-		name := plan.RecordName(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: owner.GetName(), UID: owner.GetUID()})
+		name := record.Name(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: owner.GetName(), UID: owner.GetUID()})
 		return s.Create(harness.Build(&v1alpha1.Cleanup{
 			Spec: v1alpha1.CleanupSpec{Owner: identity(owner), CRD: s.memcached.Name, DeletedAt: metav1.NewTime(then.Time)},
 			Status: v1alpha1.CleanupStatus{

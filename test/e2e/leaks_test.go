@@ -20,8 +20,8 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -187,7 +187,7 @@ func (s memcachedShop) earlierRecord(t *testing.T, name string, edits ...func(*v
 		t.Fatal(err)
 	}
 	record := &v1alpha1.Cleanup{
-		ObjectMeta: metav1.ObjectMeta{Name: plan.RecordName(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: name, UID: uid})},
+		ObjectMeta: metav1.ObjectMeta{Name: record.Name(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: name, UID: uid})},
 		Spec: v1alpha1.CleanupSpec{
 			Owner: v1alpha1.ObjectReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Namespace: s.namespace, Name: name, UID: uid},
 			CRD:   s.memcached.Name, DeletedAt: now, Manifest: &runtime.RawExtension{Raw: manifest},

@@ -118,7 +118,7 @@ func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 	c.Thaw()
 	c.expectCleanEnd()
 
-	t.Log("Without the validating configuration it stays ready, and says so.")
+	t.Log("Without the validating configuration it is not ready, and says why.")
 	env.Sexton.Kill()
 	env.Delete(validating)
 	for _, role := range env.List(harness.Build(&rbacv1.ClusterRole{}, "", "")) {
@@ -126,6 +126,8 @@ func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 			env.Delete(&role) // The harness's own, which may create configurations.
 		}
 	}
-	env.Sexton.Start()
-	env.Eventually("Sexton names what it lacks", func() bool { return strings.Contains(env.Sexton.Log(), "Without its ValidatingWebhookConfiguration") })
+	env.Sexton.Launch()
+	env.Eventually("Sexton names what it lacks", func() bool {
+		return strings.Contains(env.Sexton.Log(), "ValidatingWebhookConfiguration sexton")
+	})
 }

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -85,18 +85,18 @@ func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
 	}
 	tenant.Freeze()
 	db, term := tenant.Provision("db"), terminal{t, env}
-	term.ask(target("preview", tenant.namespace)...).expectListed(report.Reason(plan.Holding), db)
+	term.ask(target("preview", tenant.namespace)...).expectListed(report.Reason(protect.Holding), db)
 
 	env.Delete(inside.namespace)
 	env.Delete(tenant.namespace)
 
 	refusal := tenant.awaitHold()
 	hold := term.ask(target("why", tenant.namespace)...)
-	hold.expectListed(report.Reason(plan.Holding), db, tenant.Credentials)
-	end := hold.expect(report.Reason(plan.Holding)).Until
+	hold.expectListed(report.Reason(protect.Holding), db, tenant.Credentials)
+	end := hold.expect(report.Reason(protect.Holding)).Until
 	until := end.UTC().Format("2006-01-02T15:04:05Z")
 	expectMention(t, "the refusal", refusal, kind.Name, until)
-	expectMention(t, "the Event", env.AwaitEvent(tenant.namespace, string(plan.Holding)).Note, kind.Name, until)
+	expectMention(t, "the Event", env.AwaitEvent(tenant.namespace, string(protect.Holding)).Note, kind.Name, until)
 	inside.expectCleanEnd()
 	env.AwaitMetric(1, "sexton_holds", "kind", kind.Name)
 	env.AwaitMetric(float64(end.Unix()), "sexton_holds_end_timestamp_seconds", "kind", kind.Name)
@@ -168,6 +168,6 @@ func TestAuditBadSettingsAndPausedOwnersHoldNoNamespace(t *testing.T) {
 
 	env.Delete(c.namespace)
 
-	expectMention(t, "the Event", env.AwaitEvent(c.namespace, string(plan.WouldHold)).Note, "would hold", audited.Name)
+	expectMention(t, "the Event", env.AwaitEvent(c.namespace, string(protect.WouldHold)).Note, "would hold", audited.Name)
 	env.AwaitGone(c.Credentials)
 }

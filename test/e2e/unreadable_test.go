@@ -9,7 +9,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -23,7 +23,7 @@ func TestRecordThatCannotBeDecodedIsNamedAndStopsNothing(t *testing.T) {
 	owner := object.Trim(&object.Resource{Group: cache.GroupVersionKind().Group, Version: "v1", Kind: cache.GetKind()}, cache, func(string) bool { return false })
 	record := s.Create(harness.Build(&v1alpha1.Cleanup{
 		Spec: v1alpha1.CleanupSpec{Owner: owner.Identity(), CRD: s.memcached.Name, DeletedAt: metav1.Now()},
-	}, "", plan.RecordName(owner)))
+	}, "", record.Name(owner)))
 	// The schema's date-time allows small letters and any precision. Go's types do not.
 	s.Patch(record, `{
 		"spec": {"deletedAt": "2026-01-01t00:00:00z"},

@@ -15,16 +15,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
-	"sexton.dev/sexton/internal/scope"
+	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 	"sexton.dev/sexton/test/harness"
 )
 
 // policiesUnder is what Sexton makes of some CRDs when the chart is installed with these values.
-func policiesUnder(t *testing.T, env *harness.Env, values string, resources ...*object.Resource) *policy.Set {
+func policiesUnder(t *testing.T, env *harness.Env, values string, resources ...*object.Resource) *config.Set {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "values.yaml")
 	if err := os.WriteFile(path, []byte(values), 0o600); err != nil {
@@ -37,15 +37,15 @@ func policiesUnder(t *testing.T, env *harness.Env, values string, resources ...*
 		t.Fatalf("the chart does not take these values: %v %s\n%s", err, result.Stderr, values)
 	}
 	file, _, _ := unstructured.NestedString(objects[0].Object, "data", "config.yaml")
-	config, err := policy.ParseConfig([]byte(file))
+	cfg, err := config.ParseFile([]byte(file))
 	if err != nil {
 		t.Fatal(err)
 	}
-	var definitions []*policy.Definition
+	var definitions []*config.Definition
 	for _, resource := range resources {
 		definitions = append(definitions, fixture.Definition(resource))
 	}
-	return fixture.Cluster(policy.Options{Config: config}, definitions...)
+	return fixture.Cluster(config.Options{File: cfg}, definitions...)
 }
 
 // The CRDs are not created, which would slow the whole control plane. The benchmarks do that.
@@ -61,12 +61,12 @@ func TestThreeLinesOptInTwoHundredKindsAndTheAPIServerTakesTheirWebhooks(t *test
 
 	policies := policiesUnder(t, env, "kinds:\n  \"*.cloud.example.com\":\n    mode: enforce\n", resources...)
 
-	scopes := scope.Of(policies, "sexton")
-	if rules := scopes[scope.Owners.Name()].Rules; len(rules) != 1 || len(rules[0].Resources) != len(resources) {
+	scopes := registration.Of(policies, "sexton")
+	if rules := scopes[registration.Owners.Name()].Rules; len(rules) != 1 || len(rules[0].Resources) != len(resources) {
 		t.Fatalf("not every kind is enforced: %+v", rules)
 	}
 	for name, s := range scopes {
-		webhook := scope.Configuration("https://127.0.0.1:1")[0]
+		webhook := registration.MutatingWebhooks("https://127.0.0.1:1")[0]
 		webhook.Name, webhook.Rules, webhook.NamespaceSelector, webhook.MatchConditions = name, s.Rules, s.NamespaceSelector, s.MatchConditions
 		configuration := &registrationv1.MutatingWebhookConfiguration{
 			ObjectMeta: metav1.ObjectMeta{Name: env.Unique("many-kinds")}, Webhooks: []registrationv1.MutatingWebhook{webhook},
@@ -75,7 +75,7 @@ func TestThreeLinesOptInTwoHundredKindsAndTheAPIServerTakesTheirWebhooks(t *test
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	if condition := scopes[scope.Dependents.Name()].MatchConditions[0].Expression; !strings.Contains(condition, resources[199].Plural) {
+	if condition := scopes[registration.Dependents.Name()].MatchConditions[0].Expression; !strings.Contains(condition, resources[199].Plural) {
 		t.Error("the condition gave way to one that lets unrelated writes reach Sexton")
 	}
 }
@@ -106,7 +106,7 @@ func TestSuggestionsForAGroupAreValuesThatTheChartTakes(t *testing.T) {
 	for name, label := range map[string]string{s.memcached.Name: "cluster-name", pooler.Name: ""} {
 		p := policies.Named(name)
 		if p.OptIn != v1alpha1.ModeAudit || p.OwnerLabel != label ||
-			!slices.Equal(p.Operators, []policy.Account{{Namespace: s.operator.Namespace, Name: s.operator.Name}}) {
+			!slices.Equal(p.Operators, []config.Account{{Namespace: s.operator.Namespace, Name: s.operator.Name}}) {
 			t.Errorf("%s has the settings %+v from\n%s", name, p.Settings, values)
 		}
 	}

@@ -8,10 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // fromRecord tells how the deletion of an owner that has gone went.
@@ -66,7 +66,7 @@ var passing = []string{crdCleanup, ClaimProtection, "batch.kubernetes.io/job-tra
 func (s *Stuck) lasting(c *Chain) bool {
 	unconfirmed := c.Resource.GroupKind() == podKind && c.Terminating() && s.Now.After(c.Deleted)
 	abandoned := c.HasFinalizer(v1alpha1.Finalizer) && (s.Sexton == Absent || s.Sexton == Down)
-	return len(c.Refusals) > 0 || unconfirmed || abandoned || slices.ContainsFunc(policy.OperatorFinalizers(c.Meta), func(name string) bool {
+	return len(c.Refusals) > 0 || unconfirmed || abandoned || slices.ContainsFunc(config.OperatorFinalizers(c.Meta), func(name string) bool {
 		return !slices.Contains(passing, name) && !strings.HasPrefix(name, v1alpha1.Prefix)
 	})
 }
@@ -82,7 +82,7 @@ func AddRemainder(result *report.Report, s *Stuck) {
 }
 
 // keptByRelease names the data that a release would leave behind, if there is any.
-func keptByRelease(o *plan.Forecast) []report.Finding {
+func keptByRelease(o *deletion.Forecast) []report.Finding {
 	if len(o.Kept) == 0 {
 		return nil
 	}

@@ -7,11 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A scenario settles, a bit each, the things that nobody knows before a deletion.
@@ -83,7 +83,7 @@ func (c *course) begin(m *object.Meta, e ending) {
 }
 
 func (c *course) held(m *object.Meta) bool {
-	return c.in(holdsLast) && slices.ContainsFunc(policy.OperatorFinalizers(m), func(name string) bool { return c.lasts(m, name) })
+	return c.in(holdsLast) && slices.ContainsFunc(config.OperatorFinalizers(m), func(name string) bool { return c.lasts(m, name) })
 }
 
 // collect is the garbage collector: it deletes an object once each owner has gone, or waits for it.
@@ -105,7 +105,7 @@ func (c *course) collect(owner *object.Meta) {
 			continue
 		}
 		why := "the garbage collector follows its reference"
-		if _, marked := policy.KeepMark(m); marked {
+		if _, marked := config.KeepMark(m); marked {
 			why += ", whatever its keep mark says"
 		}
 		// Sexton deletes in the background, and may come first.
@@ -181,7 +181,7 @@ func (c *course) sweep(owner *object.Meta) {
 }
 
 // lastOwner reports whether a dependent goes with an owner, given what becomes of its others.
-func (c *course) lastOwner(d plan.Prospect, owner *object.Meta) bool {
+func (c *course) lastOwner(d deletion.Prospect, owner *object.Meta) bool {
 	others := slices.DeleteFunc(link.OwnersOf(d.Meta), func(uid types.UID) bool { return uid == owner.UID })
 	if !d.Goes() && (d.Reason != v1alpha1.ReasonOtherOwner || len(others) == 0) {
 		return false

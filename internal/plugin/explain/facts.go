@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Presence is whether Sexton's controller is there to act.
@@ -38,7 +38,7 @@ type Background struct {
 	// Records is true if the Cleanup CRD is installed.
 	Records bool
 	// Policies are the settings as they are, with nothing assumed.
-	Policies *policy.Set
+	Policies *config.Set
 	Unread   []string
 }
 
@@ -46,11 +46,11 @@ type Background struct {
 type Refusal struct {
 	v1alpha1.Blocker
 	// Webhooks are those that a dead one's name may stand for.
-	Webhooks []plan.Webhook
+	Webhooks []bypass.Webhook
 }
 
 // bypassable reports whether Sexton gets its writes for a kind past the refusal, sooner or later.
-func (r *Refusal) bypassable(p *policy.Policy, now time.Time) bool {
+func (r *Refusal) bypassable(p *config.Policy, now time.Time) bool {
 	for _, w := range r.Webhooks {
 		if !w.Bypassable(p, true, now) {
 			return false
@@ -66,24 +66,24 @@ func (b *Background) Enforces(m *object.Meta) bool { return b.notEnforced(m) == 
 func (b *Background) notEnforced(m *object.Meta) string {
 	p, namespace := b.Policies.Kind(m.Resource.GroupKind()), b.Policies.Namespace(m.Namespace)
 	if p == nil {
-		p = b.Policies.Unowned(m, m.Finalizers, nil)
+		p = b.Policies.BuiltInPolicy(m, m.Finalizers, nil)
 	}
 	switch {
-	case p.Derived && m.Namespace == "":
+	case p.BuiltIn && m.Namespace == "":
 		return v1alpha1.OperatorFinalizersKey + " holds only in a namespace"
 	case len(p.Errors) > 0:
 		return "the kind has bad settings (" + p.Errors[0].Error() + ")"
 	case b.Mode != v1alpha1.ModeEnforce:
 		return "the controller runs with --mode=" + string(b.Mode)
-	case p.Mode == policy.Off:
+	case p.Mode == config.Off:
 		return "the kind is not opted in"
-	case p.Mode != policy.Enforce:
+	case p.Mode != config.Enforce:
 		return "the kind only audits"
 	case namespace.Problem != "" && !namespace.Gone:
 		return "the namespace has bad settings (" + namespace.Problem + ")"
-	case namespace.Mode == policy.Off && !namespace.Gone:
+	case namespace.Mode == config.Off && !namespace.Gone:
 		return "the namespace is not opted in"
-	case namespace.Mode != policy.Enforce && !namespace.Gone:
+	case namespace.Mode != config.Enforce && !namespace.Gone:
 		return "the namespace only audits"
 	}
 	return ""

@@ -7,11 +7,14 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 )
 
 // kubernetesWaits says what some of Kubernetes' own finalizers wait for.
@@ -41,8 +44,8 @@ func ownFinalizer() report.Finding {
 
 var willBypass = fact(report.WillBypass, "a release gets past it, by exempting only its own writes for a moment")
 
-func entryOf(o *plan.Forecast, name string) v1alpha1.FinalizerStatus {
-	if entry := plan.EntryOf(o.Status, name); entry != nil {
+func entryOf(o *deletion.Forecast, name string) v1alpha1.FinalizerStatus {
+	if entry := record.EntryOf(o.Status, name); entry != nil {
 		return *entry
 	}
 	return v1alpha1.FinalizerStatus{Name: name}
@@ -50,26 +53,26 @@ func entryOf(o *plan.Forecast, name string) v1alpha1.FinalizerStatus {
 
 // operator gives the state of a finalizer's operator. If nothing names one, it
 // adds what is known of the accounts that could be it.
-func (b *Background) operator(o *plan.Forecast, name string) []report.Finding {
-	entry, operator := entryOf(o, name), o.Snapshot.Operators[name]
-	if entry.OperatorState == "" || o.Snapshot.Policy.Unclaimed(name) {
+func (b *Background) operator(o *deletion.Forecast, name string) []report.Finding {
+	entry, op := entryOf(o, name), o.Snapshot.Operators[name]
+	if entry.OperatorState == "" || o.Snapshot.Policy.LacksFinalizerOwner(name) {
 		return nil
 	}
 	state := fact(report.Operator, "its operator is %s: %s", entry.OperatorState, entry.Evidence)
 	state.OperatorState = entry.OperatorState
-	if entry.OperatorState != v1alpha1.OperatorUnknown || slices.ContainsFunc(operator.Candidates, func(c plan.Candidate) bool { return c.Named }) {
+	if entry.OperatorState != v1alpha1.OperatorUnknown || slices.ContainsFunc(op.Candidates, func(c operator.Candidate) bool { return c.Named }) {
 		return []report.Finding{state}
 	}
-	if !operator.LookupFailed() {
+	if !op.LookupFailed() {
 		state.Message = "its operator is Unknown: " + v1alpha1.OperatorKey + " declares none, and whoever added the finalizer does not show which it is"
 	}
-	for _, c := range operator.Candidates {
+	for _, c := range op.Candidates {
 		if c.Named = true; c.MayUpdate {
-			health := plan.Operator{Candidates: []plan.Candidate{c}}.Judge(b.Now)
+			health := operator.Facts{Candidates: []operator.Candidate{c}}.Judge(b.Now)
 			state.Details = append(state.Details, fact(report.Candidate, "it may be %s, which has a role for this kind: %s", c.Account, health.Evidence))
 		}
 	}
-	if len(state.Details) == 0 && !operator.LookupFailed() && !o.Snapshot.Policy.Derived {
+	if len(state.Details) == 0 && !op.LookupFailed() && !o.Snapshot.Policy.BuiltIn {
 		state.Details = []report.Finding{fact(report.Candidate, "no ServiceAccount has a role to update this kind, as after an uninstall")}
 	}
 	state.Details = append(adder(o.Snapshot.Owner.Meta, name), state.Details...)
@@ -83,7 +86,7 @@ func adder(owner *object.Meta, name string) []report.Finding {
 		return nil
 	}
 	who := "field manager " + manager
-	for _, note := range link.NotesOf(owner) {
+	for _, note := range link.FinalizerSources(owner) {
 		if note.Finalizer == name && note.Account != "" {
 			who = "ServiceAccount " + note.Account + ", as " + who + ","
 		}
@@ -95,7 +98,7 @@ func adder(owner *object.Meta, name string) []report.Finding {
 }
 
 // hold says why Sexton never releases a finalizer by itself, if it does not.
-func hold(o *plan.Forecast, name string) (report.Finding, bool) {
+func hold(o *deletion.Forecast, name string) (report.Finding, bool) {
 	entry := entryOf(o, name)
 	state, why := o.Snapshot.Hold(name)
 	if state == "" && hasNoDeadline(entry) && entry.State != v1alpha1.FinalizerWaiting {
@@ -134,7 +137,7 @@ func refused(r *Refusal, doing string) report.Finding {
 	}
 }
 
-func backendOf(w plan.Webhook) string {
+func backendOf(w bypass.Webhook) string {
 	if w.ServiceMissing {
 		return "its Service does not exist"
 	}
@@ -179,4 +182,4 @@ func (b *Background) releaseCommand(subject *object.Meta) string {
 }
 
 // guarded reports whether a finalizer is one that nobody should be told to remove.
-func guarded(name string) bool { return new(policy.Settings).Protection(name) != policy.Unprotected }
+func guarded(name string) bool { return new(config.Settings).Protection(name) != config.Unprotected }

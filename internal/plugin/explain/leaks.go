@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/internal/redact"
 )
 
@@ -59,8 +59,8 @@ func (l *Leak) Inline() *unstructured.Unstructured {
 }
 
 // hiddenPaths are the redact settings of today and of the release.
-func (l *Leak) hiddenPaths(policies *policy.Set) []redact.Path {
-	paths := policy.RedactedBy(l.Spec.Settings)
+func (l *Leak) hiddenPaths(policies *config.Set) []redact.Path {
+	paths := config.RedactedBy(l.Spec.Settings)
 	if p := policies.Named(l.Spec.CRD); p != nil {
 		paths = append(paths, p.Redact...)
 	}

@@ -8,11 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A lineage follows a deletion from the members down, in every scenario. It
@@ -23,7 +23,7 @@ type lineage struct {
 	forced  bool
 	members map[types.UID]bool
 	// prospects has what Sexton decides about each dependent of each owner.
-	prospects map[pair]plan.Prospect
+	prospects map[pair]deletion.Prospect
 	// releasable has the finalizers of dependents that go by an owner's deadlines.
 	releasable map[release]bool
 	courses    []*course
@@ -35,7 +35,7 @@ type pair struct{ owner, dependent types.UID }
 
 // follow traces a deletion. forced says that a person releases the operators' finalizers.
 func follow(f *Family, forced bool) *lineage {
-	l := &lineage{Family: f, forced: forced, members: map[types.UID]bool{}, prospects: map[pair]plan.Prospect{}, releasable: map[release]bool{}}
+	l := &lineage{Family: f, forced: forced, members: map[types.UID]bool{}, prospects: map[pair]deletion.Prospect{}, releasable: map[release]bool{}}
 	for _, m := range f.Members {
 		l.members[m.UID] = true
 	}
@@ -76,7 +76,7 @@ func (l *lineage) blind() bool { return l.Sexton == PresenceUnknown && !l.forced
 func (l *lineage) lasts(m *object.Meta, name string) bool {
 	o := l.Forecasts[m.UID]
 	switch {
-	case policy.KubernetesFinalizer(name):
+	case config.KubernetesFinalizer(name):
 		return false
 	case l.blind():
 		return true

@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/protect"
 )
 
 func neededFinalizer(detail report.Finding) report.Finding {
@@ -17,7 +17,7 @@ func neededFinalizer(detail report.Finding) report.Finding {
 	return report.Finding{Reason: report.Finalizer, Message: "finalizer " + name + ", Sexton's own", Finalizer: name, Details: []report.Finding{detail}}
 }
 
-func neededHold(hold *plan.NeededHold) report.Finding {
+func neededHold(hold *protect.NeededHold) report.Finding {
 	return report.Finding{Reason: report.Needed, Message: hold.Message(), ReleaseAt: hold.Until}
 }
 
@@ -32,7 +32,7 @@ func (q *inquiry) needed(c *Chain) report.Finding {
 		return neededFinalizer(idle)
 	}
 	if demand, found := q.Demands[c.UID]; found && q.Mode == v1alpha1.ModeEnforce {
-		if hold := plan.KeepNeeded(demand, plan.DeadWebhooks{}, q.Now).Hold; hold != nil {
+		if hold := demand.Decide(q.Now).Hold; hold != nil {
 			return neededFinalizer(neededHold(hold))
 		}
 	}
@@ -53,7 +53,7 @@ func (l *lineage) neededWait(m *object.Meta) []report.Finding {
 		// A dependent is deleted only once its owner's operator has finished.
 		demand.Owners = slices.DeleteFunc(demand.Owners, func(owner *object.Meta) bool { return slices.Contains(l.Referrers[owner.UID], m) })
 	}
-	hold := demand.Foresee(l.Now)
+	hold := demand.Forecast(l.Now)
 	if hold == nil {
 		return nil
 	}
@@ -78,8 +78,8 @@ func (s *Sample) suggestNeeds(r *report.Report) {
 	}
 	owners := map[string]int{}
 	for _, text := range s.SpecTexts {
-		for _, resource := range policy.BuiltinNeeds {
-			need := policy.Need{Resource: resource.Plural, Path: text.Path}
+		for _, resource := range config.BuiltinNeeds {
+			need := config.Need{Resource: resource.Plural, Path: text.Path}
 			if exists[object.Key{Kind: resource.GroupKind(), Namespace: text.Owner.Namespace, Name: text.Value}] && need.Valid() && !slices.Contains(s.Policy.Needs, need) {
 				owners[need.String()]++
 			}

@@ -8,10 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // Family is what preview and release have gathered.
@@ -22,13 +23,13 @@ type Family struct {
 	Members []*object.Meta
 	Cascade metav1.DeletionPropagation
 	// Forecasts has each member that is an owner, and each descendant for which Sexton enforces.
-	Forecasts map[types.UID]*plan.Forecast
+	Forecasts map[types.UID]*deletion.Forecast
 	// Referrers has the objects that point at each member and descendant.
 	Referrers map[types.UID][]*object.Meta
 	// Refusals has those of each member's next write.
 	Refusals map[types.UID][]*Refusal
 	// Demands has an entry for each member and descendant that some owner needs.
-	Demands map[types.UID]plan.Demand
+	Demands map[types.UID]protect.NeededObject
 	// Unnamed has the Secrets and claims that match an owner's rule, which does not cover them.
 	Unnamed []*object.Meta
 	// Deprived has the finalizers of each owner whose operator the deletion takes away. Their forecasts reckon with that.
@@ -38,7 +39,7 @@ type Family struct {
 	// First has the members of a Namespace for which Sexton makes all the others wait.
 	First map[types.UID]bool
 	// Order is the hold that a Namespace would get.
-	Order plan.Order
+	Order protect.NamespaceHold
 }
 
 // Container reports whether the members are the contents of a Namespace or a CRD.
@@ -84,11 +85,11 @@ func (l *lineage) waits(m *object.Meta) (findings []report.Finding) {
 	for _, r := range l.Refusals[m.UID] {
 		findings = append(findings, refused(r, "the next write"))
 	}
-	for _, name := range policy.OperatorFinalizers(m) {
+	for _, name := range config.OperatorFinalizers(m) {
 		findings = append(findings, l.wait(m, name))
 	}
 	if o := l.Forecasts[m.UID]; o != nil && m.HasFinalizer(v1alpha1.Finalizer) &&
-		slices.ContainsFunc(o.Dependents, func(d plan.Prospect) bool { return d.Reason == v1alpha1.ReasonPaused }) {
+		slices.ContainsFunc(o.Dependents, func(d deletion.Prospect) bool { return d.Reason == v1alpha1.ReasonPaused }) {
 		own := ownFinalizer()
 		own.Details = []report.Finding{fact(report.Held, "the owner is paused, so Sexton waits for most of collect-timeout, and then lets go without collecting")}
 		findings = append(findings, own)
@@ -111,7 +112,7 @@ func (l *lineage) waits(m *object.Meta) (findings []report.Finding) {
 func (l *lineage) wait(m *object.Meta, name string) report.Finding {
 	f, o := finalizer(m, name), l.Forecasts[m.UID]
 	switch {
-	case policy.KubernetesFinalizer(name):
+	case config.KubernetesFinalizer(name):
 		return f
 	case slices.Contains(l.Deprived[m.UID], name):
 		entry := entryOf(o, name)
@@ -141,11 +142,11 @@ func (l *lineage) prospect(m *object.Meta, name string) []report.Finding {
 		return []report.Finding{why}
 	}
 	entry := entryOf(o, name)
-	if hasNoDeadline(entry) && o.Snapshot.Mode == policy.Enforce {
+	if hasNoDeadline(entry) && o.Snapshot.Mode == config.Enforce {
 		return []report.Finding{leftToOperator(entry)}
 	}
 	today, idle := l.inaction(m)
-	if entry.ReleaseAt == nil || o.Snapshot.Mode != policy.Enforce {
+	if entry.ReleaseAt == nil || o.Snapshot.Mode != config.Enforce {
 		return []report.Finding{fact(report.NotEnforced, "Sexton will not release it: %s", l.notEnforced(m))}
 	} else if idle {
 		return []report.Finding{today, fact(report.WillRelease, "once it runs and enforces, Sexton releases it (%s)", entry.Reason)}
@@ -162,7 +163,7 @@ func (f *Family) noteAssumptions(r *report.Report) {
 		}
 		why := f.notEnforced(m)
 		switch {
-		case o.Snapshot.Mode != policy.Enforce:
+		case o.Snapshot.Mode != config.Enforce:
 			note(r, fmt.Sprintf("Sexton itself does none of this for %s, because %s.", m.Resource, why))
 			continue
 		case f.Sexton == PresenceUnknown:
@@ -193,7 +194,7 @@ func (b *Background) optIn(owner *object.Meta) (steps []report.Step) {
 	if p := b.Policies.Kind(owner.Resource.GroupKind()); p.OptIn != v1alpha1.ModeEnforce {
 		steps = append(steps, report.Step{Purpose: "Opt in the kind " + p.Resource.Kind, Command: object.Kubectl("annotate", "--overwrite", "crd", p.Name(), enforce)})
 	}
-	if b.Policies.Namespace(owner.Namespace).Mode != policy.Enforce && !slices.Contains(b.Policies.Excluded(), owner.Namespace) {
+	if b.Policies.Namespace(owner.Namespace).Mode != config.Enforce && !slices.Contains(b.Policies.Excluded(), owner.Namespace) {
 		steps = append(steps, report.Step{Purpose: "Opt in each namespace", Command: object.Kubectl("label", "--overwrite", "namespace", owner.Namespace, enforce)})
 	}
 	return steps

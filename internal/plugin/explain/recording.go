@@ -3,8 +3,8 @@ package explain
 import (
 	"fmt"
 
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Releases reports whether the plan removes a finalizer by force.
@@ -18,6 +18,6 @@ func CannotRecord(f *Family, refusal error, ignorePause bool) *report.Report {
 	if ignorePause {
 		flags = append(flags, "--ignore-pause")
 	}
-	r.Next = append(r.Next, report.Step{Purpose: "Keep both in a file instead", Command: plan.ReleaseToFile(f.Subject, flags...)})
+	r.Next = append(r.Next, report.Step{Purpose: "Keep both in a file instead", Command: record.ReleaseToFile(f.Subject, flags...)})
 	return r
 }

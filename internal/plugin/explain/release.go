@@ -8,10 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Consent is what a person agrees to with the plan of a release.
@@ -31,13 +31,13 @@ type release struct {
 func (c *Consent) Empty() bool { return len(c.releases)+len(c.deletes) == 0 && !c.lettingGo }
 
 // Covers returns an error unless the plan that was shown had each release and deletion of a step.
-func (c *Consent) Covers(steps plan.Sequence) error {
-	for _, r := range plan.All[plan.Release](steps) {
+func (c *Consent) Covers(writes []deletion.Write) error {
+	for _, r := range deletion.All[deletion.Release](writes) {
 		if !c.releases[release{r.Object.UID, r.Finalizer}] {
 			return fmt.Errorf("releasing %s from %s was not in the plan", r.Finalizer, r.Object)
 		}
 	}
-	for _, d := range plan.All[plan.Delete](steps) {
+	for _, d := range deletion.All[deletion.Delete](writes) {
 		if !c.deletes[d.Object.UID] {
 			return fmt.Errorf("deleting %s was not in the plan", d.Object)
 		}
@@ -89,7 +89,7 @@ func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []rep
 		if why := refused(r, "removing a finalizer"); r.bypassable(o.Snapshot.Policy, f.Now) {
 			why.Details = []report.Finding{willBypass}
 			goes = append(goes, why)
-			c.lettingGo = c.lettingGo || plan.MayLeaveForeground(o.Snapshot)
+			c.lettingGo = c.lettingGo || deletion.MayLeaveForeground(o.Snapshot)
 		} else {
 			why.Command = r.Fix
 			stays = append(stays, why)
@@ -98,9 +98,9 @@ func (f *Family) planOwner(owner *object.Meta, c *Consent) (released, left []rep
 	return under(owner, goes), under(owner, stays)
 }
 
-func (f *Family) planDependents(o *plan.Forecast, c *Consent) (released, left []report.Finding) {
+func (f *Family) planDependents(o *deletion.Forecast, c *Consent) (released, left []report.Finding) {
 	for _, d := range o.Dependents {
-		kept := slices.ContainsFunc(o.Kept, func(stake plan.Stake) bool { return stake.UID == d.UID && stake.Endangered() })
+		kept := slices.ContainsFunc(o.Kept, func(stake deletion.Stake) bool { return stake.UID == d.UID && stake.Endangered() })
 		if !d.Goes() || kept {
 			continue
 		}
@@ -113,7 +113,7 @@ func (f *Family) planDependents(o *plan.Forecast, c *Consent) (released, left []
 		// One that is a member has its own plan.
 		member := d.Terminating() && slices.ContainsFunc(f.Members, func(m *object.Meta) bool { return m.UID == d.UID })
 		for _, name := range d.Foreign {
-			if !member && !policy.KubernetesFinalizer(name) {
+			if !member && !config.KubernetesFinalizer(name) {
 				stays = append(stays, finalizer(d.Meta, name, fact(report.Held, "it does not go with its owner's finalizers")))
 			}
 		}

@@ -10,11 +10,11 @@ import (
 	"pgregory.net/rapid"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -22,33 +22,33 @@ func TestConsentCoversOnlyWhatThePlanListed(t *testing.T) {
 	const operators, theirs = "cache.example.com/cleanup", "backup.example.com/upload"
 	now := time.Now()
 	memcacheds := &object.Resource{Group: "cache.example.com", Version: "v1", Plural: "memcacheds", Kind: "Memcached", Namespaced: true}
-	policies := policy.NewSet(policy.Options{}, []*policy.Definition{{Listed: policy.Listed{Resource: memcacheds}}}, nil)
+	policies := config.NewSet(config.Options{}, []*config.Definition{{CatalogEntry: config.CatalogEntry{Resource: memcacheds}}}, nil)
 	owner := &object.Meta{Resource: memcacheds, Name: "cache", UID: "cache", Deleted: now, Finalizers: []string{operators}}
 	child := func(name string) *object.Meta {
 		return &object.Meta{Resource: &object.Resource{Kind: "ConfigMap"}, Name: name, UID: types.UID(name), Finalizers: []string{operators, theirs}}
 	}
 	own, shared, late := child("own"), child("shared"), child("late")
-	snapshot := &plan.Snapshot{Owner: link.Owner{Meta: owner}, Policy: policies.All()[0], Mode: policy.Enforce, Dependents: []plan.Dependent{
-		{Meta: own, Ownership: link.Ownership{Referenced: true}, Mode: policy.Enforce},
-		{Meta: shared, Ownership: link.Ownership{Referenced: true}, Mode: policy.Enforce, OtherOwner: "Memcached other"},
+	snapshot := &deletion.Snapshot{Owner: link.Owner{Meta: owner}, Policy: policies.All()[0], Mode: config.Enforce, Dependents: []deletion.Dependent{
+		{Meta: own, Ownership: link.Ownership{Referenced: true}, Mode: config.Enforce},
+		{Meta: shared, Ownership: link.Ownership{Referenced: true}, Mode: config.Enforce, OtherOwner: "Memcached other"},
 	}}
 
 	_, consent := ReleasePlan(&Family{
 		Background: Background{Policies: policies}, Subject: owner, Members: []*object.Meta{owner},
-		Forecasts: map[types.UID]*plan.Forecast{owner.UID: new(plan.Foresee(snapshot, now))},
+		Forecasts: map[types.UID]*deletion.Forecast{owner.UID: new(deletion.NewForecast(snapshot, now))},
 	})
 
-	releasing := func(m *object.Meta, name string) plan.Sequence {
-		return plan.Sequence{plan.Release{On: plan.On{Object: m}, Finalizer: name}}
+	releasing := func(m *object.Meta, name string) []deletion.Write {
+		return []deletion.Write{deletion.Release{On: deletion.On{Object: m}, Finalizer: name}}
 	}
-	deleting := func(objects ...*object.Meta) (steps plan.Sequence) {
+	deleting := func(objects ...*object.Meta) (steps []deletion.Write) {
 		for _, m := range objects {
-			steps = append(steps, plan.Delete{On: plan.On{Object: m}})
+			steps = append(steps, deletion.Delete{On: deletion.On{Object: m}})
 		}
 		return steps
 	}
 	for name, c := range map[string]struct {
-		step    plan.Sequence
+		step    []deletion.Write
 		covered bool
 	}{
 		"the owner's finalizer":              {releasing(owner, operators), true},
@@ -66,7 +66,7 @@ func TestConsentCoversOnlyWhatThePlanListed(t *testing.T) {
 }
 
 // drawSnapshot is a deletion whose dependents each have, or lack, a reason to stay.
-func drawSnapshot(t *rapid.T) *plan.Snapshot {
+func drawSnapshot(t *rapid.T) *deletion.Snapshot {
 	const operators, protected = "cache.example.com/cleanup", "cephcluster.ceph.rook.io"
 	p := fixture.Policies(fixture.OneOf(t, "setting", "mode=enforce", "mode=enforce", "release-finalizers=false")).Kind(fixture.Memcached.GroupKind())
 	owner := fixture.Object(fixture.Memcached, "shop/cache", fixture.Deleted(fixture.Now),
@@ -74,15 +74,15 @@ func drawSnapshot(t *rapid.T) *plan.Snapshot {
 	if fixture.Sometimes(t, "paused") {
 		owner = fixture.With(owner, fixture.Annotation(v1alpha1.PausedKey, "true"))
 	}
-	s := &plan.Snapshot{
-		Owner: link.Owner{Meta: owner}, Policy: p, Mode: policy.Enforce, Forced: true, Allowance: 100,
+	s := &deletion.Snapshot{
+		Owner: link.Owner{Meta: owner}, Policy: p, Mode: config.Enforce, Forced: true, Allowance: 100,
 		Seen: fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, ""),
 	}
 	for i := range rapid.IntRange(0, 5).Draw(t, "dependents") {
-		s.Dependents = append(s.Dependents, plan.Dependent{
+		s.Dependents = append(s.Dependents, deletion.Dependent{
 			Meta:       fixture.Object(fixture.ConfigMap, fmt.Sprint("shop/conf-", i)),
-			Ownership:  link.Ownership{Late: fixture.Sometimes(t, "late"), Against: fixture.OneOf(t, "against", "", "", v1alpha1.ReasonKeepMark, v1alpha1.ReasonCreatorUnknown)},
-			Mode:       fixture.OneOf(t, "namespace", policy.Enforce, policy.Enforce, policy.Off),
+			Ownership:  link.Ownership{LinkedAfterDeletion: fixture.Sometimes(t, "late"), Against: fixture.OneOf(t, "against", "", "", v1alpha1.ReasonKeepMark, v1alpha1.ReasonCreatorUnknown)},
+			Mode:       fixture.OneOf(t, "namespace", config.Enforce, config.Enforce, config.Off),
 			OtherOwner: fixture.OneOf(t, "other owner", "", "", "Memcached other"),
 		})
 	}
@@ -113,22 +113,22 @@ func TestPluginShowsWhatThePlannerThenDoes(t *testing.T) {
 		s := drawSnapshot(t)
 		family := &Family{
 			Background: Background{Sexton: Present, Policies: fixture.Policies(), Now: fixture.Now}, Subject: s.Owner.Meta, Members: []*object.Meta{s.Owner.Meta},
-			Forecasts: map[types.UID]*plan.Forecast{s.Owner.UID: new(plan.Foresee(s, fixture.Now))},
+			Forecasts: map[types.UID]*deletion.Forecast{s.Owner.UID: new(deletion.NewForecast(s, fixture.Now))},
 		}
 		shown, consent := ReleasePlan(family)
 		preview := Preview(family)
 
 		var released, deleted []string
 		for range 3 {
-			next := plan.For(s, fixture.Now)
-			if err := consent.Covers(next.Steps); err != nil {
+			next := deletion.Decide(s, fixture.Now)
+			if err := consent.Covers(next.Writes()); err != nil {
 				t.Fatal(err)
 			}
-			for _, d := range plan.All[plan.Delete](next.Steps) {
+			for _, d := range deletion.All[deletion.Delete](next.Writes()) {
 				deleted = append(deleted, d.Object.Name)
 			}
-			s.Previous = next.Settle(s, fixture.Apply(next.Steps, func(plan.Write) plan.Result { return plan.Result{} }), fixture.Now).Status
-			for _, r := range plan.All[plan.Release](next.Steps) {
+			s.Previous = next.WithResults(s, fixture.Apply(next.Writes(), func(deletion.Write) deletion.Result { return deletion.Result{} }), fixture.Now).Status
+			for _, r := range deletion.All[deletion.Release](next.Writes()) {
 				released, s.Owner.Meta = append(released, r.Finalizer), fixture.With(r.Object, fixture.Finalizers(r.Object.FinalizersWithout(r.Finalizer)...))
 			}
 		}

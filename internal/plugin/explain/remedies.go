@@ -7,10 +7,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // releasable reports whether a release takes a finalizer off the object.
@@ -18,7 +18,7 @@ func (c *Chain) releasable(name string) bool {
 	if c.Forecast != nil {
 		return slices.Contains(c.Forecast.Releasable, name)
 	}
-	return c.With != nil && !c.With.Held && slices.ContainsFunc(c.With.Dependents, func(d plan.Prospect) bool {
+	return c.With != nil && !c.With.Held && slices.ContainsFunc(c.With.Dependents, func(d deletion.Prospect) bool {
 		return d.UID == c.UID && slices.Contains(d.Releasable, name)
 	})
 }
@@ -26,7 +26,7 @@ func (c *Chain) releasable(name string) bool {
 func (q *inquiry) foreignFinalizer(c *Chain, name string) report.Finding {
 	f := finalizer(c.Meta, name)
 	switch {
-	case policy.KubernetesFinalizer(name):
+	case config.KubernetesFinalizer(name):
 	case c.Forecast != nil || c.releasable(name):
 		o := c.deletion()
 		f.Details = append(q.operator(o, name), q.verdict(c, name))
@@ -89,7 +89,7 @@ func (q *inquiry) verdict(c *Chain, name string) report.Finding {
 	return f
 }
 
-func (q *inquiry) lookAtOperator(o *plan.Forecast, name string) {
+func (q *inquiry) lookAtOperator(o *deletion.Forecast, name string) {
 	for _, c := range o.Snapshot.Operators[name].Candidates {
 		if c.MayUpdate && len(c.Pods) > 0 {
 			add(&q.looks, report.Step{
@@ -101,10 +101,10 @@ func (q *inquiry) lookAtOperator(o *plan.Forecast, name string) {
 }
 
 // offerDeadline is for an operator that runs, and never finishes.
-func (q *inquiry) offerDeadline(o *plan.Forecast, name string) {
+func (q *inquiry) offerDeadline(o *deletion.Forecast, name string) {
 	p := o.Snapshot.Policy
 	_, idle := q.inaction(o.Snapshot.Owner.Meta)
-	if idle || p.Derived || p.ReleaseAfterSet || !hasNoDeadline(entryOf(o, name)) {
+	if idle || p.BuiltIn || p.ReleaseAfterSet || !hasNoDeadline(entryOf(o, name)) {
 		return
 	}
 	add(&q.forces, report.Step{
@@ -113,7 +113,7 @@ func (q *inquiry) offerDeadline(o *plan.Forecast, name string) {
 	})
 }
 
-func (q *inquiry) offerRelease(o *plan.Forecast) {
+func (q *inquiry) offerRelease(o *deletion.Forecast) {
 	target := o.Snapshot.Owner.Meta
 	if len(q.Contents) > 0 && !q.Vanished {
 		target = q.Subject.Meta
@@ -123,7 +123,7 @@ func (q *inquiry) offerRelease(o *plan.Forecast) {
 
 // sextonsTurn explains Sexton's own finalizer. It is no cause while an operator's comes first.
 func (q *inquiry) sextonsTurn(c *Chain) []report.Finding {
-	if len(policy.OperatorFinalizers(c.Meta)) > 0 {
+	if len(config.OperatorFinalizers(c.Meta)) > 0 {
 		return nil
 	}
 	f := ownFinalizer()
@@ -133,7 +133,7 @@ func (q *inquiry) sextonsTurn(c *Chain) []report.Finding {
 	switch {
 	case q.Sexton == Present && c.Forecast != nil && q.notEnforced(c.Meta) == "":
 		due := fact(report.WillRelease, "Sexton collects the dependents, and lets go at the latest")
-		due.ReleaseAt = plan.LetGoBy(c.Forecast.Status, c.Forecast.Snapshot.Policy)
+		due.ReleaseAt = deletion.RemoveFinalizerBy(c.Forecast.Status, c.Forecast.Snapshot.Policy)
 		f.Details = append(f.Details, due)
 	case q.Sexton == Present:
 		f.Details = append(f.Details, fact(report.WillRelease, "Sexton takes it back"))
@@ -141,7 +141,7 @@ func (q *inquiry) sextonsTurn(c *Chain) []report.Finding {
 		idle, _ := q.inaction(c.Meta)
 		f.Details = append(f.Details, idle)
 	}
-	if c.Forecast != nil && c.Forecast.Snapshot.Mode == policy.Enforce {
+	if c.Forecast != nil && c.Forecast.Snapshot.Mode == config.Enforce {
 		q.offerRelease(c.Forecast)
 	} else {
 		add(&q.forces, report.Step{Purpose: "Take Sexton's finalizer off each " + c.Resource.Kind + " yourself", Command: removal(c.Meta, v1alpha1.Finalizer)})

@@ -9,10 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/internal/redact"
 )
 
@@ -44,12 +45,12 @@ type Restore struct {
 	Recorded, Manifest *unstructured.Unstructured
 
 	// Accounts are those of the operator that anything runs as, and Workloads run as them.
-	Accounts  []policy.Account
-	Workloads []plan.Workload
+	Accounts  []config.Account
+	Workloads []record.Workload
 	// Unstoppable names their pods that no workload would stop.
 	Unstoppable []string
 	// Webhooks are the operator's own for the owner.
-	Webhooks []plan.Webhook
+	Webhooks []bypass.Webhook
 
 	// set has the paths that --set has filled, and unfilled the redacted fields that it has not.
 	set      []redact.Path
@@ -154,9 +155,9 @@ func (r *Restore) Ready() error {
 }
 
 // Passable picks the operator's own from the webhooks that did not answer.
-func (r *Restore) Passable(dead []plan.Webhook) []plan.Webhook {
-	return slices.DeleteFunc(slices.Clone(dead), func(w plan.Webhook) bool {
-		return !slices.ContainsFunc(r.Webhooks, func(own plan.Webhook) bool { return own.String() == w.String() })
+func (r *Restore) Passable(dead []bypass.Webhook) []bypass.Webhook {
+	return slices.DeleteFunc(slices.Clone(dead), func(w bypass.Webhook) bool {
+		return !slices.ContainsFunc(r.Webhooks, func(own bypass.Webhook) bool { return own.String() == w.String() })
 	})
 }
 

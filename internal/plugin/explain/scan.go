@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Census is what scan has gathered.
@@ -53,13 +53,13 @@ type Leftover struct {
 
 // DeadWebhook is a fail-closed one with no backend.
 type DeadWebhook struct {
-	plan.Webhook
+	bypass.Webhook
 	Fix string
 }
 
 // KindSettings is a kind with all its warnings.
 type KindSettings struct {
-	*policy.Policy
+	*config.Policy
 	AllWarnings []string
 }
 
@@ -119,7 +119,7 @@ func (c *Census) leak(m *object.Meta, reason report.Reason, message string) repo
 	f := about(m, reason, message)
 	f.Since, f.Command = m.Created, command(m, "delete")
 	// Whatever a Namespace, a CRD or a volume holds goes with it.
-	if c.Wanted[m.UID] || !policy.Collectable(m.Resource.GroupKind()) {
+	if c.Wanted[m.UID] || !config.Collectable(m.Resource.GroupKind()) {
 		f.Command = command(m, "get", "-o", "yaml")
 	}
 	return f
@@ -191,7 +191,7 @@ func (c *Census) strays() (findings []report.Finding) {
 			why, fix = "Sexton is not installed", object.Kubectl("sexton", "uninstall")
 		case p == nil:
 			why = "it is not a custom resource"
-		case c.Mode != v1alpha1.ModeEnforce || c.Policies.Mode(p, m.Namespace) < policy.Misconfigured:
+		case c.Mode != v1alpha1.ModeEnforce || c.Policies.Mode(p, m.Namespace) < config.Misconfigured:
 			why = c.notEnforced(m)
 		}
 		if why != "" {

@@ -7,10 +7,11 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Overview is how Sexton and its kinds stand.
@@ -25,9 +26,9 @@ type Overview struct {
 
 // KindOverview is a kind that is opted in, or has bad settings.
 type KindOverview struct {
-	*policy.Policy
+	*config.Policy
 	// Operator is nil if none is declared and no owner has a finalizer.
-	Operator *plan.Health
+	Operator *operator.Health
 	Owners   []*object.Meta
 }
 
@@ -66,7 +67,7 @@ func Status(o *Overview) (r *report.Report, healthy bool) {
 	if problems > 0 {
 		r.Summary += " It has " + count(problems, "problem") + "."
 	}
-	if n := countIf(o.Cleanups, plan.Unresolved); n > 0 {
+	if n := countIf(o.Cleanups, record.Unresolved); n > 0 {
 		r.Findings = append(r.Findings, counted(report.Leak, n, "%s may have left something behind", "unresolved release"))
 		r.Next = append(r.Next, report.Step{Purpose: "See what may have leaked", Command: object.Kubectl("sexton", "leaks", "-A")})
 	}

@@ -9,23 +9,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Sample is what suggest has gathered.
 type Sample struct {
 	Background
-	Policy *policy.Policy
+	Policy *config.Policy
 	Owners []*object.Meta
 	// Neighbours are the objects beside the owners that could be their dependents.
 	Neighbours []*object.Meta
 	SpecTexts  []SpecText
 	// Updaters are the accounts whose own role lets them update an owner.
-	Updaters []plan.Candidate
+	Updaters []operator.Candidate
 }
 
 // Suggest proposes the settings that fit a kind's existing objects.
@@ -126,24 +126,24 @@ func adoptions(owner *object.Meta, objects []*object.Meta) (steps []report.Step)
 // operators picks the accounts with the best evidence.
 func (s *Sample) operators() (accounts []string, why string) {
 	managers := s.managers()
-	pick := func(fits func(plan.Candidate) bool) {
+	pick := func(fits func(operator.Candidate) bool) {
 		for _, c := range s.Updaters {
 			if c.Exists && fits(c) {
 				accounts = append(accounts, c.Account.String())
 			}
 		}
 	}
-	runs := func(c plan.Candidate) bool { return len(c.Pods)+len(c.Workloads) > 0 }
+	runs := func(c operator.Candidate) bool { return len(c.Pods)+len(c.Workloads) > 0 }
 	for _, owner := range s.Owners {
-		for _, n := range link.NotesOf(owner) {
-			if account, err := policy.ParseAccount(n.Account); err == nil {
+		for _, n := range link.FinalizerSources(owner) {
+			if account, err := config.ParseAccount(n.Account); err == nil {
 				accounts, why = append(accounts, account.String()), "it was seen adding a finalizer"
 			}
 		}
 	}
 	if len(accounts) == 0 {
 		why = "its role names this kind, and the writes to the owners carry its name"
-		pick(func(c plan.Candidate) bool { return slices.Contains(managers, c.Account.Name) })
+		pick(func(c operator.Candidate) bool { return slices.Contains(managers, c.Account.Name) })
 	}
 	if len(accounts) == 0 {
 		why = "its role names this kind, and a workload uses it. Leave out any account that is not the operator"
@@ -151,7 +151,7 @@ func (s *Sample) operators() (accounts []string, why string) {
 	}
 	if len(accounts) == 0 {
 		why = "its role names this kind. No workload uses it, so once declared it counts as Gone"
-		pick(func(plan.Candidate) bool { return true })
+		pick(func(operator.Candidate) bool { return true })
 	}
 	return slices.Compact(slices.Sorted(slices.Values(accounts))), why
 }

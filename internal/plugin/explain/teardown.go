@@ -5,20 +5,20 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // teardown explains a namespace's hold, if it has one, with the objects that wait in it.
-func teardown(order plan.Order, waiting []report.Finding) []report.Finding {
+func teardown(order protect.NamespaceHold, waiting []report.Finding) []report.Finding {
 	if order.Reason == "" {
 		return nil
 	}
 	f := report.Finding{Reason: report.Reason(order.Reason), Until: order.Until}
 	switch order.Reason {
-	case plan.PodsFirst:
+	case protect.PodsFirst:
 		f.Message = "Sexton holds the rest of the namespace until its pods have gone"
-	case plan.WouldHold:
+	case protect.WouldHold:
 		f.Message = "if it enforced, Sexton would hold the rest of the namespace until the operator has finished"
 	default:
 		f.Message = "Sexton holds the rest of the namespace until the operator has finished"
@@ -43,7 +43,7 @@ func (q *inquiry) ordered() (findings []report.Finding, rest []*Chain) {
 			rest = append(rest, c)
 		}
 	}
-	if q.Order.Reason == plan.Holding {
+	if q.Order.Reason == protect.Holding {
 		add(&q.forces, report.Step{
 			Purpose: "To stop waiting for the operator, at the risk of what it has not cleaned up",
 			Command: object.Kubectl("annotate", "--overwrite", "namespace", q.Subject.Name, v1alpha1.TeardownTimeoutKey+"=1s"),

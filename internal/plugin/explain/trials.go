@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 var ruleKeys = []string{v1alpha1.OwnerLabelKey, v1alpha1.DependentNamesKey}
@@ -29,7 +29,7 @@ type trial struct {
 
 func (t trial) score() int { return len(t.linked) + t.likely }
 
-func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, policies *policy.Set) {
+func (t *trial) weigh(m *object.Meta, owners link.Owners, p *config.Policy, policies *config.Set) {
 	ownership, belongs := link.OwnershipOf(m, owners[0], owners, policies)
 	switch {
 	case belongs && ownership.Evidence != v1alpha1.EvidenceRule:
@@ -46,7 +46,7 @@ func (t *trial) weigh(m *object.Meta, owners link.Owners, p *policy.Policy, poli
 		}
 		t.doubted = append(t.doubted, f)
 		owner := owners[0].Meta
-		byProgram := slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return policy.OperatorManager(w.Name) })
+		byProgram := slices.ContainsFunc(m.Managers, func(w object.Manager) bool { return config.OperatorManager(w.Name) })
 		switch {
 		case !byProgram:
 		case len(link.OperatorManagers(owner)) == 0:
@@ -120,13 +120,13 @@ func (t *trials) best() (best trial) {
 func (t *trials) patternOf(m *object.Meta) (pattern string) {
 	longest := 0
 	for start := range len(m.Name) {
-		for end := len(m.Name); end-start > longest && policy.WordBoundary(m.Name, start); end-- {
-			if policy.WordBoundary(m.Name, end) && t.owner(m, m.Name[start:end]) != nil {
+		for end := len(m.Name); end-start > longest && config.WordBoundary(m.Name, start); end-- {
+			if config.WordBoundary(m.Name, end) && t.owner(m, m.Name[start:end]) != nil {
 				longest, pattern = end-start, m.Name[:start]+"{name}"+m.Name[end:]
 			}
 		}
 	}
-	if _, err := policy.ParsePattern(pattern); err != nil || strings.Contains(pattern, "*") {
+	if _, err := config.ParsePattern(pattern); err != nil || strings.Contains(pattern, "*") {
 		return ""
 	}
 	return pattern
@@ -138,7 +138,7 @@ func (t *trials) try(key, value string) trial {
 		v1alpha1.ModeKey: string(v1alpha1.ModeEnforce), v1alpha1.OperatorKey: t.operators, key: value,
 		v1alpha1.ExtraDependentsKey: strings.Join(t.Policy.ExtraDependents, ","),
 	}
-	policies := policy.NewSet(policy.Options{}, []*policy.Definition{&definition}, t.Policies.Catalog())
+	policies := config.NewSet(config.Options{}, []*config.Definition{&definition}, t.Policies.Catalog())
 	p := policies.Named(definition.Name())
 	result := trial{key: key, value: value, seen: map[*object.Meta]bool{}, adoptable: map[*object.Meta][]*object.Meta{}}
 	if !p.HasRule() {
@@ -154,7 +154,7 @@ func (t *trials) try(key, value string) trial {
 		if len(owners) == 0 {
 			continue
 		}
-		for _, key := range link.SetsOf(m, link.Claims(m, policies)) {
+		for _, key := range link.SetsOf(m, link.OwnerHints(m, policies)) {
 			if set := t.byKey[key]; set != nil {
 				owners = append(owners, link.Owner{Meta: set})
 			}

@@ -10,9 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/redact"
 )
 
@@ -20,11 +22,11 @@ import (
 type Chain struct {
 	*object.Meta
 	// Forecast is nil unless it is a terminating custom resource.
-	Forecast *plan.Forecast
+	Forecast *deletion.Forecast
 	// With is the deletion of its owner, by whose deadlines some of its finalizers go.
-	With *plan.Forecast
+	With *deletion.Forecast
 	// Unowned is its own release, if it is of a built-in kind and has an operator's finalizer.
-	Unowned *plan.Forecast
+	Unowned *deletion.Forecast
 	// Refusals are those of its deletion if that has not begun, and else of a finalizer's removal.
 	Refusals []*Refusal
 	// Dependents are those that it waits for.
@@ -45,7 +47,7 @@ type Stuck struct {
 	// Contents are the objects of a Namespace or a CRD.
 	Contents []*Chain
 	// Demands has an entry for each held object that some owner needs.
-	Demands map[types.UID]plan.Demand
+	Demands map[types.UID]protect.NeededObject
 	// Unlisted are the refusals to list more of them.
 	Unlisted []*Refusal
 	// Namespace is set if the subject is one that exists, and Vanished if it was forced away.
@@ -55,7 +57,7 @@ type Stuck struct {
 	// Record is set, in place of all that, if the subject is an owner that has gone.
 	Record *v1alpha1.Cleanup
 	// Order is the hold on a Namespace.
-	Order plan.Order
+	Order protect.NamespaceHold
 }
 
 // UnavailableAPI is an APIService that does not answer.
@@ -123,7 +125,7 @@ func Why(s *Stuck) *report.Report {
 // container explains what a Namespace or a CRD waits for, apart from its own finalizers.
 func (q *inquiry) container() (findings []report.Finding) {
 	if q.Vanished {
-		findings = append(findings, q.refusal(&Refusal{Blocker: *plan.NamespaceGone(q.Subject.Name)}, "", nil))
+		findings = append(findings, q.refusal(&Refusal{Blocker: *bypass.NamespaceGone(q.Subject.Name)}, "", nil))
 	}
 	for _, api := range q.APIs {
 		findings = append(findings, api.finding())
@@ -234,7 +236,7 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 	if c != nil && c.Terminating() && !c.HasFinalizer(metav1.FinalizerOrphanDependents) {
 		if o := c.deletion(); o != nil && r.bypassable(o.Snapshot.Policy, q.Now) {
 			f.Details = []report.Finding{willBypass}
-			if c.Forecast != nil && plan.MayLeaveForeground(o.Snapshot) {
+			if c.Forecast != nil && deletion.MayLeaveForeground(o.Snapshot) {
 				q.offerRelease(o)
 			}
 			if o.Snapshot.Paused() {
@@ -251,7 +253,7 @@ func (q *inquiry) refusal(r *Refusal, doing string, c *Chain) report.Finding {
 }
 
 // deletion is the one that decides about the object's finalizers.
-func (c *Chain) deletion() *plan.Forecast {
+func (c *Chain) deletion() *deletion.Forecast {
 	if c.Forecast != nil {
 		return c.Forecast
 	}

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -60,7 +60,7 @@ func (s *Session) Release(ctx context.Context, target Target) (*explain.Family, 
 		return nil, fmt.Errorf("refusing to release, because settings that may protect a finalizer cannot be read: %w", s.unsure)
 	}
 	owners := slices.DeleteFunc(slices.Clone(v.members()), func(m *object.Meta) bool {
-		return !m.Terminating() || !s.ownable(m) && !s.policies.IsUnowned(m)
+		return !m.Terminating() || !s.ownable(m) && !s.policies.IsBuiltIn(m)
 	})
 	if len(owners) == 0 {
 		return nil, s.noOwner(v)
@@ -93,7 +93,7 @@ func (s *Session) noOwner(v *survey) error {
 func (s *Session) family(ctx context.Context, subject *object.Meta, members []*object.Meta, cascade metav1.DeletionPropagation, lost *loss) (*explain.Family, error) {
 	f := &explain.Family{
 		Subject: subject, Members: members, Cascade: cascade, Deprived: map[types.UID][]string{}, First: map[types.UID]bool{},
-		Forecasts: map[types.UID]*plan.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
+		Forecasts: map[types.UID]*deletion.Forecast{}, Referrers: map[types.UID][]*object.Meta{}, Refusals: map[types.UID][]*explain.Refusal{},
 	}
 	s.order(ctx, f)
 	isMember, prober := map[types.UID]bool{}, s.newProber()
@@ -106,16 +106,16 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 		if _, visited := f.Referrers[m.UID]; visited {
 			continue
 		}
-		f.Referrers[m.UID] = sorted(s.Observer.Cache.Candidates(m))
+		f.Referrers[m.UID] = sorted(s.Reader.Cache.Candidates(m))
 		queue = append(queue, f.Referrers[m.UID]...)
 		if !s.ownable(m) || !isMember[m.UID] && (background.Sexton != explain.Present || !background.Enforces(m)) {
 			continue
 		}
 		suppose := supposition{propagation: v1alpha1.PropagationCascade, along: func(other *object.Meta) bool { return isMember[other.UID] }}
 		// In a deleted namespace everything goes anyway.
-		suppose.stakes = !is(subject, cluster.Namespaces)
+		suppose.stakes = !is(subject, kube.Namespaces)
 		if !f.First[m.UID] {
-			suppose.amend = func(snapshot *plan.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
+			suppose.amend = func(snapshot *deletion.Snapshot) { f.Deprived[m.UID] = s.deprive(ctx, snapshot, lost) }
 		}
 		if cascade == metav1.DeletePropagationOrphan && isMember[m.UID] {
 			suppose.propagation = v1alpha1.PropagationOrphan
@@ -134,13 +134,13 @@ func (s *Session) family(ctx context.Context, subject *object.Meta, members []*o
 // dataKinds are those that a rule covers only by name, which a user should hear of before a deletion.
 var dataKinds = []schema.GroupKind{{Kind: "Secret"}, {Kind: "PersistentVolumeClaim"}}
 
-func (s *Session) unnamed(forecasts map[types.UID]*plan.Forecast) []*object.Meta {
+func (s *Session) unnamed(forecasts map[types.UID]*deletion.Forecast) []*object.Meta {
 	going := map[object.Key]bool{}
 	for _, o := range forecasts {
 		going[o.Snapshot.Owner.Key()] = true
 	}
-	policies := s.Observer.Settings.Policies()
-	return sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool {
+	policies := s.Reader.Settings.Policies()
+	return sorted(s.Reader.Cache.Objects(func(m *object.Meta) bool {
 		kind := m.Resource.GroupKind()
 		if !slices.Contains(dataKinds, kind) || m.Controlled() {
 			return false

@@ -6,15 +6,13 @@ import (
 	"fmt"
 	"slices"
 
-
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cache"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A supposition is what a command takes for granted about a deletion.
@@ -28,48 +26,48 @@ type supposition struct {
 	// along reports whether another owner goes too, and so does not keep a dependent.
 	along func(m *object.Meta) bool
 	// amend makes the snapshot what it will be when the deletion begins.
-	amend func(*plan.Snapshot)
+	amend func(*deletion.Snapshot)
 }
 
 // forecast foresees the deletion of an owner, which is taken to begin now if it has not.
-func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposition) (*plan.Forecast, error) {
+func (s *Session) forecast(ctx context.Context, m *object.Meta, suppose supposition) (*deletion.Forecast, error) {
 	now := s.Clock.Now()
 	owner := *m
 	if !m.Terminating() {
 		owner.Deleted = now
 	}
-	snapshot, err := s.Observer.Snapshot(ctx, observe.Question{
-		Owner:    link.Owner{Meta: &owner, Gone: suppose.gone, Orphaning: policy.Orphaning(m)},
-		Previous: s.records[m.UID], AssumeOptIn: true, IgnorePause: s.IgnorePause, Foresee: true,
+	snapshot, err := s.Reader.Snapshot(ctx, deletion.Query{
+		Owner:    link.Owner{Meta: &owner, Gone: suppose.gone, Orphaning: config.Orphaning(m)},
+		Previous: s.records[m.UID], AssumeOptIn: true, IgnorePause: s.IgnorePause, Forecast: true,
 		Stakes: suppose.stakes,
-	}, cache.Cached)
+	}, kube.Cached)
 	if err != nil {
 		return nil, fmt.Errorf("observing %s: %w", m, err)
 	}
 	if !m.Terminating() {
 		snapshot.Seen = suppose.propagation
 	}
-	slices.SortFunc(snapshot.Dependents, func(a, b plan.Dependent) int { return compare(a.Meta, b.Meta) })
+	slices.SortFunc(snapshot.Dependents, func(a, b deletion.Dependent) int { return compare(a.Meta, b.Meta) })
 	if suppose.along != nil {
 		s.goTogether(snapshot, suppose.along)
 	}
 	if snapshot.Limited() {
-		snapshot.RoomAt = plan.CountedIn(s.Observer.Cache.Headings(), snapshot.Policy.Name(), now).RoomAt(m.UID, snapshot.Policy.ReleaseLimit, now)
+		snapshot.RoomAt = deletion.CountedIn(s.Reader.Cache.RecordSummaries(), snapshot.Policy.Name(), now).RoomAt(m.UID, snapshot.Policy.ReleaseLimit, now)
 	}
 	s.doubtOperators(snapshot)
 	if suppose.amend != nil {
 		suppose.amend(snapshot)
 	}
-	if failure := snapshot.ClaimsUnread; failure != nil {
+	if failure := snapshot.StakesUnread; failure != nil {
 		s.miss("the data that a release would keep", failure.Err)
 	}
-	return new(plan.Foresee(snapshot, now)), nil
+	return new(deletion.NewForecast(snapshot, now)), nil
 }
 
 // unreadStakes is what keeps every release from an owner, if its data cannot be found.
 // A right that the user lacks says nothing of Sexton's, so that is only noted.
-func unreadStakes(o *plan.Forecast) []*explain.Refusal {
-	failure := o.Snapshot.ClaimsUnread
+func unreadStakes(o *deletion.Forecast) []*explain.Refusal {
+	failure := o.Snapshot.StakesUnread
 	if failure == nil || failure.Blocker == nil || failure.Blocker.Reason == v1alpha1.BlockedForbidden {
 		return nil
 	}
@@ -77,7 +75,7 @@ func unreadStakes(o *plan.Forecast) []*explain.Refusal {
 }
 
 // goTogether sets aside the other owners that go too.
-func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) bool) {
+func (s *Session) goTogether(snapshot *deletion.Snapshot, along func(*object.Meta) bool) {
 	stays := func(m *object.Meta) bool { return m.UID != snapshot.Owner.UID && !along(m) }
 	for i := range snapshot.Dependents {
 		d := &snapshot.Dependents[i]
@@ -86,7 +84,7 @@ func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) b
 		}
 	}
 	if snapshot.Siblings {
-		snapshot.Siblings = len(s.Observer.Cache.Objects(func(m *object.Meta) bool { return is(m, snapshot.Owner.Resource) && stays(m) })) > 0
+		snapshot.Siblings = len(s.Reader.Cache.Objects(func(m *object.Meta) bool { return is(m, snapshot.Owner.Resource) && stays(m) })) > 0
 	}
 }
 
@@ -94,7 +92,7 @@ func (s *Session) goTogether(snapshot *plan.Snapshot, along func(*object.Meta) b
 func (s *Session) ownersOf(m *object.Meta) (owners []*object.Meta, all bool) {
 	uids := link.OwnersOf(m)
 	for _, uid := range uids {
-		if owner, found := s.Observer.Cache.Object(uid); found {
+		if owner, found := s.Reader.Cache.Object(uid); found {
 			owners = append(owners, owner)
 		}
 	}
@@ -103,7 +101,7 @@ func (s *Session) ownersOf(m *object.Meta) (owners []*object.Meta, all bool) {
 
 // doubtOperators reports the look-ups that failed, and keeps an operator from
 // counting as Gone while a live one may be noted where the user cannot see.
-func (s *Session) doubtOperators(snapshot *plan.Snapshot) {
+func (s *Session) doubtOperators(snapshot *deletion.Snapshot) {
 	for name, operator := range snapshot.Operators {
 		if operator.LookupFailed() {
 			s.miss("the state of the operator", errLookupFailed)

@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // visitRecords goes through the records, finished ones too, if their CRD is installed.
@@ -22,9 +22,9 @@ func (s *Session) visitRecords(ctx context.Context, visit func(*v1alpha1.Cleanup
 	if !s.hasRecords() {
 		return
 	}
-	_, err := cluster.SourceOf(s.Clients.Records.ResourceInterface, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(s.Clients.Records.ResourceInterface, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		if whole, ok := obj.(*unstructured.Unstructured); ok {
-			record, _ := cluster.DecodeRecord(whole) // What can be read of it is still true.
+			record, _ := kube.DecodeRecord(whole) // What can be read of it is still true.
 			visit(record)
 		}
 		return nil
@@ -55,7 +55,7 @@ func (s *Session) lastRecord(ctx context.Context, target Target) (last *v1alpha1
 
 // noteClaims remembers an object whose annotations name an owner that does not collect its kind.
 func (sc *scanner) noteClaims(m *object.Meta) {
-	if _, kept := policy.KeepMark(m); kept || m.Terminating() || len(m.References) > 0 {
+	if _, kept := config.KeepMark(m); kept || m.Terminating() || len(m.References) > 0 {
 		return
 	}
 	// Once the owner has gone, nothing tells a match of the rule from a stranger's object. Only a record does.

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 )
 
 // The names that the chart and the kustomization give to an installation.
@@ -32,13 +32,13 @@ type Controller struct {
 	Down bool
 	// Mode and Config are the Deployment's --mode and --config.
 	Mode   v1alpha1.Mode
-	Config policy.Config
+	Config config.File
 }
 
 // FindController reads the settings that come with the controller's process,
 // without which a command could disagree with it. namespace may be empty. The
 // result holds what was found before any error.
-func FindController(ctx context.Context, clients *cluster.Clients, namespace string) (Controller, error) {
+func FindController(ctx context.Context, clients *kube.Clients, namespace string) (Controller, error) {
 	c := Controller{Namespace: cmp.Or(namespace, DefaultNamespace), Mode: v1alpha1.ModeEnforce}
 	hooks, err := clients.Kube.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, InstallationName, metav1.GetOptions{})
 	if err == nil && len(hooks.Webhooks) > 0 {
@@ -49,7 +49,7 @@ func FindController(ctx context.Context, clients *cluster.Clients, namespace str
 		}
 		namespace = cmp.Or(namespace, service.Namespace)
 	}
-	deployments, err := clients.Kube.AppsV1().Deployments(namespace).List(ctx, cluster.Named(InstallationName))
+	deployments, err := clients.Kube.AppsV1().Deployments(namespace).List(ctx, kube.Named(InstallationName))
 	if err != nil {
 		return c, fmt.Errorf("looking for Sexton's Deployment: %w", err)
 	}
@@ -71,10 +71,10 @@ func FindController(ctx context.Context, clients *cluster.Clients, namespace str
 	return c, fmt.Errorf("namespaces %s and %s both have a Deployment of Sexton", found[0].Namespace, found[1].Namespace)
 }
 
-func (c *Controller) readFlags(ctx context.Context, clients *cluster.Clients, pod *corev1.PodSpec) (err error) {
+func (c *Controller) readFlags(ctx context.Context, clients *kube.Clients, pod *corev1.PodSpec) (err error) {
 	container := pod.Containers[0]
 	if mode := flagValue(container.Args, "--mode"); mode != "" {
-		if c.Mode, err = policy.ParseMode(mode); err != nil {
+		if c.Mode, err = config.ParseMode(mode); err != nil {
 			return fmt.Errorf("the controller's --mode: %w", err)
 		}
 	}
@@ -86,17 +86,17 @@ func (c *Controller) readFlags(ctx context.Context, clients *cluster.Clients, po
 	if name == "" {
 		return fmt.Errorf("the controller's --config %s does not come from a ConfigMap", file)
 	}
-	config, err := clients.Kube.CoreV1().ConfigMaps(c.Namespace).Get(ctx, name, metav1.GetOptions{})
+	cfg, err := clients.Kube.CoreV1().ConfigMaps(c.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("the controller's ConfigMap %s/%s does not exist", c.Namespace, name)
 	} else if err != nil {
 		return fmt.Errorf("reading the controller's configuration: %w", err)
 	}
-	text, found := config.Data[path.Base(file)]
+	text, found := cfg.Data[path.Base(file)]
 	if !found {
 		return fmt.Errorf("ConfigMap %s/%s has no key %s", c.Namespace, name, path.Base(file))
 	}
-	if c.Config, err = policy.ParseConfig([]byte(text)); err != nil {
+	if c.Config, err = config.ParseFile([]byte(text)); err != nil {
 		return fmt.Errorf("ConfigMap %s/%s: %w", c.Namespace, name, err)
 	}
 	return nil

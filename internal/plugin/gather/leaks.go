@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
+	"sexton.dev/sexton/internal/record"
 )
 
 // EachRecord visits every record, and reports whether it could. It uses no selector, since earlier versions wrote no labels.
@@ -26,9 +26,9 @@ func (s *Session) EachRecord(ctx context.Context, visit func(*v1alpha1.Cleanup))
 		return true
 	}
 	seen := map[string]bool{}
-	_, err := cluster.SourceOf(s.Clients.Records, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(s.Clients.Records, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		whole, _ := obj.(*unstructured.Unstructured)
-		if record, _ := cluster.DecodeRecord(whole); !seen[record.Name] {
+		if record, _ := kube.DecodeRecord(whole); !seen[record.Name] {
 			seen[record.Name] = true
 			visit(record)
 		}
@@ -44,11 +44,11 @@ func (s *Session) Leaks(ctx context.Context, allNamespaces bool) (*explain.Leaks
 	if !allNamespaces {
 		all.Namespace = s.namespace
 	}
-	all.Unlisted = !s.EachRecord(ctx, func(record *v1alpha1.Cleanup) {
+	all.Unlisted = !s.EachRecord(ctx, func(cleanup *v1alpha1.Cleanup) {
 		switch {
-		case !plan.Unresolved(record):
-		case allNamespaces || record.Spec.Owner.Namespace == s.namespace:
-			all.Leaks = append(all.Leaks, s.leakOf(record))
+		case !record.Unresolved(cleanup):
+		case allNamespaces || cleanup.Spec.Owner.Namespace == s.namespace:
+			all.Leaks = append(all.Leaks, s.leakOf(cleanup))
 		default:
 			all.Elsewhere++
 		}
@@ -84,7 +84,7 @@ func (s *Session) findManifest(ctx context.Context, leak *explain.Leak) {
 	if !leak.NeedsSecret() {
 		return
 	}
-	_, err := s.Clients.Objects(cluster.Secrets, leak.Secret.Namespace).Get(ctx, leak.Secret.Name, metav1.GetOptions{})
+	_, err := s.Clients.Objects(kube.Secrets, leak.Secret.Namespace).Get(ctx, leak.Secret.Name, metav1.GetOptions{})
 	leak.ManifestMissing = apierrors.IsNotFound(err)
 	if !leak.ManifestMissing {
 		s.miss("whether the manifests are still in namespace "+leak.Secret.Namespace, err)
@@ -121,16 +121,16 @@ func (s *Session) Leak(ctx context.Context, name string) (*explain.Leak, error) 
 	if !object.ValidName(name) {
 		return nil, explain.Refuse(list, "%.100q is not the name of a record. To list them:", name)
 	}
-	record, err := s.Clients.Records.Get(ctx, name, metav1.GetOptions{})
+	cleanup, err := s.Clients.Records.Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, explain.Refuse(list, "there is no record %s. To list them:", name)
 	case err != nil:
 		return nil, fmt.Errorf("reading record %s: %w", name, err)
-	case !plan.Forced(record.Status):
+	case !record.Forced(cleanup.Status):
 		return nil, explain.Refuse(list, "record %s tells of no release. To list those that do:", name)
 	}
-	leak := s.leakOf(record)
-	leak.Namesake, _ = s.current(ctx, record.Spec.Owner)
+	leak := s.leakOf(cleanup)
+	leak.Namesake, _ = s.current(ctx, cleanup.Spec.Owner)
 	return leak, nil
 }

@@ -9,44 +9,44 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
-	"sexton.dev/sexton/internal/settings"
+	"sexton.dev/sexton/internal/store"
 )
 
 // loadSettings reads what the user may see of the settings. If the CRDs are hidden,
 // each kind that is not built in gets a definition without settings. If the
 // namespaces are, each counts as gone until loadNamespace has looked at it.
-func (s *Session) loadSettings(ctx context.Context) (settings.Hidden, error) {
-	hidden, err := s.Observer.Settings.LoadVisible(ctx)
+func (s *Session) loadSettings(ctx context.Context) (store.Hidden, error) {
+	hidden, err := s.Reader.Settings.LoadVisible(ctx)
 	if err != nil || hidden.Definitions == nil {
 		return hidden, err
 	}
-	var definitions []*policy.Definition
-	for _, listed := range s.Observer.Settings.Policies().Catalog() {
+	var definitions []*config.Definition
+	for _, listed := range s.Reader.Settings.Policies().Catalog() {
 		if r := listed.Resource; !builtIn(r.Group) {
-			definitions = append(definitions, &policy.Definition{Listed: listed, Served: []string{r.Version}})
+			definitions = append(definitions, &config.Definition{CatalogEntry: listed, Served: []string{r.Version}})
 		}
 	}
-	s.Observer.Settings.Add(definitions, nil)
+	s.Reader.Settings.Add(definitions, nil)
 	return hidden, nil
 }
 
 func builtIn(group string) bool {
-	return scheme.Scheme.IsGroupRegistered(group) || group == cluster.Definitions.Group || group == apiServices.Group
+	return scheme.Scheme.IsGroupRegistered(group) || group == kube.CRDs.Group || group == apiServices.Group
 }
 
 // loadNamespace reads one namespace. One that cannot be read is taken to exist, with no opt-in.
 func (s *Session) loadNamespace(ctx context.Context, name string) error {
-	namespace := policy.Namespace{Name: name}
-	found, err := s.Clients.Objects(cluster.Namespaces, "").Get(ctx, name, metav1.GetOptions{})
+	namespace := config.Namespace{Name: name}
+	found, err := s.Clients.Objects(kube.Namespaces, "").Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err == nil {
-		namespace = policy.NamespaceOf(found)
+		namespace = config.NamespaceOf(found)
 	}
-	s.Observer.Settings.Add(nil, []policy.Namespace{namespace})
+	s.Reader.Settings.Add(nil, []config.Namespace{namespace})
 	return err
 }
 
@@ -82,7 +82,7 @@ func (s *Session) load(ctx context.Context, keep func(*object.Meta) bool, listin
 }
 
 func (s *Session) loadOne(ctx context.Context, keep func(*object.Meta) bool, l listing) gap {
-	fill := func(namespace string) error { return s.Observer.Cache.Fill(ctx, l.Resource, namespace, keep) }
+	fill := func(namespace string) error { return s.Reader.Cache.Fill(ctx, l.Resource, namespace, keep) }
 	if !l.Wide {
 		return gap{Resource: l.Resource, Err: fill(l.Namespace)}
 	}

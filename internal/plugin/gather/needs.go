@@ -11,20 +11,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // demands finds, for each of some objects that needs may name, the owners that do.
-func (s *Session) demands(ctx context.Context, objects []*object.Meta) map[types.UID]plan.Demand {
+func (s *Session) demands(ctx context.Context, objects []*object.Meta) map[types.UID]protect.NeededObject {
 	type place struct{ crd, namespace string }
 	read, needing := map[place]bool{}, map[object.Key][]*object.Meta{}
-	demands := map[types.UID]plan.Demand{}
+	demands := map[types.UID]protect.NeededObject{}
 	for _, m := range objects {
-		demand := plan.Demand{Object: m, Policies: s.policies}
+		demand := protect.NeededObject{Object: m, Policies: s.policies}
 		for _, p := range s.policies.Needing(m.Resource.GroupKind()) {
 			if at := (place{p.Name(), m.Namespace}); !read[at] {
 				read[at] = true
@@ -43,8 +43,8 @@ func (s *Session) demands(ctx context.Context, objects []*object.Meta) map[types
 	return demands
 }
 
-func (s *Session) eachWhole(ctx context.Context, p *policy.Policy, namespace string, visit func(*unstructured.Unstructured)) error {
-	_, err := cluster.SourceOf(s.Clients.Dynamic.Resource(p.Resource.GVR()).Namespace(namespace), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+func (s *Session) eachWhole(ctx context.Context, p *config.Policy, namespace string, visit func(*unstructured.Unstructured)) error {
+	_, err := kube.SourceOf(s.Clients.Dynamic.Resource(p.Resource.GVR()).Namespace(namespace), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		if whole, ok := obj.(*unstructured.Unstructured); ok {
 			visit(whole)
 		}
@@ -78,7 +78,7 @@ func (s *Session) specTexts(ctx context.Context, sample *explain.Sample) (texts 
 	for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
 		s.miss(sample.Policy.Name(), s.eachWhole(ctx, sample.Policy, namespace, func(whole *unstructured.Unstructured) {
 			spec, _ := whole.Object["spec"].(map[string]any)
-			walk(policy.Trim(sample.Policy.Resource, whole), ".spec", spec)
+			walk(config.Trim(sample.Policy.Resource, whole), ".spec", spec)
 		}))
 	}
 	return texts

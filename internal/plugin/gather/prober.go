@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A prober finds by dry runs what would refuse the next write to an object.
@@ -36,18 +36,18 @@ func (p *prober) refusals(ctx context.Context, m *object.Meta) []*explain.Refusa
 	var errs []error
 	switch {
 	case m.Namespace != "" && s.hidden.Namespaces == nil && s.policies.Namespace(m.Namespace).Gone:
-		return []*explain.Refusal{{Blocker: *plan.NamespaceGone(m.Namespace)}}
+		return []*explain.Refusal{{Blocker: *bypass.NamespaceGone(m.Namespace)}}
 	case !m.Terminating():
 		errs = append(errs, s.tryDelete(ctx, m))
-	case len(m.Finalizers) > 0 && policy.Collectable(m.Resource.GroupKind()):
-		errs = append(errs, s.tryRelease(ctx, m, append(policy.OperatorFinalizers(m), m.Finalizers...)[0]))
+	case len(m.Finalizers) > 0 && config.Collectable(m.Resource.GroupKind()):
+		errs = append(errs, s.tryRelease(ctx, m, append(config.OperatorFinalizers(m), m.Finalizers...)[0]))
 	}
 	if custom := s.policies.Kind(m.Resource.GroupKind()); custom != nil {
 		errs = append(errs, s.tryVersions(ctx, m, custom))
 	}
 	for _, err := range errs {
 		r := s.refusal(ctx, err, m)
-		if r == nil && err != nil && !cluster.IsAbsent(err, m.Name) {
+		if r == nil && err != nil && !kube.IsAbsent(err, m.Name) {
 			p.untried = true
 			s.miss("what a dry run would show of webhooks", err)
 		} else if r != nil && !slices.ContainsFunc(refusals, func(other *explain.Refusal) bool { return other.Reason == r.Reason }) {
@@ -60,7 +60,7 @@ func (p *prober) refusals(ctx context.Context, m *object.Meta) []*explain.Refusa
 
 // refusal returns what stands behind an error, unless that is the user's own lack of rights.
 func (s *Session) refusal(ctx context.Context, err error, m *object.Meta) *explain.Refusal {
-	diagnosis := s.Observer.Blockers.Diagnose(ctx, err, "patch", m)
+	diagnosis := s.Reader.Diagnoser.Diagnose(ctx, err, "patch", m)
 	if diagnosis.Blocker == nil || diagnosis.Blocker.Reason == v1alpha1.BlockedForbidden {
 		return nil
 	}

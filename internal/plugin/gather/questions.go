@@ -16,11 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cache"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/operator"
 )
 
 // These are the questions that only a person asks. The controller learns the same from its writes.
@@ -45,11 +45,11 @@ func (s *Session) tryDelete(ctx context.Context, m *object.Meta) error {
 
 // tryVersions returns the error with which an object cannot be converted to
 // another version. Kubernetes' own controllers need not use the stored one.
-func (s *Session) tryVersions(ctx context.Context, m *object.Meta, p *policy.Policy) error {
+func (s *Session) tryVersions(ctx context.Context, m *object.Meta, p *config.Policy) error {
 	for _, version := range p.Served {
 		if other := *m.Resource; other.Version != version {
 			other.Version = version
-			if _, err := s.Clients.Objects(&other, m.Namespace).Get(ctx, m.Name, metav1.GetOptions{}); cluster.IsConversionFailure(err) {
+			if _, err := s.Clients.Objects(&other, m.Namespace).Get(ctx, m.Name, metav1.GetOptions{}); kube.IsConversionFailure(err) {
 				return err
 			}
 		}
@@ -62,7 +62,7 @@ var apiServices = &object.Resource{Group: "apiregistration.k8s.io", Version: "v1
 // apiFailures returns the message of each APIService that does not answer.
 func (s *Session) apiFailures(ctx context.Context) (map[*object.Meta]string, error) {
 	unavailable := map[*object.Meta]string{}
-	_, err := cluster.SourceOf(s.Clients.Dynamic.Resource(apiServices.GVR()), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(s.Clients.Dynamic.Resource(apiServices.GVR()), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		var service struct {
 			Status struct {
 				Conditions []metav1.Condition `json:"conditions"`
@@ -74,7 +74,7 @@ func (s *Session) apiFailures(ctx context.Context) (map[*object.Meta]string, err
 		}
 		for _, condition := range service.Status.Conditions {
 			if condition.Type == "Available" && condition.Status != metav1.ConditionTrue {
-				unavailable[policy.Trim(apiServices, whole)] = condition.Message
+				unavailable[config.Trim(apiServices, whole)] = condition.Message
 			}
 		}
 		return nil
@@ -83,15 +83,15 @@ func (s *Session) apiFailures(ctx context.Context) (map[*object.Meta]string, err
 }
 
 // deadWebhooks lists the fail-closed webhooks whose Service is missing or has no ready endpoint.
-func (s *Session) deadWebhooks(ctx context.Context) ([]plan.Webhook, error) {
+func (s *Session) deadWebhooks(ctx context.Context) ([]bypass.Webhook, error) {
 	configurations, err := s.Clients.WebhookConfigurations(ctx)
-	var dead []plan.Webhook
+	var dead []bypass.Webhook
 	for _, configuration := range configurations {
 		for _, hook := range configuration.Webhooks {
 			if hook.FailurePolicy != nil && *hook.FailurePolicy == admissionv1.Ignore {
 				continue
 			}
-			if w, failure := s.Observer.Blockers.Webhook(ctx, configuration, hook); failure != nil {
+			if w, failure := s.Reader.Diagnoser.Webhook(ctx, configuration, hook); failure != nil {
 				err = failure
 			} else if w.ServiceMissing || !w.UnreadySince.IsZero() {
 				dead = append(dead, w)
@@ -124,12 +124,12 @@ func (s *Session) served(apiVersion, kind string) (*object.Resource, error) {
 }
 
 // updaters inspects every ServiceAccount whose own role names an owner's kind, and that may update it.
-func (s *Session) updaters(ctx context.Context, owner *object.Meta) ([]plan.Candidate, error) {
+func (s *Session) updaters(ctx context.Context, owner *object.Meta) ([]operator.Candidate, error) {
 	const maxAge = time.Minute
-	accounts, err := s.Observer.Operators.Granted(ctx, owner, maxAge)
-	var candidates []plan.Candidate
+	accounts, err := s.Reader.Operators.Granted(ctx, owner, maxAge)
+	var candidates []operator.Candidate
 	for _, account := range accounts {
-		if c := s.Observer.Operators.Inspect(ctx, plan.Candidate{Account: account}, owner, cache.Cached, maxAge); c.MayUpdate || c.Failure != "" {
+		if c := s.Reader.Operators.Inspect(ctx, operator.Candidate{Account: account}, owner, kube.Cached, maxAge); c.MayUpdate || c.Failure != "" {
 			candidates = append(candidates, c)
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Restore gathers what a restore rests on, and refuses one that has no kind or no manifest to go by.
@@ -58,7 +58,7 @@ func (s *Session) readManifest(ctx context.Context, r *explain.Restore) error {
 		return r.Check()
 	}
 	if err == nil {
-		r.Recorded, err = plan.ManifestIn(secret, r.Cleanup)
+		r.Recorded, err = record.ManifestIn(secret, r.Cleanup)
 	}
 	if err != nil {
 		return fmt.Errorf("reading the manifest in Secret %s/%s: %w", at.Namespace, at.Name, err)
@@ -81,7 +81,7 @@ func (s *Session) TryRestore(ctx context.Context, r *explain.Restore) (*unstruct
 	owners := s.Clients.Dynamic.Resource(r.Owner.Resource.GVR()).Namespace(r.Owner.Namespace)
 	switch taken := r.Namesake; {
 	// One that is deleted and has no operator's finalizer is on its way out, perhaps after a failed restore.
-	case r.Alive(), r.Restored() != nil && len(policy.OperatorFinalizers(taken)) > 0:
+	case r.Alive(), r.Restored() != nil && len(config.OperatorFinalizers(taken)) > 0:
 		return owners.Get(ctx, r.Owner.Name, metav1.GetOptions{})
 	case taken != nil && taken.Terminating():
 		return nil, explain.Refuse(taken.Command("sexton why"), "the name is taken: %s is still being deleted. To see what holds it:", taken)
@@ -94,7 +94,7 @@ func (s *Session) TryRestore(ctx context.Context, r *explain.Restore) (*unstruct
 	}
 	// No exemption applies to a dry run, so behind the operator's dead webhook only the create itself can tell.
 	_, err := owners.Create(ctx, r.Manifest, metav1.CreateOptions{DryRun: dryRun})
-	if err != nil && len(r.Passable(s.Observer.Blockers.Diagnose(ctx, err, "create", r.Owner).Webhooks)) == 0 {
+	if err != nil && len(r.Passable(s.Reader.Diagnoser.Diagnose(ctx, err, "create", r.Owner).Webhooks)) == 0 {
 		return nil, fmt.Errorf("%s cannot be created, so nothing was changed: %s", r.Owner, r.Quote(err.Error()))
 	}
 	return nil, nil // There is no such owner yet.
@@ -104,7 +104,7 @@ func (s *Session) checkNamespace(ctx context.Context, name string) error {
 	if name == "" {
 		return nil
 	}
-	namespace, err := s.Clients.Objects(cluster.Namespaces, "").Get(ctx, name, metav1.GetOptions{})
+	namespace, err := s.Clients.Objects(kube.Namespaces, "").Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return explain.Refuse(object.Kubectl("create", "namespace", name), "namespace %s does not exist. Create it, with any Secret that the clean-up reads:", name)
@@ -116,7 +116,7 @@ func (s *Session) checkNamespace(ctx context.Context, name string) error {
 
 // mayRestore asks for the rights that come after the create, since the lack of one would leave the owner alive.
 func (s *Session) mayRestore(ctx context.Context, r *explain.Restore) error {
-	owner, records := r.Owner.Resource, cluster.Records
+	owner, records := r.Owner.Resource, kube.Records
 	rights := []authorizationv1.ResourceAttributes{
 		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Subresource: "status", Namespace: r.Owner.Namespace, Name: r.Owner.Name},
 		{Verb: "patch", Group: owner.Group, Resource: owner.Plural, Namespace: r.Owner.Namespace, Name: r.Owner.Name},
@@ -147,7 +147,7 @@ func (s *Session) mayRestore(ctx context.Context, r *explain.Restore) error {
 		}
 	}
 	// So would a Cleanup CRD from an earlier version.
-	trial := cluster.StrictPatch
+	trial := kube.StrictPatch
 	trial.DryRun = dryRun
 	_, err := s.Clients.Records.Patch(ctx, r.Name, types.MergePatchType, []byte(`{"status":{"restoration":{"uid":"a","by":"a","at":"2000-01-01T00:00:00Z"}}}`), trial)
 	if err != nil {

@@ -13,14 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/blocker"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // ScanOptions shape a scan.
@@ -43,7 +43,7 @@ type scanner struct {
 	// inhabited has the kinds of which an object was seen.
 	inhabited map[schema.GroupKind]bool
 	// uncovered name an owner that does not collect their kind. present has the owners that were looked up.
-	uncovered map[types.UID]link.Claim
+	uncovered map[types.UID]link.OwnerHint
 	present   map[object.Key]bool
 }
 
@@ -71,7 +71,7 @@ type pointer struct {
 func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Census, error) {
 	sc := &scanner{
 		Session: s, known: map[types.UID]name{}, inhabited: map[schema.GroupKind]bool{},
-		uncovered: map[types.UID]link.Claim{}, present: map[object.Key]bool{},
+		uncovered: map[types.UID]link.OwnerHint{}, present: map[object.Key]bool{},
 	}
 	c := &sc.census
 	c.StuckAfter, c.Wanted = options.StuckAfter, map[types.UID]bool{}
@@ -81,7 +81,7 @@ func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Censu
 	}
 	sc.list(ctx, options.Progress)
 	if c.Namespace != "" {
-		namespace, err := s.find(ctx, Target{Type: cluster.Namespaces.Plural, Name: c.Namespace})
+		namespace, err := s.find(ctx, Target{Type: kube.Namespaces.Plural, Name: c.Namespace})
 		if err == nil {
 			sc.visit(namespace)
 		} else if c.Objects == 0 && !apierrors.IsForbidden(err) {
@@ -106,7 +106,7 @@ func (s *Session) Scan(ctx context.Context, options ScanOptions) (*explain.Censu
 func (sc *scanner) list(ctx context.Context, progress func(objects, listed, resources int)) {
 	var resources []*object.Resource
 	for _, listed := range sc.policies.Catalog() {
-		if r := listed.Resource; !policy.Collectable(r.GroupKind()) {
+		if r := listed.Resource; !config.Collectable(r.GroupKind()) {
 			resources = append(resources, r)
 		}
 	}
@@ -118,7 +118,7 @@ func (sc *scanner) list(ctx context.Context, progress func(objects, listed, reso
 	group.SetLimit(4) // Each holds a page.
 	for _, resource := range resources {
 		group.Go(func() error {
-			err := sc.Observer.Reader.Each(ctx, resource, sc.census.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+			err := sc.Reader.Live.Each(ctx, resource, sc.census.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 				sc.mu.Lock()
 				defer sc.mu.Unlock()
 				sc.visit(m)
@@ -163,7 +163,7 @@ func (sc *scanner) visit(m *object.Meta) {
 	if !m.Terminating() && len(m.References)+len(links) > 0 {
 		sc.pointing = append(sc.pointing, pointer{m.UID, m.References, links})
 	}
-	if _, kept := policy.KeepMark(m); kept || len(m.References)+len(links) > 1 {
+	if _, kept := config.KeepMark(m); kept || len(m.References)+len(links) > 1 {
 		c.Wanted[m.UID] = true
 	}
 	sc.noteClaims(m)
@@ -227,7 +227,7 @@ func (sc *scanner) confirmAbsence(ctx context.Context, unseen map[object.Key][]e
 
 // checkLinks lists the kind of an unseen owner again, and everywhere, because a link does not say where its owner is.
 func (sc *scanner) checkLinks(ctx context.Context) {
-	failures := map[*policy.Policy]error{}
+	failures := map[*config.Policy]error{}
 	for _, pointer := range sc.pointing {
 		for _, l := range pointer.links {
 			if _, seen := sc.known[l.Owner]; seen {
@@ -241,7 +241,7 @@ func (sc *scanner) checkLinks(ctx context.Context) {
 				continue
 			}
 			if _, listed := failures[p]; !listed {
-				failures[p] = sc.Observer.Reader.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
+				failures[p] = sc.Reader.Live.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
 					sc.known[m.UID] = nameOf(m)
 					return nil
 				})
@@ -264,7 +264,7 @@ func (sc *scanner) checkAPIs(ctx context.Context) {
 	sc.miss("webhooks", err)
 	for _, w := range webhooks {
 		if sc.census.Namespace == "" || slices.ContainsFunc(w.Groups, func(group string) bool { return groups[group] }) {
-			sc.census.Webhooks = append(sc.census.Webhooks, explain.DeadWebhook{Webhook: w, Fix: blocker.WebhookFix(w)})
+			sc.census.Webhooks = append(sc.census.Webhooks, explain.DeadWebhook{Webhook: w, Fix: bypass.WebhookFix(w)})
 		}
 	}
 	sc.census.APIs = sc.unavailableAPIs(ctx)

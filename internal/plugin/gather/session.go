@@ -17,12 +17,14 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/observe"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
-	"sexton.dev/sexton/internal/settings"
+	"sexton.dev/sexton/internal/store"
 )
 
 // Options say where a session looks.
@@ -32,14 +34,14 @@ type Options struct {
 	// SextonNamespace, if set, is where the controller is installed.
 	SextonNamespace string
 	// Config, if set, replaces the controller's configuration file.
-	Config *policy.Config
+	Config *config.File
 }
 
 // Session is one command's view of a cluster.
 type Session struct {
-	Clients  *cluster.Clients
-	Observer *observe.Observer
-	Clock    clock.Clock
+	Clients *kube.Clients
+	Reader  *deletion.Reader
+	Clock   clock.Clock
 	// User is whom the clients speak for.
 	User string
 	// IgnorePause makes every forecast set pause marks aside.
@@ -51,8 +53,8 @@ type Session struct {
 	unfound    error
 	configured bool
 	// policies are the settings with nothing assumed.
-	policies *policy.Set
-	hidden   settings.Hidden
+	policies *config.Set
+	hidden   store.Hidden
 	// unsure is why a part of the settings could not be read.
 	unsure error
 	// looked has the namespaces that were read one by one.
@@ -74,7 +76,7 @@ type Session struct {
 }
 
 // Open reads the settings.
-func Open(ctx context.Context, clients *cluster.Clients, clock clock.Clock, options Options) (*Session, error) {
+func Open(ctx context.Context, clients *kube.Clients, clock clock.Clock, options Options) (*Session, error) {
 	user, err := clients.Username(ctx)
 	if err != nil {
 		return nil, err
@@ -88,14 +90,16 @@ func Open(ctx context.Context, clients *cluster.Clients, clock clock.Clock, opti
 		s.controller.Config = *options.Config
 	}
 	// The controller's --mode is left out, because it would cap what a command assumes too.
-	s.Observer = observe.New(clients, policy.Options{Namespace: s.controller.Namespace, Config: s.controller.Config}, user, clock)
+	objects := store.New(clients, config.Options{Namespace: s.controller.Namespace, File: s.controller.Config}, clock)
+	operators := operator.New(clients, objects.Policies, objects.Cache.Tables, user, clock)
+	s.Reader = deletion.NewReader(objects, operators, bypass.NewDiagnoser(clients, objects.Policies, user, clock))
 	if s.hidden, err = s.loadSettings(ctx); err != nil {
 		return nil, err
 	}
 	if s.hidden.Definitions != nil {
 		s.doubt("the settings on CRDs", s.hidden.Definitions)
 	}
-	s.policies = s.Observer.Settings.Policies()
+	s.policies = s.Reader.Settings.Policies()
 	if s.unfound != nil && !s.absent() && !s.configured {
 		s.doubt("Sexton's own configuration", fmt.Errorf("%w (--sexton-config can give it as a file)", s.unfound))
 	}
@@ -105,7 +109,7 @@ func Open(ctx context.Context, clients *cluster.Clients, clock clock.Clock, opti
 // Home is Sexton's namespace, or where it would be by default.
 func (s *Session) Home() string { return s.controller.Namespace }
 
-func (s *Session) hasRecords() bool { return s.policies.Named(cluster.Records.String()) != nil }
+func (s *Session) hasRecords() bool { return s.policies.Named(kube.Records.String()) != nil }
 
 // absent reports whether Sexton is certainly not installed. Discovery shows anybody that its CRD is missing.
 func (s *Session) absent() bool {
@@ -142,7 +146,7 @@ func (s *Session) knowNamespace(ctx context.Context, name string) {
 	if err := s.loadNamespace(ctx, name); err != nil {
 		s.doubt("the opt-in of namespace "+name, err)
 	}
-	s.policies = s.policies.WithNamespace(s.Observer.Settings.Policies().Namespace(name))
+	s.policies = s.policies.WithNamespace(s.Reader.Settings.Policies().Namespace(name))
 }
 
 // Background is what an answer rests on, with all that could not be read so far.

@@ -15,12 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 )
 
 // scalable are the workloads that a restore can stop.
@@ -32,13 +32,13 @@ var scalable = []*object.Resource{
 // FindOperator finds whatever would act on a restored owner. That includes the operators of finalizers that
 // came off in time, which would provision it just the same.
 func (s *Session) FindOperator(ctx context.Context, r *explain.Restore) error {
-	var named []policy.Account
+	var named []config.Account
 	if p := s.policies.Kind(r.Owner.Resource.GroupKind()); p != nil {
 		named = slices.Clone(p.Operators)
 	}
-	recorded := policy.Trim(r.Owner.Resource, r.Recorded)
-	for _, note := range link.NotesOf(recorded) {
-		if account, err := policy.ParseAccount(note.Account); err == nil && !link.AddedByPipeline(recorded, note.Finalizer) {
+	recorded := config.Trim(r.Owner.Resource, r.Recorded)
+	for _, note := range link.FinalizerSources(recorded) {
+		if account, err := config.ParseAccount(note.Account); err == nil && !link.AddedByPipeline(recorded, note.Finalizer) {
 			named = append(named, account)
 		}
 	}
@@ -60,7 +60,7 @@ func (s *Session) FindOperator(ctx context.Context, r *explain.Restore) error {
 		return fmt.Errorf("looking for the operator, which must not see the owner alive: %w", err)
 	}
 	for _, c := range updaters {
-		if c.Account == (policy.Account{Namespace: s.controller.Namespace, Name: InstallationName}) {
+		if c.Account == (config.Account{Namespace: s.controller.Namespace, Name: InstallationName}) {
 			continue
 		}
 		if _, err := s.addAccount(ctx, r, c.Account); err != nil {
@@ -71,7 +71,7 @@ func (s *Session) FindOperator(ctx context.Context, r *explain.Restore) error {
 }
 
 // addAccount adds what runs as an account, and reports whether anything does.
-func (s *Session) addAccount(ctx context.Context, r *explain.Restore, account policy.Account) (bool, error) {
+func (s *Session) addAccount(ctx context.Context, r *explain.Restore, account config.Account) (bool, error) {
 	if slices.Contains(r.Accounts, account) {
 		return true, nil
 	}
@@ -95,7 +95,7 @@ func (s *Session) addAccount(ctx context.Context, r *explain.Restore, account po
 }
 
 // PodsOf lists the pods of an account that have not ended. One that is shutting down can still act.
-func (s *Session) PodsOf(ctx context.Context, account policy.Account) ([]corev1.Pod, error) {
+func (s *Session) PodsOf(ctx context.Context, account config.Account) ([]corev1.Pod, error) {
 	using := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.serviceAccountName", account.Name).String()}
 	pods, err := s.Clients.Kube.CoreV1().Pods(account.Namespace).List(ctx, using)
 	if err != nil {
@@ -107,12 +107,12 @@ func (s *Session) PodsOf(ctx context.Context, account policy.Account) ([]corev1.
 }
 
 // WorkloadsOf lists the workloads of an account that can be scaled, and the selectors of their pods.
-func (s *Session) WorkloadsOf(ctx context.Context, account policy.Account) ([]plan.Workload, []labels.Selector, error) {
-	var workloads []plan.Workload
+func (s *Session) WorkloadsOf(ctx context.Context, account config.Account) ([]record.Workload, []labels.Selector, error) {
+	var workloads []record.Workload
 	var selectors []labels.Selector
 	for _, resource := range scalable {
 		objects := s.Clients.Dynamic.Resource(resource.GVR()).Namespace(account.Namespace)
-		_, err := cluster.SourceOf(objects, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+		_, err := kube.SourceOf(objects, metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 			whole, _ := obj.(*unstructured.Unstructured)
 			var workload appsv1.Deployment // A StatefulSet has the same fields, as far as they are read here.
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(whole.Object, &workload); err != nil {
@@ -123,9 +123,9 @@ func (s *Session) WorkloadsOf(ctx context.Context, account policy.Account) ([]pl
 			}
 			selector, err := metav1.LabelSelectorAsSelector(workload.Spec.Selector)
 			selectors = append(selectors, selector)
-			w := plan.Workload{Meta: policy.Trim(resource, whole), Replicas: *workload.Spec.Replicas}
+			w := record.Workload{Meta: config.Trim(resource, whole), Replicas: *workload.Spec.Replicas}
 			if w.Replicas == 0 { // Otherwise somebody has started it since.
-				w.Stopped = plan.StopOf(workload.Annotations)
+				w.Stopped = record.StopOf(workload.Annotations)
 			}
 			workloads = append(workloads, w)
 			return err
@@ -152,10 +152,10 @@ func (s *Session) findWebhooks(ctx context.Context, r *explain.Restore) error {
 			}) {
 				continue
 			}
-			w, _ := s.Observer.Blockers.Webhook(ctx, configuration, hook) // The state of its Service does not matter.
+			w, _ := s.Reader.Diagnoser.Webhook(ctx, configuration, hook) // The state of its Service does not matter.
 			service := hook.ClientConfig.Service
-			beside := service != nil && slices.ContainsFunc(r.Accounts, func(a policy.Account) bool { return a.Namespace == service.Namespace })
-			if w.Leftover() || beside && !policy.PolicyEngine(w.Name, w.Object, w.Service) {
+			beside := service != nil && slices.ContainsFunc(r.Accounts, func(a config.Account) bool { return a.Namespace == service.Namespace })
+			if w.Leftover() || beside && !config.PolicyEngine(w.Name, w.Object, w.Service) {
 				r.Webhooks = append(r.Webhooks, w)
 			}
 		}

@@ -6,24 +6,24 @@ import (
 	"slices"
 	"strings"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/explain"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Kinds finds the kind that has a name, or else those in and under the API group of that name, which it then returns too.
 // The empty name stands for all.
-func (s *Session) Kinds(name string) (kinds []*policy.Policy, group string, err error) {
+func (s *Session) Kinds(name string) (kinds []*config.Policy, group string, err error) {
 	group = strings.TrimPrefix(strings.ToLower(name), "*.")
 	for _, p := range s.policies.All() {
-		if (name == "" || strings.HasSuffix(p.Name(), "."+group)) && policy.Collectable(p.Resource.GroupKind()) {
+		if (name == "" || strings.HasSuffix(p.Name(), "."+group)) && config.Collectable(p.Resource.GroupKind()) {
 			kinds = append(kinds, p)
 		}
 	}
 	resource, err := s.Resource(name)
 	switch {
 	case name != "" && err == nil && s.policies.Kind(resource.GroupKind()) != nil:
-		return []*policy.Policy{s.policies.Kind(resource.GroupKind())}, "", nil
+		return []*config.Policy{s.policies.Kind(resource.GroupKind())}, "", nil
 	case name == "" || len(kinds) > 0 && strings.Contains(group, "."):
 		return kinds, group, nil
 	case err == nil:
@@ -34,7 +34,7 @@ func (s *Session) Kinds(name string) (kinds []*policy.Policy, group string, err 
 
 // Suggest gathers, for each of some kinds, its objects in every namespace, their neighbours, and who may update them.
 // Of several kinds, one that cannot be listed is left out.
-func (s *Session) Suggest(ctx context.Context, kinds []*policy.Policy) ([]*explain.Sample, error) {
+func (s *Session) Suggest(ctx context.Context, kinds []*config.Policy) ([]*explain.Sample, error) {
 	var listings []listing
 	for _, p := range kinds {
 		listings = append(listings, listing{Resource: p.Resource, Namespace: s.namespace, Wide: true})
@@ -60,8 +60,8 @@ func (s *Session) Suggest(ctx context.Context, kinds []*policy.Policy) ([]*expla
 	return samples, ctx.Err()
 }
 
-func (s *Session) sample(ctx context.Context, p *policy.Policy) *explain.Sample {
-	sample := &explain.Sample{Policy: p, Owners: sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool { return is(m, p.Resource) }))}
+func (s *Session) sample(ctx context.Context, p *config.Policy) *explain.Sample {
+	sample := &explain.Sample{Policy: p, Owners: sorted(s.Reader.Cache.Objects(func(m *object.Meta) bool { return is(m, p.Resource) }))}
 	asked := map[string]bool{}
 	// With no owner at all, an account that may update the kind everywhere can still be found.
 	for _, owner := range append(slices.Clone(sample.Owners), &object.Meta{Resource: p.Resource}) {
@@ -77,7 +77,7 @@ func (s *Session) sample(ctx context.Context, p *policy.Policy) *explain.Sample 
 }
 
 // addNeighbours lists each resource once, however many kinds there are. The loaded ones are in the cache already.
-func (s *Session) addNeighbours(ctx context.Context, samples []*explain.Sample, loaded []*policy.Policy) {
+func (s *Session) addNeighbours(ctx context.Context, samples []*explain.Sample, loaded []*config.Policy) {
 	concerns := func(sample *explain.Sample, r *object.Resource) bool {
 		kind := r.GroupKind()
 		return kind != sample.Policy.Resource.GroupKind() && (sample.Policy.Covers(kind) || slices.Contains(dataKinds, kind))
@@ -92,7 +92,7 @@ func (s *Session) addNeighbours(ctx context.Context, samples []*explain.Sample, 
 	s.missAll(s.load(ctx, besideOwners(samples...), listings...))
 	for _, sample := range samples {
 		beside := besideOwners(sample)
-		sample.Neighbours = sorted(s.Observer.Cache.Objects(func(m *object.Meta) bool { return beside(m) && concerns(sample, m.Resource) }))
+		sample.Neighbours = sorted(s.Reader.Cache.Objects(func(m *object.Meta) bool { return beside(m) && concerns(sample, m.Resource) }))
 	}
 }
 

@@ -9,11 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // A survey is the objects that the deletion of a subject concerns.
@@ -28,7 +28,7 @@ type survey struct {
 }
 
 func (v *survey) container() bool {
-	return is(v.subject, cluster.Namespaces) || is(v.subject, cluster.Definitions)
+	return is(v.subject, kube.Namespaces) || is(v.subject, kube.CRDs)
 }
 
 // members are the objects that the subject stands for.
@@ -44,7 +44,7 @@ func (v *survey) members() []*object.Meta {
 // collect, since the garbage collector follows references in any.
 func (s *Session) survey(ctx context.Context, subject *object.Meta, everything bool) (*survey, error) {
 	v := &survey{subject: subject, home: subject.Namespace}
-	if is(subject, cluster.Namespaces) {
+	if is(subject, kube.Namespaces) {
 		v.home = subject.Name
 	}
 	s.knowNamespace(ctx, v.home)
@@ -58,13 +58,13 @@ func (s *Session) survey(ctx context.Context, subject *object.Meta, everything b
 		everything = everything || m.HasFinalizer(metav1.FinalizerDeleteDependents)
 		s.knowNamespace(ctx, m.Namespace)
 	}
-	s.Observer.Settings.Assume(s.assumed...)
+	s.Reader.Settings.Assume(s.assumed...)
 	once := s.chooseListings(v.home, everything)
 	s.missAll(s.load(ctx, s.keep, once...))
 	s.Reload(ctx)
 	if s.hasRecords() {
 		var err error
-		s.records, err = s.Observer.Cache.FillRecords(ctx)
+		s.records, err = s.Reader.Cache.FillRecords(ctx)
 		s.miss("the Cleanup records", err)
 	}
 	return v, ctx.Err()
@@ -73,12 +73,12 @@ func (s *Session) survey(ctx context.Context, subject *object.Meta, everything b
 // ownable reports whether an object can be an owner.
 func (s *Session) ownable(m *object.Meta) bool {
 	kind := m.Resource.GroupKind()
-	return s.policies.Kind(kind) != nil && policy.Collectable(kind) && !slices.Contains(s.policies.Excluded(), m.Namespace)
+	return s.policies.Kind(kind) != nil && config.Collectable(kind) && !slices.Contains(s.policies.Excluded(), m.Namespace)
 }
 
 func (s *Session) readContents(ctx context.Context, v *survey) {
 	var listings []listing
-	if is(v.subject, cluster.Namespaces) {
+	if is(v.subject, kube.Namespaces) {
 		for _, resource := range s.policies.Sweepable() {
 			if resource.Namespaced {
 				listings = append(listings, listing{Resource: resource, Namespace: v.subject.Name})
@@ -90,13 +90,13 @@ func (s *Session) readContents(ctx context.Context, v *survey) {
 	all := func(*object.Meta) bool { return true }
 	v.unlisted = s.load(ctx, all, listings...)
 	s.missAll(v.unlisted)
-	v.contents = sorted(s.Observer.Cache.Objects(all))
+	v.contents = sorted(s.Reader.Cache.Objects(all))
 }
 
 // chooseListings reads owners and their dependents in every namespace, as the
 // controller does, and the rest at home. It returns those that Reload need not repeat.
 func (s *Session) chooseListings(home string, everything bool) (once []listing) {
-	policies := s.Observer.Settings.Policies()
+	policies := s.Reader.Settings.Policies()
 	listed := map[schema.GroupKind]bool{}
 	list := func(listings *[]listing, wide bool, resources ...*object.Resource) {
 		for _, resource := range resources {
@@ -108,12 +108,12 @@ func (s *Session) chooseListings(home string, everything bool) (once []listing) 
 	}
 	for _, kind := range s.assumed {
 		p := policies.Kind(kind)
-		list(&s.listings, true, append(s.Observer.Settings.Reach(p), p.Resource)...)
+		list(&s.listings, true, append(s.Reader.Settings.Reach(p), p.Resource)...)
 	}
 	for _, p := range policies.Active() {
 		// Another kind's rule may claim the same dependent, and a dependent's own dependents go in turn.
 		if everything {
-			list(&once, true, append(s.Observer.Settings.Reach(p), p.Resource)...)
+			list(&once, true, append(s.Reader.Settings.Reach(p), p.Resource)...)
 		} else if p.HasRule() {
 			list(&once, true, p.Resource)
 		}
@@ -122,12 +122,12 @@ func (s *Session) chooseListings(home string, everything bool) (once []listing) 
 		list(&once, home == "", policies.Sweepable()...)
 	}
 	if everything && home == "" {
-		list(&once, true, plan.ClusterStakes...)
+		list(&once, true, deletion.ClusterStakes...)
 	}
 	s.witnessedIn = home
 	s.keep = func(m *object.Meta) bool {
 		return m.Namespace == home || policies.Kind(m.Resource.GroupKind()) != nil ||
-			len(m.References) > 0 || link.Marked(m) || len(link.Claims(m, policies)) > 0
+			len(m.References) > 0 || link.Marked(m) || len(link.OwnerHints(m, policies)) > 0
 	}
 	return once
 }
@@ -136,14 +136,14 @@ func (s *Session) chooseListings(home string, everything bool) (once []listing) 
 func (s *Session) Reload(ctx context.Context) {
 	gaps := s.load(ctx, s.keep, s.listings...)
 	// The release of a CRD's last object takes the CRD along.
-	if slices.ContainsFunc(gaps, vanished) && s.Observer.Settings.Load(ctx) == nil {
-		s.Observer.Settings.Assume(s.assumed...)
+	if slices.ContainsFunc(gaps, vanished) && s.Reader.Settings.Load(ctx) == nil {
+		s.Reader.Settings.Assume(s.assumed...)
 		gaps = s.load(ctx, s.keep, s.listings...)
 	}
 	s.missAll(gaps)
 	var err error
-	s.witnesses, err = s.Observer.Cache.FillWitnesses(ctx, s.witnessedIn)
-	s.miss(cluster.Leases.String(), err)
+	s.witnesses, err = s.Reader.Cache.FillWitnesses(ctx, s.witnessedIn)
+	s.miss(kube.Leases.String(), err)
 }
 
 // vanished reports whether a resource's CRD has gone since the settings were read.

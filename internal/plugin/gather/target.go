@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/policy"
 )
 
 // Target is an object as the user named it.
@@ -28,7 +28,7 @@ func (s *Session) Resource(name string) (*object.Resource, error) {
 }
 
 // Catalog lists the cluster's resources.
-func (s *Session) Catalog() policy.Catalog { return s.policies.Catalog() }
+func (s *Session) Catalog() config.Catalog { return s.policies.Catalog() }
 
 // find reads a target. Unless its type is unknown, it returns at least its name, whatever the error.
 func (s *Session) find(ctx context.Context, target Target) (*object.Meta, error) {
@@ -55,5 +55,5 @@ func (s *Session) get(ctx context.Context, resource *object.Resource, namespace,
 	if len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, nil // No object has such a name.
 	}
-	return s.Observer.Reader.Get(ctx, resource, namespace, name)
+	return s.Reader.Live.Get(ctx, resource, namespace, name)
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -38,7 +38,7 @@ func newTestimony() testimony {
 
 // hear fills in the words of a terminating object's controllers.
 func (t *tracer) hear(ctx context.Context, c *explain.Chain) {
-	if is(c.Meta, cluster.Claims) && c.HasFinalizer(explain.ClaimProtection) {
+	if is(c.Meta, kube.PVCs) && c.HasFinalizer(explain.ClaimProtection) {
 		if t.users[c.Namespace] == nil {
 			t.users[c.Namespace] = t.claimUsers(ctx, c.Namespace)
 		}
@@ -54,7 +54,7 @@ func (t *tracer) hear(ctx context.Context, c *explain.Chain) {
 	}
 	c.Warnings = t.warnings[home][c.UID]
 	// A Secret has no status, and its data is none of this command's business. The others' contents tell more.
-	if !is(c.Meta, cluster.Secrets) && !is(c.Meta, cluster.Namespaces) && !is(c.Meta, cluster.Definitions) {
+	if !is(c.Meta, kube.Secrets) && !is(c.Meta, kube.Namespaces) && !is(c.Meta, kube.CRDs) {
 		t.readContent(ctx, c)
 	}
 }
@@ -94,7 +94,7 @@ func conditionsOf(whole *unstructured.Unstructured) (conditions []metav1.Conditi
 func (s *Session) warningsIn(ctx context.Context, namespace string) map[types.UID][]corev1.Event {
 	byObject := map[types.UID][]corev1.Event{}
 	warnings := metav1.ListOptions{FieldSelector: "type=" + corev1.EventTypeWarning}
-	_, err := cluster.SourceOf(s.Clients.Kube.CoreV1().Events(namespace), warnings).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(s.Clients.Kube.CoreV1().Events(namespace), warnings).Each(ctx, func(obj runtime.Object) error {
 		if event, ok := obj.(*corev1.Event); ok && !strings.HasPrefix(event.ReportingController, v1alpha1.Prefix) {
 			byObject[event.InvolvedObject.UID] = append(byObject[event.InvolvedObject.UID], *event)
 		}
@@ -107,7 +107,7 @@ func (s *Session) warningsIn(ctx context.Context, namespace string) map[types.UI
 // claimUsers counts a pod as Kubernetes does: from when it has a node, and also after it has ended.
 func (s *Session) claimUsers(ctx context.Context, namespace string) map[string][]v1alpha1.ObjectReference {
 	byClaim := map[string][]v1alpha1.ObjectReference{}
-	_, err := cluster.SourceOf(s.Clients.Kube.CoreV1().Pods(namespace), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
+	_, err := kube.SourceOf(s.Clients.Kube.CoreV1().Pods(namespace), metav1.ListOptions{}).Each(ctx, func(obj runtime.Object) error {
 		pod, ok := obj.(*corev1.Pod)
 		if !ok || pod.Spec.NodeName == "" {
 			return nil

@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -19,7 +19,7 @@ type tracer struct {
 	*Session
 	*prober
 	testimony
-	forecasts map[types.UID]*plan.Forecast
+	forecasts map[types.UID]*deletion.Forecast
 	traced    map[types.UID]bool
 	// needed are the objects met so far that have sexton.dev/needed.
 	needed []*object.Meta
@@ -54,7 +54,7 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 	} else if unread := unreadStakes(c.Forecast); len(unread) > 0 {
 		c.Refusals = append(c.Refusals, unread...)
 	} else if blocker := t.records[m.UID].Blocker; blocker != nil && len(c.Refusals) == 0 && !t.vanished &&
-		(t.untried || blocker.Reason == v1alpha1.BlockedForbidden || slices.ContainsFunc(c.Forecast.Kept, plan.Stake.Endangered)) {
+		(t.untried || blocker.Reason == v1alpha1.BlockedForbidden || slices.ContainsFunc(c.Forecast.Kept, deletion.Stake.Endangered)) {
 		// A dry run is made with the user's rights, and the controller's may differ. Nor does it try a detach.
 		c.Refusals = []*explain.Refusal{{Blocker: *blocker}}
 	}
@@ -72,7 +72,7 @@ func (t *tracer) chain(ctx context.Context, m *object.Meta) (c *explain.Chain, e
 }
 
 // forecastOf returns nil for an object that is not a terminating owner.
-func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *plan.Forecast, err error) {
+func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *deletion.Forecast, err error) {
 	m := owner.Meta
 	if o = t.forecasts[m.UID]; o == nil && m.Terminating() && t.ownable(m) {
 		t.knowNamespace(ctx, m.Namespace)
@@ -83,9 +83,9 @@ func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (o *plan.Fore
 }
 
 // ownersDeletion finds the deletion that has an object for a dependent, if there is one.
-func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *plan.Forecast, err error) {
+func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *deletion.Forecast, err error) {
 	for _, uid := range link.OwnersOf(m) {
-		if owner, found := t.Observer.Cache.Owner(uid); found && o == nil && err == nil {
+		if owner, found := t.Reader.Cache.Owner(uid); found && o == nil && err == nil {
 			o, err = t.forecastOf(ctx, owner)
 		}
 	}
@@ -95,7 +95,7 @@ func (t *tracer) ownersDeletion(ctx context.Context, m *object.Meta) (o *plan.Fo
 // awaited lists the dependents for which the garbage collector or Sexton holds an object.
 func (t *tracer) awaited(c *explain.Chain) (awaited []*object.Meta) {
 	if c.HasFinalizer(metav1.FinalizerDeleteDependents) {
-		for _, m := range t.Observer.Cache.Candidates(c.Meta) {
+		for _, m := range t.Reader.Cache.Candidates(c.Meta) {
 			if ref, found := m.ReferenceTo(c.UID); found && ref.BlockOwnerDeletion != nil && *ref.BlockOwnerDeletion {
 				awaited = append(awaited, m)
 			}

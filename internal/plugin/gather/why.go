@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 )
 
@@ -30,7 +30,7 @@ func (s *Session) Why(ctx context.Context, target Target) (*explain.Stuck, error
 		return stuck, nil
 	case subject == nil:
 		return nil, err
-	case errors.Is(err, ErrNotFound) && is(subject, cluster.Namespaces) && object.ValidNamespace(subject.Name):
+	case errors.Is(err, ErrNotFound) && is(subject, kube.Namespaces) && object.ValidNamespace(subject.Name):
 		stuck.Vanished = true
 	case err != nil:
 		r := s.refusal(ctx, err, subject)
@@ -60,11 +60,11 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 	if err != nil {
 		return err
 	}
-	t := &tracer{Session: s, prober: s.newProber(), testimony: newTestimony(), forecasts: map[types.UID]*plan.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
+	t := &tracer{Session: s, prober: s.newProber(), testimony: newTestimony(), forecasts: map[types.UID]*deletion.Forecast{}, traced: map[types.UID]bool{}, vanished: stuck.Vanished}
 	for _, m := range v.contents {
 		t.traced[m.UID] = true
 	}
-	if is(subject, cluster.Namespaces) {
+	if is(subject, kube.Namespaces) {
 		v.contents = append(v.contents, s.abandonedWitnesses()...)
 	}
 	if stuck.Subject, err = t.chain(ctx, subject); err != nil {
@@ -83,7 +83,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 			stuck.Unlisted = append(stuck.Unlisted, r)
 		}
 	}
-	if is(subject, cluster.Namespaces) && !stuck.Vanished {
+	if is(subject, kube.Namespaces) && !stuck.Vanished {
 		stuck.APIs, stuck.Order = s.unavailableAPIs(ctx), s.teardown(ctx, subject)
 		if whole, err := s.Clients.Kube.CoreV1().Namespaces().Get(ctx, subject.Name, metav1.GetOptions{}); err == nil {
 			stuck.Namespace = whole
@@ -96,7 +96,7 @@ func (s *Session) trace(ctx context.Context, stuck *explain.Stuck) error {
 func (s *Session) abandonedWitnesses() []*object.Meta {
 	return slices.DeleteFunc(slices.Clone(s.witnesses), func(witness *object.Meta) bool {
 		uid, _ := witness.Labels.Get(v1alpha1.WitnessKey)
-		_, exists := s.Observer.Cache.Object(types.UID(uid))
+		_, exists := s.Reader.Cache.Object(types.UID(uid))
 		return exists
 	})
 }

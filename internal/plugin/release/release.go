@@ -11,16 +11,16 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/clock"
 
-	"golang.org/x/sync/errgroup"
-
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/act"
-	"sexton.dev/sexton/internal/engine"
-	"sexton.dev/sexton/internal/plan"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/gather"
+	"sexton.dev/sexton/internal/record"
 )
 
 const (
@@ -38,7 +38,7 @@ const (
 type Options struct {
 	Consent *explain.Consent
 	// Recorder, if set, takes the records in the cluster's place.
-	Recorder act.Recorder
+	Recorder record.Storage
 	// Progress is told after each round how many owners are done.
 	Progress func(done, owners int)
 }
@@ -46,20 +46,26 @@ type Options struct {
 // Run takes steps for each member of a family until all are done, nothing moves
 // any more, or ctx ends. The error says what could not be tidied up afterwards.
 func Run(ctx context.Context, session *gather.Session, family *explain.Family, options Options) ([]explain.Outcome, error) {
-	actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, session.Clock)
-	events := act.NewEvents(session.Clients, family.SextonNamespace, session.Clock)
-	if options.Recorder != nil {
-		actor.Recorder = options.Recorder
-	}
+	events := kube.NewEventRecorder(session.Clients, session.Reader.Policies, family.SextonNamespace, session.Clock)
+	writer := bypass.NewForcedWriter(session.Reader.Diagnoser, events)
 	var sender sync.WaitGroup
 	sending, stopSending := context.WithCancel(ctx)
 	sender.Go(func() { events.Send(sending) })
 	defer sender.Wait()
 	defer stopSending()
 
-	e := engine.New(session.Observer, actor, events, engine.Options{
-		Forced: true, AskedBy: session.User, IgnorePause: session.IgnorePause, ReleasesPerMinute: releasesPerMinute,
-		Clock: session.Clock, RecordsElsewhere: options.Recorder != nil, Approve: options.Consent.Covers,
+	e := deletion.NewRunner(deletion.Options{
+		Reader:            session.Reader,
+		Writer:            writer,
+		Events:            events,
+		Clock:             session.Clock,
+		Home:              session.Home(),
+		Storage:           options.Recorder,
+		ReleasesPerMinute: releasesPerMinute,
+		Forced:            true,
+		AskedBy:           session.User,
+		IgnorePause:       session.IgnorePause,
+		Approve:           options.Consent.Covers,
 	})
 	var all []*progress
 	for _, owner := range family.Members {
@@ -74,7 +80,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 		if !slices.ContainsFunc(active, (*progress).hopeful) {
 			break
 		}
-		_ = actor.ExpireExemptions(ctx) // EndExemptions tries again.
+		_ = writer.Exemptions.Expire(ctx) // EndExemptions tries again.
 		select {
 		case <-ctx.Done():
 		case <-session.Clock.After(pause):
@@ -89,10 +95,10 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	var failures []error
-	if err := actor.EndExemptions(cleanup); err != nil {
+	if err := writer.Exemptions.End(cleanup); err != nil {
 		failures = append(failures, fmt.Errorf("a match condition named %s* is left in a webhook; please remove it: %w", v1alpha1.BypassPrefix, err))
 	}
-	withdrawal := withdrawal{session: session, actor: actor, inFile: options.Recorder != nil}
+	withdrawal := withdrawal{session: session, storage: e.Storage, inFile: options.Recorder != nil}
 	for _, p := range all {
 		if p.Done {
 			continue
@@ -105,7 +111,7 @@ func Run(ctx context.Context, session *gather.Session, family *explain.Family, o
 	return outcomes, errors.Join(failures...)
 }
 
-func round(ctx context.Context, e *engine.Engine, active []*progress) {
+func round(ctx context.Context, e *deletion.Runner, active []*progress) {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, p := range active {
@@ -125,7 +131,7 @@ func round(ctx context.Context, e *engine.Engine, active []*progress) {
 // progress is how far one owner has come.
 type progress struct {
 	explain.Outcome
-	forecast *plan.Forecast
+	forecast *deletion.Forecast
 	clock    clock.PassiveClock
 	// settled is true once the engine has no further step, not even the removal of a witness.
 	settled bool
@@ -149,14 +155,19 @@ func (p *progress) advances(status v1alpha1.CleanupStatus) bool {
 // hopeful allows a few steps however long they take, since a round over many owners may outlast the patience.
 func (p *progress) hopeful() bool { return p.idle < 6 || p.clock.Now().Before(p.until) }
 
-func (p *progress) take(ctx context.Context, e *engine.Engine) (time.Duration, error) {
-	if p.forecast.Snapshot.Policy.Derived {
-		return e.Unowned(ctx, p.Owner, time.Time{})
+func (p *progress) take(ctx context.Context, e *deletion.Runner) (time.Duration, error) {
+	if p.forecast.Snapshot.Policy.BuiltIn {
+		return e.StepBuiltIn(ctx, p.Owner, time.Time{})
 	}
-	return e.Owner(ctx, p.Owner.UID, time.Time{})
+	owner, found := e.Owner(p.Owner.UID)
+	if !found {
+		e.Forget(p.Owner.UID)
+		return 0, nil
+	}
+	return e.Step(ctx, owner, time.Time{})
 }
 
-func (p *progress) step(ctx context.Context, e *engine.Engine) {
+func (p *progress) step(ctx context.Context, e *deletion.Runner) {
 	wait, err := p.take(ctx, e)
 	summary := e.Summary(p.Owner.UID)
 	status := summary.Status
@@ -166,7 +177,7 @@ func (p *progress) step(ctx context.Context, e *engine.Engine) {
 			p.until = p.clock.Now().Add(collectorPatience)
 		}
 	}
-	if letGoBy := plan.LetGoBy(status, p.forecast.Snapshot.Policy).Add(patience); summary.Collecting && err == nil && letGoBy.After(p.until) {
+	if letGoBy := deletion.RemoveFinalizerBy(status, p.forecast.Snapshot.Policy).Add(patience); summary.Collecting && err == nil && letGoBy.After(p.until) {
 		p.until = letGoBy
 	}
 	if failure := cmp.Or(err, summary.Err); failure != nil {

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
+	"sexton.dev/sexton/internal/record"
 )
 
 // pause is the time between two looks at the operator, or two tries at a write.
@@ -23,12 +23,12 @@ func (r *Run) stopOperator(ctx context.Context, timeout time.Duration) error {
 			continue
 		}
 		// It counts as stopped before the write, whose reply may be lost.
-		w.Stopped = &plan.Stop{Record: r.Name, Replicas: w.Wanted()}
+		w.Stopped = &record.Stop{Record: r.Name, Replicas: w.Wanted()}
 		writing, cancel := uninterrupted(ctx)
-		err := r.apply(writing, plan.StopWorkload{On: plan.On{Object: w.Meta}, Stop: *w.Stopped})
+		err := r.records.StopWorkload(writing, w.Meta, *w.Stopped)
 		cancel()
 		if err != nil {
-			return err
+			return fmt.Errorf("scaling %s to zero: %w", w, err)
 		}
 	}
 
@@ -81,17 +81,17 @@ func (r *Run) StartOperator(ctx context.Context) error {
 		}
 		// An operator that stays down is worth a few tries.
 		const tries = 4
-		start := plan.StartWorkload{On: plan.On{Object: w.Meta}, Replicas: w.Stopped.Replicas}
-		err := r.apply(ctx, start)
+		replicas := w.Stopped.Replicas
+		err := r.records.StartWorkload(ctx, w.Meta, replicas)
 		for try := 1; err != nil && try < tries; try++ {
 			r.session.Clock.Sleep(pause << try)
-			err = r.apply(ctx, start)
+			err = r.records.StartWorkload(ctx, w.Meta, replicas)
 		}
 		if err != nil {
 			failures = append(failures, err)
 			continue
 		}
-		w.Replicas, w.Stopped = start.Replicas, nil
+		w.Replicas, w.Stopped = replicas, nil
 	}
 	if err := errors.Join(failures...); err != nil {
 		return explain.Refuse(r.Again(), "the operator is still STOPPED (%v). To start it:", err)

@@ -15,28 +15,34 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/act"
-	"sexton.dev/sexton/internal/cluster"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plan"
 	"sexton.dev/sexton/internal/plugin/explain"
 	"sexton.dev/sexton/internal/plugin/gather"
-	"sexton.dev/sexton/internal/policy"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Run is one run of the command.
 type Run struct {
 	*explain.Restore
 	session *gather.Session
-	actor   *act.Actor
+	writer  *bypass.Writer
+	records *record.Client
 	// written is true once the run has begun to write to the owner.
 	written bool
 }
 
 // New makes a Run.
 func New(session *gather.Session, r *explain.Restore) *Run {
-	actor := act.New(session.Clients, session.User, session.Home(), session.Observer.Blockers, session.Clock)
-	return &Run{Restore: r, session: session, actor: actor}
+	events := kube.NewEventRecorder(session.Clients, session.Reader.Policies, session.Home(), session.Clock)
+	return &Run{
+		Restore: r,
+		session: session,
+		writer:  bypass.NewForcedWriter(session.Reader.Diagnoser, events),
+		records: record.NewClient(session.Clients),
+	}
 }
 
 // HandBack stops the operator, creates the owner unless an earlier run has, deletes it, and starts the operator
@@ -54,7 +60,7 @@ func (r *Run) HandBack(ctx context.Context, timeout time.Duration) error {
 	err := r.handBack(writing)
 	tidying, cancel := uninterrupted(ctx)
 	defer cancel()
-	if left := r.actor.EndExemptions(tidying); left != nil {
+	if left := r.writer.Exemptions.End(tidying); left != nil {
 		err = errors.Join(err, fmt.Errorf("a match condition named %s* is left in a webhook; please remove it: %w", v1alpha1.BypassPrefix, left))
 	}
 	if err != nil {
@@ -82,25 +88,57 @@ func (r *Run) handBack(ctx context.Context) error {
 	r.written = true
 	creates := r.Restored() == nil
 	if creates {
-		if err := r.apply(ctx, plan.Recreate{On: plan.On{Object: r.Owner}, Manifest: r.Manifest}); err != nil {
+		if err := r.create(ctx); err != nil {
 			return r.discard(ctx, err)
-		}
-		if err := r.reread(ctx); err != nil {
-			return r.discard(ctx, err)
-		}
-		if r.Restored() == nil {
-			return fmt.Errorf("it went at once, or lost the annotation %s", v1alpha1.RestoredFromKey)
 		}
 	}
-	for _, write := range plan.HandBack(r.Cleanup, r.Restored(), r.Manifest, r.session.User, r.session.Clock.Now()) {
-		err := r.apply(ctx, write)
-		if _, lacksStatus := write.(plan.RestoreStatus); err != nil && lacksStatus && creates {
+	owner := r.Restored()
+	if err := r.restoreStatus(ctx, owner); err != nil {
+		if creates {
 			return r.discard(ctx, err)
-		} else if err != nil {
+		}
+		return err
+	}
+	if !owner.Terminating() {
+		err := r.write(ctx, "delete", func() error { return r.records.DeleteRestored(ctx, owner, r.Status.Propagation) })
+		if err != nil {
 			return err
 		}
 	}
+	// The operator is stopped meanwhile, so the owner cannot go before its record knows of it.
+	restoration := v1alpha1.Restoration{UID: owner.UID, By: r.session.User, At: metav1.NewTime(r.session.Clock.Now())}
+	return r.records.NoteRestoration(ctx, r.Name, restoration)
+}
+
+func (r *Run) create(ctx context.Context) error {
+	err := r.write(ctx, "create", func() error { return r.records.Recreate(ctx, r.Owner, r.Manifest) })
+	// The refusal may repeat what only the manifest has yet.
+	if status, answered := kube.StatusOf(err); answered {
+		return fmt.Errorf("creating %s: %s", r.Owner, r.Quote(status.Message))
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.reread(ctx); err != nil {
+		return err
+	}
+	if r.Restored() == nil {
+		return fmt.Errorf("it went at once, or lost the annotation %s", v1alpha1.RestoredFromKey)
+	}
 	return nil
+}
+
+func (r *Run) restoreStatus(ctx context.Context, owner *object.Meta) error {
+	err := r.write(ctx, "patch", func() error { return r.records.RestoreStatus(ctx, owner, r.Manifest) })
+	status, answered := kube.StatusOf(err)
+	if !answered {
+		return err
+	}
+	hint := ""
+	if apierrors.IsInvalid(err) {
+		hint = " (--set .status.FIELD=VALUE changes what does not fit the CRD)"
+	}
+	return fmt.Errorf("giving %s its status: %s%s", r.Owner, r.Quote(status.Message), hint)
 }
 
 // discard removes an owner that this run has created and could not complete. It returns the failure.
@@ -108,36 +146,34 @@ func (r *Run) discard(ctx context.Context, failure error) error {
 	if r.reread(ctx) != nil || !r.Alive() {
 		return failure
 	}
-	for _, write := range plan.Discard(r.Restored()) {
-		if err := r.apply(ctx, write); err != nil {
-			return fmt.Errorf("%w, and taking it away again failed too: %w", failure, err)
-		}
+	if err := r.write(ctx, "delete", func() error { return r.records.DiscardRestored(ctx, r.Restored()) }); err != nil {
+		return fmt.Errorf("%w, and taking it away again failed too: %w", failure, err)
 	}
 	return failure
 }
 
 func (r *Run) reread(ctx context.Context) (err error) {
-	r.Namesake, err = r.session.Observer.Reader.Get(ctx, r.Owner.Resource, r.Owner.Namespace, r.Owner.Name)
+	r.Namesake, err = r.session.Reader.Live.Get(ctx, r.Owner.Resource, r.Owner.Namespace, r.Owner.Name)
 	return err
 }
 
-// apply makes one write, past those of the operator's webhooks that do not answer.
-func (r *Run) apply(ctx context.Context, write plan.Write) error {
+// write makes one write to the owner, past those of the operator's webhooks that do not answer.
+func (r *Run) write(ctx context.Context, verb string, write func() error) error {
 	// The API server takes a moment to see an exemption.
 	const tries = 40
 	for try := 1; ; try++ {
-		result := r.actor.Apply(ctx, plan.Sequence{write})[0]
-		if !result.Failed() {
+		outcome := r.writer.Outcome(ctx, verb, r.Owner, write())
+		if !outcome.Failed() {
 			return nil
 		}
-		dead := r.Passable(result.Webhooks)
-		if len(dead) == 0 || try == tries {
-			return r.worded(result)
+		passable := r.Passable(outcome.Webhooks)
+		if len(passable) == 0 || try == tries {
+			return outcome.Err
 		}
-		for _, webhook := range dead {
+		for _, webhook := range passable {
 			until := r.session.Clock.Now().Add(time.Minute)
-			exempt := plan.Exempt{On: plan.On{Object: r.Owner}, DeadWebhook: plan.DeadWebhook{Webhook: webhook, Resource: r.Owner.Resource, Until: until}}
-			if exempted := r.actor.Apply(ctx, plan.Sequence{exempt})[0]; exempted.Failed() && !exempted.Stale {
+			dead := bypass.DeadWebhook{Webhook: webhook, Resource: r.Owner.Resource, Until: until}
+			if exempted := r.writer.Exempt(ctx, r.Owner, dead); exempted.Failed() && !exempted.Stale {
 				return exempted.Err
 			}
 		}
@@ -145,31 +181,12 @@ func (r *Run) apply(ctx context.Context, write plan.Write) error {
 	}
 }
 
-// worded is a write's error. The refusal of the owner's content may repeat what only the manifest has yet.
-func (r *Run) worded(result plan.Result) error {
-	status, answered := cluster.StatusOf(result.Err)
-	if !answered {
-		return result.Err
-	}
-	switch result.Write.(type) {
-	case plan.Recreate:
-		return fmt.Errorf("creating %s: %s", r.Owner, r.Quote(status.Message))
-	case plan.RestoreStatus:
-		hint := ""
-		if apierrors.IsInvalid(result.Err) {
-			hint = " (--set .status.FIELD=VALUE changes what does not fit the CRD)"
-		}
-		return fmt.Errorf("giving %s its status: %s%s", r.Owner, r.Quote(status.Message), hint)
-	}
-	return result.Err
-}
-
 // Await follows the restored owner until it has gone or ctx ends. It returns the owner as it was last seen.
 func (r *Run) Await(ctx context.Context) (last *object.Meta, gone bool, err error) {
 	last = r.Restored()
-	source := cluster.SourceOf(r.session.Clients.Objects(last.Resource, last.Namespace), cluster.Named(last.Name))
+	source := kube.SourceOf(r.session.Clients.Objects(last.Resource, last.Namespace), kube.Named(last.Name))
 	see := func(obj runtime.Object) bool {
-		m := policy.Trim(last.Resource, cluster.MetadataOf(obj))
+		m := config.Trim(last.Resource, kube.MetadataOf(obj))
 		if m.UID == last.UID {
 			last = m
 		}
@@ -204,7 +221,7 @@ func (r *Run) Conclude(ctx context.Context, last *object.Meta) (record *v1alpha1
 	err = retry.OnError(retry.DefaultRetry, apierrors.IsConflict, func() error {
 		record, err = r.session.Clients.Records.Get(ctx, r.Name, metav1.GetOptions{})
 		if err == nil && record.Status.Restoration != nil && record.Status.Resolution == nil {
-			record, err = r.actor.EndRestoration(ctx, record, last, r.session.Clock.Now())
+			record, err = r.records.EndRestoration(ctx, record, last, r.session.Clock.Now())
 		}
 		return err
 	})

@@ -1,0 +1,211 @@
+package controllers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/builtin"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/protect"
+)
+
+const (
+	// holdPoll is how often a hold is decided again. No watch of Sexton's brings the end of an operator or of a pod.
+	holdPoll = 500 * time.Millisecond
+	// A namespace is searched for built-in objects every quickSearch at first, and after searchEagerly every slowSearch.
+	quickSearch   = 2 * time.Second
+	slowSearch    = 30 * time.Second
+	searchEagerly = 5 * time.Minute
+)
+
+// NamespaceReconciler follows a namespace that is being deleted. It reports and marks the webhook's
+// hold on it, and finds what hangs in it on a finalizer of Sexton's or one that operator-finalizers names.
+type NamespaceReconciler struct {
+	*shared
+	teardowns     *protect.TeardownReader
+	configuration *WebhookConfigurationReconciler
+
+	mu     sync.Mutex
+	states map[string]namespaceState
+}
+
+// namespaceState is what one Reconcile of a namespace leaves to the next.
+type namespaceState struct {
+	hold protect.NamespaceHold
+	// nextStraySearch and nextBuiltInSearch space out the searches, each of which reads the namespace live.
+	nextStraySearch, nextBuiltInSearch time.Time
+}
+
+func newNamespaceReconciler(s *shared, configuration *WebhookConfigurationReconciler) *NamespaceReconciler {
+	return &NamespaceReconciler{
+		shared:        s,
+		teardowns:     protect.NewTeardownReader(s.store.Live, s.operators),
+		configuration: configuration,
+		states:        map[string]namespaceState{},
+	}
+}
+
+// Reconcile comes back by itself until the namespace has gone.
+func (r *NamespaceReconciler) Reconcile(ctx context.Context, name string) (reconcile.Result, error) {
+	policies := r.store.Policies()
+	namespace := policies.Namespace(name)
+	if namespace.Gone || namespace.Deleted.IsZero() {
+		r.setState(name, nil)
+		return reconcile.Result{}, nil
+	}
+	now := r.clock.Now()
+	age := now.Sub(namespace.Deleted)
+	state := r.state(name, now)
+	var errs []error
+
+	if !now.Before(state.nextStraySearch) {
+		// The longer a namespace has hung, the less often it is read.
+		state.nextStraySearch = now.Add(max(strayTurn, age))
+		errs = append(errs, r.searchForStrays(ctx, name))
+	}
+	wait := kube.Until(r.clock, state.nextStraySearch)
+
+	if policies.HasFinalizerOwners() && namespace.Mode > config.Off {
+		if !now.Before(state.nextBuiltInSearch) {
+			state.nextBuiltInSearch = now.Add(builtInSearchInterval(age))
+			errs = append(errs, r.searchForBuiltIns(ctx, name))
+		}
+		wait = min(wait, kube.Until(r.clock, state.nextBuiltInSearch))
+	}
+
+	state.hold = protect.NamespaceHold{}
+	if slices.Contains(policies.Teardowns(), name) {
+		hold, err := r.markHold(ctx, name)
+		state.hold = hold
+		errs = append(errs, err)
+		wait = min(wait, holdPoll)
+	}
+	r.setState(name, &state)
+
+	// The queue's back-off would keep the namespace waiting after its hold has ended.
+	if err := errors.Join(errs...); err != nil && ctx.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot follow the deletion of a namespace", "namespace", name)
+	}
+	return reconcile.Result{RequeueAfter: wait}, nil
+}
+
+func builtInSearchInterval(age time.Duration) time.Duration {
+	if age < searchEagerly {
+		return quickSearch
+	}
+	return slowSearch
+}
+
+// markHold reports the webhook's hold on a namespace, and keeps the namespace's mark up to date.
+func (r *NamespaceReconciler) markHold(ctx context.Context, name string) (protect.NamespaceHold, error) {
+	if !r.configuration.registered.Load() {
+		return protect.NamespaceHold{}, nil // Nothing is held without the webhook.
+	}
+	teardown, readErr := r.teardowns.Read(ctx, r.store.Policies(), name, kube.Cached)
+	hold := teardown.Hold(r.clock.Now())
+	if len(hold.Awaited) > 0 {
+		r.events.Record(ctx, kube.Event{About: protect.Identify(teardown.Namespace), Explanation: hold.Explanation})
+	}
+	if hold.Mark() == teardown.Namespace.Teardown {
+		return hold, readErr
+	}
+
+	var writeErr error
+	// A mark that cannot be written counts too, or the write would be tried at every poll.
+	_, _ = r.limiter.rateLimited(string(teardown.Namespace.UID), func() error {
+		writeErr = r.annotate(ctx, teardown.Namespace, hold.Mark())
+		return nil
+	})
+	return hold, cmp.Or(writeErr, readErr)
+}
+
+func (r *NamespaceReconciler) annotate(ctx context.Context, namespace config.Namespace, mark string) error {
+	live, err := r.store.Live.Get(ctx, kube.Namespaces, "", namespace.Name)
+	if live == nil || live.UID != namespace.UID {
+		return err
+	}
+	edit := protect.AnnotateNamespace(live, mark)
+	if edit.Empty() {
+		return nil
+	}
+	err = r.writer.Write(ctx, live, nil, func() error { return r.writer.Edit(ctx, live, edit) })
+	if errors.Is(err, bypass.ErrTransient) {
+		return nil // The next poll tries again.
+	}
+	return err
+}
+
+// searchForStrays queues the unwatched resources that remain in a namespace, if a finalizer of Sexton's holds any.
+func (r *NamespaceReconciler) searchForStrays(ctx context.Context, name string) error {
+	remaining, err := r.clients.Remaining(ctx, name)
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if !sets.New(remaining.Finalizers...).HasAny(v1alpha1.Finalizer, v1alpha1.NeededFinalizer) {
+		return nil
+	}
+	for _, place := range unwatchedPlaces(r.store.Policies()) {
+		if slices.Contains(remaining.Resources, place.resource()) {
+			r.strays.Add(place)
+		}
+	}
+	return nil
+}
+
+func (r *NamespaceReconciler) searchForBuiltIns(ctx context.Context, name string) error {
+	keys, err := builtin.Search(ctx, r.store.Live, name)
+	for _, key := range keys {
+		// An object whose deletion is already followed comes back by itself.
+		if r.deletions.Summary(key.UID).CRD == "" {
+			r.builtIns.Add(key)
+		}
+	}
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+func (r *NamespaceReconciler) state(name string, now time.Time) namespaceState {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if state, found := r.states[name]; found {
+		return state
+	}
+	// Most namespaces have gone before their first search for strays.
+	return namespaceState{nextStraySearch: now.Add(strayTurn)}
+}
+
+func (r *NamespaceReconciler) setState(name string, state *namespaceState) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if state == nil {
+		delete(r.states, name)
+	} else {
+		r.states[name] = *state
+	}
+}
+
+// currentHolds lists the verdict on each namespace that is being deleted.
+func (r *NamespaceReconciler) currentHolds() []protect.NamespaceHold {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var holds []protect.NamespaceHold
+	for _, state := range r.states {
+		holds = append(holds, state.hold)
+	}
+	return holds
+}

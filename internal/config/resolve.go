@@ -1,0 +1,114 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"sexton.dev/sexton/api/v1alpha1"
+)
+
+// Options are the settings that come with the process.
+type Options struct {
+	// Mode caps every kind. Empty means no cap.
+	Mode v1alpha1.Mode
+	// Namespace is Sexton's own.
+	Namespace string
+	// Workers replaces DefaultWorkers unless it is zero.
+	Workers int
+	File    File
+	// Environment has the WORKER_ variables.
+	Environment map[string]string
+}
+
+// WorkersPrefix begins the environment variable that sets a kind's workers.
+const WorkersPrefix = "WORKER_"
+
+func (o Options) cap() Mode {
+	if o.Mode == "" {
+		return Enforce
+	}
+	return modeOf(o.Mode)
+}
+
+// resolve lays a kind's layers over the built-in defaults, and the environment over those.
+func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
+	p := &Policy{Definition: definition, Settings: defaultSettings()}
+	if options.Workers > 0 {
+		p.Workers = options.Workers
+	}
+	values := flatten(layersOf(definition, options.File))
+	for _, profile := range profiles.matching(definition.Name()) {
+		p.Profiles = append(p.Profiles, profile.under(values))
+	}
+	p.Errors = p.apply(values)
+	p.resolveExtras(catalog)
+	p.resolveNeeds(catalog)
+	p.resolveWorkers(options.Environment)
+	p.checkRule()
+	p.checkAllowedFinalizers()
+	p.checkOperatorFinalizers()
+
+	p.Mode = modeOf(p.OptIn)
+	if mode, set := values[v1alpha1.ModeKey]; set {
+		if _, err := ParseMode(mode); err != nil {
+			p.Mode = Misconfigured
+		}
+	}
+	if len(p.Errors) > 0 {
+		p.Mode = min(p.Mode, Misconfigured)
+	}
+	p.Mode = min(p.Mode, options.cap())
+	if !Collectable(definition.Resource.GroupKind()) {
+		p.Mode = Off
+	}
+	return p
+}
+
+func (p *Policy) checkRule() {
+	if p.OwnerLabel == "" && len(p.DependentNames) == 0 {
+		return
+	}
+	if len(p.Operators) == 0 {
+		p.warn("the rule links nothing until %s names the ServiceAccount that creates the dependents", v1alpha1.OperatorKey)
+	}
+	if warning, unsafe := p.RuleWarning(); unsafe {
+		p.warn("%s", warning)
+	}
+}
+
+func (p *Policy) resolveExtras(catalog Catalog) {
+	for _, name := range p.ExtraDependents {
+		resource, found := catalog.Find(name)
+		switch {
+		case found && Collectable(resource.GroupKind()):
+			p.extras = append(p.extras, resource)
+		case found:
+			p.Errors = append(p.Errors, fmt.Errorf("%s: %s are never collected", v1alpha1.ExtraDependentsKey, resource))
+		case p.Deleted.IsZero():
+			p.Errors = append(p.Errors, fmt.Errorf("%s: the cluster has no resource %s", v1alpha1.ExtraDependentsKey, quote(name)))
+		default:
+			// An operator's CRDs are deleted together, and that is not opting out.
+			p.warn("%s: the cluster has no resource %s", v1alpha1.ExtraDependentsKey, quote(name))
+		}
+	}
+}
+
+func (p *Policy) resolveWorkers(environment map[string]string) {
+	name := WorkersPrefix + strings.ToUpper(p.Resource.Kind+"_"+strings.ReplaceAll(p.Resource.Group, ".", "_"))
+	value, set := environment[name]
+	if !set { // Shells cannot set a variable with a dash in its name.
+		name = strings.ReplaceAll(name, "-", "_")
+		if value, set = environment[name]; !set {
+			return
+		}
+	}
+	if workers, err := ParseWorkers(value); err != nil {
+		p.warn("%s: %v; using %d workers", name, err, p.Workers)
+	} else {
+		p.Workers = workers
+	}
+}
+
+func (p *Policy) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}

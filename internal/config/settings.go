@@ -1,0 +1,207 @@
+// Package config turns settings into the Policy of each kind, and holds the
+// built-in lists of marks and finalizers. It does no I/O.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/redact"
+)
+
+// Settings are the tunables of one kind.
+type Settings struct {
+	// OptIn is the mode that was asked for.
+	OptIn                 v1alpha1.Mode
+	InjectFinalizer       Injection
+	InjectOwnerReferences bool
+	CollectDependents     bool
+	ReleaseFinalizers     bool
+	BypassDeadWebhooks    bool
+	Operators             []Account
+	OperatorFinalizers    []Glob
+	OwnerLabel            string
+	DependentNames        []Pattern
+	OwnedBy               []OwnedBy
+	ExtraDependents       []string
+	KeepIf                *Condition
+	ProtectIf             *Condition
+	GuardOperator         Guard
+	Needs                 []Need
+	ReleaseAfterGone      Deadline
+	ReleaseAfterDown      Deadline
+	ReleaseAfter          Deadline
+	ReleaseLimit          Limit
+	ProtectFinalizers     []Glob
+	AllowFinalizers       []Glob
+	CollectTimeout        time.Duration
+	TeardownTimeout       time.Duration
+	OrderTeardown         bool
+	Workers               int
+	Resync                time.Duration
+	Redact                []redact.Path
+	// ReleaseAfterSet is true if a setting gave ReleaseAfter. The default counts only in a deleted namespace.
+	ReleaseAfterSet bool
+}
+
+// OwnedBy says that a field of a child kind names its owner.
+type OwnedBy struct{ CRD, Path string }
+
+// DefaultWorkers is the concurrency of a kind for which nothing sets it.
+const DefaultWorkers = 8
+
+func defaultSettings() Settings {
+	return Settings{
+		OptIn:                 v1alpha1.ModeOff,
+		InjectFinalizer:       InjectAuto,
+		InjectOwnerReferences: true,
+		CollectDependents:     true,
+		ReleaseFinalizers:     true,
+		BypassDeadWebhooks:    true,
+		ProtectIf:             usualProtection,
+		GuardOperator:         GuardWarn,
+		ReleaseAfterGone:      Deadline(2 * time.Minute),
+		ReleaseAfterDown:      Deadline(15 * time.Minute),
+		ReleaseAfter:          Deadline(time.Hour),
+		CollectTimeout:        time.Minute,
+		TeardownTimeout:       10 * time.Minute,
+		OrderTeardown:         true,
+		Workers:               DefaultWorkers,
+		Resync:                10 * time.Minute,
+	}
+}
+
+// setters has a function for each key that parses a value into s.
+func (s *Settings) setters() map[string]func(string) error {
+	return map[string]func(string) error{
+		v1alpha1.ModeKey:                  into(&s.OptIn, ParseMode),
+		v1alpha1.InjectFinalizerKey:       into(&s.InjectFinalizer, parseInjection),
+		v1alpha1.InjectOwnerReferencesKey: into(&s.InjectOwnerReferences, parseBool),
+		v1alpha1.CollectDependentsKey:     into(&s.CollectDependents, parseBool),
+		v1alpha1.ReleaseFinalizersKey:     into(&s.ReleaseFinalizers, parseBool),
+		v1alpha1.BypassDeadWebhooksKey:    into(&s.BypassDeadWebhooks, parseBool),
+		v1alpha1.OperatorKey:              into(&s.Operators, listOf(ParseAccount)),
+		v1alpha1.OperatorFinalizersKey:    into(&s.OperatorFinalizers, listOf(parseOperatorFinalizer)),
+		v1alpha1.OwnerLabelKey:            into(&s.OwnerLabel, parseLabelKey),
+		v1alpha1.DependentNamesKey:        into(&s.DependentNames, listOf(ParsePattern)),
+		v1alpha1.OwnedByKey:               into(&s.OwnedBy, parseOwnedByList),
+		v1alpha1.ExtraDependentsKey:       into(&s.ExtraDependents, listOf(parseResourceName)),
+		v1alpha1.KeepIfKey:                into(&s.KeepIf, parseCondition),
+		v1alpha1.ProtectIfKey:             into(&s.ProtectIf, parseCondition),
+		v1alpha1.GuardOperatorKey:         into(&s.GuardOperator, parseGuard),
+		v1alpha1.NeedsKey:                 into(&s.Needs, parseNeeds),
+		v1alpha1.ReleaseAfterGoneKey:      into(&s.ReleaseAfterGone, parseDeadline),
+		v1alpha1.ReleaseAfterDownKey:      into(&s.ReleaseAfterDown, parseDeadline),
+		v1alpha1.ReleaseAfterKey:          s.setReleaseAfter,
+		v1alpha1.ReleaseLimitKey:          into(&s.ReleaseLimit, parseLimit),
+		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseProtectedFinalizer)),
+		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
+		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
+		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
+		v1alpha1.OrderTeardownKey:         into(&s.OrderTeardown, parseBool),
+		v1alpha1.WorkersKey:               into(&s.Workers, ParseWorkers),
+		v1alpha1.RedactKey:                into(&s.Redact, listOf(redact.ParsePath)),
+		v1alpha1.ResyncKey:                into(&s.Resync, parsePeriod),
+	}
+}
+
+func (s *Settings) setReleaseAfter(text string) error {
+	if err := into(&s.ReleaseAfter, parseDeadline)(text); err != nil {
+		return err
+	}
+	s.ReleaseAfterSet = true
+	return nil
+}
+
+func into[T any](field *T, parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		if len(text) > maxValueLength {
+			return errTooLong
+		}
+		value, err := parse(text)
+		if err == nil {
+			*field = value
+		}
+		return err
+	}
+}
+
+// Keys lists every setting.
+func Keys() []string { return slices.Sorted(maps.Keys(new(Settings).setters())) }
+
+// apply sets what values gives, and returns an error for each bad key or value.
+func (s *Settings) apply(values layer) []error {
+	if len(values) == 0 {
+		return nil
+	}
+	setters := s.setters()
+	var errs []error
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		set, known := setters[key]
+		if !known {
+			errs = append(errs, fmt.Errorf("%s is not a setting; the closest is %s", quote(key), closest(key, Keys())))
+		} else if err := set(values[key]); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", key, err))
+		}
+	}
+	return errs
+}
+
+// closest picks the candidate that shares the most letter pairs with a mistyped key.
+func closest(key string, candidates []string) string {
+	key = fold(key) + "$"
+	likeness := func(known string) int {
+		score := -max(len(known)-len(key), 0)
+		for i := len(v1alpha1.Prefix) - 1; i < len(known); i++ {
+			if strings.Contains(key, (known + "$")[i:i+2]) {
+				score += 3
+			}
+		}
+		return score
+	}
+	return slices.MaxFunc(candidates, func(a, b string) int { return likeness(a) - likeness(b) })
+}
+
+func parseLabelKey(text string) (string, error) {
+	key := strings.Trim(text, ", \t\r\n")
+	if key != "" && len(validation.IsQualifiedName(key)) > 0 {
+		return "", fmt.Errorf("%s is not a label key: give one key, without a value", quote(text))
+	}
+	return key, nil
+}
+
+var (
+	fieldPath   = regexp.MustCompile(`^(\.[A-Za-z_][A-Za-z0-9_-]*)+$`)
+	spacedEqual = regexp.MustCompile(`\s*=\s*`)
+)
+
+func parseOwnedByList(text string) ([]OwnedBy, error) {
+	return listOf(parseOwnedBy)(spacedEqual.ReplaceAllString(text, "="))
+}
+
+func parseOwnedBy(text string) (OwnedBy, error) {
+	crd, path, _ := strings.Cut(text, "=")
+	entry := OwnedBy{CRD: fold(crd), Path: "." + strings.TrimPrefix(path, ".")}
+	if !validCRDName(entry.CRD) || !fieldPath.MatchString(entry.Path) {
+		return OwnedBy{}, fmt.Errorf("%s is not of the form PLURAL.GROUP=.path.to.field", quote(text))
+	}
+	return entry, nil
+}
+
+func validCRDName(name string) bool { return object.ValidName(name) && strings.Contains(name, ".") }
+
+func parseResourceName(text string) (string, error) {
+	if name := fold(text); object.ValidName(name) {
+		return name, nil
+	}
+	return "", errors.New(quote(text) + " is not a resource name")
+}

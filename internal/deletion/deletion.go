@@ -1,0 +1,184 @@
+// Package deletion sees one owner's deletion through: deadlines, release, volumes and collection.
+//
+// Decide is pure and is given the time, so the controller, audit mode and the plugin cannot
+// disagree. A Runner reads a Snapshot, has Decide make a Plan of it, and runs that plan.
+package deletion
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/object"
+)
+
+// stages is the order of a deletion. Each stage brings its part of the status up to date, and plans its writes.
+var stages = []func(*planner){
+	(*planner).awaitOperator,      // runs the deadlines, and releases a finalizer whose deadline has passed
+	(*planner).collectDependents,  // deletes nothing while an operator's finalizer is left
+	(*planner).keepData,           // detaches the volumes and Secrets that the releases would cost
+	(*planner).removeOwnFinalizer, // once the dependents have gone, or collect-timeout has passed
+	(*planner).sweepAfterOwner,    // keeps the witness for as long as dependents may still turn up
+}
+
+// Run makes a plan's writes, in the order that Sexton promises. apply reports whether a whole batch went through.
+func (p *Plan) Run(apply func(Batch) bool) {
+	// No record, no force.
+	recorded := applyInOrder(apply, p.records)
+	mustEnd := p.unconditional && len(p.ending) > 0
+	bypassed := (recorded || mustEnd) && apply(Batch{Writes: p.bypasses})
+	ready := recorded && bypassed
+	if !ready && !p.unconditional {
+		return
+	}
+	collected := apply(Batch{Writes: slices.Concat(p.toDependents, p.seals), Timeout: p.collectTimeout})
+	// After a crash, a volume that is still attached shows that the owner's Secrets must stay. So Secrets go first.
+	released := ready &&
+		apply(Batch{Writes: p.detachSecrets, Timeout: p.releaseTimeout}) &&
+		apply(Batch{Writes: p.detachVolumes, Timeout: p.releaseTimeout}) &&
+		apply(Batch{Writes: p.releases, Timeout: p.releaseTimeout})
+	// Sexton is never what is stuck, so after the timeout no failure keeps its finalizer on.
+	if collected && released || mustEnd {
+		applyInOrder(apply, p.ending)
+	}
+}
+
+func applyInOrder(apply func(Batch) bool, writes []Write) bool {
+	for _, write := range writes {
+		if !apply(Batch{Writes: []Write{write}}) {
+			return false
+		}
+	}
+	return true
+}
+
+// Plan is what to do next about one deletion.
+type Plan struct {
+	// Status is how things stand before the writes. It announces every release.
+	Status v1alpha1.CleanupStatus
+	// Wake is when to plan again if nothing changes. It is zero if never.
+	Wake time.Time
+
+	records, bypasses            []Write
+	toDependents, seals          []Write
+	detachSecrets, detachVolumes []Write
+	releases                     []Write
+	// ending gives up Sexton's finalizer and the witness, or helps Kubernetes with its own last write.
+	ending []Write
+
+	// collectTimeout and releaseTimeout keep a webhook that hangs on each dependent from holding the owner.
+	collectTimeout, releaseTimeout time.Duration
+	// unconditional is true unless Sexton is collecting, and collect-timeout has yet to pass.
+	unconditional bool
+	// onRecord is true if the deletion is one that has a record.
+	onRecord bool
+	// more is true if further deletes wait for the next plan.
+	more bool
+}
+
+// planner is a Plan while the stages fill it in.
+type planner struct {
+	*Snapshot
+	Plan
+	now time.Time
+
+	// readOnly is true if the plan may change nothing of a user's.
+	readOnly bool
+	// waiting is true if something keeps Sexton's finalizer on, until collect-timeout.
+	waiting bool
+	// fates is filled only for a forecast.
+	fates map[types.UID]Fate
+}
+
+// Decide plans the next step of a deletion.
+func Decide(s *Snapshot, now time.Time) Plan {
+	p := &planner{Snapshot: s, now: now}
+	return p.plan()
+}
+
+func (p *planner) plan() Plan {
+	p.readOnly = p.Unconfirmed != nil || p.namespaceGone() || p.backingOff(p.now)
+	p.Status = v1alpha1.CleanupStatus{
+		Mode:        p.Mode.Shown(),
+		Propagation: p.Propagation(),
+		Paused:      p.Paused(),
+		Bypassed:    p.Previous.Bypassed,
+		Totals:      p.Previous.Totals,
+		CountsUntil: p.Previous.CountsUntil,
+		FinishedAt:  p.Previous.FinishedAt,
+		Restoration: p.Previous.Restoration,
+		Resolution:  p.Previous.Resolution,
+	}
+
+	switch {
+	case p.Mode == config.Off:
+		p.giveUp(v1alpha1.ModeOff, "The opt-in ended before the deletion did.")
+	case p.crdForceDeleted():
+		p.awaitReinstall()
+	case p.endedOutsideTheOptIn():
+		p.Status = p.Previous
+		p.deleteWitness()
+	case !p.Owner.Terminating():
+		p.awaitKubernetes()
+		p.finishStatus()
+	default:
+		for _, stage := range stages {
+			stage(p)
+		}
+		p.finishStatus()
+	}
+
+	if p.backingOff(p.now) {
+		p.wake(p.Backoff.RetryAt)
+	}
+	if p.readOnly {
+		p.toDependents, p.seals, p.ending = nil, nil, nil
+	}
+	p.setTimeouts()
+	p.planBypasses()
+	p.planRecord()
+	return p.Plan
+}
+
+func (p *planner) setTimeouts() {
+	const leastTime = 5 * time.Second
+	deadline := RemoveFinalizerBy(p.Status, p.Policy)
+	p.unconditional = !p.now.Before(deadline)
+	p.collectTimeout = max(leastTime, deadline.Sub(p.now))
+	if !p.waitsForOperator() {
+		p.releaseTimeout = p.collectTimeout
+	}
+}
+
+// planBypasses exempts the plan's writes from the dead webhooks in their way, and puts each on the record.
+func (p *planner) planBypasses() {
+	seen := sets.New[*object.Resource]()
+	for _, write := range p.changes() {
+		resource := write.Target().Resource
+		if _, dryRun := write.(DryRun); dryRun || seen.Has(resource) {
+			continue
+		}
+		seen.Insert(resource)
+		for _, dead := range p.DeadWebhooks.Bypassable(resource, p.Policy, p.now) {
+			p.bypasses = append(p.bypasses, Exempt{On{p.Owner.Meta}, dead})
+			p.onRecord = true
+			if !slices.Contains(p.Status.Bypassed, dead.String()) {
+				p.Status.Bypassed = append(slices.Clone(p.Status.Bypassed), dead.String())
+			}
+		}
+	}
+}
+
+// wake asks for another plan at a time. A time that has passed asks for nothing, but the present does.
+func (p *planner) wake(at time.Time) { p.Wake = sooner(p.Wake, at, p.now) }
+
+func sooner(wake, at, now time.Time) time.Time {
+	if !at.Before(now) && (wake.IsZero() || at.Before(wake)) {
+		return at
+	}
+	return wake
+}

@@ -1,0 +1,238 @@
+package deletion
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/record"
+	"sexton.dev/sexton/internal/store"
+)
+
+// Summary is how one deletion stands after its last step.
+type Summary struct {
+	CRD string
+	Progress
+}
+
+// A memory is what a Runner remembers of one deletion between steps. Losing
+// it changes only the timing, because whatever a release rests on is in the record.
+type memory struct {
+	// Summary is written under the Runner's lock, for other goroutines to read.
+	Summary
+	// owner is as the last step found it.
+	owner link.Owner
+
+	// outdated is true if the record must be read again.
+	outdated bool
+	// watched is the record's version when the store was last asked.
+	watched string
+	// edited is the cached version of the owner when Sexton last wrote to it.
+	edited string
+	// refused is the version of the owner from which Sexton was refused to take its finalizer early.
+	refused string
+	// lastEvents are those of the last step. The recorder's own memory is too short for a large backlog.
+	lastEvents []object.Digest
+}
+
+// memoryOf starts afresh for an owner that has come back, as it does when etcd is restored.
+func (r *Runner) memoryOf(owner link.Owner) *memory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.deletions[owner.UID]
+	if d == nil || !owner.Gone && (d.owner.Gone || !d.owner.Deleted.Equal(owner.Deleted)) {
+		d = &memory{}
+		r.deletions[owner.UID] = d
+	}
+	d.owner = owner
+	return d
+}
+
+// Owner returns an owner that the store knows, or whose finalizers a person's command has released.
+// A release can take the CRD along, and a command has no watch that would see the owner go first.
+func (r *Runner) Owner(uid types.UID) (link.Owner, bool) {
+	if owner, found := r.Reader.Cache.Owner(uid); found {
+		return owner, true
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.deletions[uid]
+	if d == nil || !r.Forced || d.Status.Totals.Released == 0 {
+		return link.Owner{}, false
+	}
+	return d.owner.AsGone(r.Clock.Now()), true
+}
+
+// syncRecord takes over the record's status if somebody else has written it: an earlier leader, or a person's command.
+func (r *Runner) syncRecord(ctx context.Context, d *memory, owner link.Owner) error {
+	if !r.inCluster {
+		d.outdated = false
+		return nil
+	}
+	if cached, found := r.Reader.Cache.RecordSummary(owner.UID); found && !d.outdated {
+		// Versions have no order to rely on, since restoring etcd sets them back.
+		version := cached.ResourceVersion
+		d.outdated = d.Stored == nil || version != d.Stored.ResourceVersion && version != d.watched
+		d.watched = version
+	}
+	if !d.outdated {
+		return nil
+	}
+	cleanup, err := r.records.Get(ctx, owner.Meta)
+	if err != nil {
+		return err
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d.outdated = false
+	switch {
+	case cleanup == nil:
+		d.Stored = nil
+	case record.Undone(cleanup, owner):
+		d.Stored = record.WithoutManifest(*cleanup) // To be written over.
+	case d.Stored != nil && cleanup.ResourceVersion == d.Stored.ResourceVersion:
+		// This Runner wrote that version, which lacks the results of the writes that followed.
+	default:
+		d.Stored = record.WithoutManifest(*cleanup)
+		d.Status = cleanup.Status
+	}
+	return nil
+}
+
+// ForgetUndone lets the next deletion of a living owner start afresh, if a restore of etcd has undone an
+// earlier one. The record is read before the owner, so that it cannot be of a deletion that begins meanwhile.
+func (r *Runner) ForgetUndone(ctx context.Context, owner *object.Meta) error {
+	r.Forget(owner.UID)
+	if _, found := r.Reader.Cache.RecordSummary(owner.UID); !found {
+		return nil
+	}
+	cleanup, err := r.records.Get(ctx, owner)
+	if cleanup == nil {
+		return err
+	}
+	live, err := r.Reader.Live.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
+	if live == nil || live.UID != owner.UID || !record.Undone(cleanup, link.Owner{Meta: live}) {
+		return err
+	}
+	logr.FromContextOrDiscard(ctx).Info("Discarding the record of a deletion whose owner is back",
+		"record", cleanup.Name, "deleted", cleanup.Status.Totals.Deleted, "released", cleanup.Status.Totals.Released)
+	return r.records.Delete(ctx, cleanup)
+}
+
+func (r *Runner) remember(d *memory, s *Snapshot, progress Progress, results []Result, cachedVersion string) {
+	for _, result := range results {
+		switch result.Write.(type) {
+		case StoreRecord:
+			// The reply may have been lost, or somebody else was first.
+			d.outdated = d.outdated || result.Err != nil
+		case Release, RemoveFinalizer, DeleteOwner:
+			if result.Err == nil && result.Write.Target().UID == s.Owner.UID {
+				d.edited = cachedVersion
+			}
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d.Summary = Summary{CRD: s.Policy.Name(), Progress: progress}
+	d.Events = nil
+}
+
+// Forget drops what is remembered of an owner.
+func (r *Runner) Forget(owner types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.deletions, owner)
+}
+
+// ForgetKind drops the deletions of a kind whose workers have stopped.
+func (r *Runner) ForgetKind(crd string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.deletions, func(_ types.UID, d *memory) bool { return d.CRD == crd })
+}
+
+// Summary says how an owner's deletion stands.
+func (r *Runner) Summary(owner types.UID) Summary {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if d := r.deletions[owner]; d != nil {
+		return d.Summary
+	}
+	return Summary{}
+}
+
+// EachSummary visits every deletion, under a lock.
+func (r *Runner) EachSummary(visit func(*Summary)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, d := range r.deletions {
+		visit(&d.Summary)
+	}
+}
+
+// releaseLimits shares out each kind's release-limit among its workers. The records tell
+// what earlier leaders released. What this one did, it knows before any watch does.
+type releaseLimits struct {
+	mu sync.Mutex
+	// counted has both, by CRD.
+	counted map[string]Counted
+	// own has the owners for which this process knows better than their record, each with for how long.
+	own map[types.UID]time.Time
+}
+
+// roomAt is when the kind's limit has room for the owner, as far as is known without the records.
+func (l *releaseLimits) roomAt(s *Snapshot, now time.Time) time.Time {
+	if !s.Limited() {
+		return time.Time{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.counted[s.Policy.Name()].RoomAt(s.Owner.UID, s.Policy.ReleaseLimit, now)
+}
+
+// reserve counts the releases that a status announces toward the limit. Without room, it says when there will be.
+func (l *releaseLimits) reserve(s *Snapshot, status v1alpha1.CleanupStatus, c *store.Cache, now time.Time) time.Time {
+	if !s.Limited() {
+		return time.Time{}
+	}
+	if !c.RecordsSynced() {
+		return now.Add(s.Policy.ReleaseLimit.Period) // What cannot be counted may have used the limit up.
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.own, func(_ types.UID, until time.Time) bool { return !now.Before(until) })
+	crd := s.Policy.Name()
+	counted := CountedIn(c.RecordSummaries(), crd, now)
+	for uid, until := range l.counted[crd] {
+		if _, own := l.own[uid]; own {
+			counted[uid] = until
+		}
+	}
+	l.counted[crd] = counted
+
+	roomAt := counted.RoomAt(s.Owner.UID, s.Policy.ReleaseLimit, now)
+	if roomAt.IsZero() {
+		counted[s.Owner.UID] = status.CountsUntil.Time
+		l.own[s.Owner.UID] = status.CountsUntil.Time
+	}
+	return roomAt
+}
+
+// correct replaces a reservation by what the status says now that the writes are done.
+func (l *releaseLimits) correct(s *Snapshot, status v1alpha1.CleanupStatus) {
+	var until time.Time
+	if status.CountsUntil != nil {
+		until = status.CountsUntil.Time
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.counted[s.Policy.Name()][s.Owner.UID] = until
+}

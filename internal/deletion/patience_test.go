@@ -1,0 +1,116 @@
+package deletion_test
+
+import (
+	"testing"
+	"time"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/record"
+	"sexton.dev/sexton/test/fixture"
+)
+
+// byDefault is a waiting deletion under no settings but the opt-in.
+func byDefault(c operator.Candidate) *deletion {
+	d := newDeletion(theirs).setOnly().operatedBy(c)
+	d.at(0)
+	return d
+}
+
+func TestByDefaultOnlyAnOperatorThatCannotWorkIsOverruled(t *testing.T) {
+	byDefault(goneOperator).expectRelease(t, 2*time.Minute)
+	byDefault(downOperator).expectRelease(t, 15*time.Minute)
+	for _, operator := range []operator.Candidate{runningOperator, unknownOperator} {
+		d := byDefault(operator)
+		for _, c := range []struct {
+			after time.Duration
+			phase v1alpha1.Phase
+		}{{time.Hour - time.Second, v1alpha1.PhaseWaiting}, {time.Hour, v1alpha1.PhaseHeld}, {year, v1alpha1.PhaseHeld}} {
+			p := d.at(c.after)
+			overdue := deletion.Overdue(p.Status, start.Add(c.after))
+			if p.Acts() || p.Status.Phase != c.phase || overdue != (c.phase == v1alpha1.PhaseHeld) {
+				t.Errorf("after %s: overdue %t, %+v", c.after, overdue, p.Status)
+			}
+		}
+	}
+}
+
+func TestDeletedNamespaceGivesARunningOperatorAFullHour(t *testing.T) {
+	d := byDefault(runningOperator)
+	d.at(year)
+	d.Namespace.Deleted = start.Add(year)
+	d.expectRelease(t, year+time.Hour)
+}
+
+func TestProtectedOwnerIsReleasedOnlyByAPersonWhoIgnoresThat(t *testing.T) {
+	d := waiting(goneOperator).change(func(m *object.Meta) { m.Protected = true })
+	d.Namespace.Deleted = start
+	for _, forced := range []bool{false, true} {
+		d.Forced = forced
+		if p := d.at(year); p.Acts() || p.Status.Phase != v1alpha1.PhaseHeld {
+			t.Errorf("forced %t: %+v", forced, p.Status)
+		}
+	}
+	d.IgnorePause = true
+	if p := d.at(year); p.Status.Totals.Released != 1 {
+		t.Errorf("not released: %+v", p.Status)
+	}
+}
+
+func TestAnnouncedReleaseCountsOnlyIfItMayHaveHappened(t *testing.T) {
+	announced := func() *deletion {
+		d := byDefault(runningOperator)
+		d.Forced = true
+		d.Previous, d.Forced = deletion.Decide(&d.Snapshot, start).Status, false
+		return d
+	}
+	optOut := func(d *deletion) *deletion { return d.setOnly("mode=off") }
+	for name, c := range map[string]struct {
+		d    *deletion
+		want bool
+	}{
+		"the command died":           {announced(), false},
+		"then the opt-in ended":      {optOut(announced()), false},
+		"the finalizer has come off": {announced().change(fixture.Finalizers(ours)), true},
+		"and the opt-in ended":       {optOut(announced().change(fixture.Finalizers(ours))), true},
+	} {
+		if status := c.d.at(2 * time.Minute).Status; record.Forced(status) != c.want {
+			t.Errorf("%s: %+v", name, status)
+		}
+	}
+}
+
+func TestSextonsFinalizerIsIdleUnlessKubernetesWouldGoWrong(t *testing.T) {
+	linked := referenced("conf")
+	linked.Linked = true
+	byLabel := linked
+	byLabel.Referenced, byLabel.Followed = false, false
+	kept := linked
+	kept.Against = v1alpha1.ReasonKeepMark
+	held := func() *deletion { return newDeletion(theirs) }
+	unread, crdGoing := held(), held()
+	unread.NotSynced = []string{"secrets"}
+	crdGoing.Policy.Deleted = start
+
+	for name, c := range map[string]struct {
+		d    *deletion
+		idle bool
+	}{
+		"no dependents":                 {held(), true},
+		"references":                    {held().with(linked, referenced("own")), true},
+		"a pause, once it is by label":  {held().change(pausedMark).with(byLabel), true},
+		"a pause, and a reference link": {held().change(pausedMark).with(linked), false},
+		"a label link":                  {held().with(byLabel), false},
+		"a kept object's reference":     {held().with(kept), false},
+		"dependents not yet read":       {unread, false},
+		"the CRD's deletion":            {crdGoing, false},
+		"inject-finalizer true":         {held().set("inject-finalizer=true"), false},
+		"no operator's finalizer":       {newDeletion(), false},
+	} {
+		if got := c.d.FinalizerIsIdle(); got != c.idle {
+			t.Errorf("%s: idle is %t", name, got)
+		}
+	}
+}

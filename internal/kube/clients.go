@@ -1,0 +1,100 @@
+// Package kube talks to the API server: the clients, every guarded write, and Events.
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
+)
+
+// Resources that Sexton itself uses.
+var (
+	Namespaces = &object.Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace"}
+	Secrets    = &object.Resource{Version: "v1", Plural: "secrets", Kind: "Secret", Namespaced: true}
+	PVCs       = &object.Resource{Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true}
+	Leases     = &object.Resource{Group: "coordination.k8s.io", Version: "v1", Plural: "leases", Kind: "Lease", Namespaced: true}
+	CRDs       = &object.Resource{Group: "apiextensions.k8s.io", Version: "v1", Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition"}
+	Records    = &object.Resource{Group: v1alpha1.GroupVersion.Group, Version: v1alpha1.GroupVersion.Version, Plural: "cleanups", Kind: "Cleanup"}
+
+	MutatingWebhooks   = webhookConfigurations("mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
+	ValidatingWebhooks = webhookConfigurations("validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
+)
+
+func webhookConfigurations(plural, kind string) *object.Resource {
+	return &object.Resource{Group: "admissionregistration.k8s.io", Version: "v1", Plural: plural, Kind: kind}
+}
+
+// Clients share one connection and, if the configuration sets one, one rate limit.
+type Clients struct {
+	Kube        kubernetes.Interface
+	Metadata    metadata.Interface
+	Dynamic     dynamic.Interface
+	Definitions apiextensions.CustomResourceDefinitionInterface
+	Records     RecordClient
+}
+
+// New makes the clients. It does not contact the cluster.
+func New(config *rest.Config) (*Clients, error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bounded{next} })
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's credentials: %w", err)
+	}
+	binary := rest.CopyConfig(config)
+	binary.ContentType = runtime.ContentTypeProtobuf
+	binary.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+
+	c := &Clients{}
+	if c.Kube, err = kubernetes.NewForConfigAndClient(binary, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Metadata, err = metadata.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	extensions, err := apiextensions.NewForConfigAndClient(binary, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	c.Definitions = extensions.CustomResourceDefinitions()
+	c.Records = RecordClient{c.Dynamic.Resource(Records.GVR())}
+	return c, nil
+}
+
+// Objects addresses the metadata of a resource in one namespace, or in all if it is empty.
+func (c *Clients) Objects(resource *object.Resource, namespace string) metadata.ResourceInterface {
+	if !resource.Namespaced {
+		namespace = ""
+	}
+	return c.Metadata.Resource(resource.GVR()).Namespace(namespace)
+}
+
+// Whole reads an object with its content.
+func (c *Clients) Whole(ctx context.Context, m *object.Meta) (*unstructured.Unstructured, error) {
+	return c.Dynamic.Resource(m.Resource.GVR()).Namespace(m.Namespace).Get(ctx, m.Name, metav1.GetOptions{})
+}
+
+// Username asks the API server whom the clients speak for.
+func (c *Clients) Username(ctx context.Context) (string, error) {
+	review, err := c.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return "", fmt.Errorf("asking the API server who this is: %w", err)
+	}
+	return review.Status.UserInfo.Username, nil
+}

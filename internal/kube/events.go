@@ -1,0 +1,180 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/lru"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/object"
+)
+
+// Event is something to tell people, as an Event and in the log.
+type Event struct {
+	About *object.Meta
+	object.Explanation
+}
+
+// The reasons of Sexton's Events. Collected and WouldLink are Normal, and the others Warnings.
+const (
+	Collected       v1alpha1.Reason = "Collected"
+	WouldLink       v1alpha1.Reason = "WouldLink"
+	Released        v1alpha1.Reason = "Released"
+	Held            v1alpha1.Reason = "Held"
+	Blocked         v1alpha1.Reason = "Blocked"
+	Bypassed        v1alpha1.Reason = "Bypassed"
+	LeftOver        v1alpha1.Reason = "LeftOver"
+	NotLinked       v1alpha1.Reason = "NotLinked"
+	WriteRefused    v1alpha1.Reason = "WriteRefused"
+	BadSettings     v1alpha1.Reason = "BadSettings"
+	SettingsWarning v1alpha1.Reason = "SettingsWarning"
+	CannotWatch     v1alpha1.Reason = "CannotWatch"
+
+	ReleaseScheduled  v1alpha1.Reason = "ReleaseScheduled"
+	RestoreUnfinished v1alpha1.Reason = "RestoreUnfinished"
+	RecordEvicted     v1alpha1.Reason = "RecordEvicted"
+)
+
+// NewEvent makes a notice that has no fix.
+func NewEvent(about *object.Meta, reason v1alpha1.Reason, message string) Event {
+	return Event{about, object.Explanation{Reason: reason, Message: message}}
+}
+
+// WithFix adds the command that an Event's message leads up to.
+func (e Event) WithFix(command string) Event {
+	e.Fix = command
+	return e
+}
+
+// EventRecorder logs what happens, and sends it as Events. client-go's recorder will
+// not do: it cannot put an Event outside its object's dying namespace.
+type EventRecorder struct {
+	// Echo, if set, is told each message too. Several goroutines may call it at once.
+	Echo func(message string)
+
+	clients  *Clients
+	policies func() *config.Set
+	clock    clock.PassiveClock
+	// home takes the Events that their object's namespace cannot.
+	home     string
+	instance string
+	queue    chan *eventsv1.Event
+	said     *lru.Cache
+	// routine keeps a mass deletion from doubling its writes with Normal Events.
+	routine *rate.Limiter
+}
+
+// NewEventRecorder makes an EventRecorder whose Events Send delivers. home is Sexton's namespace.
+func NewEventRecorder(
+	clients *Clients, policies func() *config.Set, home string, clock clock.PassiveClock,
+) *EventRecorder {
+	instance, _ := os.Hostname()
+	return &EventRecorder{
+		clients:  clients,
+		policies: policies,
+		clock:    clock,
+		home:     home,
+		instance: "sexton@" + instance,
+		queue:    make(chan *eventsv1.Event, 4096),
+		said:     lru.New(8192),
+		routine:  rate.NewLimiter(5, 50),
+	}
+}
+
+// Record logs and sends each Event once, and reports whether any was news.
+func (e *EventRecorder) Record(ctx context.Context, events ...Event) bool {
+	news := false
+	for _, event := range events {
+		news = e.record(ctx, event) || news
+	}
+	return news
+}
+
+func (e *EventRecorder) record(ctx context.Context, notice Event) bool {
+	about, reason, message, now := notice.About, notice.Reason, notice.String(), e.clock.Now()
+	namespace := e.policies().Namespace(about.Namespace)
+	dying := namespace.Gone || !namespace.Deleted.IsZero()
+	key := object.DigestOf(string(about.UID), about.Name, string(reason), message)
+	if _, said := e.said.Get(key); said {
+		return false
+	}
+	e.said.Add(key, nil)
+	logr.FromContextOrDiscard(ctx).Info(string(reason), "resource", about.Resource.String(), "namespace", about.Namespace, "name", about.Name, "message", message)
+	if e.Echo != nil {
+		e.Echo(message)
+	}
+
+	eventType := corev1.EventTypeWarning
+	if reason == Collected || reason == WouldLink {
+		if eventType = corev1.EventTypeNormal; !e.routine.AllowN(now, 1) {
+			return true
+		}
+	}
+	const longestNote = 1024
+	id := about.Identity()
+	event := &eventsv1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("sexton.%x.%x", now.UnixNano(), uint32(key>>32)), Namespace: about.Namespace},
+		EventTime:  metav1.NewMicroTime(now), Type: eventType, Reason: string(reason), Action: "Cleanup",
+		Note:                strings.ToValidUTF8(message[:min(len(message), longestNote)], ""),
+		Regarding:           corev1.ObjectReference{APIVersion: id.APIVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name, UID: id.UID},
+		ReportingController: v1alpha1.Prefix + "sexton", ReportingInstance: e.instance,
+	}
+	if about.Namespace == "" {
+		event.Namespace = metav1.NamespaceDefault // The API server takes it nowhere else.
+	} else if dying && e.home != "" {
+		event.Namespace = e.home
+	}
+	e.offer(event)
+	return true
+}
+
+func (e *EventRecorder) offer(event *eventsv1.Event) {
+	select {
+	case e.queue <- event:
+	default: // Events are best effort, and must never hold up a deletion.
+	}
+}
+
+// Send delivers Events until ctx ends, and then those that are waiting.
+func (e *EventRecorder) Send(ctx context.Context) {
+	log := logr.FromContextOrDiscard(ctx)
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case event := <-e.queue:
+			if err := e.create(ctx, event); ctx.Err() != nil && err != nil {
+				e.offer(event)
+			} else if err != nil {
+				log.Error(err, "Cannot write an Event", "reason", event.Reason)
+			}
+		}
+	}
+
+	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for len(e.queue) > 0 && lastCall.Err() == nil {
+		_ = e.create(lastCall, <-e.queue) // It is in the log.
+	}
+}
+
+// create falls back to the home namespace, since the object's may have begun to terminate meanwhile.
+func (e *EventRecorder) create(ctx context.Context, event *eventsv1.Event) error {
+	_, err := e.clients.Kube.EventsV1().Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{FieldManager: v1alpha1.FieldManager})
+	if (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && e.home != "" && event.Namespace != e.home {
+		event.Namespace = e.home
+		return e.create(ctx, event)
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package protect_test
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/test/fixture"
+)
+
+func TestHowLongANeededObjectIsHeld(t *testing.T) {
+	const timeout, none = 10 * time.Minute, 0
+	living := fixture.Object(fixture.Memcached, "shop/cache", fixture.Finalizers("cache.example.com/cleanup"))
+	waiting := fixture.With(living, fixture.Deleted(fixture.Now))
+	secret := fixture.Object(fixture.Secret, "shop/cache", fixture.Finalizers(v1alpha1.NeededFinalizer), fixture.Deleted(fixture.Now))
+	child := fixture.With(secret, fixture.References(fixture.Controller(living)))
+	for name, c := range map[string]struct {
+		object, owner *object.Meta
+		setting       string
+		want          time.Duration
+	}{
+		"a living owner":           {secret, living, "", protect.NeededGrace},
+		"a waiting owner":          {secret, waiting, "", time.Hour},
+		"short deadlines":          {secret, waiting, "teardown-timeout=2h", 2 * time.Hour},
+		"never":                    {secret, waiting, "release-after-down=never", timeout},
+		"no releases":              {secret, waiting, "release-finalizers=false", timeout},
+		"a protected finalizer":    {secret, waiting, "protect-finalizers=*", timeout},
+		"a bad setting":            {secret, waiting, "resync=soon", timeout},
+		"a pause":                  {secret, fixture.With(waiting, fixture.Annotation(v1alpha1.PausedKey, "true")), "", timeout},
+		"audit":                    {secret, waiting, "mode=audit", none},
+		"an operator that is done": {secret, fixture.With(waiting, fixture.Finalizers(v1alpha1.Finalizer, v1alpha1.NeededFinalizer, "orphan")), "", none},
+		"a child, deleted after":   {child, waiting, "", protect.NeededGrace},
+		"a child, deleted before":  {child, fixture.With(living, fixture.Deleted(fixture.Now.Add(time.Second))), "", timeout},
+		"a child, in the foreground": {
+			child, fixture.With(waiting, fixture.Finalizers("cache.example.com/cleanup", metav1.FinalizerDeleteDependents)), "", timeout,
+		},
+	} {
+		settings := []string{"needs=secrets={name}"}
+		if c.setting != "" {
+			settings = append(settings, c.setting)
+		}
+		demand := protect.NeededObject{Object: c.object, Owners: []*object.Meta{c.owner}, Policies: fixture.Policies(settings...)}
+		end := fixture.Now.Add(c.want)
+		if before := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, end.Add(-time.Second)); c.want != none && (len(before.Steps) > 0 || !before.Wake.Equal(end)) {
+			t.Errorf("%s: want a hold until %s, got %+v", name, end, before)
+		}
+		if after := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, end); len(deletion.All[deletion.UnmarkNeeded](after.Steps)) != 1 {
+			t.Errorf("%s: it is not let go after %s: %+v", name, c.want, after)
+		}
+	}
+}
+
+func TestNeededFinalizerWaitsForUnreadOwnersButNotForEver(t *testing.T) {
+	policies := fixture.Policies("needs=secrets={name}")
+	secret := fixture.Object(fixture.Secret, "shop/cache", fixture.Finalizers(v1alpha1.NeededFinalizer), fixture.Deleted(fixture.Now))
+	demand := protect.NeededObject{Object: secret, Policies: policies, NotSynced: []*config.Policy{policies.Kind(fixture.Memcached.GroupKind())}}
+	for after, steps := range map[time.Duration]int{time.Minute: 0, 10 * time.Minute: 1} {
+		if next := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, fixture.Now.Add(after)); len(next.Steps) != steps {
+			t.Errorf("after %s, want %d steps, got %+v", after, steps, next)
+		}
+	}
+}

@@ -1,0 +1,128 @@
+package store
+
+import (
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+)
+
+// Owner returns an owner that is cached, that was seen going, or that went
+// while nobody watched and left an open record or a witness.
+func (c *Cache) Owner(uid types.UID) (link.Owner, bool) {
+	if owner, _, found := c.Watched(uid); found {
+		return owner, true
+	}
+	owner, found := c.traced(uid)
+	if !found || !c.HasSynced(owner.Resource.GroupKind()) {
+		return link.Owner{}, false
+	}
+	record, recorded := c.records.get(uid)
+	return link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now()), true
+}
+
+// traced returns the owner that a record or a witness names, which may still exist.
+func (c *Cache) traced(uid types.UID) (*object.Meta, bool) {
+	if record, found := c.records.get(uid); found && open(record) {
+		if p := c.policies.Load().Named(record.Spec.CRD); p != nil {
+			id := record.Spec.Owner
+			return &object.Meta{Resource: p.Resource, Namespace: id.Namespace, Name: id.Name, UID: uid, Deleted: record.Spec.DeletedAt.Time}, true
+		}
+	}
+	for _, witness := range c.witnesses.of(uid) {
+		if owner, placed := link.WitnessedOwner(witness, c.policies.Load()); placed && (link.Witness{Meta: witness}).Sealed() {
+			return owner, true
+		}
+	}
+	return nil, false
+}
+
+// Known lists the UID of every owner of a kind that Owner may return.
+func (c *Cache) Known(p *config.Policy) []types.UID {
+	var uids []types.UID
+	c.OfKind(p.Resource.GroupKind(), func(m *object.Meta) bool {
+		uids = append(uids, m.UID)
+		return true
+	})
+	for _, record := range c.records.Values() {
+		if record.Spec.CRD == p.Name() && open(record) {
+			uids = append(uids, record.Spec.Owner.UID)
+		}
+	}
+	for _, witness := range c.witnesses.Values() {
+		if owner, ok := link.WitnessedOwner(witness, c.policies.Load()); ok && owner.Resource.String() == p.Name() {
+			uids = append(uids, owner.UID)
+		}
+	}
+	return uids
+}
+
+// OwnersSynced reports whether Owner has all that it needs to know the owners of an
+// object's links. Until then, one that orphaned the object is as unknown as one from a backup.
+func (c *Cache) OwnersSynced(m *object.Meta) bool {
+	return !slices.ContainsFunc(link.Of(m), func(l link.Link) bool {
+		p := c.policies.Load().Digested(l.Kind)
+		return p != nil && p.Mode > config.Off && !p.Gone && (!c.HasSynced(p.Resource.GroupKind()) || !c.RecordsAndWitnessesSynced())
+	})
+}
+
+// RecordsAndWitnessesSynced reports whether the records and the witnesses have been read, or never will be.
+func (c *Cache) RecordsAndWitnessesSynced() bool {
+	for _, state := range []func() (bool, error){c.records.State, c.witnesses.State} {
+		if listed, err := state(); !listed && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			return false
+		}
+	}
+	return true
+}
+
+// CachedOwners returns what the caches hold of an object's owners.
+func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Owners {
+	var owners link.Owners
+	add := func(found ...link.Owner) {
+		for _, owner := range found {
+			if owner.Meta != nil && !owners.Has(owner.UID) {
+				owners = append(owners, owner)
+			}
+		}
+	}
+	for _, claim := range wanted.Hints {
+		add(c.Named(claim.Owner.Kind, claim.Owner.Digest())...)
+	}
+	for _, l := range wanted.Links {
+		owner, _ := c.Owner(l.Owner)
+		add(owner)
+		if p := policies.Digested(l.Kind); p != nil {
+			add(c.Named(p.Resource.GroupKind(), l.Key)...)
+		}
+	}
+	for _, ref := range wanted.References {
+		owner, _, _ := c.Watched(ref.UID)
+		add(owner)
+	}
+	for _, key := range wanted.Sets {
+		add(link.Owner{Meta: c.At(key)})
+	}
+	return owners
+}
+
+// Unfinished returns the names of the CRDs that have an open record or a witness, each with the heading of such a record if there is one.
+func (c *Cache) Unfinished() map[string]*v1alpha1.Cleanup {
+	crds := map[string]*v1alpha1.Cleanup{}
+	for _, witness := range c.witnesses.Values() {
+		if owner, ok := link.WitnessedOwner(witness, c.policies.Load()); ok {
+			crds[owner.Resource.String()] = nil
+		}
+	}
+	for _, record := range c.records.Values() {
+		if open(record) && record.Spec.CRD != "" {
+			crds[record.Spec.CRD] = record
+		}
+	}
+	return crds
+}

@@ -1,0 +1,90 @@
+package store
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
+
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+)
+
+// Store is all that Sexton reads a cluster through.
+type Store struct {
+	Settings *Settings
+	Cache    *Cache
+	// Live asks the API server where the cache must not be trusted.
+	Live *Reader
+}
+
+// New makes a Store that knows nothing yet. The controller runs its Settings, and a command loads them once.
+func New(clients *kube.Clients, options config.Options, clock clock.Clock) *Store {
+	cache := NewCache(clients, clock)
+	settings := NewSettings(clients, options, cache, clock)
+	return &Store{Settings: settings, Cache: cache, Live: NewReader(clients, settings.Policies, cache, clock)}
+}
+
+// Policies returns the settings that are in force.
+func (s *Store) Policies() *config.Set { return s.Settings.Policies() }
+
+// LivingOwner reads what link needs to know of an owner that is not being deleted.
+func (s *Store) LivingOwner(ctx context.Context, owner *object.Meta, fresh kube.Freshness) (link.LivingOwner, error) {
+	policies := s.Policies()
+	if fresh == kube.Live {
+		current, err := s.Live.PoliciesFor(ctx, owner.Namespace)
+		if err != nil {
+			return link.LivingOwner{}, err
+		}
+		policies = current
+	}
+	p := policies.KindIn(owner.Resource.GroupKind(), owner.Namespace)
+	living := link.LivingOwner{
+		Owner:        owner,
+		Policy:       p,
+		Namespace:    policies.Namespace(owner.Namespace),
+		Mode:         policies.Mode(p, owner.Namespace),
+		FinalizerUse: s.Cache.FinalizerUse(owner.Resource.GroupKind()),
+	}
+	living.NotSynced = living.Mode == config.Enforce && len(s.Cache.NotSynced(s.Settings.Reach(p))) > 0
+	living.LabelLinked = slices.ContainsFunc(s.Cache.Candidates(owner), func(m *object.Meta) bool {
+		return link.LabelledFor(m, owner.UID)
+	})
+	if s.Cache.Witness(owner) == nil && !living.LabelLinked {
+		return living, nil
+	}
+
+	witness, err := s.Witness(ctx, owner, fresh)
+	living.Witness = witness
+	if err != nil || fresh == kube.Cached || witness.Meta == nil {
+		return living, err
+	}
+	// A witness that looks broken may be the only trace of a deletion that the cache has yet to show.
+	live, err := s.Live.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
+	if err == nil && (live == nil || live.UID != owner.UID || live.Terminating()) {
+		return living, ErrBehind
+	}
+	return living, err
+}
+
+// Witness reads an owner's witness.
+func (s *Store) Witness(ctx context.Context, owner *object.Meta, fresh kube.Freshness) (link.Witness, error) {
+	at := link.WitnessAt(owner, s.Policies())
+	if fresh == kube.Cached || at.Namespace == "" {
+		return link.Witness{Meta: s.Cache.Witness(owner), At: at}, nil
+	}
+	m, err := s.Live.Get(ctx, kube.Leases, at.Namespace, at.Name)
+	return link.Witness{Meta: m, At: at}, err
+}
+
+// WatchNamed calls changed whenever one cluster-scoped object changes or goes, until ctx ends.
+func (s *Store) WatchNamed(ctx context.Context, resource *object.Resource, name string, changed func()) {
+	Feed[string]{
+		Source: kube.SourceOf(s.Live.Clients.Objects(resource, ""), kube.Named(name)),
+		Trim:   func(obj runtime.Object) (string, bool) { return kube.MetadataOf(obj).GetResourceVersion(), true },
+		Sink:   NewMirror(func(string) string { return name }, func(string, bool) { changed() }),
+	}.Run(ctx, NewHealth(ctx, resource.String()+"/"+name, s.Cache.clock))
+}
