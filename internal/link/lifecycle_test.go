@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"testing"
 
-	"k8s.io/client-go/tools/cache"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
