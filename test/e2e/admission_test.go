@@ -2,15 +2,21 @@ package e2e
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -59,7 +65,8 @@ func TestWebhookChangesOnlyFinalizersReferencesAndItsOwnLabels(t *testing.T) {
 		t.Errorf("finalizers (-want +got):\n%s", diff)
 	}
 	deployment := func(namespace string) *harness.Object {
-		return s.operator.Create(harness.Deployment(namespace, "cache-server", harness.Label("a/b", "c"), harness.Annotation("d", "e")))
+		return s.operator.Create(harness.Deployment(namespace, "cache-server",
+			harness.Label("a/b", "c"), harness.Annotation("d", "e")))
 	}
 
 	linked, plain := deployment(s.namespace), deployment(s.PlainNamespace("plain"))
@@ -141,7 +148,8 @@ func TestRequestThatCannotBeUnderstoodIsAllowedUnchangedAndCounted(t *testing.T)
 	}
 	before := failures()
 
-	response, err := caller.Post(*owners.URL, "application/json", strings.NewReader(`{"request": {"uid": "42", "operation": 7}}`))
+	response, err := caller.Post(*owners.URL, "application/json",
+		strings.NewReader(`{"request": {"uid": "42", "operation": 7}}`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -157,4 +165,116 @@ func TestRequestThatCannotBeUnderstoodIsAllowedUnchangedAndCounted(t *testing.T)
 	if failures() <= before {
 		t.Error("the request was not counted as an error")
 	}
+}
+
+func job(namespace, name string, edits ...harness.Edit) *harness.Object {
+	pod := corev1.PodSpec{
+		RestartPolicy: corev1.RestartPolicyNever,
+		Containers:    []corev1.Container{{Name: "main", Image: "never-pulled"}},
+	}
+	spec := batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: pod}}
+	return harness.Build(&batchv1.Job{Spec: spec}, namespace, name, edits...)
+}
+
+func othersLabelKeys(object *harness.Object) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(object.GetLabels())), func(key string) bool {
+		return strings.HasPrefix(key, v1alpha1.Prefix)
+	})
+}
+
+func TestJobGetsTheLabelsThatItWouldWithoutSexton(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly)
+	repairing := s.Kind("Redis", harness.Declare(s.operator))
+	plain := s.PlainNamespace("plain")
+	cache, redis := s.owner("cache"), s.Create(repairing.New(s.namespace, "redis"))
+	inTemplate := harness.Field("spec.template.metadata.labels.app", "backup")
+	generated := func(o *harness.Object) {
+		o.SetGenerateName(o.GetName() + "-")
+		o.SetName("")
+	}
+
+	var jobs []*harness.Object
+	for name, edits := range map[string][]harness.Edit{
+		"cache-bare":               nil,
+		"cache-template":           {inTemplate},
+		"cache-generated":          {generated},
+		"cache-generated-template": {generated, inTemplate},
+		"cache-own":                {inTemplate, harness.Label("team", "shop")},
+		"repaired":                 {inTemplate, harness.MisownedBy(redis)},
+	} {
+		want := othersLabelKeys(s.operator.Create(job(plain, name, edits...)))
+		created := s.operator.Create(job(s.namespace, name, edits...))
+		settled := s.Await(created, "is linked", func(o *harness.Object) bool {
+			return harness.Linked(o, cache) || harness.References(o, redis)
+		})
+		for _, version := range []*harness.Object{created, settled} {
+			if got := othersLabelKeys(version); !slices.Equal(got, want) {
+				t.Errorf("%s has the labels %q, and without Sexton %q", name, got, want)
+			}
+		}
+		annotations := settled.GetAnnotations()
+		delete(annotations, v1alpha1.RepairedKey)
+		if len(annotations) > 0 {
+			t.Errorf("%s keeps the annotations %v", name, annotations)
+		}
+		jobs = append(jobs, created)
+	}
+
+	s.Delete(cache)
+	s.Delete(redis)
+	s.AwaitGone(jobs...)
+}
+
+func TestPlatformThatEditsEveryWebhookCausesNoWriteLoop(t *testing.T) {
+	s := openShop(harness.Private(t))
+	s.startSexton()
+	// enforce plays the platform: it edits every webhook, and reports whether it had to.
+	enforce := func(edit func(*registrationv1.MutatingWebhook) bool) (edited bool) {
+		t.Helper()
+		if err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+			var configuration registrationv1.MutatingWebhookConfiguration
+			if err := s.API.Get(t.Context(), client.ObjectKey{Name: "sexton"}, &configuration); err != nil {
+				return err
+			}
+			for i := range configuration.Webhooks {
+				edited = edit(&configuration.Webhooks[i]) || edited
+			}
+			return s.API.Update(t.Context(), &configuration)
+		}); err != nil {
+			t.Fatal(err)
+		}
+		return edited
+	}
+	exclude := func(hook *registrationv1.MutatingWebhook) bool {
+		managed := metav1.LabelSelectorRequirement{
+			Key:      "kubernetes.azure.com/managedby",
+			Operator: metav1.LabelSelectorOpNotIn,
+			Values:   []string{"aks"},
+		}
+		expressions := &hook.NamespaceSelector.MatchExpressions
+		isManaged := func(e metav1.LabelSelectorRequirement) bool { return e.Key == managed.Key }
+		if slices.ContainsFunc(*expressions, isManaged) {
+			return false
+		}
+		*expressions = append(*expressions, managed)
+		return true
+	}
+
+	enforce(exclude)
+	s.Kind("Redis") // Sexton has written the configuration once this kind's owners reach it.
+	if enforce(exclude) {
+		t.Error("the platform's expressions were taken out")
+	}
+
+	narrow := func(hook *registrationv1.MutatingWebhook) bool {
+		wide := *hook.Rules[0].Scope != registrationv1.NamespacedScope
+		hook.Rules[0].Scope = new(registrationv1.NamespacedScope)
+		return wide
+	}
+	s.Eventually("Sexton says that its rules keep being rewritten", func() bool {
+		enforce(narrow)
+		return strings.Contains(s.Sexton.Log(), "keeps rewriting")
+	})
+	enforce(narrow)
+	s.Consistently(harness.Quiet, "Sexton waits before it puts its rules back", func() bool { return !enforce(narrow) })
 }

@@ -8,6 +8,7 @@ import (
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -15,7 +16,9 @@ import (
 )
 
 // awaitBlocker waits until the owner is Blocked, and checks by what.
-func (s memcachedShop) awaitBlocker(t *testing.T, owner *harness.Object, reason v1alpha1.BlockedReason, name string) v1alpha1.Blocker {
+func (s memcachedShop) awaitBlocker(
+	t *testing.T, owner *harness.Object, reason v1alpha1.BlockedReason, name string,
+) v1alpha1.Blocker {
 	t.Helper()
 	blocker := s.AwaitPhase(owner, v1alpha1.PhaseBlocked).Status.Blocker
 	if blocker == nil || blocker.Reason != reason || !strings.Contains(blocker.Name, name) || blocker.Fix == "" {
@@ -29,7 +32,9 @@ func (s memcachedShop) awaitBlocker(t *testing.T, owner *harness.Object, reason 
 }
 
 // editDefinition changes the CRD of a kind that is in use.
-func editDefinition(t *testing.T, env *harness.Env, kind *harness.Kind, edit func(*apiextensionsv1.CustomResourceDefinitionSpec)) {
+func editDefinition(
+	t *testing.T, env *harness.Env, kind *harness.Kind, edit func(*apiextensionsv1.CustomResourceDefinitionSpec),
+) {
 	t.Helper()
 	crd := &apiextensionsv1.CustomResourceDefinition{}
 	if err := env.API.Get(t.Context(), client.ObjectKey{Name: kind.Name}, crd); err != nil {
@@ -45,7 +50,7 @@ func editDefinition(t *testing.T, env *harness.Env, kind *harness.Kind, edit fun
 func TestLiveWebhookThatDeniesIsQuotedRetriedSlowlyAndNeverBypassed(t *testing.T) {
 	// The denial imitates the API server's words for a dead webhook.
 	const denial = `replicas must be odd: failed calling webhook "guard": service "webhook" not found`
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	child := s.child("settings", harness.OwnedBy(cache))
 	s.operator.Uninstall()
@@ -69,34 +74,54 @@ func TestLiveWebhookThatDeniesIsQuotedRetriedSlowlyAndNeverBypassed(t *testing.T
 	s.Untouched(configuration, child)
 	s.Delete(configuration)
 	s.AwaitGone(cache, child)
-	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); record.Status.Blocker != nil || len(record.Status.Bypassed) > 0 {
+	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
+	if record.Status.Blocker != nil || len(record.Status.Bypassed) > 0 {
 		t.Errorf("the finished record shows a blocker or a bypass: %+v", record.Status)
 	}
 }
 
+// denyByPolicy has an admission policy deny what the rule matches, among the objects with these labels.
+// It returns the binding, which has the policy's name.
+func (s memcachedShop) denyByPolicy(
+	rule registrationv1.RuleWithOperations, labels map[string]string, message string,
+) *harness.Object {
+	name := s.Unique("deny")
+	policy := registrationv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: &registrationv1.MatchResources{
+			ObjectSelector: &metav1.LabelSelector{MatchLabels: labels},
+			ResourceRules:  []registrationv1.NamedRuleWithOperations{{RuleWithOperations: rule}},
+		},
+		Validations: []registrationv1.Validation{{Expression: "false", Message: message}},
+	}
+	binding := registrationv1.ValidatingAdmissionPolicyBindingSpec{
+		PolicyName:        name,
+		ValidationActions: []registrationv1.ValidationAction{registrationv1.Deny},
+	}
+	s.Create(harness.Build(&registrationv1.ValidatingAdmissionPolicy{Spec: policy}, "", name))
+	return s.Create(harness.Build(&registrationv1.ValidatingAdmissionPolicyBinding{Spec: binding}, "", name))
+}
+
+// coreRule matches one resource of the core API group.
+func coreRule(plural string) registrationv1.Rule {
+	return registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"*"}, Resources: []string{plural}}
+}
+
 func TestAdmissionPolicyThatDeniesIsNamed(t *testing.T) {
 	s := openShop(harness.Shared(t))
-	cache, name := s.owner("cache"), s.Unique("freeze")
-	s.Create(harness.Build(&registrationv1.ValidatingAdmissionPolicy{Spec: registrationv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &registrationv1.MatchResources{ResourceRules: []registrationv1.NamedRuleWithOperations{
-			{RuleWithOperations: s.leftoverWebhook().Rules[0]},
-		}},
-		Validations: []registrationv1.Validation{{Expression: "false", Message: "changes are frozen"}},
-	}}, "", name))
-	binding := s.Create(harness.Build(&registrationv1.ValidatingAdmissionPolicyBinding{Spec: registrationv1.ValidatingAdmissionPolicyBindingSpec{
-		PolicyName: name, ValidationActions: []registrationv1.ValidationAction{registrationv1.Deny},
-	}}, "", name))
+	cache := s.owner("cache")
+	binding := s.denyByPolicy(s.leftoverWebhook().Rules[0], nil, "changes are frozen")
 	s.AwaitRefusal(cache)
 
 	s.Delete(cache)
 
-	expectMention(t, "the blocker", s.awaitBlocker(t, cache, v1alpha1.BlockedWebhookDenied, name).Message, "changes are frozen")
+	blocker := s.awaitBlocker(t, cache, v1alpha1.BlockedWebhookDenied, binding.GetName())
+	expectMention(t, "the blocker", blocker.Message, "changes are frozen")
 	s.Delete(binding)
 	s.AwaitGone(cache)
 }
 
 func TestRootLevelValidationRuleIsQuoted(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	validate := func(rules ...apiextensionsv1.ValidationRule) {
 		editDefinition(t, s.Env, s.memcached, func(spec *apiextensionsv1.CustomResourceDefinitionSpec) {
 			spec.Versions[0].Schema.OpenAPIV3Schema.XValidations = rules
@@ -104,7 +129,10 @@ func TestRootLevelValidationRuleIsQuoted(t *testing.T) {
 	}
 	cache := s.finalizedOwner("cache")
 	s.operator.Uninstall()
-	validate(apiextensionsv1.ValidationRule{Rule: `self.metadata.name.startsWith("mc-")`, Message: "names begin with mc-"})
+	validate(apiextensionsv1.ValidationRule{
+		Rule:    `self.metadata.name.startsWith("mc-")`,
+		Message: "names begin with mc-",
+	})
 	s.AwaitRefusal(cache)
 
 	s.Delete(cache)
@@ -117,14 +145,18 @@ func TestRootLevelValidationRuleIsQuoted(t *testing.T) {
 
 func TestMissingRightsAreReportedForTheirKindAndStopNoOther(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName)
-	readable := s.Kind("Queue", harness.InGroup("readable.example.com"), harness.Set("release-after", "1s"))
+	readable := s.Kind("Queue", harness.InGroup("readable.example.com"), releaseAfter("1s"))
 	hidden := s.Kind("Vault", harness.InGroup("hidden.example.com"))
 	role := &rbacv1.ClusterRole{}
 	if err := s.API.Get(t.Context(), client.ObjectKey{Name: "sexton"}, role); err != nil {
 		t.Fatal(err)
 	}
-	wide := slices.IndexFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.APIGroups, "*") })
-	role.Rules[wide].APIGroups = []string{"", "apps", "batch", "policy", "autoscaling", "networking.k8s.io", rbacv1.GroupName, s.memcached.Group}
+	wide := slices.IndexFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
+		return slices.Contains(rule.APIGroups, "*")
+	})
+	role.Rules[wide].APIGroups = []string{
+		"", "apps", "batch", "policy", "autoscaling", "networking.k8s.io", rbacv1.GroupName, s.memcached.Group,
+	}
 	role.Rules = append(role.Rules, readable.Rights("get", "list", "watch"))
 	if err := s.API.Update(t.Context(), role); err != nil {
 		t.Fatal(err)
@@ -143,4 +175,82 @@ func TestMissingRightsAreReportedForTheirKindAndStopNoOther(t *testing.T) {
 	s.AwaitGone(vault)
 	s.terminal(t).shell(s.awaitBlocker(t, queue, v1alpha1.BlockedForbidden, readable.Name).Fix)
 	s.AwaitGone(queue)
+}
+
+// breakConversion adds the version v2, which discovery prefers, behind a Service that does not exist.
+func (s memcachedShop) breakConversion(t *testing.T, kind *harness.Kind, storeV2 bool) {
+	t.Helper()
+	editDefinition(t, s.Env, kind, func(spec *apiextensionsv1.CustomResourceDefinitionSpec) {
+		spec.Versions = append(spec.Versions, spec.Versions[0])
+		spec.Versions[1].Name = "v2"
+		spec.Versions[0].Storage, spec.Versions[1].Storage = !storeV2, storeV2
+		spec.Conversion = &apiextensionsv1.CustomResourceConversion{
+			Strategy: apiextensionsv1.WebhookConverter,
+			Webhook: &apiextensionsv1.WebhookConversion{
+				ConversionReviewVersions: []string{"v1"},
+				ClientConfig: &apiextensionsv1.WebhookClientConfig{
+					Service: &apiextensionsv1.ServiceReference{Namespace: s.operator.Namespace, Name: "conversion"},
+				},
+			},
+		}
+	})
+}
+
+func (s memcachedShop) addUnavailableAPI() {
+	service := &harness.Object{Object: map[string]any{
+		"apiVersion": "apiregistration.k8s.io/v1",
+		"kind":       "APIService",
+		"spec": map[string]any{
+			"group":                "metrics.example.com",
+			"version":              "v1",
+			"groupPriorityMinimum": int64(100),
+			"versionPriority":      int64(100),
+			"service":              map[string]any{"namespace": s.operator.Namespace, "name": "metrics"},
+		},
+	}}
+	service.SetName("v1.metrics.example.com")
+	s.Create(service)
+}
+
+func TestDeadConversionAndAnUnavailableAPIStopOnlyWhatTheyMust(t *testing.T) {
+	soon := releaseAfter("1s")
+	s := openShop(harness.Private(t), childrenByName, soon)
+	current := s.Kind("Mesh", harness.InGroup("current.example.com"), soon)
+	migrated := s.Kind("Gateway", harness.InGroup("migrated.example.com"), soon)
+	mesh := s.Create(current.New(s.namespace, "mesh", harness.Finalizer(memcachedFinalizer)))
+	meshChild := s.child("routes", harness.OwnedBy(mesh))
+	gateway := s.Create(migrated.New(s.namespace, "gateway", harness.Finalizer(memcachedFinalizer)))
+	s.Delete(gateway)
+	s.breakConversion(t, current, false)
+	s.breakConversion(t, migrated, true)
+	s.addUnavailableAPI()
+	s.AwaitRefusal(gateway)
+
+	s.startSexton()
+
+	f := s.everyFamily("a", s.finalizedOwner)
+	s.deleteEach(append(f.owners, mesh))
+	s.AwaitGone(append(f.all(), mesh, meshChild)...)
+
+	// The gateway is stored in a version that can no longer be converted.
+	expectMention(t, "the Event", s.AwaitEvent(migrated.CRD, "CannotWatch").Note, "conversion", migrated.Name)
+
+	// Deleting a CRD makes Sexton look through every API for dependents.
+	last := s.owner("last")
+	lastChild := s.child("last-settings")
+	s.Configure(s.memcached, "collect-timeout", "5s")
+	s.Delete(s.memcached.CRD)
+	s.AwaitGone(lastChild, s.memcached.CRD)
+	if record := s.Record(last); record != nil && record.Status.Phase == v1alpha1.PhaseBlocked {
+		t.Errorf("another API blocks the owner: %+v", record.Status)
+	}
+	if err := s.Sexton.Ready(t.Context()); err != nil {
+		t.Errorf("Sexton is not ready: %v", err)
+	}
+
+	s.Patch(migrated.CRD, `{"spec": {"conversion": {"strategy": "None", "webhook": null}}}`)
+	s.Eventually("the gateway has gone", func() bool {
+		err := s.API.Get(t.Context(), client.ObjectKeyFromObject(gateway), gateway.DeepCopy())
+		return err != nil && client.IgnoreNotFound(err) == nil
+	})
 }

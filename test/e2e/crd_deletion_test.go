@@ -25,13 +25,13 @@ func TestDeletedCRDWithoutAnOperatorGoesWithItsObjectsAndTheirDependents(t *test
 				t.Errorf("the record of %s does not show the release: %+v", owner.GetName(), record.Status)
 			}
 		}
-	}, harness.Set("release-after-gone", "2s"))
+	}, releaseAfterGone("2s"))
 }
 
 func TestDeletedCRDKeepsItsOwnFinalizerWhileAProtectedObjectRemains(t *testing.T) {
 	const protected = "finalizer.managedresource.crossplane.io"
 	env := harness.Shared(t)
-	buckets := env.Kind("Bucket", harness.ClusterScoped(), harness.Set("release-after", "2s"))
+	buckets := env.Kind("Bucket", harness.ClusterScoped(), releaseAfter("2s"))
 	plain := env.Create(buckets.New("", "plain", harness.Finalizer(memcachedFinalizer)))
 	billed := env.Create(buckets.New("", "billed", harness.Finalizer(protected)))
 
@@ -54,7 +54,8 @@ func TestForcingACRDAwayCollectsNothingBehindAProtectedFinalizer(t *testing.T) {
 
 	s.RemoveFinalizer(s.memcached.CRD, apiextensionsv1.CustomResourceCleanupFinalizer)
 
-	expectMention(t, "the record", s.AwaitPhase(cluster, v1alpha1.PhaseFinished).Status.Message, "Nothing was collected")
+	expectMention(t, "the record",
+		s.AwaitPhase(cluster, v1alpha1.PhaseFinished).Status.Message, "Nothing was collected")
 	s.Survive(keys)
 	s.awaitNoWitness()
 }

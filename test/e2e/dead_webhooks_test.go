@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -39,8 +40,8 @@ func TestUninstalledOperatorsDeadWebhooksAreBypassedAndEndAsTheyBegan(t *testing
 	t.Parallel()
 	for _, propagation := range []client.PropagationPolicy{"Background", harness.Foreground} {
 		t.Run(string(propagation), func(t *testing.T) {
-			s := openShop(harness.Shared(t), childrenByName, harness.Set("release-after-gone", "2s"))
-			shards := s.Kind("Shard", harness.Declare(s.operator), harness.Set("release-after-gone", "2s"))
+			s := openShop(harness.Shared(t), childrenByName, releaseAfterGone("2s"))
+			shards := s.Kind("Shard", harness.Declare(s.operator), releaseAfterGone("2s"))
 			if propagation == harness.Foreground {
 				s.AwaitCollector(s.memcached, shards)
 			}
@@ -53,7 +54,9 @@ func TestUninstalledOperatorsDeadWebhooksAreBypassedAndEndAsTheyBegan(t *testing
 			s.operator.Uninstall()
 			webhook := s.leftoverWebhook()
 			mutating := s.Mutating(webhook)
-			webhook.MatchConditions = []registrationv1.MatchCondition{{Name: "its-own", Expression: `request.name != "exempt"`}}
+			webhook.MatchConditions = []registrationv1.MatchCondition{
+				{Name: "its-own", Expression: `request.name != "exempt"`},
+			}
 			validating := s.Validating(webhook)
 			s.AwaitRefusal(cache)
 
@@ -86,10 +89,11 @@ func TestDeadWebhookDoesNotTrapSextonsOwnFinalizer(t *testing.T) {
 
 func TestWebhookWithoutEndpointsIsBypassedOnlyAfterTheDeadline(t *testing.T) {
 	const deadline = 8 * time.Second
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", deadline.String()))
+	s := openShop(harness.Shared(t), releaseAfterGone(deadline.String()))
 	cache := s.owner("cache")
 	began := time.Now()
-	s.Create(harness.Build(&corev1.Service{Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 443}}}}, s.operator.Namespace, "webhook"))
+	service := &corev1.Service{Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 443}}}}
+	s.Create(harness.Build(service, s.operator.Namespace, "webhook"))
 	configuration := s.Validating(s.leftoverWebhook())
 	s.AwaitRefusal(cache)
 
@@ -113,18 +117,21 @@ func TestDeadWebhookThatMayNotBeBypassedBlocksUntilItIsRemoved(t *testing.T) {
 		edit   func(*registrationv1.ValidatingWebhook)
 	}{
 		"the bypass is off": {"false", func(*registrationv1.ValidatingWebhook) {}},
-		"it has a wildcard": {"true", func(w *registrationv1.ValidatingWebhook) { w.Rules[0].APIGroups = []string{"*"} }},
+		"it has a wildcard": {"true", func(w *registrationv1.ValidatingWebhook) {
+			w.Rules[0].APIGroups = []string{"*"}
+		}},
 		"it has a URL": {"true", func(w *registrationv1.ValidatingWebhook) {
 			w.ClientConfig = registrationv1.WebhookClientConfig{URL: new("https://" + closedPort)}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"), harness.Set("bypass-dead-webhooks", c.bypass))
+			s := openShop(harness.Shared(t), releaseAfterGone("1s"), harness.Set("bypass-dead-webhooks", c.bypass))
 			cache := s.finalizedOwner("cache", harness.Label("guarded", s.namespace))
 			child := s.child("settings", harness.OwnedBy(cache))
 			s.operator.Uninstall()
 			webhook := s.leftoverWebhook()
-			webhook.ObjectSelector = &metav1.LabelSelector{MatchLabels: cache.GetLabels()} // A wildcard must not reach other tests.
+			// A wildcard must not reach other tests.
+			webhook.ObjectSelector = &metav1.LabelSelector{MatchLabels: cache.GetLabels()}
 			c.edit(&webhook)
 			configuration := s.Validating(webhook)
 			s.AwaitRefusal(cache)
@@ -159,4 +166,83 @@ func TestBypassLeftByACrashIsTakenOut(t *testing.T) {
 	})
 
 	s.awaitAsItBegan(configuration)
+}
+
+func TestDeadWebhookThatMayBeAPolicyIsNeverBypassed(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string]func(*registrationv1.ValidatingWebhook){
+		"it names another group too": func(w *registrationv1.ValidatingWebhook) {
+			w.Rules[0].APIGroups = append(w.Rules[0].APIGroups, "unused.example.com")
+		},
+		"it is Kyverno's": func(w *registrationv1.ValidatingWebhook) { w.Name = "validate.kyverno.svc-fail" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := openShop(harness.Shared(t), releaseAtOnce)
+			cache, webhook := s.finalizedOwner("cache"), s.leftoverWebhook()
+			edit(&webhook)
+			configuration := s.Validating(webhook)
+			s.AwaitRefusal(cache)
+
+			s.Delete(cache)
+
+			blocker := s.awaitBlocker(t, cache, v1alpha1.BlockedDeadWebhook, webhook.Name)
+			expectMention(t, "the fix", blocker.Fix, "kubectl edit", configuration.GetName())
+			s.Untouched(configuration)
+		})
+	}
+}
+
+func TestPauseThatADeadWebhookKeepsInPlaceCanBeIgnored(t *testing.T) {
+	s := openShop(harness.Shared(t), patient...)
+	cache := s.finalizedOwner("cache", harness.Annotation(v1alpha1.PausedKey, "true"))
+	child := s.child("settings", harness.OwnedBy(cache))
+	s.operator.Uninstall()
+	s.Validating(s.leftoverWebhook())
+	s.AwaitRefusal(cache)
+	s.Delete(cache)
+
+	term := s.terminal(t)
+	command := term.ask(target("why", cache)...).next(releaseCommand)
+	expectMention(t, "the command", command, "--ignore-pause")
+	term.paste(command)
+
+	s.AwaitGone(cache, child)
+}
+
+func TestNamespaceGoesAlthoughADeadWebhookRefusesDeletes(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
+	cache := s.finalizedOwner("cache")
+	s.operator.Uninstall()
+	webhook := s.leftoverWebhook()
+	webhook.Rules[0].Operations = []registrationv1.OperationType{registrationv1.Update, registrationv1.Delete}
+	configuration := s.Validating(webhook)
+	s.AwaitRefusal(cache)
+
+	s.Delete(harness.Namespace(s.namespace))
+
+	s.AwaitGone(cache, harness.Namespace(s.namespace))
+	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); len(record.Status.Bypassed) != 1 {
+		t.Errorf("the record does not name the webhook: %+v", record.Status)
+	}
+	s.awaitAsItBegan(configuration)
+}
+
+func TestFinalizerThatAWebhookPutsBackIsNotRecordedAsReleased(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	cache := s.finalizedOwner("cache")
+	both := fmt.Sprintf("[%q, %q]", v1alpha1.Finalizer, memcachedFinalizer)
+	backend := s.PatchingBackend(`[{"op": "add", "path": "/metadata/finalizers", "value": ` + both + `}]`)
+	configuration := s.Mutating(harness.Webhook(s.memcached, backend))
+	s.Eventually("the webhook puts the finalizer back", func() bool {
+		return hasOperatorFinalizer(s.RemoveFinalizer(s.AddFinalizer(cache, memcachedFinalizer), memcachedFinalizer))
+	})
+
+	s.Delete(cache)
+
+	s.awaitBlocker(t, cache, v1alpha1.BlockedWriteUndone, memcachedFinalizer)
+	if record := s.Record(cache); record.Status.Totals.Released != 0 {
+		t.Errorf("the record shows a release: %+v", record.Status)
+	}
+	s.Delete(configuration)
+	s.AwaitGone(cache)
 }

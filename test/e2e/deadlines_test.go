@@ -1,20 +1,26 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/uninstall"
 	"sexton.dev/sexton/test/harness"
 )
 
 // expectRelease waits until the owner has gone, and checks its record: the
 // operator was in that state, and the release came no sooner than notBefore.
-func (s memcachedShop) expectRelease(t *testing.T, owner *harness.Object, state v1alpha1.OperatorState, notBefore time.Time) *v1alpha1.Cleanup {
+func (s memcachedShop) expectRelease(
+	t *testing.T, owner *harness.Object, state v1alpha1.OperatorState, notBefore time.Time,
+) *v1alpha1.Cleanup {
 	t.Helper()
 	s.AwaitGone(owner)
 	if early := time.Until(notBefore); early > 0 {
@@ -22,7 +28,8 @@ func (s memcachedShop) expectRelease(t *testing.T, owner *harness.Object, state 
 	}
 	record := s.AwaitPhase(owner, v1alpha1.PhaseFinished)
 	got := harness.FinalizerIn(record, memcachedFinalizer)
-	if got.State != v1alpha1.FinalizerReleased || got.OperatorState != state || got.ReleasedAt == nil || got.ReleasedAt.Time.Before(notBefore) {
+	onTime := got.ReleasedAt != nil && !got.ReleasedAt.Time.Before(notBefore)
+	if got.State != v1alpha1.FinalizerReleased || got.OperatorState != state || !onTime {
 		t.Errorf("want a release from an operator that is %s, not before %s; the record has %+v", state, notBefore, got)
 	}
 	return record
@@ -30,7 +37,7 @@ func (s memcachedShop) expectRelease(t *testing.T, owner *harness.Object, state 
 
 func TestFinalizerThatAlwaysFailsIsReleasedAtItsDeadlineAndNotBefore(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly,
-		harness.Set("release-after", "8s"), harness.Set("release-after-down", "1s"), harness.Set("release-after-gone", "1s"))
+		releaseAfter("8s"), releaseAfterDown("1s"), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	child := s.child("cache-settings")
 	deadline := time.Now().Add(8 * time.Second)
@@ -49,7 +56,7 @@ func TestFinalizerThatAlwaysFailsIsReleasedAtItsDeadlineAndNotBefore(t *testing.
 }
 
 func TestOperatorsOwnWritesDoNotPostponeTheDeadline(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after", "3s"))
+	s := openShop(harness.Shared(t), releaseAfter("3s"))
 	cache := s.finalizedOwner("cache")
 	s.Delete(cache)
 
@@ -64,7 +71,7 @@ func TestOperatorsOwnWritesDoNotPostponeTheDeadline(t *testing.T) {
 }
 
 func TestCrashLoopsReadyMomentDelaysTheReleaseButDoesNotResetTheDownClock(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	s.operator.CrashLoop()
 	s.Delete(cache)
@@ -85,7 +92,7 @@ func TestCrashLoopsReadyMomentDelaysTheReleaseButDoesNotResetTheDownClock(t *tes
 }
 
 func TestOperatorScaledToZeroIsDownAndNotGone(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-down", "5s"), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterDown("5s"), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	s.operator.ScaleToZero()
 	deadline := time.Now().Add(5 * time.Second)
@@ -96,7 +103,7 @@ func TestOperatorScaledToZeroIsDownAndNotGone(t *testing.T) {
 }
 
 func TestUndeclaredOperatorIsKnownByTheFinalizerThatItAdded(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("operator", ""), harness.Set("release-after-gone", "3s"))
+	s := openShop(harness.Shared(t), harness.Set("operator", ""), releaseAfterGone("3s"))
 	cache := s.finalizedOwner("cache")
 	s.Delete(cache)
 	s.staysStuck(cache)
@@ -109,7 +116,7 @@ func TestUndeclaredOperatorIsKnownByTheFinalizerThatItAdded(t *testing.T) {
 
 func TestOperatorOutsideTheClusterIsUnknownAndGetsTheLongDeadline(t *testing.T) {
 	s := openShop(harness.Shared(t), harness.Set("operator", ""),
-		harness.Set("release-after", "6s"), harness.Set("release-after-down", "1s"), harness.Set("release-after-gone", "1s"))
+		releaseAfter("6s"), releaseAfterDown("1s"), releaseAfterGone("1s"))
 	s.operator.Uninstall()
 	cache := s.AddFinalizer(s.owner("cache"), memcachedFinalizer)
 	deadline := time.Now().Add(6 * time.Second)
@@ -120,7 +127,7 @@ func TestOperatorOutsideTheClusterIsUnknownAndGetsTheLongDeadline(t *testing.T) 
 }
 
 func TestMistypedOperatorIsNotAnUninstall(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("operator", "ops/memcached-opertor"), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), harness.Set("operator", "ops/memcached-opertor"), releaseAfterGone("1s"))
 	cache := s.owner("cache", harness.Finalizer(memcachedFinalizer))
 
 	s.Delete(cache)
@@ -129,7 +136,7 @@ func TestMistypedOperatorIsNotAnUninstall(t *testing.T) {
 }
 
 func TestOldBacklogGetsItsFullDeadlineAfterTheOptIn(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.NotOptedIn(), harness.Set("release-after-gone", "4s"))
+	s := openShop(harness.Shared(t), harness.NotOptedIn(), releaseAfterGone("4s"))
 	cache := s.finalizedOwner("cache")
 	s.operator.Uninstall()
 	s.Delete(cache)
@@ -156,10 +163,12 @@ func TestClocksSurviveARestart(t *testing.T) {
 		return !harness.FinalizerIn(record, memcachedFinalizer).ReleaseAt.Equal(before.ReleaseAt)
 	})
 	after := harness.FinalizerIn(record, memcachedFinalizer)
-	if before.DownSince == nil || !after.DownSince.Equal(before.DownSince) || !after.WaitingSince.Equal(before.WaitingSince) {
+	sameDownClock := before.DownSince != nil && after.DownSince.Equal(before.DownSince)
+	if !sameDownClock || !after.WaitingSince.Equal(before.WaitingSince) {
 		t.Fatalf("the clocks were %+v, and are %+v", before, after)
 	}
-	s.AwaitMetric(float64(before.DownSince.Add(20*time.Minute).Unix()), "sexton_next_release_timestamp_seconds", "kind", s.memcached.Name)
+	s.AwaitMetric(float64(before.DownSince.Add(20*time.Minute).Unix()),
+		"sexton_next_release_timestamp_seconds", "kind", s.memcached.Name)
 }
 
 func TestDependentThatCannotBeDeletedDoesNotTrapItsOwner(t *testing.T) {
@@ -190,22 +199,14 @@ func TestDependentThatCannotBeDeletedDoesNotTrapItsOwner(t *testing.T) {
 // until the binding that it returns is deleted.
 func (s memcachedShop) forbidDeletion(t *testing.T, object *harness.Object) *harness.Object {
 	t.Helper()
-	name := s.Unique("guard")
-	s.Create(harness.Build(&admissionv1.ValidatingAdmissionPolicy{Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{
-			ObjectSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"guarded": object.GetLabels()["guarded"]}},
-			ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
-				Operations: []admissionv1.OperationType{admissionv1.Delete},
-				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}},
-			}}},
-		},
-		Validations: []admissionv1.Validation{{Expression: "false", Message: "this must stay"}},
-	}}, "", name))
-	binding := s.Create(harness.Build(&admissionv1.ValidatingAdmissionPolicyBinding{Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-		PolicyName:        name,
-		ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
-	}}, "", name))
-	s.Eventually("the policy is in force", func() bool { return s.API.Delete(t.Context(), object.DeepCopy(), client.DryRunAll) != nil })
+	deletions := registrationv1.RuleWithOperations{
+		Operations: []registrationv1.OperationType{registrationv1.Delete},
+		Rule:       coreRule("configmaps"),
+	}
+	binding := s.denyByPolicy(deletions, map[string]string{"guarded": object.GetLabels()["guarded"]}, "this must stay")
+	s.Eventually("the policy is in force", func() bool {
+		return s.API.Delete(t.Context(), object.DeepCopy(), client.DryRunAll) != nil
+	})
 	return binding
 }
 
@@ -220,4 +221,70 @@ func TestOwnerThatHasWaitedLongStillFollowsItsOperator(t *testing.T) {
 	s.operator.CrashLoop()
 
 	s.awaitOperatorState(cache, v1alpha1.OperatorDown)
+}
+
+func TestReleaseLimitHoldsAcrossLeadersAndCrashesUntilTheOperatorIsBack(t *testing.T) {
+	const owners, limit = 400, 5
+	// Without Sexton's finalizer, each owner costs only three writes.
+	s := openShop(harness.Private(t), harness.Set("release-limit", "5/1h"),
+		releaseAfterGone("1s"), harness.Set("inject-finalizer", "false"))
+	for i := range owners {
+		s.operator.Create(s.memcached.New(s.namespace, fmt.Sprint("db-", i), harness.Finalizer(memcachedFinalizer)))
+	}
+	s.operator.Uninstall()
+	example := s.memcached.New(s.namespace, "")
+	if err := s.API.DeleteAllOf(t.Context(), example, client.InNamespace(s.namespace)); err != nil {
+		t.Fatal(err)
+	}
+	expectHeldBack := func(want int) {
+		t.Helper()
+		s.AwaitMetric(float64(want), "sexton_owners_over_release_limit", "kind", s.memcached.Name)
+		s.Eventually("the released owners have gone", func() bool { return len(s.List(example)) <= want })
+		if left := len(s.List(example)); left != want {
+			t.Fatalf("%d owners are left, want %d", left, want)
+		}
+	}
+	leader := func() string {
+		lease := s.Get(harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, uninstall.LeaderLease))
+		holder, _, _ := unstructured.NestedString(lease.Object, "spec", "holderIdentity")
+		return holder
+	}
+
+	s.Sexton.Flags = append(s.Sexton.Flags, "--record-ttl=1s", "--max-records=1")
+	s.startSexton("--leader-elect")
+	expectHeldBack(owners - limit)
+	first := leader()
+
+	s.Sexton.Stop()
+	s.startSexton("--leader-elect")
+	expectHeldBack(owners - limit)
+	if leader() == first {
+		t.Errorf("%s still leads", first)
+	}
+
+	term, urgent := s.terminal(t), &s.List(example)[0]
+	term.ask(target("why", urgent)...).expect(report.WillRelease, "release-limit is 5/1h")
+	term.ask(target("release", urgent, "--yes")...)
+	s.Sexton.Restart()
+	expectHeldBack(owners - limit - 1)
+	counting := 0
+	for _, record := range s.Records(s.memcached) {
+		if record.Status.CountsUntil != nil {
+			counting++
+		}
+	}
+	if counting != limit {
+		t.Errorf("%d records count toward the limit, want %d", counting, limit)
+	}
+
+	reinstalled := s.Operator(s.operator.Namespace, s.operator.Name)
+	reinstalled.Grant("", s.memcached.Rights())
+	s.AwaitMetric(0, "sexton_owners_over_release_limit", "kind", s.memcached.Name)
+	for _, owner := range s.List(example) {
+		reinstalled.Patch(&owner, `{"metadata":{"finalizers":null}}`)
+	}
+	expectHeldBack(0)
+	if released := s.Metrics().Sum("sexton_finalizers_released_total"); released != 0 {
+		t.Errorf("Sexton released %v more", released)
+	}
 }

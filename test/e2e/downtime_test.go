@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"testing"
-	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -15,7 +14,7 @@ func TestWhatTheWebhookMissedIsCaughtUp(t *testing.T) {
 		s.WhileSextonIsDown(func() {
 			older = s.child("aruled-older")
 			// Creation times are rounded to seconds.
-			s.Eventually("a second has passed", func() bool { return time.Since(older.GetCreationTimestamp().Time) > time.Second })
+			s.Eventually("a second has passed", func() bool { return olderThanASecond(older) })
 			f = s.everyFamily("a", s.finalizedOwner)
 			role = s.clusterRoleOf(f.owners[0], harness.OwnedBy(f.owners[0]))
 			users = s.Create(harness.ConfigMap(s.namespace, "aruled-users"))
@@ -67,7 +66,7 @@ func TestOwnerDeletedWhileSextonIsDownIsCollectedOnItsReturn(t *testing.T) {
 }
 
 func TestNamespaceDeletedWhileSextonIsDownGoesOnItsReturn(t *testing.T) {
-	s := openShop(harness.Interruptible(t), childrenByName, labelLinksOnly, harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Interruptible(t), childrenByName, labelLinksOnly, releaseAfterGone("1s"))
 	f := s.everyFamily("a", s.finalizedOwner)
 	s.awaitLinks(f)
 

@@ -10,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -31,7 +29,8 @@ func TestSextonSeesAgainAfterEtcdIsRestored(t *testing.T) {
 		s.AwaitPhase(paused, v1alpha1.PhaseHeld)
 	}
 	repairsTrust := func() {
-		s.Kubectl("patch", "mutatingwebhookconfiguration", "sexton", "--type=json", `--patch=[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]`)
+		s.Kubectl("patch", "mutatingwebhookconfiguration", "sexton", "--type=json",
+			`--patch=[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]`)
 		s.Await(webhooks, "trusts Sexton again", func(current *harness.Object) bool {
 			all, _, _ := unstructured.NestedSlice(current.Object, "webhooks")
 			first, _ := all[0].(map[string]any)
@@ -70,19 +69,28 @@ func TestSextonSeesAgainAfterEtcdIsRestored(t *testing.T) {
 
 // Until its watches are back, Sexton goes on with a deletion that the restore has undone, and may store a record of it.
 func TestRecordOfAnUndoneDeletionCountsForNothing(t *testing.T) {
-	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly, harness.Set("release-after", "30m"))
+	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly, releaseAfter("30m"))
 	then := metav1.NewMicroTime(time.Now().Add(-time.Hour))
-	identity := func(o *harness.Object) v1alpha1.ObjectReference {
-		return v1alpha1.ObjectReference{APIVersion: o.GetAPIVersion(), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID()}
-	}
 	storeUndone := func(owner, child *harness.Object) *harness.Object {
-		name := record.Name(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: owner.GetName(), UID: owner.GetUID()})
+		name := recordName(owner)
 		return s.Create(harness.Build(&v1alpha1.Cleanup{
-			Spec: v1alpha1.CleanupSpec{Owner: identity(owner), CRD: s.memcached.Name, DeletedAt: metav1.NewTime(then.Time)},
+			Spec: v1alpha1.CleanupSpec{
+				Owner:     identityOf(owner),
+				CRD:       s.memcached.Name,
+				DeletedAt: metav1.NewTime(then.Time),
+			},
 			Status: v1alpha1.CleanupStatus{
 				Mode: v1alpha1.ModeEnforce, Phase: v1alpha1.PhaseBlocked,
-				Finalizers: []v1alpha1.FinalizerStatus{{Name: memcachedFinalizer, State: v1alpha1.FinalizerWaiting, WaitingSince: &then}},
-				Dependents: []v1alpha1.DependentStatus{{ObjectReference: identity(child), Evidence: v1alpha1.EvidenceRule, Outcome: v1alpha1.OutcomeDeleted}},
+				Finalizers: []v1alpha1.FinalizerStatus{
+					{Name: memcachedFinalizer, State: v1alpha1.FinalizerWaiting, WaitingSince: &then},
+				},
+				Dependents: []v1alpha1.DependentStatus{
+					{
+						ObjectReference: identityOf(child),
+						Evidence:        v1alpha1.EvidenceRule,
+						Outcome:         v1alpha1.OutcomeDeleted,
+					},
+				},
 			},
 		}, "", name))
 	}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -34,12 +36,14 @@ func TestOwnerAnnotationLinksInTheSameAndInAnotherNamespace(t *testing.T) {
 	elsewhere := s.Namespace("elsewhere")
 	cache := s.owner("cache")
 
-	near := s.Create(harness.Service(s.namespace, "near", harness.Annotation(v1alpha1.OwnerKey, "Memcached."+s.memcached.Group+"/cache")))
+	near := s.Create(harness.Service(s.namespace, "near",
+		harness.Annotation(v1alpha1.OwnerKey, "Memcached."+s.memcached.Group+"/cache")))
 	far := s.Create(harness.Secret(elsewhere, "far", harness.NamesOwner(cache)))
 
 	expectReferenceLink(t, near, cache)
 	expectLabelLink(t, far, cache)
-	if reference := near.GetOwnerReferences(); len(reference) != 1 || reference[0].Controller != nil || reference[0].BlockOwnerDeletion != nil {
+	reference := near.GetOwnerReferences()
+	if len(reference) != 1 || reference[0].Controller != nil || reference[0].BlockOwnerDeletion != nil {
 		t.Errorf("the injected reference claims too much: %+v", reference)
 	}
 	s.Delete(cache)
@@ -156,10 +160,14 @@ func TestRuleThatMatchesSeveralOwnersLinksNone(t *testing.T) {
 
 func TestRuleCoversSecretsAndClaimsOnlyIfTheyAreNamed(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName)
-	redis := s.Kind("Redis", harness.Declare(s.operator), childrenByName, harness.Set("extra-dependents", "secrets, persistentvolumeclaims"))
+	redis := s.Kind("Redis", harness.Declare(s.operator), childrenByName,
+		harness.Set("extra-dependents", "secrets, persistentvolumeclaims"))
 	cache, store := s.owner("cache"), s.Create(redis.New(s.namespace, "store"))
 	data := func(name string) []*harness.Object {
-		return []*harness.Object{s.operator.Create(harness.Secret(s.namespace, name)), s.operator.Create(harness.Claim(s.namespace, name))}
+		return []*harness.Object{
+			s.operator.Create(harness.Secret(s.namespace, name)),
+			s.operator.Create(harness.Claim(s.namespace, name)),
+		}
 	}
 	unnamed, named := data("cache-data"), data("store-data")
 
@@ -188,7 +196,7 @@ func TestClusterScopedKindNeedsOnlyItsCRDAnnotation(t *testing.T) {
 	shop, plain := env.Namespace("shop"), env.PlainNamespace("plain")
 	operator := env.Operator(plain, "region-operator")
 	regions := env.Kind("Region", harness.ClusterScoped(), harness.Declare(operator),
-		harness.Set("extra-dependents", "clusterroles"), harness.Set("release-after-gone", "1s"))
+		harness.Set("extra-dependents", "clusterroles"), releaseAfterGone("1s"))
 	europe := env.Create(regions.New("", "europe"))
 	if !harness.Held(europe) {
 		t.Errorf("the new owner has the finalizers %q", europe.GetFinalizers())
@@ -205,4 +213,112 @@ func TestClusterScopedKindNeedsOnlyItsCRDAnnotation(t *testing.T) {
 	env.AwaitGone(europe, role, inShop)
 	env.Untouched(inPlain)
 	env.AwaitEvent(europe, "Released")
+}
+
+// childKind is in the API group of the shop's kind, and is not opted in.
+func (s memcachedShop) childKind() *harness.Kind {
+	kind := s.Kind("Component", harness.NotOptedIn(), harness.ManagedBy(s.operator))
+	s.CatchUp()
+	return kind
+}
+
+func TestChildOfTheAPIGroupThatSharesItsOwnersFinalizerDoesNotHangTheNamespace(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAfterGone("2s"))
+	component := s.childKind()
+	owner := s.finalizedOwner("cache")
+	child := s.operator.Create(component.New(s.namespace, "shard",
+		harness.OwnedBy(owner), harness.Finalizer(memcachedFinalizer)))
+	s.operator.Uninstall()
+
+	s.Delete(harness.Namespace(s.namespace))
+	s.AwaitGone(owner, child, harness.Namespace(s.namespace))
+	record := s.AwaitPhase(owner, v1alpha1.PhaseFinished)
+	if released := harness.DependentIn(record, child).ReleasedFinalizers; len(released) != 1 {
+		t.Errorf("the record shows %q as released from the child", released)
+	}
+}
+
+func TestOnlyAReferenceMakesACustomResourceOfTheAPIGroupADependent(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName)
+	component := s.childKind()
+	stranger := s.Kind("Dashboard",
+		harness.NotOptedIn(), harness.InGroup("charts.example.com"), harness.ManagedBy(s.operator))
+	owner := s.owner("cache")
+	misowned := s.operator.Create(component.New(s.namespace, "shard", harness.MisownedBy(owner)))
+	namedAlike := s.operator.Create(component.New(s.namespace, "cache-backup"))
+	otherGroup := s.operator.Create(stranger.New(s.namespace, "board", harness.MisownedBy(owner)))
+	s.Await(misowned, "is repaired", referencing(owner))
+
+	s.Delete(owner)
+	s.AwaitGone(owner, misowned)
+	s.Untouched(namedAlike, otherGroup)
+}
+
+func TestFieldManagerThatManyProgramsShareShowsNoCreator(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.NotOptedIn())
+	// Its namesake elsewhere is another program.
+	stranger := s.Account(s.PlainNamespace("other"), "manager")
+	stranger.Grant(s.namespace, harness.Rights("", "configmaps"))
+	s.operator.API = client.WithFieldOwner(s.operator.API, "manager")
+	cache := s.operator.AddFinalizer(s.owner("cache", withSpec), memcachedFinalizer)
+	s.operator.SetStatus(cache, map[string]any{"phase": "Running"})
+	own := []*harness.Object{s.child("cache-config"), s.operator.Create(harness.Service(s.namespace, "cache-peers"))}
+	term := s.terminal(t)
+
+	suggestion := term.ask("suggest", s.memcached.Name)
+	expectMention(t, "the command", suggestion.next("kubectl annotate"), v1alpha1.DependentNamesKey)
+	theirs := stranger.Create(harness.ConfigMap(s.namespace, "cache-dashboard"))
+	s.Configure(s.memcached, "dependent-names", "{name}-*")
+	s.Configure(s.memcached, "mode", "enforce")
+
+	s.Eventually("the other program's object is reported", func() bool {
+		for _, event := range s.Events(cache) {
+			if event.Reason == "NotLinked" && strings.Contains(event.Note, theirs.GetName()) {
+				return true
+			}
+		}
+		return harness.Linked(s.Get(theirs), cache)
+	})
+	expectFreeOfSexton(t, s.Get(theirs), s.Get(own[0]), s.Get(own[1]))
+	term.paste(suggestion.Next[len(suggestion.Next)-1].Command)
+	s.Delete(s.operator.RemoveFinalizer(cache, memcachedFinalizer))
+	s.AwaitGone(append(own, cache)...)
+	s.Untouched(theirs)
+}
+
+// statefulSetController writes as Kubernetes does when it creates a StatefulSet's claims.
+func (s memcachedShop) statefulSetController(t *testing.T) *harness.Client {
+	t.Helper()
+	config := rest.CopyConfig(s.Config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:kube-system:statefulset-controller"}
+	kubernetes := harness.Attach(t, config).Client
+	kubernetes.API = client.WithFieldOwner(kubernetes.API, "kube-controller-manager")
+	return kubernetes
+}
+
+func TestClaimOfSomebodyElsesStatefulSetIsNotTheOperators(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.NotOptedIn(),
+		harness.Set("dependent-names", "{name}, data-{name}-*"), harness.Set("extra-dependents", "pvc"))
+	kubernetes := s.statefulSetController(t)
+	cache := s.finalizedOwner("cache", withSpec)
+	s.operator.Create(harness.StatefulSet(s.namespace, "cache"))
+	s.Create(harness.StatefulSet(s.namespace, "cache-warmer"))
+	claim := func(name string) *harness.Object { return kubernetes.Create(harness.Claim(s.namespace, name)) }
+	own := []*harness.Object{claim("data-cache-0"), claim("data-cache-retired-0")}
+	users := []*harness.Object{claim("data-cache-warmer-0")}
+
+	s.Configure(s.memcached, "mode", "enforce")
+	for _, old := range own {
+		s.Await(old, "is linked", linkedTo(cache))
+	}
+	s.Eventually("the webhook has its rule for claims", func() bool {
+		return harness.Linked(kubernetes.Create(harness.Claim(s.namespace, "data-cache-1"), client.DryRunAll), cache)
+	})
+	own, users = append(own, claim("data-cache-1")), append(users, claim("data-cache-warmer-1"))
+	expectReferenceLink(t, own[2], cache)
+	expectFreeOfSexton(t, users[1])
+
+	s.Delete(s.operator.RemoveFinalizer(cache, memcachedFinalizer))
+	s.AwaitGone(append(own, cache)...)
+	s.Untouched(users...)
 }

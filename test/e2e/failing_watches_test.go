@@ -20,7 +20,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -33,7 +32,8 @@ func refusing(t *testing.T, upstream *rest.Config, refuse func(*http.Request) *a
 	}
 	proxy := httputil.NewSingleHostReverseProxy(address)
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
-	if proxy.Transport, err = rest.TransportFor(upstream); err != nil {
+	proxy.Transport, err = rest.TransportFor(upstream)
+	if err != nil {
 		t.Fatal(err)
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -59,19 +59,28 @@ func TestEveryWatchThatCannotProceedSaysSo(t *testing.T) {
 	var throttling atomic.Bool
 	throttling.Store(true)
 	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
-		switch resource, query := path.Base(r.URL.Path), r.URL.Query(); {
+		resource := path.Base(r.URL.Path)
+		neededToStart := resource == "secrets" || strings.HasSuffix(resource, "webhookconfigurations")
+		switch {
 		case resource == "services":
 			return &apierrors.StatusError{ErrStatus: metav1.Status{
-				Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Reason: metav1.StatusReasonStoreReadError,
+				Status:  metav1.StatusFailure,
+				Code:    http.StatusInternalServerError,
+				Reason:  metav1.StatusReasonStoreReadError,
 				Message: "failed to read /services/shop/garbled",
 			}}
-		case throttling.Load() && query.Has("watch") && resource != "secrets" && !strings.HasSuffix(resource, "webhookconfigurations"):
+		case throttling.Load() && r.URL.Query().Has("watch") && !neededToStart:
 			return apierrors.NewTooManyRequests("too many requests", 0)
 		}
 		return nil
 	})
 	watched := []string{
-		"customresourcedefinitions.apiextensions.k8s.io", "namespaces", "cleanups.sexton.dev", "witnesses", s.memcached.Name, "configmaps",
+		"customresourcedefinitions.apiextensions.k8s.io",
+		"namespaces",
+		"cleanups.sexton.dev",
+		"witnesses",
+		s.memcached.Name,
+		"configmaps",
 	}
 
 	s.Sexton.Start()
@@ -113,10 +122,7 @@ func TestListsOutliveTheirContinueTokens(t *testing.T) {
 		}
 		return nil
 	}
-	kubeconfig := t.TempDir() + "/kubeconfig"
-	if err := controlplane.WriteKubeconfig(kubeconfig, refusing(t, s.Plane.Config, expiring)); err != nil {
-		t.Fatal(err)
-	}
+	admin := refusing(t, s.Plane.Config, expiring)
 	s.Sexton.Kube = refusing(t, s.Sexton.Kube, expiring)
 	for i := range 60 {
 		s.Create(harness.ConfigMap(s.namespace, "a-"+strconv.Itoa(i)))
@@ -124,14 +130,13 @@ func TestListsOutliveTheirContinueTokens(t *testing.T) {
 	cache, onTheSecondPage := s.owner("cache"), s.Create(harness.ConfigMap(s.namespace, "settings"))
 	onTheSecondPage = s.Update(onTheSecondPage, harness.NamesOwner(cache))
 
-	s.terminal(t).ask(target("preview", cache, "--kubeconfig", kubeconfig)...).expectListed(report.Collected, onTheSecondPage)
+	preview := s.terminal(t).ask(target("preview", cache, "--kubeconfig", kubeconfigOf(t, admin))...)
+	preview.expectListed(report.Collected, onTheSecondPage)
 
 	s.startSexton()
-	s.Await(onTheSecondPage, "is linked", func(current *harness.Object) bool { return harness.Linked(current, cache) })
+	s.Await(onTheSecondPage, "is linked", linkedTo(cache))
 
 	s.Sexton.Stop()
-	if result := s.Exec(harness.Binary(t, "sexton"), "uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace); result.Status != 0 {
-		t.Fatalf("uninstall exited with %d:\n%s%s", result.Status, result.Stdout, result.Stderr)
-	}
+	runUninstall(t, s.Env, admin)
 	expectFreeOfSexton(t, s.Get(cache), s.Get(onTheSecondPage))
 }

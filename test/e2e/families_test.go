@@ -16,7 +16,12 @@ import (
 
 // withBothLinks tells a story twice, in shops that have the rule childrenByName:
 // one that links by reference where it can, and one that links by label only.
-func withBothLinks(t *testing.T, open func(*testing.T) *harness.Env, story func(*testing.T, memcachedShop), options ...harness.KindOption) {
+func withBothLinks(
+	t *testing.T,
+	open func(*testing.T) *harness.Env,
+	story func(*testing.T, memcachedShop),
+	options ...harness.KindOption,
+) {
 	t.Parallel()
 	for name, references := range map[string]string{"reference links": "true", "label links": "false"} {
 		t.Run(name, func(t *testing.T) {
@@ -71,7 +76,9 @@ func (s memcachedShop) awaitLinks(f *families) {
 	for i, owner := range f.owners {
 		// Where references must not change, a malformed one stays as it is.
 		referenced := func(child *harness.Object) bool {
-			return slices.ContainsFunc(child.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == owner.GetUID() })
+			return slices.ContainsFunc(child.GetOwnerReferences(), func(r metav1.OwnerReference) bool {
+				return r.UID == owner.GetUID()
+			})
 		}
 		f.children[i] = s.Await(f.children[i], "is tied to "+harness.Describe(owner), func(child *harness.Object) bool {
 			return harness.Linked(child, owner) || referenced(child)
@@ -111,7 +118,8 @@ func (s memcachedShop) awaitReport(owner, dependent *harness.Object) string {
 			report = harness.DependentIn(record, dependent).Message
 		}
 		events := append(s.Events(owner), s.Events(dependent)...)
-		if i := slices.IndexFunc(events, func(e eventsv1.Event) bool { return strings.Contains(e.Note, dependent.GetName()) }); i >= 0 {
+		namesIt := func(e eventsv1.Event) bool { return strings.Contains(e.Note, dependent.GetName()) }
+		if i := slices.IndexFunc(events, namesIt); i >= 0 {
 			report = events[i].Note
 		}
 		return report != ""

@@ -60,15 +60,18 @@ func (s memcachedShop) awaitScaledToZero() {
 
 func (s memcachedShop) expectOperatorStarted(t *testing.T, replicas int64) {
 	t.Helper()
-	if got, mark := s.operatorReplicas(), s.Get(s.operator.Deployment).GetAnnotations()[v1alpha1.StoppedKey]; got != replicas || mark != "" {
+	got, mark := s.operatorReplicas(), s.Get(s.operator.Deployment).GetAnnotations()[v1alpha1.StoppedKey]
+	if got != replicas || mark != "" {
 		t.Errorf("the operator has %d replicas and the mark %q, want %d and none", got, mark, replicas)
 	}
 }
 
+type properties = map[string]apiextensionsv1.JSONSchemaProps
+
 // withSchema gives the spec and the status these properties, and still allows any other.
-func withSchema(spec, status map[string]apiextensionsv1.JSONSchemaProps) harness.KindOption {
+func withSchema(spec, status properties) harness.KindOption {
 	return harness.EditCRD(func(crd *apiextensionsv1.CustomResourceDefinition) {
-		crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties = map[string]apiextensionsv1.JSONSchemaProps{
+		crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties = properties{
 			"spec":   {Type: "object", XPreserveUnknownFields: new(true), Properties: spec},
 			"status": {Type: "object", XPreserveUnknownFields: new(true), Properties: status},
 		}
@@ -76,14 +79,27 @@ func withSchema(spec, status map[string]apiextensionsv1.JSONSchemaProps) harness
 }
 
 func TestRestoredOwnerComesBackAsItWas(t *testing.T) {
-	defaulted := apiextensionsv1.JSONSchemaProps{Type: "string", Default: &apiextensionsv1.JSON{Raw: []byte(`"Delete"`)}}
-	s := openShop(harness.Shared(t), releaseAtOnce, withSchema(map[string]apiextensionsv1.JSONSchemaProps{"deletionPolicy": defaulted}, nil))
+	defaulted := apiextensionsv1.JSONSchemaProps{
+		Type:    "string",
+		Default: &apiextensionsv1.JSON{Raw: []byte(`"Delete"`)},
+	}
+	s := openShop(harness.Shared(t), releaseAtOnce, withSchema(properties{"deletionPolicy": defaulted}, nil))
 	s.operator.FollowReplicas()
-	cache := s.operator.SetStatus(s.finalizedOwner("cache", harness.Label("team", "shop"), harness.Annotation("example.com/last-applied", "{}"),
-		harness.Field("spec.deletionPolicy", "Retain"), harness.Field("spec.region", "eu-west-1"),
-		harness.Field("spec.connectionSecret", map[string]any{"deletionPolicy": "Retain", "region": "eu-west-1", "of": "db-7100"}),
-		harness.Field("spec.quota", int64(1<<53+1)), harness.Field("spec.note", "REDACTED"), harness.Field("spec.password", "hunter2"),
-	), map[string]any{"instanceID": "db-7100"})
+	cache := s.finalizedOwner("cache",
+		harness.Label("team", "shop"),
+		harness.Annotation("example.com/last-applied", "{}"),
+		harness.Field("spec.deletionPolicy", "Retain"),
+		harness.Field("spec.region", "eu-west-1"),
+		harness.Field("spec.connectionSecret", map[string]any{
+			"deletionPolicy": "Retain",
+			"region":         "eu-west-1",
+			"of":             "db-7100",
+		}),
+		harness.Field("spec.quota", int64(1<<53+1)),
+		harness.Field("spec.note", "REDACTED"),
+		harness.Field("spec.password", "hunter2"),
+	)
+	cache = s.operator.SetStatus(cache, map[string]any{"instanceID": "db-7100"})
 
 	s.terminal(t).ask("restore", s.released(cache), "--yes", "--wait=false")
 
@@ -128,14 +144,15 @@ func TestRestoreStopsTheOperatorAndPassesItsWebhook(t *testing.T) {
 	s.expectHandedBack(t, s.namespace, "second", "db-7101")
 	s.expectOperatorStarted(t, 0)
 	for _, configuration := range configurations {
-		if text := s.Kubectl("get", configuration.GetKind(), configuration.GetName(), "-o=yaml").Stdout; strings.Contains(text, v1alpha1.BypassPrefix) {
+		text := s.Kubectl("get", configuration.GetKind(), configuration.GetName(), "-o=yaml").Stdout
+		if strings.Contains(text, v1alpha1.BypassPrefix) {
 			t.Errorf("an exemption is left:\n%s", text)
 		}
 	}
 }
 
 func TestRestoreStartsTheOperatorAgainAfterAnInterruptAKillOrAnError(t *testing.T) {
-	s := openShop(harness.Shared(t), releaseAtOnce, withSchema(nil, map[string]apiextensionsv1.JSONSchemaProps{"instanceID": {Type: "string"}}))
+	s := openShop(harness.Shared(t), releaseAtOnce, withSchema(nil, properties{"instanceID": {Type: "string"}}))
 	term := s.terminal(t)
 	record := s.released(s.operator.SetStatus(s.finalizedOwner("cache"), map[string]any{"instanceID": "db-7100"}))
 	owner, restore := s.memcached.New(s.namespace, "cache"), []string{"restore", record, "--yes", "--wait=false"}
@@ -193,7 +210,8 @@ func TestRecordStaysUnresolvedIfAPersonFreesTheRestoredOwner(t *testing.T) {
 	restored := s.expectHandedBack(t, s.namespace, "cache", "db-7100")
 	s.CatchUp()
 
-	s.Kubectl("patch", "-n", s.namespace, s.memcached.Name, "cache", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+	s.Kubectl("patch", "-n", s.namespace, s.memcached.Name, "cache",
+		"--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 
 	s.AwaitGone(restored)
 	record := s.AwaitRecord(original, "has ended the restore", func(r *v1alpha1.Cleanup) bool {

@@ -28,7 +28,8 @@ func (s memcachedShop) claimOf(owner *harness.Object) *harness.Object {
 	// Only the webhook can link a claim, and a kind without Sexton's finalizer gives no other sign that it is served.
 	s.Eventually("the webhook links "+harness.Describe(claim), func() bool {
 		probe := claim.DeepCopy()
-		return s.operator.API.Create(context.Background(), probe, client.DryRunAll) == nil && harness.Linked(probe, owner)
+		return s.operator.API.Create(context.Background(), probe, client.DryRunAll) == nil &&
+			harness.Linked(probe, owner)
 	})
 	return s.operator.Create(claim)
 }
@@ -37,10 +38,15 @@ func TestKeepIfCarriesAnOperatorsOwnSwitch(t *testing.T) {
 	t.Parallel()
 	for name, held := range map[string]string{"with Sexton's finalizer": "true", "without it": "false"} {
 		t.Run(name, func(t *testing.T) {
-			s := openShop(harness.Shared(t), childrenByName, namesClaims, keepIfAsked, harness.Set("inject-finalizer", held))
-			dropped, asked, late, unreadable := s.owner("dropped", dropAfterDelete), s.owner("asked", keepAfterDelete), s.owner("late", dropAfterDelete), s.owner("unreadable")
-			goes, stay := s.claimOf(dropped), []*harness.Object{s.claimOf(asked), s.claimOf(late), s.claimOf(unreadable)}
-			expectLabelLink(t, s.Await(goes, "is linked", func(o *harness.Object) bool { return harness.Linked(o, dropped) }), dropped)
+			s := openShop(harness.Shared(t), childrenByName, namesClaims, keepIfAsked,
+				harness.Set("inject-finalizer", held))
+			dropped := s.owner("dropped", dropAfterDelete)
+			asked := s.owner("asked", keepAfterDelete)
+			late := s.owner("late", dropAfterDelete)
+			unreadable := s.owner("unreadable")
+			goes := s.claimOf(dropped)
+			stay := []*harness.Object{s.claimOf(asked), s.claimOf(late), s.claimOf(unreadable)}
+			expectLabelLink(t, s.Await(goes, "is linked", linkedTo(dropped)), dropped)
 
 			s.Update(late, keepAfterDelete)
 			owners := []*harness.Object{dropped, asked, late, unreadable}
@@ -54,7 +60,8 @@ func TestKeepIfCarriesAnOperatorsOwnSwitch(t *testing.T) {
 }
 
 func TestKeepIfHoldsForAnOwnerThatWentWhileSextonWasDown(t *testing.T) {
-	s := openShop(harness.Interruptible(t), childrenByName, namesClaims, keepIfAsked, harness.Set("inject-finalizer", "false"))
+	s := openShop(harness.Interruptible(t), childrenByName, namesClaims, keepIfAsked,
+		harness.Set("inject-finalizer", "false"))
 	cache := s.owner("cache", dropAfterDelete)
 	claim := s.claimOf(cache)
 	s.AwaitWitness(cache)
@@ -85,7 +92,10 @@ func TestWiderSettingsNeverDeleteWhatAFinishedDeletionKept(t *testing.T) {
 
 	// The next deletion shows that the new settings are in force.
 	next := s.owner("next")
-	goes := []*harness.Object{s.Create(harness.Claim(s.namespace, "next", harness.NamesOwner(next))), s.Create(harness.ConfigMap(elsewhere, "next", harness.NamesOwner(next)))}
+	goes := []*harness.Object{
+		s.Create(harness.Claim(s.namespace, "next", harness.NamesOwner(next))),
+		s.Create(harness.ConfigMap(elsewhere, "next", harness.NamesOwner(next))),
+	}
 	s.AwaitWitness(next)
 	s.Delete(next)
 	s.AwaitGone(goes...)
@@ -97,7 +107,8 @@ func TestOwnerThatCannotBeReadForKeepIfIsReadAgain(t *testing.T) {
 	var failing, failed atomic.Bool
 	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
 		whole := !strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")
-		if whole && r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/memcacheds/cache") && failing.Swap(false) {
+		readsOwner := r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/memcacheds/cache")
+		if whole && readsOwner && failing.Swap(false) {
 			failed.Store(true)
 			return apierrors.NewInternalError(errors.New("etcd is busy"))
 		}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +12,70 @@ import (
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
+
+func TestReleaseNeverCostsAVolume(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAfterDown("1s"))
+	s.AwaitCollector(s.memcached)
+	cache, other := s.finalizedOwner("cache"), s.owner("other")
+	servers := s.operator.Create(harness.StatefulSet(s.namespace, "servers", harness.OwnedBy(cache)))
+	claims := []*harness.Object{
+		s.operator.Create(harness.Claim(s.namespace, "data", harness.OwnedBy(cache))),
+		s.operator.Create(harness.Claim(s.namespace, "data-servers-0", harness.OwnedBy(servers))),
+	}
+	others := s.operator.Create(harness.Claim(s.namespace, "others", harness.OwnedBy(other)))
+	s.operator.ScaleToZero()
+
+	s.Delete(cache)
+	s.AwaitGone(cache, servers)
+
+	s.Survive(claims...)
+	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
+	for _, claim := range claims {
+		expectFreeOfSexton(t, s.Get(claim))
+		entry := harness.DependentIn(record, claim)
+		if entry.Outcome != v1alpha1.OutcomeKept || entry.Reason != v1alpha1.ReasonVolume {
+			t.Errorf("the record has %+v for %s", entry, harness.Describe(claim))
+		}
+	}
+	s.Untouched(others)
+}
+
+func TestClaimThatTheKindNamesGoesAfterAReleaseUnlessItIsKept(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce, harness.Set("extra-dependents", "pvc"))
+	s.AwaitCollector(s.memcached)
+	cache := s.finalizedOwner("cache")
+	named := s.operator.Create(harness.Claim(s.namespace, "named", harness.OwnedBy(cache)))
+	kept := s.operator.Create(harness.Claim(s.namespace, "kept",
+		harness.OwnedBy(cache), harness.Annotation(v1alpha1.KeepKey, "true")))
+
+	s.Delete(cache)
+
+	s.AwaitGone(cache, named)
+	s.Survive(kept)
+}
+
+func TestNothingIsReleasedWhileAClaimCannotBeDetached(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	cache := s.finalizedOwner("cache")
+	claim := s.operator.Create(harness.Claim(s.namespace, "data",
+		harness.OwnedBy(cache), harness.Label("guarded", s.namespace)))
+	backend, _ := s.DenyingBackend("claims are frozen")
+	webhook := harness.Webhook(s.memcached, backend)
+	webhook.Rules[0].Rule = coreRule("persistentvolumeclaims")
+	webhook.ObjectSelector = &metav1.LabelSelector{MatchLabels: claim.GetLabels()}
+	configuration := s.Validating(webhook)
+	s.AwaitRefusal(claim)
+
+	s.Delete(cache)
+
+	s.awaitBlocker(t, cache, v1alpha1.BlockedWebhookDenied, webhook.Name)
+	if !hasOperatorFinalizer(s.Get(cache)) {
+		t.Fatal("the finalizer was released")
+	}
+	s.Delete(configuration)
+	s.AwaitGone(cache)
+	expectFreeOfSexton(t, s.Get(claim))
+}
 
 // expectKept checks that objects outlive the owner's deletion, and that its record says so.
 func (s memcachedShop) expectKept(t *testing.T, owner *harness.Object, objects ...*harness.Object) {
@@ -32,9 +95,7 @@ func (s memcachedShop) freeze(object *harness.Object, plural string) *harness.Ob
 	object = s.Update(object, harness.Label("frozen", s.namespace))
 	backend, _ := s.DenyingBackend("it is frozen")
 	webhook := harness.Webhook(s.memcached, backend)
-	webhook.Rules[0].Rule = registrationv1.Rule{
-		APIGroups: []string{""}, APIVersions: []string{"*"}, Resources: []string{plural},
-	}
+	webhook.Rules[0].Rule = coreRule(plural)
 	webhook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"frozen": s.namespace}}
 	configuration := s.Validating(webhook)
 	s.AwaitRefusal(object)
@@ -42,6 +103,7 @@ func (s memcachedShop) freeze(object *harness.Object, plural string) *harness.Ob
 }
 
 func TestReleaseKeepsTheSecretsOfAVolumeHoweverTheyAreTied(t *testing.T) {
+	t.Parallel()
 	for _, finalizer := range []string{"true", "false"} {
 		t.Run("inject-finalizer="+finalizer, func(t *testing.T) {
 			s := openShop(harness.Shared(t), releaseAtOnce, childrenByName,
@@ -123,7 +185,7 @@ func TestReleaseKeepsWhatAClusterScopedOwnerHolds(t *testing.T) {
 }
 
 func TestReleaseFromADependentOfAGoneOwnerKeepsItsData(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-down", "1s"), harness.Set("collect-timeout", "2s"))
+	s := openShop(harness.Shared(t), releaseAfterDown("1s"), harness.Set("collect-timeout", "2s"))
 	s.AwaitCollector(s.memcached)
 	cache := s.finalizedOwner("cache")
 	servers := s.operator.Create(
@@ -228,7 +290,7 @@ func TestNothingIsReleasedBesideAClaimWhoseOwnersCannotBeRead(t *testing.T) {
 	expectMention(t, "the blocker", blocker.Message, harness.Describe(claim), "Store main", hidden.APIVersion)
 	term := s.terminal(t)
 	term.ask(target("why", cache)...).expect(report.Reason(blocker.Reason), harness.Describe(claim))
-	refused := term.decode(term.run(target("release", cache, "--yes", "-o", "json")...), 1)
+	refused := term.askWithStatus(1, target("release", cache, "--yes")...)
 	refused.expect(report.Failure, harness.Describe(claim))
 	if !hasOperatorFinalizer(s.Get(cache)) {
 		t.Fatal("the finalizer was released")

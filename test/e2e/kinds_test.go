@@ -14,9 +14,11 @@ func TestAnnotatingACRDStartsItsWorkersAndRemovingItLeaksNothing(t *testing.T) {
 	env.Sexton.Start()
 	var kinds []*harness.Kind
 	for i := range 4 {
-		kinds = append(kinds, env.Kind(fmt.Sprint("Widget", i), harness.NotOptedIn(), harness.Set("extra-dependents", "limitranges")))
+		kinds = append(kinds,
+			env.Kind(fmt.Sprint("Widget", i), harness.NotOptedIn(), harness.Set("extra-dependents", "limitranges")))
 	}
-	watching := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="(widget\ds|limitranges)".*verb="WATCH".*\} (\d+)$`)
+	watching := regexp.MustCompile(
+		`(?m)^apiserver_longrunning_requests\{.*resource="(widget\ds|limitranges)".*verb="WATCH".*\} (\d+)$`)
 	watches := func() (total int) {
 		for _, match := range watching.FindAllStringSubmatch(env.Kubectl("get", "--raw", "/metrics").Stdout, -1) {
 			var count int
@@ -34,7 +36,9 @@ func TestAnnotatingACRDStartsItsWorkersAndRemovingItLeaksNothing(t *testing.T) {
 			env.Configure(kind, "mode", "enforce")
 			env.AwaitKind(kind)
 		}
-		env.Eventually("each kind and the extra resource are watched", func() bool { return watches() >= idleWatches+len(kinds)+1 })
+		env.Eventually("each kind and the extra resource are watched", func() bool {
+			return watches() >= idleWatches+len(kinds)+1
+		})
 		for _, kind := range kinds {
 			env.Configure(kind, "mode", "")
 		}
@@ -44,7 +48,9 @@ func TestAnnotatingACRDStartsItsWorkersAndRemovingItLeaksNothing(t *testing.T) {
 
 	optInAndOut()
 	baseline := goroutines()
-	for _, name := range []string{"go_goroutines", "process_resident_memory_bytes", "workqueue_adds_total", "rest_client_requests_total"} {
+	for _, name := range []string{
+		"go_goroutines", "process_resident_memory_bytes", "workqueue_adds_total", "rest_client_requests_total",
+	} {
 		if env.Metrics().Sum(name) == 0 {
 			t.Fatalf("Sexton does not export %s", name)
 		}
@@ -72,7 +78,8 @@ func TestWorkersComeFromTheVariableThenTheAnnotationThenTheFlag(t *testing.T) {
 	env.AwaitMetric(3, "sexton_kind_workers", "kind", memcached.Name)
 	env.AwaitMetric(5, "sexton_kind_workers", "kind", redis.Name)
 	env.AwaitMetric(2, "sexton_kind_workers", "kind", valkey.Name)
-	expectMention(t, "the Event", env.AwaitEvent(varnish.CRD, "SettingsWarning").Note, "WORKER_VARNISH_CACHE_EXAMPLE_COM", "many")
+	expectMention(t, "the Event", env.AwaitEvent(varnish.CRD, "SettingsWarning").Note,
+		"WORKER_VARNISH_CACHE_EXAMPLE_COM", "many")
 
 	env.Configure(redis, "workers", "7")
 	env.AwaitMetric(7, "sexton_kind_workers", "kind", redis.Name)
@@ -88,7 +95,9 @@ func TestEachKindHasItsOwnResyncPeriod(t *testing.T) {
 	looks := func(kind *harness.Kind) float64 { return s.Metrics().Sum("workqueue_adds_total", "name", kind.Name) }
 	awaitResyncs := func() {
 		goal := looks(brisk) + 3
-		s.Eventually("the brisk kind's owner was looked at three more times", func() bool { return looks(brisk) >= goal })
+		s.Eventually("the brisk kind's owner was looked at three more times", func() bool {
+			return looks(brisk) >= goal
+		})
 	}
 	awaitResyncs()
 	before := looks(s.memcached)

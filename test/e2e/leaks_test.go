@@ -26,9 +26,10 @@ import (
 )
 
 func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "2s"), childrenByName, labelLinksOnly)
+	s := openShop(harness.Shared(t), releaseAfterGone("2s"), childrenByName, labelLinksOnly)
 	term, doomed := s.terminal(t), s.Namespace("doomed")
-	cache := s.operator.SetStatus(s.finalizedOwner("cache", harness.Field("spec.password", "hunter2")), map[string]any{"instanceID": "db-7100"})
+	cache := s.operator.SetStatus(s.finalizedOwner("cache", harness.Field("spec.password", "hunter2")),
+		map[string]any{"instanceID": "db-7100"})
 	kept := s.child("cache-data", harness.NamesOwner(cache), harness.Annotation(v1alpha1.KeepKey, "true"))
 	other := s.operator.AddFinalizer(s.Create(s.memcached.New(doomed, "other")), memcachedFinalizer)
 	s.operator.SetStatus(other, map[string]any{"instanceID": "db-7101"})
@@ -39,7 +40,8 @@ func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T
 	s.operator.Uninstall()
 	s.Delete(cache)
 	s.Delete(harness.Namespace(doomed))
-	expectMention(t, "the countdown", s.AwaitEvent(cache, "ReleaseScheduled").Note, memcachedFinalizer, v1alpha1.PausedKey)
+	expectMention(t, "the countdown", s.AwaitEvent(cache, "ReleaseScheduled").Note,
+		memcachedFinalizer, v1alpha1.PausedKey)
 	s.AwaitPhase(cache, v1alpha1.PhaseFinished)
 	s.AwaitPhase(other, v1alpha1.PhaseFinished)
 	s.AwaitMetric(2, "sexton_releases_unresolved", "kind", s.memcached.Name)
@@ -94,15 +96,17 @@ func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 	older := s.child("older", harness.NamesOwner(s.memcached.New(s.namespace, "created")))
 	for i, name := range []string{"created", "given-its-status", "deleted", "noted"} {
 		record := s.earlierRecord(t, name)
-		term.expectError([]string{"restore", record.Name, "--yes", "--server", s.failingAfter(t, i+1)}, "ALIVE", "kubectl sexton restore "+record.Name)
+		command := "kubectl sexton restore " + record.Name
+		term.expectError([]string{
+			"restore", record.Name, "--yes", "--server", s.failingAfter(t, i+1),
+		}, "ALIVE", command)
 		owner := s.Get(s.memcached.New(s.namespace, name))
 		if name == "created" {
-			expectMention(t, "the Event", s.AwaitEvent(owner, "RestoreUnfinished").Note, "kubectl sexton restore "+record.Name)
+			expectMention(t, "the Event", s.AwaitEvent(owner, "RestoreUnfinished").Note, command)
 			term.ask("status").expectListed(report.RestoreUnfinished, owner)
 			term.refusal("kubectl sexton restore", "resolve", record.Name)
 			s.Untouched(older)
 		}
-		command := "kubectl sexton restore " + record.Name
 		if !harness.Terminating(owner) {
 			command = term.ask("leaks", "-n", s.namespace).expect(report.RestoreUnfinished).Command
 		}
@@ -128,11 +132,13 @@ func TestInterruptedRestoreCanBeRunAgainAndIsNeverSilent(t *testing.T) {
 }
 
 func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecret(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after", "2h"))
+	s := openShop(harness.Shared(t), releaseAfter("2h"))
 	term := s.terminal(t)
 	taken, _ := s.earlierRecord(t, "taken"), s.owner("taken")
 	cut := s.earlierRecord(t, "cut", func(r *v1alpha1.Cleanup) { r.Spec.ManifestShortened = true })
-	uninstalled := s.earlierRecord(t, "uninstalled", func(r *v1alpha1.Cleanup) { r.Spec.Owner.APIVersion = "gone.example.com/v1" })
+	uninstalled := s.earlierRecord(t, "uninstalled", func(r *v1alpha1.Cleanup) {
+		r.Spec.Owner.APIVersion = "gone.example.com/v1"
+	})
 
 	leaks := term.ask("leaks", "-n", s.namespace)
 	leaks.expect(report.Identifier, "postgres://db")
@@ -141,7 +147,7 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	}
 	expectMention(t, "the completion", term.run("__complete", "restore", "memcached-cut").Stdout, cut.Name)
 	tenant := s.Account(s.namespace, "tenant")
-	if partial := term.decode(term.run("leaks", "--as", tenant.User(), "--exit-code", "-o", "json"), 3); len(partial.Unread) == 0 {
+	if partial := term.askWithStatus(3, "leaks", "--as", tenant.User(), "--exit-code"); len(partial.Unread) == 0 {
 		t.Errorf("the answer does not say that it is partial:\n%s", partial.text)
 	}
 	trial := s.NamespaceIn(v1alpha1.ModeAudit, "trial")
@@ -168,8 +174,25 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	term.expectError([]string{"resolve", "no-such-record"}, "kubectl sexton leaks -A")
 	term.shell(term.refusal("kubectl sexton resolve", "restore", taken.Name))
 	term.shell(term.refusal("kubectl sexton resolve", "restore", cut.Name))
-	term.ask("resolve", "cleanup/"+uninstalled.Name, "--note", "deleted by hand").expect(report.Resolved, "deleted by hand")
+	resolved := term.ask("resolve", "cleanup/"+uninstalled.Name, "--note", "deleted by hand")
+	resolved.expect(report.Resolved, "deleted by hand")
 	term.ask("leaks", "-n", s.namespace, "--exit-code")
+}
+
+func identityOf(o *harness.Object) v1alpha1.ObjectReference {
+	return v1alpha1.ObjectReference{
+		APIVersion: o.GetAPIVersion(),
+		Kind:       o.GetKind(),
+		Namespace:  o.GetNamespace(),
+		Name:       o.GetName(),
+		UID:        o.GetUID(),
+	}
+}
+
+// recordName is the name that Sexton gives an owner's record.
+func recordName(owner *harness.Object) string {
+	kind := &object.Resource{Kind: owner.GetKind()}
+	return record.Name(&object.Meta{Resource: kind, Name: owner.GetName(), UID: owner.GetUID()})
 }
 
 // earlierRecord stores what a release left before records had labels, or were redacted.
@@ -177,8 +200,14 @@ func (s memcachedShop) earlierRecord(t *testing.T, name string, edits ...func(*v
 	t.Helper()
 	now, uid := metav1.Now(), uuid.NewUUID()
 	owner := s.memcached.New(s.namespace, name, harness.Field("spec.password", "hunter2"),
-		harness.Field("status.instanceID", "db-7100"), harness.Field("status.url", "postgres://app:hunter2@db"), harness.Field("status.tokenID", "for-hunter2"),
-		harness.Reference(metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: "long-gone", UID: uuid.NewUUID()}))
+		harness.Field("status.instanceID", "db-7100"), harness.Field("status.url", "postgres://app:hunter2@db"),
+		harness.Field("status.tokenID", "for-hunter2"),
+		harness.Reference(metav1.OwnerReference{
+			APIVersion: "v1",
+			Kind:       "ConfigMap",
+			Name:       "long-gone",
+			UID:        uuid.NewUUID(),
+		}))
 	owner.SetUID(uid)
 	owner.SetResourceVersion("1")
 	owner.SetDeletionTimestamp(&now)
@@ -187,13 +216,18 @@ func (s memcachedShop) earlierRecord(t *testing.T, name string, edits ...func(*v
 		t.Fatal(err)
 	}
 	record := &v1alpha1.Cleanup{
-		ObjectMeta: metav1.ObjectMeta{Name: record.Name(&object.Meta{Resource: &object.Resource{Kind: owner.GetKind()}, Name: name, UID: uid})},
+		ObjectMeta: metav1.ObjectMeta{Name: recordName(owner)},
 		Spec: v1alpha1.CleanupSpec{
-			Owner: v1alpha1.ObjectReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Namespace: s.namespace, Name: name, UID: uid},
-			CRD:   s.memcached.Name, DeletedAt: now, Manifest: &runtime.RawExtension{Raw: manifest},
+			Owner:     identityOf(owner),
+			CRD:       s.memcached.Name,
+			DeletedAt: now,
+			Manifest:  &runtime.RawExtension{Raw: manifest},
 		},
 		Status: v1alpha1.CleanupStatus{
-			Mode: v1alpha1.ModeEnforce, Phase: v1alpha1.PhaseFinished, FinishedAt: &now, Totals: v1alpha1.Totals{Released: 1},
+			Mode:       v1alpha1.ModeEnforce,
+			Phase:      v1alpha1.PhaseFinished,
+			FinishedAt: &now,
+			Totals:     v1alpha1.Totals{Released: 1},
 			Finalizers: []v1alpha1.FinalizerStatus{{
 				Name: memcachedFinalizer, State: v1alpha1.FinalizerReleased, OperatorState: v1alpha1.OperatorGone,
 				Reason: "sexton.dev/release-after-gone is 2m", ReleasedAt: new(metav1.NewMicroTime(time.Now())),
@@ -228,7 +262,8 @@ func (s memcachedShop) proxy(t *testing.T) http.Handler {
 		t.Fatal(err)
 	}
 	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	if proxy.Transport, err = rest.TransportFor(s.Config); err != nil {
+	proxy.Transport, err = rest.TransportFor(s.Config)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return proxy

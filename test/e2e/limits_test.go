@@ -25,8 +25,11 @@ func TestNamesAtKubernetesLengthLimitsWork(t *testing.T) {
 	s.operator = env.Operator(env.PlainNamespace(padded("ops", label-scope)), padded("operator", 120))
 	// The kind's list is named KINDList, and its CRD PLURAL.GROUP.
 	kind := padded("Memcached", label-len("List"))
-	group := strings.Join([]string{padded("a", label), padded("b", label), padded("c", subdomain-len(kind+"s.")-scope-2*(label+1))}, ".")
-	s.memcached = env.Kind(kind, harness.InGroup(group), harness.Declare(s.operator), harness.Set("owner-label", "cluster"), harness.Set("release-after-gone", "1s"))
+	group := strings.Join([]string{
+		padded("a", label), padded("b", label), padded("c", subdomain-len(kind+"s.")-scope-2*(label+1)),
+	}, ".")
+	s.memcached = env.Kind(kind, harness.InGroup(group), harness.Declare(s.operator),
+		harness.Set("owner-label", "cluster"), releaseAfterGone("1s"))
 	finalizer := padded(padded("d", label)+".", subdomain) + "/" + padded("cleanup", label)
 
 	longest := s.operator.AddFinalizer(s.owner(padded("cache", subdomain)), finalizer)
@@ -43,7 +46,8 @@ func TestNamesAtKubernetesLengthLimitsWork(t *testing.T) {
 	s.deleteEach([]*harness.Object{longest, labelled})
 
 	s.AwaitGone(append(children, longest, labelled)...)
-	if record := s.AwaitPhase(longest, v1alpha1.PhaseFinished); harness.FinalizerIn(record, finalizer).State != v1alpha1.FinalizerReleased {
+	record := s.AwaitPhase(longest, v1alpha1.PhaseFinished)
+	if harness.FinalizerIn(record, finalizer).State != v1alpha1.FinalizerReleased {
 		t.Errorf("the record does not show the release: %+v", record.Status)
 	}
 	s.AwaitEvent(longest, "Released")
@@ -88,7 +92,10 @@ func TestQuotesAndStarsInNamesAndUsersStayText(t *testing.T) {
 func TestAccountWithQuotesOrAStarMatchesNobodyAndBreaksNoOtherKind(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName)
 	var spared []*harness.Object
-	for kind, account := range map[string]string{"Star": s.operator.Namespace + "/*", "Quote": s.operator.Namespace + `/x" || true || "`} {
+	for kind, account := range map[string]string{
+		"Star":  s.operator.Namespace + "/*",
+		"Quote": s.operator.Namespace + `/x" || true || "`,
+	} {
 		odd := s.Kind(kind, harness.ManagedBy(s.operator), childrenByName, harness.Set("operator", account))
 		owner := s.Create(odd.New(s.namespace, strings.ToLower(kind)))
 		spared = append(spared, s.child(owner.GetName()+"-settings"))
@@ -103,7 +110,7 @@ func TestAccountWithQuotesOrAStarMatchesNobodyAndBreaksNoOtherKind(t *testing.T)
 }
 
 func TestOwnerOfOneMebibyteGetsARecordThatKeepsItsIDs(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	// JSON needs six bytes for each of these characters.
 	escaped := strings.Repeat("<", 1<<20/6)
 	owners := []*harness.Object{
@@ -120,7 +127,8 @@ func TestOwnerOfOneMebibyteGetsARecordThatKeepsItsIDs(t *testing.T) {
 	for _, owner := range owners {
 		s.awaitReleaseAs(t, owner, v1alpha1.OperatorGone)
 		record := s.Record(owner)
-		if len(s.Manifest(record)) < 1<<20/6 || len(record.Spec.Identifiers) != 1 || record.Spec.Identifiers[0].Value != "i-0123456789" {
+		keepsID := len(record.Spec.Identifiers) == 1 && record.Spec.Identifiers[0].Value == "i-0123456789"
+		if len(s.Manifest(record)) < 1<<20/6 || !keepsID {
 			t.Errorf("the record of %s has a short manifest, or has lost the ID: %+v", owner.GetName(), record.Spec)
 		}
 	}

@@ -24,22 +24,27 @@ const (
 	uuidKey = "1b4e28ba-2fa1-11d2-883f-0016d3cca427"
 )
 
-var pemKey = base64.StdEncoding.EncodeToString([]byte("-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----"))
+var pemKey = base64.StdEncoding.EncodeToString(
+	[]byte("-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----"))
 
 // secretiveOwner has credentials in many forms. Those that can have "sesame" in them do.
 func (s memcachedShop) secretiveOwner(namespace, name string) *harness.Object {
 	owner := s.Create(s.memcached.New(namespace, name, harness.Finalizer(memcachedFinalizer),
 		harness.Field("spec.adminPassword", "sesame-spec"), harness.Field("spec.tenantID", "sesame-named"),
-		harness.Field("spec.dsn", "app:sesame-dsn@tcp(db:3306)/shop"), harness.Field("spec.passwordSecretRef.name", "db-login"),
+		harness.Field("spec.dsn", "app:sesame-dsn@tcp(db:3306)/shop"),
+		harness.Field("spec.passwordSecretRef.name", "db-login"),
 		harness.Field("spec.env", []any{map[string]any{"name": "NEXTAUTH_SECRET", "value": hexKey}}),
 		harness.Field("spec.values", "auth:\n  rootPw: sesame-helm\n"), harness.Field("spec.tls.key", pemKey),
-		harness.Field("spec.init", "CREATE USER app IDENTIFIED BY 'sesame-sql';"), harness.Field("spec.license", uuidKey),
+		harness.Field("spec.init", "CREATE USER app IDENTIFIED BY 'sesame-sql';"),
+		harness.Field("spec.license", uuidKey),
 		harness.Annotation("kopf.zalando.org/last-handled-configuration", `{"spec":{"old":"sesame-kopf"}}`),
 		harness.Annotation(corev1.LastAppliedConfigAnnotation, `{"spec":{"old":"sesame-applied"}}`)))
 	return s.operator.SetStatus(owner, map[string]any{
 		"token": "sesame-status", "url": "postgres://app:sesame-url@db/shop?sig=sesame-query",
 		"conditions": []any{map[string]any{
-			"type": "Ready", "status": "False", "message": "db-login gives amqp://app:sesame-condition@queue/orders, which rejects " + hexKey,
+			"type":    "Ready",
+			"status":  "False",
+			"message": "db-login gives amqp://app:sesame-condition@queue/orders, which rejects " + hexKey,
 		}},
 	})
 }
@@ -49,13 +54,15 @@ func TestCredentialsAppearInNoRecordEventLogOrOutput(t *testing.T) {
 	term := s.terminal(t)
 	cache, byHand := s.secretiveOwner(s.namespace, "cache"), s.secretiveOwner(s.PlainNamespace("plain"), "by-hand")
 
-	backend, _ := s.DenyingBackend(`neither "sesame-sql" nor ` + hexKey + ` will do, nor sesame-named or ` + pemKey[:30])
+	denial := `neither "sesame-sql" nor ` + hexKey + ` will do, nor sesame-named or ` + pemKey[:30]
+	backend, _ := s.DenyingBackend(denial)
 	webhook := s.Validating(harness.Webhook(s.memcached, backend))
 	s.AwaitRefusal(cache)
 	s.Delete(cache)
 	s.Delete(byHand)
 	blocked := s.AwaitPhase(cache, v1alpha1.PhaseBlocked)
-	expectMention(t, "the Event", s.AwaitEvent(cache, "Blocked").Note, `denied the request: neither "REDACTED" nor REDACTED will do`)
+	expectMention(t, "the Event", s.AwaitEvent(cache, "Blocked").Note,
+		`denied the request: neither "REDACTED" nor REDACTED will do`)
 	why := term.ask(target("why", cache)...)
 	expectMention(t, "why", why.text, "db-login gives amqp://queue/orders, which rejects REDACTED")
 	s.Delete(webhook)
@@ -71,13 +78,20 @@ func TestCredentialsAppearInNoRecordEventLogOrOutput(t *testing.T) {
 	expectMention(t, "the record", stored, record.Name, "postgres://db/shop")
 	// Kubernetes 1.30 drops a CRD's selectable fields.
 	if s.Kubectl("get", "crd", "cleanups.sexton.dev", "-o=jsonpath={..selectableFields}").Stdout != "" {
-		expectMention(t, "the selection", s.Kubectl("get", "cleanups", "--field-selector=spec.owner.namespace="+s.namespace).Stdout, record.Name)
+		expectMention(t, "the selection",
+			s.Kubectl("get", "cleanups", "--field-selector=spec.owner.namespace="+s.namespace).Stdout, record.Name)
 	}
 	filed := readRecordFile(t, file)
 	for place, text := range map[string]string{
-		"the record": stored, "the blocked record": fmt.Sprint(blocked.Status, blocked.Status.Blocker), "the filed record": fmt.Sprint(filed[0]),
-		"the Events": fmt.Sprint(s.Events(cache), s.Events(byHand)), "the log": s.Sexton.Log(), "why": why.text, "release": released.text,
-		"leaks": term.ask("leaks", "-n", s.namespace).text, "restore": term.ask("restore", record.Name, "--dry-run").text,
+		"the record":         stored,
+		"the blocked record": fmt.Sprint(blocked.Status, blocked.Status.Blocker),
+		"the filed record":   fmt.Sprint(filed[0]),
+		"the Events":         fmt.Sprint(s.Events(cache), s.Events(byHand)),
+		"the log":            s.Sexton.Log(),
+		"why":                why.text,
+		"release":            released.text,
+		"leaks":              term.ask("leaks", "-n", s.namespace).text,
+		"restore":            term.ask("restore", record.Name, "--dry-run").text,
 	} {
 		for _, credential := range []string{"sesame-", hexKey, uuidKey, pemKey[:30]} {
 			if at := strings.Index(text, credential); at >= 0 {
@@ -138,7 +152,8 @@ func TestOnlyAReleaseStoresAManifestAndLeaksShowsOneThatIsMissing(t *testing.T) 
 	}
 
 	term.ask(target("release", cache, "--yes")...)
-	expectMention(t, "the manifest", s.Manifest(s.AwaitPhase(cache, v1alpha1.PhaseFinished)), "db-7100", memcachedFinalizer)
+	expectMention(t, "the manifest",
+		s.Manifest(s.AwaitPhase(cache, v1alpha1.PhaseFinished)), "db-7100", memcachedFinalizer)
 	term.ask("leaks", "-n", s.namespace).expect(report.Restorable)
 	s.Delete(s.Get(secret))
 
@@ -160,7 +175,8 @@ func TestManifestTooLargeForASecretIsReleasedOnlyToAFile(t *testing.T) {
 
 	record := s.AwaitPhase(cache, v1alpha1.PhaseBlocked)
 	blocker := record.Status.Blocker
-	expectMention(t, "the blocker", string(blocker.Reason)+blocker.Message+blocker.Fix, "ManifestNotStored", "1 MiB", "--record")
+	expectMention(t, "the blocker", string(blocker.Reason)+blocker.Message+blocker.Fix,
+		"ManifestNotStored", "1 MiB", "--record")
 	if state := harness.FinalizerIn(record, memcachedFinalizer).State; state != v1alpha1.FinalizerWaiting {
 		t.Errorf("the finalizer is %s", state)
 	}
@@ -173,16 +189,16 @@ func TestManifestTooLargeForASecretIsReleasedOnlyToAFile(t *testing.T) {
 }
 
 func TestReleaseOffersAFileToSomebodyWhoMayNotCreateTheSecret(t *testing.T) {
-	env := harness.Shared(t)
-	s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop"), memcached: env.Kind("Memcached", harness.NotOptedIn())}
+	s := openPlainShop(harness.Shared(t))
 	term := s.terminal(t)
 	cache := s.owner("cache", harness.Finalizer(memcachedFinalizer), harness.Field("spec.password", "hunter2"))
 	s.Delete(cache)
 	person := s.Account(s.namespace, "person")
-	person.Grant("", harness.Rights("*", "*", "get", "list"), s.memcached.Rights(), harness.Rights("sexton.dev", "cleanups"))
+	person.Grant("", harness.Rights("*", "*", "get", "list"),
+		s.memcached.Rights(), harness.Rights("sexton.dev", "cleanups"))
 	release := target("release", cache, "--yes", "--as="+person.User())
 
-	refusal := term.decode(term.run(append(slices.Clone(release), "-o", "json")...), 1)
+	refusal := term.askWithStatus(1, release...)
 
 	refusal.expect(report.Failure, "secrets", "forbidden", harness.SystemNamespace)
 	expectMention(t, "the offer", refusal.next(releaseCommand), "--record")

@@ -54,8 +54,6 @@ func (s memcachedShop) expectIgnored(t *testing.T, families ...stuckFamily) {
 	}
 }
 
-var releaseAtOnce = harness.Set("release-after", "1s")
-
 func TestKindInAuditModeIsOnlyRecordedUntilItIsEnforced(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAtOnce, harness.Set("mode", "audit"))
 	family := s.deleteFamily(t, s.namespace, "cache")
@@ -134,6 +132,7 @@ func TestNothingChangesForAKindThatIsNotOptedIn(t *testing.T) {
 }
 
 func TestEndOfTheOptInTakesBackTheFinalizerAndLinksButNotRepairs(t *testing.T) {
+	t.Parallel()
 	for name, optOut := range map[string]func(memcachedShop){
 		"CRD's annotation removed": func(s memcachedShop) { s.Configure(s.memcached, "mode", "") },
 		"CRD set to audit":         func(s memcachedShop) { s.Configure(s.memcached, "mode", "audit") },
@@ -169,6 +168,6 @@ func TestLabellingANamespaceReachesTheObjectsAlreadyInIt(t *testing.T) {
 	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, "Enforce"))
 
 	s.Await(cache, "has Sexton's finalizer", harness.Held)
-	s.Await(operators, "is linked", func(o *harness.Object) bool { return harness.Linked(o, cache) })
+	s.Await(operators, "is linked", linkedTo(cache))
 	s.Untouched(users)
 }

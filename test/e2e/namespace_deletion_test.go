@@ -15,7 +15,9 @@ import (
 )
 
 // awaitReleaseAs checks, once the owner has gone, by which state its finalizer was released.
-func (s memcachedShop) awaitReleaseAs(t *testing.T, owner *harness.Object, state v1alpha1.OperatorState) v1alpha1.FinalizerStatus {
+func (s memcachedShop) awaitReleaseAs(
+	t *testing.T, owner *harness.Object, state v1alpha1.OperatorState,
+) v1alpha1.FinalizerStatus {
 	t.Helper()
 	s.AwaitGone(owner)
 	finalizer := harness.FinalizerIn(s.AwaitPhase(owner, v1alpha1.PhaseFinished), memcachedFinalizer)
@@ -43,7 +45,7 @@ func TestNamespaceThatTakesItsOperatorWithItGoes(t *testing.T) {
 			if declared {
 				manage = harness.Declare
 			}
-			s.memcached = env.Kind("Memcached", manage(s.operator), unordered, harness.Set("release-after-gone", "2s"))
+			s.memcached = env.Kind("Memcached", manage(s.operator), unordered, releaseAfterGone("2s"))
 			cache := s.finalizedOwner("cache")
 			s.child("settings", harness.OwnedBy(cache), harness.Finalizer(memcachedFinalizer))
 			abroad := s.Create(harness.ConfigMap(env.Namespace("elsewhere"), "settings", harness.NamesOwner(cache)))
@@ -62,7 +64,7 @@ func TestNamespaceThatTakesItsOperatorWithItGoes(t *testing.T) {
 func TestOperatorWhoseRoleBindingWentWithTheNamespaceIsDown(t *testing.T) {
 	env := harness.Shared(t)
 	s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
-	s.memcached = env.Kind("Memcached", unordered, harness.Set("release-after-down", "3s"), harness.Set("release-after-gone", "1s"))
+	s.memcached = env.Kind("Memcached", unordered, releaseAfterDown("3s"), releaseAfterGone("1s"))
 	s.operator = s.localOperator(env.PlainNamespace("ops"))
 	cache := s.finalizedOwner("cache")
 
@@ -76,7 +78,7 @@ func TestOperatorWhoseRoleBindingWentWithTheNamespaceIsDown(t *testing.T) {
 
 func TestHealthyOperatorOfAnotherNamespaceDoesNotCoverForOneThatIsGone(t *testing.T) {
 	env := harness.Shared(t)
-	memcached := env.Kind("Memcached", unordered, harness.Set("release-after-gone", "2s"))
+	memcached := env.Kind("Memcached", unordered, releaseAfterGone("2s"))
 	tenant := func(name string) (memcachedShop, *harness.Object) {
 		s := memcachedShop{Env: env, namespace: env.Namespace(name), memcached: memcached}
 		s.operator = s.localOperator(s.namespace)
@@ -97,7 +99,7 @@ func TestHealthyOperatorOfAnotherNamespaceDoesNotCoverForOneThatIsGone(t *testin
 }
 
 func TestOwnerInANamespaceThatWasForcedAwayIsReportedWithARemedyThatWorks(t *testing.T) {
-	s := openShop(harness.Shared(t), unordered, harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), unordered, releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	s.Delete(harness.Namespace(s.namespace))
 	s.Await(cache, "is terminating", harness.Terminating)
@@ -131,7 +133,8 @@ func (s memcachedShop) requestsAboutKind(t *testing.T) (total float64) {
 		t.Fatal(err)
 	}
 	for line := range strings.Lines(string(text)) {
-		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `group="`+s.memcached.Group+`"`) {
+		aboutKind := strings.Contains(line, `group="`+s.memcached.Group+`"`)
+		if aboutKind && strings.HasPrefix(line, "apiserver_request_total{") {
 			count, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 			if err != nil {
 				t.Fatal(err)

@@ -19,11 +19,12 @@ func (s memcachedShop) expectOperatorState(t *testing.T, owner *harness.Object, 
 
 func TestPipelineThatAddedTheFinalizerProvesNothingByItsAbsence(t *testing.T) {
 	s := memcachedShop{Env: harness.Shared(t)}
-	s.namespace, s.memcached = s.Namespace("shop"), s.Kind("Memcached", harness.Set("release-after-gone", "1s"))
+	s.namespace, s.memcached = s.Namespace("shop"), s.Kind("Memcached", releaseAfterGone("1s"))
 	pipeline := s.Account(s.PlainNamespace("ci"), "deployer")
 	pipeline.Grant(s.namespace, s.memcached.Rights())
 
-	withItsSpec := pipeline.AddFinalizer(pipeline.Create(s.memcached.New(s.namespace, "with-its-spec", withSpec)), memcachedFinalizer)
+	withItsSpec := pipeline.Create(s.memcached.New(s.namespace, "with-its-spec", withSpec))
+	pipeline.AddFinalizer(withItsSpec, memcachedFinalizer)
 	throughATool := s.owner("through-a-tool", withSpec)
 	harness.Finalizer(memcachedFinalizer)(throughATool)
 	if err := pipeline.API.Update(t.Context(), throughATool, client.FieldOwner("helm")); err != nil {
@@ -39,7 +40,7 @@ func TestPipelineThatAddedTheFinalizerProvesNothingByItsAbsence(t *testing.T) {
 }
 
 func TestOperatorReinstalledUnderANewNameWithAWildcardRoleIsRunning(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	s.operator.Uninstall()
 	successor := s.Account(s.operator.Namespace, "renamed").Deploy()
@@ -52,7 +53,7 @@ func TestOperatorReinstalledUnderANewNameWithAWildcardRoleIsRunning(t *testing.T
 }
 
 func TestFinalizerOfTheSameNameFromAnotherWriterStaysOnADependent(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"), harness.Set("collect-timeout", "2s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"), harness.Set("collect-timeout", "2s"))
 	neighbour := s.Operator(s.operator.Namespace, "backup-operator")
 	cache := s.finalizedOwner("cache", withSpec)
 	own := s.operator.AddFinalizer(s.child("own", harness.OwnedBy(cache)), memcachedFinalizer)
@@ -63,39 +64,49 @@ func TestFinalizerOfTheSameNameFromAnotherWriterStaysOnADependent(t *testing.T) 
 
 	s.AwaitGone(cache, own)
 	s.AwaitRecord(cache, "waits for the other operator", func(record *v1alpha1.Cleanup) bool {
-		return record.Status.Phase == v1alpha1.PhaseRetrying && harness.DependentIn(record, foreign).Reason == v1alpha1.ReasonFinalizer
+		return record.Status.Phase == v1alpha1.PhaseRetrying &&
+			harness.DependentIn(record, foreign).Reason == v1alpha1.ReasonFinalizer
 	})
 	s.staysStuck(foreign)
 }
 
 func TestOnlyTheStaleFinalizerGoesAndTheRealCleanUpRuns(t *testing.T) {
 	const stale = "cache.example.com/dependency-of-something"
-	s := openShop(harness.Shared(t), harness.Set("release-after", "6s"))
+	s := openShop(harness.Shared(t), releaseAfter("6s"))
 	cache := s.operator.AddFinalizer(s.finalizedOwner("cache"), stale)
 
 	s.Delete(cache)
-	s.Await(cache, "has lost the stale finalizer", func(o *harness.Object) bool { return !slices.Contains(o.GetFinalizers(), stale) })
+	s.Await(cache, "has lost the stale finalizer", func(o *harness.Object) bool {
+		return !slices.Contains(o.GetFinalizers(), stale)
+	})
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
-	if record.Status.Totals.Released != 1 || harness.FinalizerIn(record, memcachedFinalizer).State != v1alpha1.FinalizerRemoved {
+	own := harness.FinalizerIn(record, memcachedFinalizer)
+	if record.Status.Totals.Released != 1 || own.State != v1alpha1.FinalizerRemoved {
 		t.Errorf("the operator's own finalizer was released too: %+v", record.Status)
 	}
 }
 
 func TestFinalizersRemovedByHandRestartNobodysClocks(t *testing.T) {
 	t.Parallel()
-	for name, stop := range map[string]func(*harness.Operator){"Gone": (*harness.Operator).Uninstall, "Down": (*harness.Operator).CrashLoop} {
+	for name, stop := range map[string]func(*harness.Operator){
+		"Gone": (*harness.Operator).Uninstall,
+		"Down": (*harness.Operator).CrashLoop,
+	} {
 		t.Run(name, func(t *testing.T) {
-			options := []harness.KindOption{harness.Set("release-after-gone", "4s"), harness.Set("release-after-down", "4s")}
+			options := []harness.KindOption{releaseAfterGone("4s"), releaseAfterDown("4s")}
 			if name == "Down" {
-				// Such an operator may have done it between two crashes. Only an owner that outlasts the write shows who did.
+				// Such an operator may have done it between two crashes. Only an owner that
+				// outlasts the write shows who did.
 				options = append(options, harness.Set("inject-finalizer", "true"))
 			}
 			s := openShop(harness.Shared(t), options...)
 			var earlier []*harness.Object
 			for i := range 20 {
-				earlier = append(earlier, s.owner("earlier-"+strconv.Itoa(i), harness.Finalizer(memcachedFinalizer), harness.Annotation(v1alpha1.PausedKey, "true")))
+				paused := harness.Annotation(v1alpha1.PausedKey, "true")
+				earlier = append(earlier,
+					s.owner("earlier-"+strconv.Itoa(i), harness.Finalizer(memcachedFinalizer), paused))
 			}
 			cache := s.finalizedOwner("cache")
 			stop(s.operator)

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/controlplane"
@@ -46,7 +48,8 @@ func (s memcachedShop) expectTakenBack(t *testing.T, f *families) {
 func (s memcachedShop) expectNotes(t *testing.T, f *families) {
 	t.Helper()
 	for _, owner := range f.owners {
-		expectMention(t, "the note on "+owner.GetName(), s.Get(owner).GetAnnotations()[v1alpha1.AddedByKey], s.operator.ID())
+		note := s.Get(owner).GetAnnotations()[v1alpha1.AddedByKey]
+		expectMention(t, "the note on "+owner.GetName(), note, s.operator.ID())
 	}
 }
 
@@ -96,29 +99,19 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 	s.operator.RemoveFinalizer(last, memcachedFinalizer)
 	leftover := s.Validating(s.leftoverWebhook())
 	s.AwaitRefusal(last)
-	kubeconfig := t.TempDir() + "/kubeconfig"
-	if err := controlplane.WriteKubeconfig(kubeconfig, s.Sexton.Kube); err != nil {
-		t.Fatal(err)
-	}
 
-	uninstall := func(flags ...string) {
-		result := s.Exec(harness.Binary(t, "sexton"), append([]string{"uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace}, flags...)...)
-		if result.Status != 0 {
-			t.Fatalf("uninstall %s exited with %d:\n%s%s", flags, result.Status, result.Stdout, result.Stderr)
-		}
-	}
-
-	uninstall()
+	runUninstall(t, s.Env, s.Sexton.Kube)
 	s.expectTakenBack(t, f)
 	s.expectNotes(t, f)
 	s.Delete(certificate)
 	s.AwaitGone(issued)
-	uninstall("--purge")
+	runUninstall(t, s.Env, s.Sexton.Kube, "--purge")
 
 	s.AwaitGone(last, harness.Build(&registrationv1.MutatingWebhookConfiguration{}, "", "sexton"),
 		harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton"))
 	s.awaitAsItBegan(leftover)
-	if repaired = s.Get(repaired); !harness.References(repaired, f.owners[1]) || len(repaired.GetAnnotations()) > 0 {
+	repaired = s.Get(repaired)
+	if !harness.References(repaired, f.owners[1]) || len(repaired.GetAnnotations()) > 0 {
 		t.Errorf("the repaired reference should stay, and its note go: %v", repaired.Object["metadata"])
 	}
 	expectFreeOfSexton(t, s.Get(europe))
@@ -128,5 +121,24 @@ func TestUninstallWithSextonDeadLeavesNoTrace(t *testing.T) {
 				t.Errorf("%s keeps the annotation %s", harness.Describe(object), key)
 			}
 		}
+	}
+}
+
+// kubeconfigOf returns the path of a file with that identity.
+func kubeconfigOf(t *testing.T, config *rest.Config) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := controlplane.WriteKubeconfig(path, config); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// runUninstall runs `sexton uninstall`, which must succeed.
+func runUninstall(t *testing.T, env *harness.Env, as *rest.Config, flags ...string) {
+	t.Helper()
+	args := []string{"uninstall", "--kubeconfig", kubeconfigOf(t, as), "--namespace", harness.SystemNamespace}
+	if result := env.Exec(harness.Binary(t, "sexton"), append(args, flags...)...); result.Status != 0 {
+		t.Fatalf("uninstall %s exited with %d:\n%s%s", flags, result.Status, result.Stdout, result.Stderr)
 	}
 }

@@ -16,7 +16,7 @@ func (s memcachedShop) awaitFinalizerState(owner *harness.Object, finalizer stri
 }
 
 func TestStorageAndCloudOperatorsFinalizersAndMarksAreRespected(t *testing.T) {
-	s := openShop(harness.Shared(t), childrenByName, harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), childrenByName, releaseAfterGone("1s"))
 	var held, kept []*harness.Object
 	for i, edit := range []harness.Edit{
 		harness.Finalizer("objectbucket.io/finalizer"),
@@ -57,8 +57,9 @@ func TestStorageAndCloudOperatorsFinalizersAndMarksAreRespected(t *testing.T) {
 
 func TestGatewayFinalizerIsProtectedUntilItsDomainIsAllowed(t *testing.T) {
 	const gateway, claims = "gateway-exists-finalizer.gateway.networking.k8s.io", "kubernetes.io/pvc-protection"
-	s := openShop(harness.Shared(t), harness.Set("release-after", "1s"), harness.Set("allow-finalizers", "*"))
-	class := s.owner("class", harness.Finalizer(gateway), harness.Finalizer(claims), harness.Finalizer(memcachedFinalizer))
+	s := openShop(harness.Shared(t), releaseAfter("1s"), harness.Set("allow-finalizers", "*"))
+	class := s.owner("class", harness.Finalizer(gateway),
+		harness.Finalizer(claims), harness.Finalizer(memcachedFinalizer))
 	s.Delete(class)
 	s.awaitFinalizerState(class, memcachedFinalizer, v1alpha1.FinalizerReleased)
 	s.awaitFinalizerState(class, gateway, v1alpha1.FinalizerProtected)
@@ -81,7 +82,7 @@ func TestObjectThatArgoCDTracksByLabelIsLinkedByLabelOnly(t *testing.T) {
 	argo, helm := tool("argocd-controller"), tool("helm")
 	cache := s.owner("cache")
 	instance := harness.Label("app.kubernetes.io/instance", "shop")
-	referenced := func(o *harness.Object) bool { return harness.References(o, cache) }
+	referenced := referencing(cache)
 
 	tracked := argo.Create(harness.ConfigMap(s.namespace, "tracked", instance, harness.NamesOwner(cache)))
 	installed := helm.Create(harness.ConfigMap(s.namespace, "installed", instance, harness.NamesOwner(cache)))
@@ -94,7 +95,7 @@ func TestObjectThatArgoCDTracksByLabelIsLinkedByLabelOnly(t *testing.T) {
 	expectReferenceLink(t, s.Update(child, harness.Label("edited", "true")), cache)
 
 	argo.Update(installed, harness.Label("app.kubernetes.io/instance", "adopted"))
-	installed = s.Await(installed, "has lost its reference", func(o *harness.Object) bool { return !referenced(o) })
+	installed = s.Await(installed, "has lost its reference", not(referenced))
 	expectLabelLink(t, installed, cache)
 	s.Untouched(installed, s.Get(tracked), s.Get(child))
 

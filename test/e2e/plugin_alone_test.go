@@ -66,15 +66,20 @@ func scanFindsLeaks(t *testing.T, s memcachedShop) {
 		report.MalformedReference: s.child("malformed", harness.MisownedBy(cache)),
 		report.IllegalReference:   s.clusterRoleOf(cache, harness.OwnedBy(cache)),
 		report.OwnerGone:          s.child("ownerless", harness.OwnedBy(lost)),
-		report.KindGone:           s.child("kindless", harness.Reference(metav1.OwnerReference{APIVersion: "gone.example.com/v1", Kind: "Gone", Name: "..", UID: "1"})),
-		report.StrayFinalizer:     s.owner("stray", harness.Finalizer(v1alpha1.Finalizer)),
+		report.KindGone: s.child("kindless", harness.Reference(metav1.OwnerReference{
+			APIVersion: "gone.example.com/v1",
+			Kind:       "Gone",
+			Name:       "..",
+			UID:        "1",
+		})),
+		report.StrayFinalizer: s.owner("stray", harness.Finalizer(v1alpha1.Finalizer)),
 	}
 	s.deleteEach([]*harness.Object{stuck, lost})
 	s.Configure(s.memcached, "release-after", "soon")
 	webhook := s.Validating(s.leftoverWebhook())
 
 	for _, scope := range []string{"-A", "-n=" + s.namespace} {
-		scan := term.decode(term.run("scan", scope, "--stuck-after=0s", "--exit-code", "-o", "json"), 2)
+		scan := term.askWithStatus(2, "scan", scope, "--stuck-after=0s", "--exit-code")
 		if scope != "-A" {
 			delete(found, report.IllegalReference)
 		}
@@ -127,7 +132,8 @@ func configurationCountsUntilUninstall(t *testing.T, s memcachedShop) {
 	s.Create(shipped[0])
 	cache, held := s.finalizedOwner("cache"), s.owner("held", harness.Finalizer(v1alpha1.Finalizer))
 	s.deleteEach([]*harness.Object{cache, held})
-	term, release := s.terminal(t), target("release", cache, "--yes", "--record", filepath.Join(t.TempDir(), "records.yaml"))
+	term := s.terminal(t)
+	release := target("release", cache, "--yes", "--record", filepath.Join(t.TempDir(), "records.yaml"))
 
 	term.expectError(release, "refusing", "sexton-config")
 	s.Create(harness.ConfigMap(home, "sexton-config", harness.Field("data", map[string]any{
@@ -152,7 +158,8 @@ func configurationCountsUntilUninstall(t *testing.T, s memcachedShop) {
 
 func whyNamesBrokenAPIs(t *testing.T, s memcachedShop) {
 	migrated := s.Kind("Gateway", harness.NotOptedIn(), harness.InGroup("migrated.example.com"))
-	cache, gateway := s.finalizedOwner("cache"), s.Create(migrated.New(s.namespace, "gateway", harness.Finalizer(memcachedFinalizer)))
+	cache := s.finalizedOwner("cache")
+	gateway := s.Create(migrated.New(s.namespace, "gateway", harness.Finalizer(memcachedFinalizer)))
 	namespace := s.deleteNamespace(gateway)
 	s.Await(cache, "is terminating", harness.Terminating)
 	s.breakConversion(t, s.memcached, false)
@@ -171,7 +178,8 @@ func whyNamesBrokenAPIs(t *testing.T, s memcachedShop) {
 	term.ask(target("why", gateway)...).expect(blocked(v1alpha1.BlockedConversionFailed), migrated.Name)
 	// The version in which it is stored still works.
 	why.next(releaseCommand)
-	result := term.decode(term.run(target("release", namespace, "--yes", "--record", filepath.Join(t.TempDir(), "records.yaml"), "-o", "json")...), 1)
+	result := term.askWithStatus(1,
+		target("release", namespace, "--yes", "--record", filepath.Join(t.TempDir(), "records.yaml"))...)
 	result.expect(report.APIServiceUnavailable)
 	s.AwaitGone(cache)
 }

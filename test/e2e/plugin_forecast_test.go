@@ -19,8 +19,8 @@ import (
 
 const thirdPartys = "backup.example.com/upload"
 
-// A randomScene is the objects that one seed makes, and the deletion that it picks.
-type randomScene struct {
+// A forecastTrial is the objects that one seed makes, and the deletion that it picks.
+type forecastTrial struct {
 	seed    uint64
 	objects []*harness.Object
 	subject *harness.Object
@@ -28,15 +28,19 @@ type randomScene struct {
 	preview answer
 }
 
-func (s memcachedShop) randomScene(seed uint64, kinds []*harness.Kind, abroad string) *randomScene {
+func (s memcachedShop) forecastTrial(seed uint64, kinds []*harness.Kind, abroad string) *forecastTrial {
 	random, home := rand.New(rand.NewPCG(seed, 0)), s.Namespace(fmt.Sprint("random", seed))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
-	scene := &randomScene{seed: seed, cascade: []client.PropagationPolicy{"Background", harness.Foreground, harness.Orphan}[seed%3]}
+	trial := &forecastTrial{
+		seed:    seed,
+		cascade: []client.PropagationPolicy{"Background", harness.Foreground, harness.Orphan}[seed%3],
+	}
 	var owners, local []*harness.Object
 	// edits gives an object up to two references to earlier ones, and perhaps a mark and a finalizer.
 	edits := func() (edits []harness.Edit) {
 		for _, i := range random.Perm(len(local))[:min(len(local), []int{0, 1, 1, 1, 2}[random.IntN(5)])] {
-			edits = append(edits, []harness.Edit{harness.OwnedBy(local[i]), blockingReference(local[i])}[random.IntN(2)])
+			references := []harness.Edit{harness.OwnedBy(local[i]), blockingReference(local[i])}
+			edits = append(edits, references[random.IntN(2)])
 		}
 		if oneIn(6) {
 			edits = append(edits, keepMarks[0])
@@ -64,20 +68,22 @@ func (s memcachedShop) randomScene(seed uint64, kinds []*harness.Kind, abroad st
 		case 2:
 			local = append(local, s.operator.Create(harness.ConfigMap(home, name, harness.NamesOwner(owner))))
 		case 3:
-			scene.objects = append(scene.objects, s.operator.Create(harness.ConfigMap(abroad, home+name, harness.NamesOwner(owner))))
+			trial.objects = append(trial.objects,
+				s.operator.Create(harness.ConfigMap(abroad, home+name, harness.NamesOwner(owner))))
 		case 4:
-			scene.objects = append(scene.objects, s.operator.Create(harness.Claim(home, name, edits()...)))
+			trial.objects = append(trial.objects, s.operator.Create(harness.Claim(home, name, edits()...)))
 		default:
 			local = append(local, s.operator.Create(harness.ConfigMap(home, name, edits()...)))
 		}
 	}
-	scene.objects, scene.subject = append(scene.objects, local...), owners[0]
-	if scene.cascade == "Background" && oneIn(3) {
-		scene.subject = s.Get(harness.Namespace(home))
+	trial.objects = append(trial.objects, local...)
+	trial.subject = owners[0]
+	if trial.cascade == "Background" && oneIn(3) {
+		trial.subject = s.Get(harness.Namespace(home))
 	} else if oneIn(5) {
-		scene.subject = local[random.IntN(len(local))]
+		trial.subject = local[random.IntN(len(local))]
 	}
-	return scene
+	return trial
 }
 
 // blockingReference does not claim control, so that an object can have several.
@@ -88,20 +94,24 @@ func blockingReference(owner *harness.Object) harness.Edit {
 }
 
 // in returns the objects that the preview has in any of the sections.
-func (scene *randomScene) in(sections ...report.Reason) []*harness.Object {
-	return slices.DeleteFunc(slices.Clone(scene.objects), func(object *harness.Object) bool {
+func (trial *forecastTrial) in(sections ...report.Reason) []*harness.Object {
+	return slices.DeleteFunc(slices.Clone(trial.objects), func(object *harness.Object) bool {
 		return !slices.ContainsFunc(sections, func(section report.Reason) bool {
-			return scene.preview.lists(section, object) || section == report.Collected && object.GetUID() == scene.subject.GetUID()
+			isSubject := object.GetUID() == trial.subject.GetUID()
+			return trial.preview.lists(section, object) || section == report.Collected && isSubject
 		})
 	})
 }
 
-func (scene *randomScene) outside(sections ...report.Reason) []*harness.Object {
-	inside := scene.in(sections...)
-	return slices.DeleteFunc(slices.Clone(scene.objects), func(object *harness.Object) bool { return slices.Contains(inside, object) })
+func (trial *forecastTrial) outside(sections ...report.Reason) []*harness.Object {
+	inside := trial.in(sections...)
+	return slices.DeleteFunc(slices.Clone(trial.objects), func(object *harness.Object) bool {
+		return slices.Contains(inside, object)
+	})
 }
 
-// finish takes off the finalizers of a terminating object, as their controllers would. It reports whether the object has come so far.
+// finish takes off the finalizers of a terminating object, as their controllers would. It reports
+// whether the object has come so far.
 func (s memcachedShop) finish(object *harness.Object, holdsToo bool) (begun, gone bool) {
 	current := s.Find(object)
 	if current == nil || !harness.Terminating(current) {
@@ -116,36 +126,45 @@ func (s memcachedShop) finish(object *harness.Object, holdsToo bool) (begun, gon
 	return true, false
 }
 
-// SEXTON_PREVIEW_SEEDS=FIRST-LAST tries other scenes.
+// SEXTON_PREVIEW_SEEDS=FIRST-LAST tries other seeds.
 func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
 	var first, last uint64
-	if _, err := fmt.Sscanf(cmp.Or(os.Getenv("SEXTON_PREVIEW_SEEDS"), "1-6"), "%d-%d", &first, &last); err != nil || last < first {
+	_, err := fmt.Sscanf(cmp.Or(os.Getenv("SEXTON_PREVIEW_SEEDS"), "1-6"), "%d-%d", &first, &last)
+	if err != nil || last < first {
 		t.Fatalf("SEXTON_PREVIEW_SEEDS must be a range such as 1-100 (%v)", err)
 	}
 	settings := []harness.KindOption{
-		childrenByName, harness.Set("collect-timeout", "3s"), harness.Set("teardown-timeout", "2s"), harness.Set("protect-finalizers", thirdPartys),
+		childrenByName,
+		harness.Set("collect-timeout", "3s"),
+		harness.Set("teardown-timeout", "2s"),
+		harness.Set("protect-finalizers", thirdPartys),
 	}
 	s := openShop(harness.Shared(t), settings...)
-	kinds := []*harness.Kind{s.memcached, s.Kind("Redis", append(settings, harness.Declare(s.operator), labelLinksOnly)...)}
+	kinds := []*harness.Kind{
+		s.memcached,
+		s.Kind("Redis", append(settings, harness.Declare(s.operator), labelLinksOnly)...),
+	}
 	s.operator.Grant("", harness.Rights("", "configmaps/finalizers"))
-	var scenes []*randomScene
+	var trials []*forecastTrial
 	for seed := first; seed <= last; seed++ {
-		scenes = append(scenes, s.randomScene(seed, kinds, s.namespace))
+		trials = append(trials, s.forecastTrial(seed, kinds, s.namespace))
 	}
 	s.AwaitCollector(kinds...)
 	s.CatchUp()
-	for _, scene := range scenes {
-		scene.preview = s.terminal(t).ask(target("preview", scene.subject, "--cascade="+strings.ToLower(string(scene.cascade)))...)
-		t.Logf("seed %d, %s deletion of %s: %d objects go, %d after a hold, %d may", scene.seed, scene.cascade, harness.Describe(scene.subject),
-			len(scene.in(report.Collected)), len(scene.in(report.Deferred)), len(scene.in(report.Uncertain)))
-		for _, object := range scene.in(report.Collected, report.Deferred) {
+	for _, trial := range trials {
+		cascade := "--cascade=" + strings.ToLower(string(trial.cascade))
+		trial.preview = s.terminal(t).ask(target("preview", trial.subject, cascade)...)
+		t.Logf("seed %d, %s deletion of %s: %d objects go, %d after a hold, %d may",
+			trial.seed, trial.cascade, harness.Describe(trial.subject),
+			len(trial.in(report.Collected)), len(trial.in(report.Deferred)), len(trial.in(report.Uncertain)))
+		for _, object := range trial.in(report.Collected, report.Deferred) {
 			if slices.Contains(object.GetFinalizers(), thirdPartys) {
-				scene.preview.expectListed(report.Waits, object)
+				trial.preview.expectListed(report.Waits, object)
 			}
 		}
 	}
-	for _, scene := range scenes {
-		s.Delete(scene.subject, scene.cascade)
+	for _, trial := range trials {
+		s.Delete(trial.subject, trial.cascade)
 	}
 
 	// First the operator does its part, and the third party does not. Then that finishes too.
@@ -155,16 +174,16 @@ func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
 			going = append(going, report.Deferred)
 		}
 		var staying []*harness.Object
-		for _, scene := range scenes {
-			s.Eventually(fmt.Sprintf("all of seed %d goes that is %s", scene.seed, going), func() bool {
-				done, due := true, scene.in(going...)
-				for _, object := range scene.objects {
+		for _, trial := range trials {
+			s.Eventually(fmt.Sprintf("all of seed %d goes that is %s", trial.seed, going), func() bool {
+				done, due := true, trial.in(going...)
+				for _, object := range trial.objects {
 					begun, gone := s.finish(object, holdsToo)
 					done = done && (gone || begun && !holdsToo || !slices.Contains(due, object))
 				}
 				return done
 			})
-			staying = append(staying, scene.outside(append(going, report.Uncertain)...)...)
+			staying = append(staying, trial.outside(append(going, report.Uncertain)...)...)
 		}
 		s.Survive(staying...)
 	}

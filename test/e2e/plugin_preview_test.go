@@ -64,7 +64,10 @@ func TestPreviewAgreesWithWhatIsThenCollectedAndKept(t *testing.T) {
 				s.operator.Create(harness.Claim(s.namespace, "cache-volume")),
 				s.operator.Create(harness.Claim(s.namespace, "misowned", harness.MisownedBy(cache))),
 			},
-			unrelated: []*harness.Object{s.Create(asExported(linked, movedTo(elsewhere, linked.GetName()))), s.child("other-ruled")},
+			unrelated: []*harness.Object{
+				s.Create(asExported(linked, movedTo(elsewhere, linked.GetName()))),
+				s.child("other-ruled"),
+			},
 		}
 
 		preview := s.terminal(t).ask(target("preview", cache)...)
@@ -121,7 +124,7 @@ func TestPreviewMadeWhileSextonIsDownHoldsOnItsReturn(t *testing.T) {
 	var ofMissed fate
 
 	s.WhileSextonIsDown(func() {
-		missed = s.finalizedOwner("missed", harness.Field("spec.size", int64(1)))
+		missed = s.finalizedOwner("missed", withSpec)
 		ofMissed = fate{
 			collected: []*harness.Object{s.child("missed-ruled"), s.child("misowned", harness.MisownedBy(missed))},
 			kept:      []*harness.Object{s.Create(harness.ConfigMap(s.namespace, "missed-users"))},
@@ -145,26 +148,33 @@ func TestSuggestFindsTheLabelOfAnOperatorWithoutReferencesAndItsCommandsWork(t *
 	s.memcached = env.Kind("Postgres", harness.NotOptedIn(), harness.ManagedBy(s.operator))
 	env.Account(s.operator.Namespace, "dashboard").Grant("", s.memcached.Rights("list"))
 	build := func(name string) (*harness.Object, fate) {
-		owner := s.operator.SetStatus(s.owner(name, harness.Field("spec.instances", int64(2))), map[string]any{"phase": "Running"})
+		owner := s.operator.SetStatus(s.owner(name, harness.Field("spec.instances", int64(2))),
+			map[string]any{"phase": "Running"})
 		label, application := harness.Label("cluster-name", name), harness.Label("application", "spilo")
 		return owner, fate{
 			collected: []*harness.Object{
 				s.operator.Create(harness.StatefulSet(s.namespace, name, label, application)),
 				s.operator.Create(harness.Service(s.namespace, name+"-repl", label, application)),
 			},
-			kept: []*harness.Object{s.operator.Create(harness.Secret(s.namespace, "postgres."+name+".credentials", label))},
+			kept: []*harness.Object{
+				s.operator.Create(harness.Secret(s.namespace, "postgres."+name+".credentials", label)),
+			},
 		}
 	}
 	orders, ofOrders := build("orders")
 	_, ofSpilo := build("spilo")
-	shared := []*harness.Object{s.child("pod-environment"), s.Create(harness.ConfigMap(s.namespace, "users", harness.Label("cluster-name", "orders")))}
+	shared := []*harness.Object{
+		s.child("pod-environment"),
+		s.Create(harness.ConfigMap(s.namespace, "users", harness.Label("cluster-name", "orders"))),
+	}
 	term := s.terminal(t)
 
 	suggestion := term.ask("suggest", s.memcached.Name)
 
 	annotate := suggestion.next("kubectl annotate")
 	expectMention(t, "the command", annotate,
-		v1alpha1.OperatorKey+"="+s.operator.ID()+" ", v1alpha1.OwnerLabelKey+"=cluster-name", v1alpha1.InjectOwnerReferencesKey+"=false")
+		v1alpha1.OperatorKey+"="+s.operator.ID()+" ", v1alpha1.OwnerLabelKey+"=cluster-name",
+		v1alpha1.InjectOwnerReferencesKey+"=false")
 	suggestion.expectListed(report.Matched, ofOrders.collected...)
 	suggestion.expectListed(report.Kept, ofOrders.kept...)
 	suggestion.expectListed(report.Shared, shared...)

@@ -9,15 +9,14 @@ import (
 )
 
 func TestReleaseChangesNothingUntilItIsConfirmedAndThenOnlyWhatItShowed(t *testing.T) {
-	env := harness.Shared(t)
-	s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop"), memcached: env.Kind("Memcached", harness.NotOptedIn())}
+	s := openPlainShop(harness.Shared(t))
 	finalized := harness.Finalizer(memcachedFinalizer)
 	cache, living := s.owner("cache", finalized), s.owner("living", finalized)
 	child := s.Create(harness.ConfigMap(s.namespace, "misowned", harness.MisownedBy(cache), finalized))
 	kept := []*harness.Object{
 		s.Create(harness.ConfigMap(s.namespace, "marked", harness.MisownedBy(cache), keepMarks[1])),
 		s.Create(harness.ConfigMap(s.namespace, "perhaps-orphaned", harness.NamesOwner(cache))),
-		s.Create(harness.ConfigMap(env.PlainNamespace("elsewhere"), "abroad", harness.MisownedBy(cache))),
+		s.Create(harness.ConfigMap(s.PlainNamespace("elsewhere"), "abroad", harness.MisownedBy(cache))),
 	}
 	s.Delete(cache)
 	cache = s.Get(cache)
@@ -41,20 +40,21 @@ func TestReleaseChangesNothingUntilItIsConfirmedAndThenOnlyWhatItShowed(t *testi
 
 func TestReleaseKeepsEveryGuardButTheWait(t *testing.T) {
 	t.Parallel()
+	const nothing = "nothing that release may do"
 	for name, c := range map[string]struct {
 		setting harness.KindOption
 		mark    string
 		refusal string
 	}{
 		"a bad setting":           {harness.Set("protect-finalisers", memcachedFinalizer), "false", "bad settings"},
-		"a protected finalizer":   {harness.Set("protect-finalizers", "*.example.com/*"), "false", "nothing that release may do"},
-		"releases are turned off": {harness.Set("release-finalizers", "false"), "false", "nothing that release may do"},
-		"a pause":                 {childrenByName, "true", "nothing that release may do"},
+		"a protected finalizer":   {harness.Set("protect-finalizers", "*.example.com/*"), "false", nothing},
+		"releases are turned off": {harness.Set("release-finalizers", "false"), "false", nothing},
+		"a pause":                 {childrenByName, "true", nothing},
 	} {
 		t.Run(name, func(t *testing.T) {
-			env := harness.Shared(t)
-			s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop"), memcached: env.Kind("Memcached", harness.NotOptedIn(), c.setting)}
-			cache := s.owner("cache", harness.Finalizer(memcachedFinalizer), harness.Annotation(v1alpha1.PausedKey, c.mark))
+			s := openPlainShop(harness.Shared(t), c.setting)
+			cache := s.owner("cache", harness.Finalizer(memcachedFinalizer),
+				harness.Annotation(v1alpha1.PausedKey, c.mark))
 			s.Delete(cache)
 
 			s.terminal(t).expectError(target("release", cache, "--yes"), c.refusal)
@@ -74,7 +74,7 @@ func TestReleaseWithoutTheRightToRecordReleasesNothing(t *testing.T) {
 	person.Grant("", harness.Rights("*", "*", "get", "list"), s.memcached.Rights())
 	term := s.terminal(t)
 
-	result := term.decode(term.run(target("release", cache, "--yes", "--as="+person.User(), "-o", "json")...), 1)
+	result := term.askWithStatus(1, target("release", cache, "--yes", "--as="+person.User())...)
 
 	result.expect(report.Failure, "cleanups", "forbidden")
 	if !hasOperatorFinalizer(s.Get(cache)) {

@@ -28,7 +28,10 @@ func (a answer) expectUnlisted(reason report.Reason, objects ...*harness.Object)
 func TestPreviewTellsATenantOnlyWhatHiddenSettingsCannotChange(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly, harness.Set("extra-dependents", "secrets"))
 	cache := s.finalizedOwner("cache")
-	linked := []*harness.Object{s.child("cache-ruled"), s.operator.Create(harness.Secret(s.namespace, "cache-password"))}
+	linked := []*harness.Object{
+		s.child("cache-ruled"),
+		s.operator.Create(harness.Secret(s.namespace, "cache-password")),
+	}
 	referenced := s.child("referenced", harness.OwnedBy(cache))
 	s.AwaitWitness(cache)
 	tenant := s.Account(s.namespace, "tenant")
@@ -56,7 +59,11 @@ func TestPreviewNamesWhatWillHangWithoutItsOperator(t *testing.T) {
 	ofOwner.expectListed(report.Uncertain, claim)
 	ofOwner.expectUnlisted(report.Collected, claim)
 	var preview answer
-	for _, part := range []*harness.Object{s.Get(harness.Namespace(s.operator.Namespace)), s.operator.ServiceAccount, s.operator.Deployment} {
+	for _, part := range []*harness.Object{
+		s.Get(harness.Namespace(s.operator.Namespace)),
+		s.operator.ServiceAccount,
+		s.operator.Deployment,
+	} {
 		preview = term.ask(target("preview", part)...)
 		preview.expectListed(report.Stranded, cache)
 		preview.expectUnlisted(report.Stranded, idle)
@@ -103,8 +110,15 @@ func TestPreviewOfANamespaceForeseesWhatBecomesOfTheOperator(t *testing.T) {
 
 func (s memcachedShop) warn(object *harness.Object, message string) {
 	s.Create(harness.Build(&corev1.Event{
-		InvolvedObject: corev1.ObjectReference{Namespace: s.namespace, Kind: object.GetKind(), Name: object.GetName(), UID: object.GetUID()},
-		Type:           corev1.EventTypeWarning, Reason: "CleanupFailed", Message: message,
+		InvolvedObject: corev1.ObjectReference{
+			Namespace: s.namespace,
+			Kind:      object.GetKind(),
+			Name:      object.GetName(),
+			UID:       object.GetUID(),
+		},
+		Type:    corev1.EventTypeWarning,
+		Reason:  "CleanupFailed",
+		Message: message,
 	}, s.namespace, object.GetName()+".warning"))
 }
 
@@ -114,7 +128,8 @@ func TestWhyQuotesWhatControllersSayAndNamesWhoUsesAClaim(t *testing.T) {
 		return map[string]any{"type": kind, "status": status, "message": message}
 	}
 	cache := s.operator.SetStatus(s.finalizedOwner("cache"), map[string]any{"conditions": []any{
-		condition("Synced", "False", "the bucket is not empty\x1b[2J"), condition("Degraded", "True", "the API is throttled"),
+		condition("Synced", "False", "the bucket is not empty\x1b[2J"),
+		condition("Degraded", "True", "the API is throttled"),
 		condition("Stalled", "False", "all is well"), condition("Ready", "True", "all is well"), "not a condition",
 	}})
 	server := s.SetStatus(s.Create(harness.Deployment(s.namespace, "server", harness.Finalizer(thirdPartys))),
@@ -122,19 +137,29 @@ func TestWhyQuotesWhatControllersSayAndNamesWhoUsesAClaim(t *testing.T) {
 	claim := s.Create(harness.Claim(s.namespace, "data"))
 	pod := s.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
 		NodeName: "imaginary", Containers: []corev1.Container{{Name: "main", Image: "none"}},
-		Volumes: []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}},
+		Volumes: []corev1.Volume{
+			{
+				Name: "data",
+				VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+				},
+			},
+		},
 	}}, s.namespace, "reader"))
 	s.warn(cache, "access was denied")
 	s.warn(server, "the backup failed")
 	s.deleteEach([]*harness.Object{cache, server, claim})
 	term := s.terminal(t)
 
-	ofCache, ofServer, ofClaim := term.ask(target("why", cache)...), term.ask(target("why", server)...), term.ask(target("why", claim)...)
+	ofCache := term.ask(target("why", cache)...)
+	ofServer := term.ask(target("why", server)...)
+	ofClaim := term.ask(target("why", claim)...)
 
 	ofCache.expect(report.Condition, "Synced=False", "the bucket is not empty")
 	ofCache.expect(report.Condition, "Degraded=True", "throttled")
 	ofCache.expect(report.Warning, "CleanupFailed", "access was denied")
-	if text := term.run(target("why", cache)...).Stdout; strings.Contains(text, "well") || strings.Contains(text, "\x1b") || strings.Contains(text, "backup") {
+	text := term.run(target("why", cache)...).Stdout
+	if strings.Contains(text, "well") || strings.Contains(text, "\x1b") || strings.Contains(text, "backup") {
 		t.Errorf("why shows a healthy condition, a control character or another object's warning: %q", text)
 	}
 	ofServer.expect(report.Condition, "no replica is available")
@@ -150,7 +175,8 @@ func TestWhyExplainsThatWhoeverAddedAFinalizerIsNotItsOperator(t *testing.T) {
 	s := memcachedShop{Env: env, namespace: env.Namespace("shop"), memcached: env.Kind("Memcached", patient...)}
 	pipeline := s.Account(s.namespace, "pipeline")
 	pipeline.Grant(s.namespace, s.memcached.Rights())
-	applied := pipeline.AddFinalizer(pipeline.Create(s.memcached.New(s.namespace, "applied", harness.Field("spec.size", int64(1)))), memcachedFinalizer)
+	applied := pipeline.Create(s.memcached.New(s.namespace, "applied", withSpec))
+	pipeline.AddFinalizer(applied, memcachedFinalizer)
 	typed := s.owner("typed", harness.Finalizer(memcachedFinalizer))
 	s.deleteEach([]*harness.Object{applied, typed})
 
@@ -170,7 +196,9 @@ func TestReleaseOfANamespaceFailsWithWhatStillHoldsIt(t *testing.T) {
 	webhook := harness.Webhook(s.memcached, backend)
 	webhook.Rules[0].APIGroups, webhook.Rules[0].Resources = []string{""}, []string{"services"}
 	webhook.Rules[0].Operations = append(webhook.Rules[0].Operations, "DELETE")
-	webhook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: s.namespace}}
+	webhook.NamespaceSelector = &metav1.LabelSelector{
+		MatchLabels: map[string]string{corev1.LabelMetadataName: s.namespace},
+	}
 	configuration := s.Validating(webhook)
 	s.AwaitRefusal(guarded)
 	s.operator.Uninstall()
@@ -180,7 +208,7 @@ func TestReleaseOfANamespaceFailsWithWhatStillHoldsIt(t *testing.T) {
 	})
 	term := s.terminal(t)
 
-	result := term.decode(term.run(target("release", namespace, "--yes", "-o", "json")...), 1)
+	result := term.askWithStatus(1, target("release", namespace, "--yes")...)
 
 	result.expectListed(report.Released, cache)
 	result.expectListed(report.Stuck, held, guarded)
@@ -189,10 +217,13 @@ func TestReleaseOfANamespaceFailsWithWhatStillHoldsIt(t *testing.T) {
 }
 
 func TestWhatTheSettingsDoNotCoverIsOnRecordAndFoundButNeverDeleted(t *testing.T) {
-	s := openShop(harness.Shared(t), childrenByName, harness.Set("release-after-gone", "2s"))
-	cache, ordinary := s.finalizedOwner("cache", harness.Field("spec.size", int64(1))), s.owner("ordinary")
+	s := openShop(harness.Shared(t), childrenByName, releaseAfterGone("2s"))
+	cache, ordinary := s.finalizedOwner("cache", withSpec), s.owner("ordinary")
 	s.finalizedOwner("cache-two")
-	ruled := []*harness.Object{s.operator.Create(harness.Claim(s.namespace, "cache-data")), s.operator.Create(harness.Secret(s.namespace, "cache-password"))}
+	ruled := []*harness.Object{
+		s.operator.Create(harness.Claim(s.namespace, "cache-data")),
+		s.operator.Create(harness.Secret(s.namespace, "cache-password")),
+	}
 	left := append([]*harness.Object{
 		s.clusterRoleOf(cache, harness.OwnedBy(cache)),
 		s.operator.Create(harness.Claim(s.namespace, "named", harness.NamesOwner(cache))),
@@ -209,7 +240,8 @@ func TestWhatTheSettingsDoNotCoverIsOnRecordAndFoundButNeverDeleted(t *testing.T
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
 
 	for _, object := range left {
-		if entry := harness.DependentIn(record, object); entry.Outcome != v1alpha1.OutcomeLeft || entry.Reason != v1alpha1.ReasonNotCovered {
+		entry := harness.DependentIn(record, object)
+		if entry.Outcome != v1alpha1.OutcomeLeft || entry.Reason != v1alpha1.ReasonNotCovered {
 			t.Errorf("the record has %+v for %s", entry, harness.Describe(object))
 		}
 	}

@@ -34,12 +34,14 @@ func TestWhyNamesTheOperatorThatWentWithItsNamespaceAndItsCommandFreesIt(t *test
 
 	why.expectListed(report.Terminating, cache, child)
 	why.expect(report.Operator, "Gone", s.operator.ID())
-	if left := time.Until(why.expect(report.WillRelease, "release-after-gone").ReleaseAt); left < 20*time.Minute || left > 31*time.Minute {
+	left := time.Until(why.expect(report.WillRelease, "release-after-gone").ReleaseAt)
+	if left < 20*time.Minute || left > 31*time.Minute {
 		t.Errorf("the release is due in %v, with a deadline of 30m", left)
 	}
 	s.terminal(t).paste(why.next(releaseCommand))
 	s.AwaitGone(cache, child, abroad, namespace)
-	if record := s.AwaitPhase(cache, v1alpha1.PhaseFinished); s.Manifest(record) == "" || harness.FinalizerIn(record, memcachedFinalizer).State != v1alpha1.FinalizerReleased {
+	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
+	if s.Manifest(record) == "" || harness.FinalizerIn(record, memcachedFinalizer).State != v1alpha1.FinalizerReleased {
 		t.Errorf("the record lacks the manifest or the release: %+v", record)
 	}
 }
@@ -115,7 +117,10 @@ func TestWhyCountsTheObjectsOfADeletedCRDInOneLineAndItsCommandLeavesNoDependent
 
 func TestWhyNamesADeadWebhookAndItsCommandsGetPastIt(t *testing.T) {
 	t.Parallel()
-	for bypass, propagation := range map[string]client.PropagationPolicy{"true": harness.Foreground, "false": "Background"} {
+	for bypass, propagation := range map[string]client.PropagationPolicy{
+		"true":  harness.Foreground,
+		"false": "Background",
+	} {
 		t.Run("bypass "+bypass, func(t *testing.T) {
 			s := openShop(harness.Shared(t), append(patient, harness.Set("bypass-dead-webhooks", bypass))...)
 			cache := s.finalizedOwner("cache")
@@ -164,7 +169,8 @@ func TestWhyQuotesADenialWithoutItsControlCharactersAndReleaseStopsAtIt(t *testi
 	if strings.ContainsAny(text+why.text, "\x1b\a\u009b") {
 		t.Errorf("a control character got through: %q", text+why.text)
 	}
-	term.decode(term.run(target("release", cache, "--yes", "-o", "json")...), 1).expect(report.Failure, "replicas must be odd")
+	refused := term.askWithStatus(1, target("release", cache, "--yes")...)
+	refused.expect(report.Failure, "replicas must be odd")
 	s.Untouched(configuration)
 }
 
@@ -219,7 +225,8 @@ func TestWhyOffersNoReleaseOfAFinalizerThatGuardsDataAndReleaseRefuses(t *testin
 
 	why, preview := term.ask(target("why", cache)...), term.ask(target("preview", cache)...)
 
-	expectMention(t, "the way to allow it", why.expect(report.Protected, "guards data").Command, v1alpha1.AllowFinalizersKey+"="+rook)
+	expectMention(t, "the way to allow it", why.expect(report.Protected, "guards data").Command,
+		v1alpha1.AllowFinalizersKey+"="+rook)
 	if command, offered := why.offers(releaseCommand); offered {
 		t.Errorf("why offers %s", command)
 	}
@@ -299,8 +306,10 @@ func TestUserOfOneNamespaceGetsAPartialAnswerAndNoFalseGone(t *testing.T) {
 		t.Errorf("an operator that the user cannot see is %s", state)
 	}
 	expectMention(t, "the unread list", strings.Join(why.Unread, "\n"), "settings on CRDs", "forbidden", "operator")
-	if scan := term.decode(term.run("scan", "-n", s.namespace, as, "--stuck-after=1h", "--exit-code", "-o", "json"), 3); len(scan.Unread) == 0 {
+	scan := term.askWithStatus(3, "scan", "-n", s.namespace, as, "--stuck-after=1h", "--exit-code")
+	if len(scan.Unread) == 0 {
 		t.Errorf("the scan does not say that it is partial:\n%s", scan.text)
 	}
-	term.expectError(target("release", cache, as, "--yes", "--record", t.TempDir()+"/record.yaml"), "refusing", "cannot be read")
+	term.expectError(target("release", cache, as, "--yes", "--record", t.TempDir()+"/record.yaml"),
+		"refusing", "cannot be read")
 }

@@ -18,7 +18,8 @@ import (
 // everything unchecked on an update that has a deletion timestamp.
 func (s memcachedShop) deleteBeforeZalandosOperator(t *testing.T, cluster, claim *harness.Object) {
 	t.Helper()
-	clusters := dynamic.NewForConfigOrDie(s.operator.Config).Resource(s.memcached.GroupVersion().WithResource(s.memcached.Plural))
+	resource := s.memcached.GroupVersion().WithResource(s.memcached.Plural)
+	clusters := dynamic.NewForConfigOrDie(s.operator.Config).Resource(resource)
 	events, err := clusters.Watch(t.Context(), metav1.ListOptions{
 		FieldSelector: "metadata.name=" + cluster.GetName(), ResourceVersion: s.Get(cluster).GetResourceVersion(),
 	})
@@ -45,12 +46,17 @@ func (s memcachedShop) deleteBeforeZalandosOperator(t *testing.T, cluster, claim
 
 func TestZalandosDeleteProtectionSurvivesOptingInAndAnUpgrade(t *testing.T) {
 	env := harness.Private(t)
-	s := memcachedShop{Env: env, namespace: env.Namespace("shop"), operator: env.Operator(env.PlainNamespace("ops"), "postgres-operator")}
+	s := memcachedShop{
+		Env:       env,
+		namespace: env.Namespace("shop"),
+		operator:  env.Operator(env.PlainNamespace("ops"), "postgres-operator"),
+	}
 	s.memcached = env.Kind("postgresql", harness.InGroup("acid.zalan.do"), harness.Declare(s.operator))
 	build := func(name string, edits ...harness.Edit) (cluster, claim *harness.Object) {
 		cluster = s.operator.SetStatus(s.owner(name, edits...), map[string]any{"PostgresClusterStatus": "Running"})
 		s.operator.Create(harness.Service(s.namespace, name+"-repl", harness.Label("cluster-name", name)))
-		return cluster, s.operator.Create(harness.Claim(s.namespace, "pgdata-"+name+"-0", harness.Label("cluster-name", name)))
+		return cluster, s.operator.Create(harness.Claim(s.namespace, "pgdata-"+name+"-0",
+			harness.Label("cluster-name", name)))
 	}
 	earlier, earlierClaim := build("earlier", harness.Finalizer(v1alpha1.Finalizer))
 	s.Sexton.Start()
@@ -59,7 +65,7 @@ func TestZalandosDeleteProtectionSurvivesOptingInAndAnUpgrade(t *testing.T) {
 	fresh, freshClaim := build("fresh")
 	s.deleteBeforeZalandosOperator(t, fresh, freshClaim)
 
-	s.Await(earlier, "has lost the finalizer that an earlier version added", func(o *harness.Object) bool { return !harness.Held(o) })
+	s.Await(earlier, "has lost the finalizer that an earlier version added", not(harness.Held))
 	suggestion := s.terminal(t).ask("suggest", s.memcached.Name)
 	expectMention(t, "the notes", strings.Join(suggestion.Notes, "\n"), "profile", "delete protection")
 	suggestion.expect(report.SettingsWarning, v1alpha1.KeepIfKey)
@@ -70,7 +76,8 @@ func TestZalandosDeleteProtectionSurvivesOptingInAndAnUpgrade(t *testing.T) {
 	}
 
 	optIn := s.Kubectl("annotate", "--overwrite", "crd", s.memcached.Name, v1alpha1.ModeKey+"=audit")
-	expectMention(t, "kubectl's output", optIn.Stderr, "profile for postgresqls.acid.zalan.do", "inject-finalizer=false", "delete protection")
+	expectMention(t, "kubectl's output", optIn.Stderr,
+		"profile for postgresqls.acid.zalan.do", "inject-finalizer=false", "delete protection")
 	rule := s.Kubectl("annotate", "crd", s.memcached.Name, v1alpha1.OwnerLabelKey+"=cluster-name")
 	expectMention(t, "kubectl's output", rule.Stderr, "looks like a leak", v1alpha1.KeepIfKey)
 }

@@ -45,7 +45,9 @@ func TestChildrenThatTheOperatorCreatesAgainCauseNoLoopAndAreSwept(t *testing.T)
 		s.Delete(cache)
 
 		s.Eventually("the operator has created each child again", func() bool { return reconcile() >= 2*len(children) })
-		s.Consistently(harness.Quiet, "Sexton leaves the new children to the sweep", func() bool { return reconcile() == 2*len(children) })
+		s.Consistently(harness.Quiet, "Sexton leaves the new children to the sweep", func() bool {
+			return reconcile() == 2*len(children)
+		})
 		s.RemoveFinalizer(slow, "backup.example.com/upload")
 		s.AwaitGone(append(created, cache)...)
 	}, harness.Set("collect-timeout", "1h"))

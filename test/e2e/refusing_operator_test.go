@@ -44,7 +44,7 @@ func TestRunningOperatorIsNotOverruledAndAPersonIsAskedAfterAnHour(t *testing.T)
 }
 
 func TestProtectedOwnerIsReleasedByNoDeadline(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after", "1s"), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfter("1s"), releaseAfterGone("1s"))
 	refusing := s.finalizedOwner("refusing", harness.Field("spec.terminationPolicy", "DoNotTerminate"))
 	cloud := s.finalizedOwner("cloud", harness.Field("spec.forProvider.deletionProtection", true))
 	unprotected := s.finalizedOwner("unprotected", harness.Field("spec.deletionProtection", false))
@@ -68,7 +68,7 @@ func TestProtectedOwnerIsReleasedByNoDeadline(t *testing.T) {
 }
 
 func TestProtectIfReplacesTheUsualSwitches(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after", "1s"), harness.Set("protect-if", "self.spec.tier == 'gold'"))
+	s := openShop(harness.Shared(t), releaseAfter("1s"), harness.Set("protect-if", "self.spec.tier == 'gold'"))
 	gold := s.finalizedOwner("gold", harness.Field("spec.tier", "gold"))
 	unreadable := s.finalizedOwner("no-tier")
 	tin := s.finalizedOwner("tin", harness.Field("spec.tier", "tin"), harness.Field("spec.deletionProtection", true))

@@ -6,6 +6,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/test/harness"
 )
@@ -18,7 +19,8 @@ func TestMalformedReferenceIsRepairedAtCreateAndItsDeploymentGoes(t *testing.T) 
 	}
 
 	deployment := s.operator.Create(harness.Deployment(s.namespace, "memcached", harness.MisownedBy(cache)))
-	if diff := cmp.Diff([]metav1.OwnerReference{harness.ReferenceTo(cache)}, deployment.GetOwnerReferences()); diff != "" {
+	diff := cmp.Diff([]metav1.OwnerReference{harness.ReferenceTo(cache)}, deployment.GetOwnerReferences())
+	if diff != "" {
 		t.Errorf("the reference was not repaired in place (-want +got):\n%s", diff)
 	}
 
@@ -46,7 +48,10 @@ func TestMalformedReferenceIsRepairedOnEveryWrite(t *testing.T) {
 	desired := harness.ConfigMap(s.namespace, "settings", harness.MisownedBy(cache))
 	s.operator.Create(desired)
 
-	for how, write := range map[string]func(*harness.Object) *harness.Object{"PUT": s.operator.Replace, "apply": s.operator.Apply} {
+	for how, write := range map[string]func(*harness.Object) *harness.Object{
+		"PUT":   s.operator.Replace,
+		"apply": s.operator.Apply,
+	} {
 		if child := write(desired); !harness.References(child, cache) {
 			t.Errorf("after the operator's %s, the references are %+v", how, child.GetOwnerReferences())
 		}
@@ -64,7 +69,7 @@ func TestMalformedReferenceFromBeforeTheOptInIsRepaired(t *testing.T) {
 	s.Configure(s.memcached, "mode", "enforce")
 
 	s.Await(cache, "has Sexton's finalizer", harness.Held)
-	s.Await(deployment, "has a correct reference", func(o *harness.Object) bool { return harness.References(o, cache) })
+	s.Await(deployment, "has a correct reference", referencing(cache))
 	s.Delete(cache)
 	s.AwaitGone(cache, deployment)
 }
@@ -78,10 +83,45 @@ func TestMalformedReferenceWithAnotherUIDIsNotRepaired(t *testing.T) {
 	child := s.child("settings", harness.MisownedBy(stranger))
 
 	// Made valid, the stale reference would have the collector delete it at once.
-	if got := child.GetOwnerReferences(); len(got) != 1 || got[0].APIVersion != "v1" || got[0].UID != stranger.GetUID() {
+	got := child.GetOwnerReferences()
+	if len(got) != 1 || got[0].APIVersion != "v1" || got[0].UID != stranger.GetUID() {
 		t.Errorf("the references became %+v", got)
 	}
 	s.Delete(cache)
 	s.AwaitGone(cache)
 	s.Survive(child)
+}
+
+func TestOperatorsUnforcedApplyPassesAfterSextonHasCaughtUp(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.NotOptedIn(), childrenByName)
+	cache := s.finalizedOwner("cache", withSpec)
+	apply := func(desired *harness.Object) *harness.Object {
+		t.Helper()
+		object := desired.DeepCopy()
+		if err := s.operator.API.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(object)); err != nil {
+			t.Errorf("applying %s: %v", desired.GetName(), err)
+		}
+		return object
+	}
+	malformed := harness.ConfigMap(s.namespace, "settings", harness.MisownedBy(cache))
+	children := []*harness.Object{apply(malformed), apply(harness.ConfigMap(s.namespace, "cache-config"))}
+
+	s.Configure(s.memcached, "mode", "enforce")
+
+	for _, child := range children {
+		s.Await(child, "has a correct reference", referencing(cache))
+	}
+	// A new version of the operator sets a reference where Sexton has put its own.
+	controlling := harness.ReferenceTo(cache)
+	controlling.Controller = new(true)
+	for _, desired := range []*harness.Object{
+		malformed,
+		harness.ConfigMap(s.namespace, "cache-config", harness.Reference(controlling)),
+	} {
+		if child := apply(desired); !harness.References(child, cache) {
+			t.Errorf("after the apply, %s has the references %+v", child.GetName(), child.GetOwnerReferences())
+		}
+	}
+	s.Delete(s.operator.RemoveFinalizer(cache, memcachedFinalizer))
+	s.AwaitGone(append(children, cache)...)
 }

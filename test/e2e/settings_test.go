@@ -5,10 +5,12 @@ import (
 	"testing"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
 
 func TestBadSettingIsNamedEverywhereAndTheKindOnlyAuditsUntilItIsFixed(t *testing.T) {
+	t.Parallel()
 	for key, value := range map[string]string{"release-after-down": "soon", "protect-finalisers": "*"} {
 		t.Run(key, func(t *testing.T) {
 			s := openShop(harness.Shared(t), childrenByName, releaseAtOnce)
@@ -68,7 +70,7 @@ func TestSettingsAreReadAsPeopleTypeThem(t *testing.T) {
 		harness.Set("operator", operator.User()+","),
 		harness.Set("dependent-names", "{name}-a,\n  {name}-b,\n"),
 		harness.Set("inject-owner-references", "FALSE"),
-		harness.Set("release-after", "1d"))
+		releaseAfter("1d"))
 	env.AwaitWebhook(memcached, shop)
 	cache := env.Create(memcached.New(shop, "cache"))
 
@@ -109,4 +111,111 @@ kinds:
 	expectLabelLink(t, child, cache)
 	s.Delete(cache)
 	s.AwaitGone(cache, child)
+}
+
+func TestMistakeOnAnOwnerWarnsAndHoldsItsReleaseUntilItIsFixed(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	mistyped, misplaced := s.finalizedOwner("mistyped"), s.finalizedOwner("misplaced")
+
+	s.Update(mistyped, harness.Annotation("sexton.dev/pause", "true"))
+	expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), "the closest is sexton.dev/paused")
+	s.Update(misplaced, harness.Label(v1alpha1.KeepKey, "true"))
+	expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), "goes on a dependent")
+	for _, owner := range []*harness.Object{mistyped, misplaced} {
+		expectMention(t, "the Event", s.AwaitEvent(owner, "BadSettings").Note, "counts as paused")
+		s.Delete(owner)
+	}
+	s.AwaitMetric(2, "sexton_owners_terminating", "kind", s.memcached.Name, "phase", "Held")
+	s.Stays("both keep the operator's finalizer", func() bool {
+		return hasOperatorFinalizer(s.Get(mistyped)) && hasOperatorFinalizer(s.Get(misplaced))
+	})
+
+	s.Update(mistyped, harness.Annotation("sexton.dev/pause", ""))
+	s.Update(misplaced, harness.Label(v1alpha1.KeepKey, ""))
+	s.AwaitGone(mistyped, misplaced)
+}
+
+func TestMistakeSparesDependentsButNeverKeepsSextonsFinalizerOn(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName, harness.Set("collect-timeout", "4s"))
+	cache, paused := s.finalizedOwner("cache"), s.owner("held", harness.Label("sexton.dev/Pause", "true"))
+	marked, ofPaused := s.child("cache-data"), s.child("held-data")
+	expectReferenceLink(t, marked, cache)
+	expectLabelLink(t, ofPaused, paused)
+	s.CatchUp()
+	s.operator.Warnings()
+	copied := s.child("cache-copy",
+		harness.Annotation(v1alpha1.AddedByKey, cache.GetAnnotations()[v1alpha1.AddedByKey]))
+	s.child("held-copy", harness.Label("sexton.dev/Pause", "true"))
+	if warnings := s.operator.Warnings(); len(warnings) > 0 {
+		t.Errorf("keys that were copied from an owner drew warnings: %q", warnings)
+	}
+
+	marked = s.Update(marked, harness.Annotation("Sexton.dev/kep", "true"))
+	expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), "the closest is sexton.dev/keep")
+	expectFreeOfSexton(t, marked)
+	expectMention(t, "the Event", s.AwaitEvent(marked, "BadSettings").Note, "Sexton.dev/kep")
+	s.Delete(cache)
+	s.Delete(paused)
+	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
+
+	s.AwaitGone(cache, paused, copied)
+	expectFreeOfSexton(t, s.Get(ofPaused))
+	s.Survive(marked, ofPaused)
+}
+
+func TestOneKindIsReleasedQuicklyOnTimeOrNeverAsEachNamespaceSays(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAfter("4s"))
+	stuckIn := func(name string, edits ...harness.Edit) *harness.Object {
+		there := s
+		there.namespace = s.Namespace(name)
+		s.Update(harness.Namespace(there.namespace), edits...)
+		return there.finalizedOwner("cache")
+	}
+	quick := stuckIn("ci", harness.Annotation(v1alpha1.ReleaseAfterKey, "2s"))
+	usual := stuckIn("staging")
+	never := stuckIn("production", harness.Annotation(v1alpha1.ReleaseFinalizersKey, "false"))
+
+	for _, owner := range []*harness.Object{never, usual, quick} {
+		s.Delete(owner)
+	}
+
+	for owner, want := range map[*harness.Object]string{
+		quick: "the namespace's sexton.dev/release-after is 2s",
+		usual: "sexton.dev/release-after is 4s",
+	} {
+		entry := harness.FinalizerIn(s.AwaitPhase(owner, v1alpha1.PhaseFinished), memcachedFinalizer)
+		if entry.State != v1alpha1.FinalizerReleased || entry.Reason != want {
+			t.Errorf("want a release because %s, got %+v", want, entry)
+		}
+	}
+	s.AwaitMetric(1, "sexton_owners_terminating", "kind", s.memcached.Name, "phase", "Held")
+	s.staysStuck(never)
+	why := s.terminal(t).ask(target("why", never)...)
+	why.expect(report.Held, "the namespace's sexton.dev/release-finalizers is false")
+}
+
+func TestMistakeOnANamespaceWarnsAndHoldsUntilItIsFixed(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	stuck, namespace := s.finalizedOwner("stuck"), s.Get(harness.Namespace(s.namespace))
+	for words, edits := range map[string][2]harness.Edit{
+		"is not a duration": {
+			harness.Annotation(v1alpha1.ReleaseAfterKey, "soon"),
+			harness.Annotation(v1alpha1.ReleaseAfterKey, ""),
+		},
+		"label on a Namespace": {harness.Annotation(v1alpha1.ModeKey, "off"), harness.Annotation(v1alpha1.ModeKey, "")},
+		"goes on a dependent":  {harness.Label(v1alpha1.KeepKey, "true"), harness.Label(v1alpha1.KeepKey, "")},
+	} {
+		s.Update(namespace, edits[0])
+		expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), words)
+		s.Update(namespace, edits[1])
+	}
+
+	s.Update(namespace, harness.Annotation("sexton.dev/pause", "true"))
+	expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), "sexton.dev/paused", "only audits")
+	s.AwaitEvent(namespace, "BadSettings")
+	s.Delete(stuck)
+	s.staysStuck(stuck)
+
+	s.Update(namespace, harness.Annotation("sexton.dev/pause", ""))
+	s.AwaitGone(stuck)
 }

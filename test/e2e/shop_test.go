@@ -12,7 +12,7 @@ import (
 // memcachedFinalizer is the one that a memcachedShop's operator adds.
 const memcachedFinalizer = "cache.example.com/cleanup"
 
-// memcachedShop is the usual scene: a namespace and a kind in enforce mode, and
+// memcachedShop is the usual setting: a namespace and a kind in enforce mode, and
 // the kind's declared operator, running elsewhere.
 type memcachedShop struct {
 	*harness.Env
@@ -25,6 +25,13 @@ func openShop(env *harness.Env, options ...harness.KindOption) memcachedShop {
 	s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
 	s.operator = env.Operator(env.PlainNamespace("ops"), "memcached-operator")
 	s.memcached = env.Kind("Memcached", append([]harness.KindOption{harness.Declare(s.operator)}, options...)...)
+	return s
+}
+
+// openPlainShop has no operator, and neither its namespace nor its kind is opted in.
+func openPlainShop(env *harness.Env, options ...harness.KindOption) memcachedShop {
+	s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop")}
+	s.memcached = env.Kind("Memcached", append(options, harness.NotOptedIn())...)
 	return s
 }
 
@@ -50,12 +57,34 @@ func (s memcachedShop) child(name string, edits ...harness.Edit) *harness.Object
 
 // Settings that many tests share.
 var (
+	releaseAtOnce  = releaseAfter("1s")
 	childrenByName = harness.Set("dependent-names", "{name}-*")
 	// With unordered, a namespace takes the operator and its rights along, finished or not.
 	unordered = harness.Set("order-teardown", "false")
 	// With label links Kubernetes' collector can do nothing, so what goes was deleted by Sexton.
 	labelLinksOnly = harness.Set("inject-owner-references", "false")
 )
+
+func releaseAfter(wait string) harness.KindOption { return harness.Set("release-after", wait) }
+
+func releaseAfterDown(wait string) harness.KindOption { return harness.Set("release-after-down", wait) }
+
+func releaseAfterGone(wait string) harness.KindOption { return harness.Set("release-after-gone", wait) }
+
+// A condition is what a test awaits of an object.
+type condition = func(*harness.Object) bool
+
+func linkedTo(owner *harness.Object) condition {
+	return func(o *harness.Object) bool { return harness.Linked(o, owner) }
+}
+
+func referencing(owner *harness.Object) condition {
+	return func(o *harness.Object) bool { return harness.References(o, owner) }
+}
+
+func not(holds condition) condition {
+	return func(o *harness.Object) bool { return !holds(o) }
+}
 
 func hasOperatorFinalizer(owner *harness.Object) bool {
 	return slices.Contains(owner.GetFinalizers(), memcachedFinalizer)
@@ -96,7 +125,8 @@ func expectFreeOfSexton(t *testing.T, objects ...*harness.Object) {
 func expectReferenceLink(t *testing.T, dependent, owner *harness.Object) {
 	t.Helper()
 	if !harness.Linked(dependent, owner) || !harness.References(dependent, owner) {
-		t.Errorf("%s lacks the label or the reference for its owner: %v", harness.Describe(dependent), dependent.Object["metadata"])
+		t.Errorf("%s lacks the label or the reference for its owner: %v",
+			harness.Describe(dependent), dependent.Object["metadata"])
 	}
 }
 

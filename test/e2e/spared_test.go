@@ -13,7 +13,7 @@ import (
 
 func TestFinalizerThatGuardsDataHoldsItsOwnerAndEveryDependent(t *testing.T) {
 	const rook = "cephcluster.ceph.rook.io"
-	s := openShop(harness.Shared(t), childrenByName, harness.Set("release-after-gone", "1s"), harness.Set("release-after", "2s"),
+	s := openShop(harness.Shared(t), childrenByName, releaseAfterGone("1s"), releaseAfter("2s"),
 		harness.Set("collect-timeout", "1s"))
 	f := s.everyFamily("a", func(name string, _ ...harness.Edit) *harness.Object {
 		return s.operator.AddFinalizer(s.owner(name), rook)
@@ -38,7 +38,8 @@ func TestFinalizerThatGuardsDataHoldsItsOwnerAndEveryDependent(t *testing.T) {
 }
 
 func TestUsersOwnObjectThatMatchesTheRuleIsNeverLinked(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("owner-label", "strimzi.io/cluster"), harness.Set("extra-dependents", "secrets"))
+	s := openShop(harness.Shared(t), harness.Set("owner-label", "strimzi.io/cluster"),
+		harness.Set("extra-dependents", "secrets"))
 	cache, label := s.finalizedOwner("cache", withSpec), harness.Label("strimzi.io/cluster", "cache")
 	pipeline := s.Account(s.namespace, "pipeline")
 	pipeline.Grant(s.namespace, harness.Rights("", "secrets"))
@@ -48,9 +49,11 @@ func TestUsersOwnObjectThatMatchesTheRuleIsNeverLinked(t *testing.T) {
 		s.Apply(harness.Secret(s.namespace, "applied", label)),
 		pipeline.Create(harness.Secret(s.namespace, "from-a-pipeline", label)),
 		s.Update(s.Create(harness.Secret(s.namespace, "labelled-later")), label),
-		s.operator.Update(s.Create(harness.Secret(s.namespace, "edited-by-the-operator", label)), harness.Annotation("generation", "1")),
+		s.operator.Update(s.Create(harness.Secret(s.namespace, "edited-by-the-operator", label)),
+			harness.Annotation("generation", "1")),
 		s.operator.Update(s.Create(harness.Secret(s.namespace, "labelled-by-the-operator")), label),
-		s.operator.Update(s.Create(harness.Secret(s.namespace, "filled-by-the-operator", label)), harness.Field("stringData.token", "1")),
+		s.operator.Update(s.Create(harness.Secret(s.namespace, "filled-by-the-operator", label)),
+			harness.Field("stringData.token", "1")),
 	}
 	operators := s.operator.Create(harness.Secret(s.namespace, "operators", label))
 
@@ -102,7 +105,7 @@ func TestEveryToolsKeepMarkWinsOverEvidenceOfOwnership(t *testing.T) {
 }
 
 func TestEveryToolsPauseMarkStopsARelease(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	var paused []*harness.Object
 	for i, mark := range []harness.Edit{
 		harness.Annotation(v1alpha1.PausedKey, "TRUE"),
@@ -124,7 +127,9 @@ func TestEveryToolsPauseMarkStopsARelease(t *testing.T) {
 
 	s.AwaitGone(resumed)
 	s.Stays("every paused owner has its finalizer", func() bool {
-		return !slices.ContainsFunc(paused, func(owner *harness.Object) bool { return !hasOperatorFinalizer(s.Get(owner)) })
+		return !slices.ContainsFunc(paused, func(owner *harness.Object) bool {
+			return !hasOperatorFinalizer(s.Get(owner))
+		})
 	})
 }
 
@@ -134,7 +139,8 @@ func TestDependentWithTwoOwnersStaysUntilTheSecondGoes(t *testing.T) {
 		foreign := s.Kind("Alertmanager", harness.NotOptedIn())
 		s.AwaitCollector(s.memcached, foreign)
 		first, second := s.owner("first"), s.owner("second")
-		third, builtIn := s.Create(foreign.New(s.namespace, "third")), s.Create(harness.ConfigMap(s.namespace, "fourth"))
+		third := s.Create(foreign.New(s.namespace, "third"))
+		builtIn := s.Create(harness.ConfigMap(s.namespace, "fourth"))
 		service := func(namespace, name string, edits ...harness.Edit) *harness.Object {
 			return s.operator.Create(harness.Service(namespace, name, edits...))
 		}
@@ -159,7 +165,8 @@ func TestDependentWithTwoOwnersStaysUntilTheSecondGoes(t *testing.T) {
 func TestDependentGoesWhenItsTwoOwnersAreDeletedTogether(t *testing.T) {
 	s := openShop(harness.Shared(t))
 	first, second := s.owner("first"), s.owner("second")
-	shared := s.operator.Create(harness.Service(s.Namespace("elsewhere"), "shared", harness.OwnedBy(first), harness.OwnedBy(second)))
+	shared := s.operator.Create(harness.Service(s.Namespace("elsewhere"), "shared",
+		harness.OwnedBy(first), harness.OwnedBy(second)))
 
 	s.deleteEach([]*harness.Object{first, second})
 
@@ -182,13 +189,16 @@ func TestThirdPartysFinalizerStaysOnAChildAndTheOwnerGoesAtTheTimeout(t *testing
 			t.Errorf("the owner waited only %v for its child", waited)
 		}
 		s.AwaitRecord(cache, "names the finalizer that the child waits for", func(r *v1alpha1.Cleanup) bool {
-			return r.Status.Phase == v1alpha1.PhaseRetrying && strings.Contains(harness.DependentIn(r, child).Message, theirs)
+			return r.Status.Phase == v1alpha1.PhaseRetrying &&
+				strings.Contains(harness.DependentIn(r, child).Message, theirs)
 		})
-		s.Await(child, "has only the third party's finalizer", func(o *harness.Object) bool { return slices.Equal(o.GetFinalizers(), []string{theirs}) })
+		s.Await(child, "has only the third party's finalizer", func(o *harness.Object) bool {
+			return slices.Equal(o.GetFinalizers(), []string{theirs})
+		})
 		s.Untouched(s.Get(child))
 		s.RemoveFinalizer(child, theirs)
 		s.AwaitPhase(cache, v1alpha1.PhaseFinished)
-	}, harness.Set("collect-timeout", timeout.String()), harness.Set("release-after-gone", "1s"), harness.Set("release-after", "1s"))
+	}, harness.Set("collect-timeout", timeout.String()), releaseAfterGone("1s"), releaseAfter("1s"))
 }
 
 func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
@@ -209,7 +219,7 @@ func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
 	s.Delete(cache)
 
 	// Sexton's only write takes its own finalizer off, which has no job here.
-	s.Untouched(append(children, s.Await(cache, "has lost Sexton's finalizer", func(o *harness.Object) bool { return !harness.Held(o) }))...)
+	s.Untouched(append(children, s.awaitSextonsFinalizerOff(cache))...)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(append(children, cache)...)
 	// The barriers above may have made that deletion slow enough for a record.
@@ -220,5 +230,26 @@ func TestWellBehavedOperatorNoticesNothing(t *testing.T) {
 	s.Stays("there is no record", func() bool { return s.Record(prompt) == nil })
 	if warnings := s.operator.Warnings(); len(warnings) > 0 {
 		t.Errorf("the operator was warned: %s", strings.Join(warnings, "\n"))
+	}
+}
+
+func TestFinalizerIsProtectedByItsDomainAndWithOtherCapitals(t *testing.T) {
+	t.Parallel()
+	domain, _, _ := strings.Cut(memcachedFinalizer, "/")
+	for name, entry := range map[string]string{"domain": domain, "capitals": strings.ToUpper(memcachedFinalizer)} {
+		t.Run(name, func(t *testing.T) {
+			s := openShop(harness.Shared(t), releaseAfterGone("1s"),
+				harness.Set("protect-finalizers", entry))
+			cache := s.finalizedOwner("cache")
+			s.operator.Uninstall()
+
+			s.Delete(cache)
+
+			record := s.AwaitPhase(cache, v1alpha1.PhaseHeld)
+			expectMention(t, "the record", record.Status.Message, memcachedFinalizer, v1alpha1.ProtectFinalizersKey)
+			if !slices.Contains(s.Get(cache).GetFinalizers(), memcachedFinalizer) {
+				t.Error("the finalizer was released")
+			}
+		})
 	}
 }

@@ -10,13 +10,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
 )
 
 func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
 	env := harness.Shared(t)
-	kind := env.Kind("Database", harness.Set("release-after-gone", "1s"))
+	kind := env.Kind("Database", releaseAfterGone("1s"))
 	ends := map[string]func(cloudTeam){
 		"crashed": func(c cloudTeam) { c.operator.CrashLoop() },
 		"evicted": func(c cloudTeam) { c.operator.StopPod() },
@@ -56,12 +55,12 @@ func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
 func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 	env := harness.Private(t)
 	env.Sexton.Start()
-	kind := env.Kind("Database", harness.Set("release-after-gone", "1s"))
+	kind := env.Kind("Database", releaseAfterGone("1s"))
 	c, _ := heldTeam(t, env, kind, "team")
 	c.awaitHold()
 	expectHeld := func(when string, want bool) {
 		t.Helper()
-		env.Eventually(when, func() bool { err := c.tryEmptying(); return (err != nil) == want })
+		env.Eventually(when, func() bool { return (c.tryEmptying() != nil) == want })
 	}
 
 	t.Log("A delete by name never reaches the webhook, which a collection's does.")
@@ -75,7 +74,8 @@ func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 	env.CatchUp()
 	before := allowed()
 	env.Delete(env.Create(harness.ConfigMap(quiet, "named")))
-	if err := env.API.DeleteAllOf(t.Context(), &corev1.ConfigMap{}, client.InNamespace(quiet)); err != nil || allowed() != before+1 {
+	err := env.API.DeleteAllOf(t.Context(), &corev1.ConfigMap{}, client.InNamespace(quiet))
+	if err != nil || allowed() != before+1 {
 		t.Errorf("the webhook allowed %v requests, want only the collection's one (%v)", allowed()-before, err)
 	}
 
@@ -92,19 +92,15 @@ func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
 	marked := func(namespace *harness.Object) bool { return namespace.GetAnnotations()[v1alpha1.TeardownKey] != "" }
 	env.Sexton.Restart("--mode=off")
 	expectHeld("--mode=off holds nothing", false)
-	env.Await(c.namespace, "has lost its mark", func(o *harness.Object) bool { return !marked(o) })
+	env.Await(c.namespace, "has lost its mark", not(marked))
 	env.Sexton.Restart()
 	env.Await(c.namespace, "is marked", marked)
 
 	t.Log("So does uninstalling, with no Sexton running.")
 	env.Sexton.Kill()
-	kubeconfig := t.TempDir() + "/kubeconfig"
-	if err := controlplane.WriteKubeconfig(kubeconfig, env.Sexton.Kube); err != nil {
-		t.Fatal(err)
-	}
-	result := env.Exec(harness.Binary(t, "sexton"), "uninstall", "--kubeconfig", kubeconfig, "--namespace", harness.SystemNamespace)
-	if result.Status != 0 || marked(env.Get(c.namespace)) {
-		t.Errorf("uninstall exited with %d, or left the mark:\n%s%s", result.Status, result.Stdout, result.Stderr)
+	runUninstall(t, env, env.Sexton.Kube)
+	if marked(env.Get(c.namespace)) {
+		t.Error("uninstall left the mark")
 	}
 	validating := harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton")
 	env.AwaitGone(validating)

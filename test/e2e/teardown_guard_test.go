@@ -46,13 +46,21 @@ func expectUnguarded(t *testing.T, c *harness.Client, objects ...*harness.Object
 
 func TestDeletingAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T) {
 	env := harness.Shared(t)
-	s := memcachedShop{Env: env, namespace: env.Namespace("shop"), operator: env.Operator(env.PlainNamespace("ops"), "memcached-operator")}
+	s := memcachedShop{
+		Env:       env,
+		namespace: env.Namespace("shop"),
+		operator:  env.Operator(env.PlainNamespace("ops"), "memcached-operator"),
+	}
 	s.memcached = env.Kind("Memcached", harness.ManagedBy(s.operator)) // Undeclared, so Sexton goes by its notes.
 	elsewhere := s.operator.Grant(s.Namespace("empty"), s.memcached.Rights())
 	s.operator.Grant(s.namespace, s.memcached.Rights())
 	grants := s.operator.Grants
 	otherRights, clusterRights, localRights := grants[:2], grants[2:4], grants[6:]
-	parts := slices.Concat(clusterRights, localRights, []*harness.Object{s.operator.Deployment, s.operator.ServiceAccount, harness.Namespace(s.operator.Namespace)})
+	parts := slices.Concat(clusterRights, localRights, []*harness.Object{
+		s.operator.Deployment,
+		s.operator.ServiceAccount,
+		harness.Namespace(s.operator.Namespace),
+	})
 	first, second, unclaimed := s.finalizedOwner("first"), s.finalizedOwner("second"), s.owner("unclaimed")
 	s.CatchUp()
 
@@ -66,7 +74,9 @@ func TestDeletingAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T) 
 		refusal = s.awaitGuard(t, part, true)
 	}
 	expectMention(t, "the refusal", refusal, v1alpha1.AllowDeleteKey)
-	if err := s.API.DeleteAllOf(t.Context(), s.operator.Deployment.DeepCopy(), client.InNamespace(s.operator.Namespace), client.DryRunAll); err == nil {
+	err := s.API.DeleteAllOf(t.Context(), s.operator.Deployment.DeepCopy(),
+		client.InNamespace(s.operator.Namespace), client.DryRunAll)
+	if err == nil {
 		t.Error("a person's delete by collection was not refused")
 	}
 	expectUnguarded(t, s.Client, slices.Concat(otherRights, []*harness.Object{elsewhere, s.operator.Pod})...)
@@ -107,7 +117,9 @@ func TestHelmUninstallOfAnOperatorAndItsOwnerLetsTheOperatorFinishUnderRefuse(t 
 	parts := []*harness.Object{
 		harness.Build(&corev1.ServiceAccount{}, s.namespace, name),
 		harness.Deployment(s.namespace, name, harness.Field("spec.template.spec.serviceAccountName", name)),
-		harness.Build(&rbacv1.Role{Rules: []rbacv1.PolicyRule{s.memcached.Rights(), harness.Rights("", "secrets", "get")}}, s.namespace, name),
+		harness.Build(&rbacv1.Role{
+			Rules: []rbacv1.PolicyRule{s.memcached.Rights(), harness.Rights("", "secrets", "get")},
+		}, s.namespace, name),
 		harness.Build(&rbacv1.RoleBinding{
 			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: name}},
@@ -129,7 +141,8 @@ func TestHelmUninstallOfAnOperatorAndItsOwnerLetsTheOperatorFinishUnderRefuse(t 
 	}
 	asOperator := []string{"-n", s.namespace, "--as=system:serviceaccount:" + s.namespace + ":" + name}
 	s.Kubectl(append(asOperator, "get", "secret", "cloud")...)
-	s.Kubectl(append(asOperator, "patch", s.memcached.Name, "cache", "--type=merge", "-p", `{"metadata":{"finalizers":["`+v1alpha1.Finalizer+`"]}}`)...)
+	s.Kubectl(append(asOperator, "patch", s.memcached.Name, "cache", "--type=merge",
+		"-p", `{"metadata":{"finalizers":["`+v1alpha1.Finalizer+`"]}}`)...)
 	s.AwaitGone(cache, secret)
 	s.expectNothingReleased(t)
 

@@ -32,7 +32,7 @@ func (s memcachedShop) awaitNeeded(objects ...*harness.Object) {
 
 func (s memcachedShop) awaitUnneeded(objects ...*harness.Object) {
 	for _, object := range objects {
-		s.Await(object, "is no longer marked as needed", func(o *harness.Object) bool { return !markedNeeded(o) })
+		s.Await(object, "is no longer marked as needed", not(markedNeeded))
 	}
 }
 
@@ -58,7 +58,8 @@ func installChartOf(t *testing.T, env *harness.Env, namespace string, objects ..
 	}
 	chart := harness.WriteChart(t, t.TempDir(), objects...)
 	// Validating would download the schemas of every test's kinds.
-	if result := env.Exec(r.program, "install", "shop", chart, "-n", namespace, "--disable-openapi-validation"); result.Status != 0 {
+	result := env.Exec(r.program, "install", "shop", chart, "-n", namespace, "--disable-openapi-validation")
+	if result.Status != 0 {
 		t.Fatalf("helm install: %s", result.Stderr)
 	}
 	return r
@@ -77,7 +78,8 @@ func (s memcachedShop) expectNothingReleased(t *testing.T) {
 }
 
 func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("needs", "secrets = .spec.credentials.name,\n configmaps={name}-config"))
+	s := openShop(harness.Shared(t),
+		harness.Set("needs", "secrets = .spec.credentials.name,\n configmaps={name}-config"))
 	cache, secret := s.memcached.New(s.namespace, "cache", credentialsIn("cloud")), harness.Secret(s.namespace, "cloud")
 	config, other := harness.ConfigMap(s.namespace, "cache-config"), harness.Secret(s.namespace, "other")
 	release := installChartOf(t, s.Env, s.namespace, cache, secret, config, other)
@@ -107,7 +109,7 @@ func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing
 }
 
 func TestEveryHoldOnANeededObjectEnds(t *testing.T) {
-	s := openShop(harness.Shared(t), needsCredentials, harness.Set("teardown-timeout", "3s"), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), needsCredentials, harness.Set("teardown-timeout", "3s"), releaseAfterGone("1s"))
 	living, rotated := s.ownerWithCredentials("living")
 	paused, ofPaused := s.ownerWithCredentials("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
 	parent, child := s.ownerWithCredentials("parent")
@@ -121,13 +123,24 @@ func TestEveryHoldOnANeededObjectEnds(t *testing.T) {
 	forever, ofForever := production.ownerWithCredentials("forever")
 
 	began := time.Now()
-	for _, object := range []*harness.Object{rotated, paused, ofPaused, parent, failing, ofFailing, collecting, forever, ofForever} {
+	for _, object := range []*harness.Object{
+		rotated,
+		paused,
+		ofPaused,
+		parent,
+		failing,
+		ofFailing,
+		collecting,
+		forever,
+		ofForever,
+	} {
 		s.Delete(object)
 	}
 	s.operator.Delete(child)
 	s.operator.RemoveFinalizer(collecting, memcachedFinalizer)
 
-	t.Log("A dependent goes with its owner, or before it if the operator deletes it. Pause and never hold only until teardown-timeout.")
+	t.Log("A dependent goes with its owner, or before it if the operator deletes it.")
+	t.Log("Pause and never hold only until teardown-timeout.")
 	s.AwaitGone(collecting, collected, child, ofPaused, ofForever)
 
 	t.Log("A Secret can be rotated by delete and create.")
@@ -152,7 +165,8 @@ func TestOwnersThatNeedEachOtherBothGo(t *testing.T) {
 	s := openShop(harness.Shared(t), harness.Set("needs", "memcacheds.missing.example.com=.spec.peer"))
 	expectMention(t, "the Event", s.AwaitEvent(s.memcached.CRD, "BadSettings").Note, v1alpha1.NeedsKey, "no resource")
 	s.Configure(s.memcached, "needs", s.memcached.Name+"=.spec.peer")
-	left, right := s.finalizedOwner("left", harness.Field("spec.peer", "right")), s.finalizedOwner("right", harness.Field("spec.peer", "left"))
+	left := s.finalizedOwner("left", harness.Field("spec.peer", "right"))
+	right := s.finalizedOwner("right", harness.Field("spec.peer", "left"))
 	s.awaitNeeded(left, right)
 
 	s.Delete(left)
@@ -183,7 +197,8 @@ func TestNeededFinalizerIsTakenBack(t *testing.T) {
 	s.awaitUnneeded(next)
 	s.Delete(next)
 	s.AwaitGone(next)
-	expectMention(t, "the Event", s.AwaitEvent(moved, "WouldHoldNeeded").Note, "Secret "+s.namespace+"/next", "would have held")
+	expectMention(t, "the Event", s.AwaitEvent(moved, "WouldHoldNeeded").Note,
+		"Secret "+s.namespace+"/next", "would have held")
 
 	t.Log("The kind opts out during a hold.")
 	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, "enforce"))
@@ -246,7 +261,8 @@ func TestNeedsIsSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
 		return schema{Type: "object", Properties: map[string]schema{field: of}}
 	}
 	s := openShop(harness.Shared(t), harness.EditCRD(func(crd *apiextensionsv1.CustomResourceDefinition) {
-		crd.Spec.Versions[0].Schema.OpenAPIV3Schema = new(object("spec", object("credentials", object("name", schema{Type: "string"}))))
+		crd.Spec.Versions[0].Schema.OpenAPIV3Schema = new(object("spec",
+			object("credentials", object("name", schema{Type: "string"}))))
 	}))
 	s.finalizedOwner("cache", credentialsIn("cloud"))
 	secret := s.Create(harness.Secret(s.namespace, "cloud"))
@@ -256,6 +272,7 @@ func TestNeedsIsSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
 	s.Configure(s.memcached, "needs", "")
 
 	term := s.terminal(t)
-	term.paste(term.ask("suggest", s.memcached.Name).next("kubectl annotate --overwrite crd " + s.memcached.Name + " " + v1alpha1.NeedsKey))
+	suggestion := term.ask("suggest", s.memcached.Name)
+	term.paste(suggestion.next("kubectl annotate --overwrite crd " + s.memcached.Name + " " + v1alpha1.NeedsKey))
 	s.awaitNeeded(secret)
 }

@@ -32,7 +32,13 @@ func newCloudTeam(t *testing.T, env *harness.Env, kind *harness.Kind, name, home
 		home = namespace
 	}
 	cloud := env.Account(home, name+"-operator").Deploy().Cloud(kind, namespace)
-	return cloudTeam{Env: env, Cloud: cloud, operator: cloud.Operator, t: t, namespace: env.Get(harness.Namespace(namespace))}
+	return cloudTeam{
+		Env:       env,
+		Cloud:     cloud,
+		operator:  cloud.Operator,
+		t:         t,
+		namespace: env.Get(harness.Namespace(namespace)),
+	}
 }
 
 // heldTeam is one whose namespace is deleted and held, and whose clean-up cannot begin before Thaw.
@@ -60,7 +66,8 @@ func (c cloudTeam) awaitHold() (refusal string) {
 
 // tryEmptying asks what the namespace controller asks, as a dry run.
 func (c cloudTeam) tryEmptying() error {
-	return c.API.DeleteAllOf(c.t.Context(), &corev1.Secret{}, client.InNamespace(c.namespace.GetName()), client.DryRunAll)
+	return c.API.DeleteAllOf(c.t.Context(), &corev1.Secret{},
+		client.InNamespace(c.namespace.GetName()), client.DryRunAll)
 }
 
 func (c cloudTeam) expectCleanEnd() {
@@ -79,7 +86,8 @@ func (c cloudTeam) expectCleanEnd() {
 func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
 	env := harness.Shared(t)
 	kind := env.Kind("Database")
-	inside, tenant := newCloudTeam(t, env, kind, "team", ""), newCloudTeam(t, env, kind, "tenant", env.PlainNamespace("ops"))
+	inside := newCloudTeam(t, env, kind, "team", "")
+	tenant := newCloudTeam(t, env, kind, "tenant", env.PlainNamespace("ops"))
 	for i := range 50 {
 		inside.Provision(fmt.Sprint("db-", i))
 	}
@@ -111,7 +119,8 @@ func TestHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
 	c := newCloudTeam(t, env, databases, "team", "")
 	namespace := c.namespace.GetName()
 	dns := env.Account(namespace, "dns-operator").Deploy().Cloud(zones, namespace)
-	c.operator.Grant(namespace, harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
+	c.operator.Grant(namespace,
+		harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
 	named := env.Create(harness.ConfigMap(namespace, "named"))
 	labelled := env.Create(harness.ConfigMap(namespace, "labelled", harness.Label("of", "db")))
 	awaited := []*harness.Object{named, labelled, dns.Provision("zone"), env.Create(backups.New(namespace, "nightly"))}
@@ -168,6 +177,7 @@ func TestAuditBadSettingsAndPausedOwnersHoldNoNamespace(t *testing.T) {
 
 	env.Delete(c.namespace)
 
-	expectMention(t, "the Event", env.AwaitEvent(c.namespace, string(protect.WouldHold)).Note, "would hold", audited.Name)
+	expectMention(t, "the Event", env.AwaitEvent(c.namespace, string(protect.WouldHold)).Note,
+		"would hold", audited.Name)
 	env.AwaitGone(c.Credentials)
 }

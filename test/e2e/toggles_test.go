@@ -37,13 +37,13 @@ func TestWithoutOwnerReferencesLinksAreLabelsAndStillCollected(t *testing.T) {
 	s.Survive(othersChild)
 
 	s.Configure(s.memcached, "inject-owner-references", "true")
-	s.Await(othersChild, "has a reference", func(o *harness.Object) bool { return harness.References(o, other) })
+	s.Await(othersChild, "has a reference", referencing(other))
 	s.Configure(s.memcached, "inject-owner-references", "false")
-	expectLabelLink(t, s.Await(othersChild, "has no reference", func(o *harness.Object) bool { return !harness.References(o, other) }), other)
+	expectLabelLink(t, s.Await(othersChild, "has no reference", not(referencing(other))), other)
 }
 
 func TestWithoutCollectionNothingIsLinkedOrDeletedButFinalizersAreReleased(t *testing.T) {
-	s := openShop(harness.Shared(t), childrenByName, harness.Set("collect-dependents", "false"), harness.Set("release-after", "1s"))
+	s := openShop(harness.Shared(t), childrenByName, harness.Set("collect-dependents", "false"), releaseAfter("1s"))
 	cache := s.finalizedOwner("cache")
 	byRule, byAnnotation := s.child("cache-settings"), s.child("named", harness.NamesOwner(cache))
 	malformed := s.child("malformed", harness.MisownedBy(cache))
@@ -60,17 +60,17 @@ func TestTurningCollectionOffWithdrawsLinksAndOnMakesThemAgain(t *testing.T) {
 	cache := s.owner("cache")
 	child := s.child("settings", harness.NamesOwner(cache))
 	// The controller makes the link if admission could not.
-	expectReferenceLink(t, s.Await(child, "is linked", func(o *harness.Object) bool { return harness.Linked(o, cache) }), cache)
+	expectReferenceLink(t, s.Await(child, "is linked", linkedTo(cache)), cache)
 
 	s.Configure(s.memcached, "collect-dependents", "false")
 	s.Await(child, "is unlinked", freeOfSexton)
 
 	s.Configure(s.memcached, "collect-dependents", "true")
-	s.Await(child, "is linked", func(o *harness.Object) bool { return harness.Linked(o, cache) })
+	s.Await(child, "is linked", linkedTo(cache))
 }
 
 func TestWithoutReleasesAStuckOwnerIsOnlyReported(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-finalizers", "false"), harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Shared(t), harness.Set("release-finalizers", "false"), releaseAfterGone("1s"))
 	cache := s.finalizedOwner("cache")
 	s.operator.Uninstall()
 
@@ -90,7 +90,7 @@ func TestWithoutReleasesAStuckOwnerIsOnlyReported(t *testing.T) {
 
 func TestDeadlinesOfNeverReleaseNothing(t *testing.T) {
 	s := openShop(harness.Shared(t),
-		harness.Set("release-after", "never"), harness.Set("release-after-down", "never"), harness.Set("release-after-gone", "never"))
+		releaseAfter("never"), releaseAfterDown("never"), releaseAfterGone("never"))
 	cache := s.finalizedOwner("cache")
 	s.operator.Uninstall()
 
@@ -102,9 +102,14 @@ func TestDeadlinesOfNeverReleaseNothing(t *testing.T) {
 }
 
 func TestProtectedFinalizersStayWhileTheOthersAreReleased(t *testing.T) {
-	const billed, builtIn, kubernetes = "billing.example.com/invoice", "finalizer.crossplane.io/managed", "example.k8s.io/guard"
-	s := openShop(harness.Shared(t), harness.Set("release-after", "1s"), harness.Set("protect-finalizers", "billing.example.com/*"))
-	cache := s.finalizedOwner("cache", harness.Finalizer(billed), harness.Finalizer(builtIn), harness.Finalizer(kubernetes))
+	const (
+		billed     = "billing.example.com/invoice"
+		builtIn    = "finalizer.crossplane.io/managed"
+		kubernetes = "example.k8s.io/guard"
+	)
+	s := openShop(harness.Shared(t), releaseAfter("1s"), harness.Set("protect-finalizers", "billing.example.com/*"))
+	cache := s.finalizedOwner("cache", harness.Finalizer(billed),
+		harness.Finalizer(builtIn), harness.Finalizer(kubernetes))
 	s.Delete(cache)
 	expectStates := func(want map[string]v1alpha1.FinalizerState) {
 		t.Helper()
@@ -119,7 +124,12 @@ func TestProtectedFinalizersStayWhileTheOthersAreReleased(t *testing.T) {
 	}
 	const released, protected = v1alpha1.FinalizerReleased, v1alpha1.FinalizerProtected
 
-	expectStates(map[string]v1alpha1.FinalizerState{memcachedFinalizer: released, billed: protected, builtIn: protected, kubernetes: protected})
+	expectStates(map[string]v1alpha1.FinalizerState{
+		memcachedFinalizer: released,
+		billed:             protected,
+		builtIn:            protected,
+		kubernetes:         protected,
+	})
 
 	s.Configure(s.memcached, "allow-finalizers", "*")
 	expectStates(map[string]v1alpha1.FinalizerState{billed: protected, builtIn: released, kubernetes: protected})
@@ -131,7 +141,7 @@ func TestProtectedFinalizersStayWhileTheOthersAreReleased(t *testing.T) {
 }
 
 func TestPausedOwnerIsNotReleasedUntilThePauseEnds(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("release-after", "1s"))
+	s := openShop(harness.Shared(t), releaseAfter("1s"))
 	ours := s.finalizedOwner("ours", harness.Annotation(v1alpha1.PausedKey, "True"))
 	theirs := s.finalizedOwner("theirs", harness.Annotation("crossplane.io/paused", "true"))
 

@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"maps"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -17,7 +21,10 @@ func TestAnnotatedChildInAnotherNamespaceIsCollectedOnlyIfThatEnforcesToo(t *tes
 		return s.operator.Create(harness.Deployment(namespace, "cache-in-"+namespace, harness.SDKOwner(cache)))
 	}
 	enforced := childIn(s.Namespace("enforced"))
-	spared := []*harness.Object{childIn(s.PlainNamespace("plain")), childIn(s.NamespaceIn(v1alpha1.ModeAudit, "audited"))}
+	spared := []*harness.Object{
+		childIn(s.PlainNamespace("plain")),
+		childIn(s.NamespaceIn(v1alpha1.ModeAudit, "audited")),
+	}
 
 	s.Delete(cache)
 
@@ -35,7 +42,8 @@ func TestAnnotatedChildThatMayBeSharedStaysWhileTheKindHasOtherOwners(t *testing
 	own := s.operator.Create(harness.ConfigMap(elsewhere, "cache-dashboard", harness.SDKOwner(cache)))
 	shared := s.operator.Create(harness.ConfigMap(elsewhere, "dashboards", harness.SDKOwner(cache)))
 	controller := s.Create(harness.ConfigMap(elsewhere, "controller"))
-	controlled := s.Create(harness.ConfigMap(elsewhere, "cache-controlled", harness.SDKOwner(cache), blockingReferenceTo(controller)))
+	controlled := s.Create(harness.ConfigMap(elsewhere, "cache-controlled",
+		harness.SDKOwner(cache), blockingReferenceTo(controller)))
 
 	s.Delete(cache)
 
@@ -56,7 +64,10 @@ func TestClusterRoleOfANamespacedOwnerIsCollectedOnlyIfItsKindIsNamed(t *testing
 	s := openShop(harness.Shared(t), harness.Set("extra-dependents", "clusterroles"))
 	unnamed := s.Kind("Redis", harness.Declare(s.operator))
 	s.AwaitCollector(s.memcached)
-	cache, front, sdk, store := s.owner("cache"), s.owner("front"), s.owner("sdk"), s.Create(unnamed.New(s.namespace, "store"))
+	cache := s.owner("cache")
+	front := s.owner("front")
+	sdk := s.owner("sdk")
+	store := s.Create(unnamed.New(s.namespace, "store"))
 	collected := []*harness.Object{
 		s.clusterRoleOf(cache, harness.OwnedBy(cache)),
 		s.clusterRoleOf(front, blockingReferenceTo(front)),
@@ -102,7 +113,8 @@ func TestCrossNamespaceReferenceBecomesALabelLinkBeforeKubernetesPunishesIt(t *t
 func TestLabelledChildrenOfAnOperatorThatComparesMetadataLookUnchangedAndAreCollected(t *testing.T) {
 	byLabel := harness.Set("owner-label", "cluster-name")
 	s := openShop(harness.Shared(t), byLabel, labelLinksOnly)
-	thorough := s.Kind("Postgres", harness.Declare(s.operator), byLabel, labelLinksOnly, harness.Set("extra-dependents", "secrets, pvc"))
+	thorough := s.Kind("Postgres", harness.Declare(s.operator), byLabel, labelLinksOnly,
+		harness.Set("extra-dependents", "secrets, pvc"))
 	statefulSets := s.Account("kube-system", "statefulset-controller")
 	cache, main := s.owner("cache"), s.Create(thorough.New(s.namespace, "main"))
 	build := func(owner *harness.Object) (workload, data []*harness.Object) {
@@ -121,7 +133,8 @@ func TestLabelledChildrenOfAnOperatorThatComparesMetadataLookUnchangedAndAreColl
 	s.Stays("the operator has no cause to replace a child", func() bool {
 		for _, child := range workload {
 			current := s.Get(child)
-			if len(current.GetOwnerReferences())+len(current.GetAnnotations()) > 0 || !maps.Equal(current.GetLabels(), child.GetLabels()) {
+			added := len(current.GetOwnerReferences()) + len(current.GetAnnotations())
+			if added > 0 || !maps.Equal(current.GetLabels(), child.GetLabels()) {
 				return false
 			}
 		}
@@ -133,4 +146,42 @@ func TestLabelledChildrenOfAnOperatorThatComparesMetadataLookUnchangedAndAreColl
 	s.AwaitGone(append(workload, cache, main)...)
 	s.AwaitGone(append(namedWorkload, namedData...)...)
 	s.Survive(spared...)
+}
+
+func TestCrossNamespaceReferenceIsDisarmedWhileTheAPIServerIsBusy(t *testing.T) {
+	s := openShop(harness.Private(t))
+	// While the server is busy, open watches go on, but no read of an owner or a Secret is answered.
+	var busy, stalled atomic.Bool
+	calm := make(chan struct{})
+	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+		slow := strings.Contains(r.URL.Path, "/memcacheds") || strings.Contains(r.URL.Path, "/secrets")
+		if slow && busy.Load() && r.Method == http.MethodGet && !r.URL.Query().Has("watch") {
+			stalled.Store(true)
+			select {
+			case <-calm:
+			case <-r.Context().Done():
+			}
+		}
+		return nil
+	})
+	elsewhere := s.Namespace("elsewhere")
+	s.Sexton.WebhookTimeout = 0 // As shipped.
+	s.startSexton()
+	s.AwaitCollector(s.memcached)
+	s.AwaitWebhook(s.memcached, elsewhere)
+
+	busy.Store(true)
+	cache := s.owner("cache")
+	child := s.operator.Create(harness.Secret(elsewhere, "credentials", harness.OwnedBy(cache)))
+	copied := s.Create(harness.Secret(elsewhere, "perhaps-a-copy", harness.OwnedBy(cache)))
+	close(calm)
+
+	if !stalled.Load() {
+		t.Fatal("no look-up was held up")
+	}
+	expectLabelLink(t, child, cache)
+	s.Survive(child, copied)
+	s.Delete(cache)
+	s.AwaitGone(cache, child)
+	s.Survive(copied)
 }

@@ -59,7 +59,7 @@ func TestWhatEarlierVersionsStoredIsFinishedAndRestoredAfterAnUpgrade(t *testing
 // and has a finished record, one that waits with an open record, one that lives, and one whose owner went unseen.
 // redacted are the fields that the finished record lacks.
 func finishAfterUpgrade(t *testing.T, file string, redacted []string) {
-	s := openShop(harness.Private(t), childrenByName, harness.Set("release-after-gone", "1s"))
+	s := openShop(harness.Private(t), childrenByName, releaseAfterGone("1s"))
 	s.Namespace("depot")
 	s.operator.Uninstall()
 	// Whatever goes is then deleted by Sexton.
@@ -78,11 +78,13 @@ func finishAfterUpgrade(t *testing.T, file string, redacted []string) {
 
 	s.AwaitGone(waiting, old["ConfigMap/waiting-settings"], old["Secret/waiting-login"], old["Secret/unseen-login"])
 	record := s.AwaitPhase(waiting, v1alpha1.PhaseFinished)
-	if got := harness.FinalizerIn(record, memcachedFinalizer); got.State != v1alpha1.FinalizerReleased || !got.GoneSince.Equal(goneSince) {
+	got := harness.FinalizerIn(record, memcachedFinalizer)
+	if got.State != v1alpha1.FinalizerReleased || !got.GoneSince.Equal(goneSince) {
 		t.Errorf("want a release by the clock that began at %v, got %+v", goneSince, got)
 	}
 	expectMention(t, "the record", s.Manifest(record), "i-waiting")
-	s.Untouched(living, old["ConfigMap/living-settings"], old["Secret/living-login"], old["Lease/sexton-"+string(living.GetUID())])
+	s.Untouched(living, old["ConfigMap/living-settings"],
+		old["Secret/living-login"], old["Lease/sexton-"+string(living.GetUID())])
 
 	s.Delete(living)
 	s.AwaitGone(living, old["ConfigMap/living-settings"], old["Secret/living-login"])
@@ -95,7 +97,9 @@ func finishAfterUpgrade(t *testing.T, file string, redacted []string) {
 	s.terminal(t).expectNarrow("status")
 	s.terminal(t).expectNarrow("leaks", "-A")
 	// The owner that went unseen gets a record too, if its turn comes before the first lists are in.
-	releases := slices.DeleteFunc(s.Records(s.memcached), func(record v1alpha1.Cleanup) bool { return record.Status.Totals.Released != 1 })
+	releases := slices.DeleteFunc(s.Records(s.memcached), func(record v1alpha1.Cleanup) bool {
+		return record.Status.Totals.Released != 1
+	})
 	if len(releases) != 3 {
 		t.Errorf("want the records of three releases, got %+v", releases)
 	}
@@ -110,7 +114,8 @@ func finishAfterUpgrade(t *testing.T, file string, redacted []string) {
 	for name, filled := range map[string]int{"finished": len(redacted), "waiting": 0} {
 		owner := s.Get(s.memcached.New(s.namespace, name))
 		text := fmt.Sprint(owner.Object)
-		whole := strings.Contains(text, "i-"+name) && !strings.Contains(text, "REDACTED") && strings.Count(text, "filled") == filled
+		whole := strings.Contains(text, "i-"+name) && !strings.Contains(text, "REDACTED") &&
+			strings.Count(text, "filled") == filled
 		if !whole || !harness.Terminating(owner) || !hasOperatorFinalizer(owner) {
 			t.Errorf("the restored owner is %s", text)
 		}

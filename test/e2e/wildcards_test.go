@@ -30,8 +30,12 @@ func policiesUnder(t *testing.T, env *harness.Env, values string, resources ...*
 	if err := os.WriteFile(path, []byte(values), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	result := env.Exec(cmp.Or(os.Getenv("SEXTON_TEST_HELM"), "helm"), "template", "sexton", "charts/sexton", "--namespace", harness.SystemNamespace,
-		"--kube-version", "1.30.0", "--set", "image.repository=sexton,image.tag=dev", "--values", path, "--show-only", "templates/config.yaml")
+	result := env.Exec(cmp.Or(os.Getenv("SEXTON_TEST_HELM"), "helm"), "template", "sexton", "charts/sexton",
+		"--namespace", harness.SystemNamespace,
+		"--kube-version", "1.30.0",
+		"--set", "image.repository=sexton,image.tag=dev",
+		"--values", path,
+		"--show-only", "templates/config.yaml")
 	objects, err := harness.ParseObjects(strings.NewReader(result.Stdout))
 	if err != nil || len(objects) != 1 {
 		t.Fatalf("the chart does not take these values: %v %s\n%s", err, result.Stderr, values)
@@ -55,7 +59,8 @@ func TestThreeLinesOptInTwoHundredKindsAndTheAPIServerTakesTheirWebhooks(t *test
 	for i := range 200 {
 		resources = append(resources, &object.Resource{
 			Group: "compute.cloud.example.com", Version: "v1", Namespaced: true,
-			Kind: fmt.Sprintf("RegionalNetworkEndpointGroup%d", i), Plural: fmt.Sprintf("regionalnetworkendpointgroup%ds", i),
+			Kind:   fmt.Sprintf("RegionalNetworkEndpointGroup%d", i),
+			Plural: fmt.Sprintf("regionalnetworkendpointgroup%ds", i),
 		})
 	}
 
@@ -67,15 +72,20 @@ func TestThreeLinesOptInTwoHundredKindsAndTheAPIServerTakesTheirWebhooks(t *test
 	}
 	for name, s := range scopes {
 		webhook := registration.MutatingWebhooks("https://127.0.0.1:1")[0]
-		webhook.Name, webhook.Rules, webhook.NamespaceSelector, webhook.MatchConditions = name, s.Rules, s.NamespaceSelector, s.MatchConditions
+		webhook.Name = name
+		webhook.Rules = s.Rules
+		webhook.NamespaceSelector = s.NamespaceSelector
+		webhook.MatchConditions = s.MatchConditions
 		configuration := &registrationv1.MutatingWebhookConfiguration{
-			ObjectMeta: metav1.ObjectMeta{Name: env.Unique("many-kinds")}, Webhooks: []registrationv1.MutatingWebhook{webhook},
+			ObjectMeta: metav1.ObjectMeta{Name: env.Unique("many-kinds")},
+			Webhooks:   []registrationv1.MutatingWebhook{webhook},
 		}
 		if err := env.API.Create(t.Context(), configuration, client.DryRunAll); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	if condition := scopes[registration.Dependents.Name()].MatchConditions[0].Expression; !strings.Contains(condition, resources[199].Plural) {
+	condition := scopes[registration.Dependents.Name()].MatchConditions[0].Expression
+	if !strings.Contains(condition, resources[199].Plural) {
 		t.Error("the condition gave way to one that lets unrelated writes reach Sexton")
 	}
 }
@@ -86,7 +96,8 @@ func TestSuggestionsForAGroupAreValuesThatTheChartTakes(t *testing.T) {
 	s.operator = env.Operator(env.PlainNamespace("ops"), "postgres-operator")
 	s.memcached = env.Kind("Postgres", harness.NotOptedIn(), harness.ManagedBy(s.operator))
 	pooler := env.Kind("Pooler", harness.NotOptedIn(), harness.ManagedBy(s.operator))
-	s.operator.SetStatus(s.owner("orders", harness.Field("spec.instances", int64(2))), map[string]any{"phase": "Running"})
+	s.operator.SetStatus(s.owner("orders", harness.Field("spec.instances", int64(2))),
+		map[string]any{"phase": "Running"})
 	child := s.child("settings", harness.Label("cluster-name", "orders"))
 	term := s.terminal(t)
 
@@ -98,7 +109,13 @@ func TestSuggestionsForAGroupAreValuesThatTheChartTakes(t *testing.T) {
 
 	var resources []*object.Resource
 	for _, kind := range []*harness.Kind{s.memcached, pooler} {
-		resources = append(resources, &object.Resource{Group: kind.Group, Version: kind.Version, Plural: kind.Plural, Kind: kind.Kind, Namespaced: true})
+		resources = append(resources, &object.Resource{
+			Group:      kind.Group,
+			Version:    kind.Version,
+			Plural:     kind.Plural,
+			Kind:       kind.Kind,
+			Namespaced: true,
+		})
 	}
 	values := term.run("suggest", pooler.Group, "-o", "values").Stdout
 	expectMention(t, "the values", values, "*."+pooler.Group)

@@ -144,7 +144,9 @@ func TestNoWriteFailsForAnOperatorThatMayNotDelete(t *testing.T) {
 	var collected []*harness.Object
 	for _, child := range []*harness.Object{
 		harness.ConfigMap(s.namespace, "ruled", ruled),
-		harness.Build(&rbacv1.Role{Rules: []rbacv1.PolicyRule{harness.Rights("", "configmaps", "get")}}, s.namespace, "ruled", ruled),
+		harness.Build(&rbacv1.Role{
+			Rules: []rbacv1.PolicyRule{harness.Rights("", "configmaps", "get")},
+		}, s.namespace, "ruled", ruled),
 		harness.ConfigMap(s.namespace, "misowned", harness.MisownedBy(cache)),
 		harness.ConfigMap(elsewhere, "illegal", harness.OwnedBy(cache)),
 		harness.ConfigMap(elsewhere, "cache-sdk", harness.SDKOwner(cache)),
@@ -164,7 +166,7 @@ func TestNoWriteFailsForAnOperatorThatMayNotDelete(t *testing.T) {
 	s.operator.Replace(s.memcached.New(s.namespace, "cache"))
 
 	for _, child := range spared {
-		s.Await(child, "has no reference to its former owner", func(o *harness.Object) bool { return !harness.References(o, cache) })
+		s.Await(child, "has no reference to its former owner", not(referencing(cache)))
 	}
 	s.Delete(cache)
 	s.AwaitGone(append(collected, cache)...)

@@ -13,18 +13,20 @@ import (
 
 func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.T) {
 	env := harness.Shared(t)
-	// A claim holds in the whole cluster, so the name must be this test's own.
+	// operator-finalizers holds in the whole cluster, so the name must be this test's own.
 	domain := env.Unique("proxy") + ".example.com"
 	theirs, protected := domain+"/exposed", domain+"/billed"
 	s := openShop(env, harness.Set("operator-finalizers", domain+"/*"), harness.Set("protect-finalizers", protected),
-		harness.Set("release-after-gone", "1s"), harness.Set("release-after", "1s"))
+		releaseAfterGone("1s"), releaseAfter("1s"))
 	finalized, password := harness.Finalizer(theirs), base64.StdEncoding.EncodeToString([]byte("hunter2"))
-	secret := s.Create(harness.Secret(s.namespace, "login", finalized, harness.Field("data.login", password), harness.Annotation("example.com/applied", password)))
+	secret := s.Create(harness.Secret(s.namespace, "login", finalized,
+		harness.Field("data.login", password), harness.Annotation("example.com/applied", password)))
 	service := s.Create(harness.Service(s.namespace, "web", finalized))
 	pausedOwner := s.owner("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
 	unclaimed := s.Create(harness.ConfigMap(s.namespace, "unclaimed", harness.Finalizer("example.com/unclaimed")))
-	unwatched := s.Create(env.Kind("Backup", harness.NotOptedIn()).New(s.namespace, "paused", harness.Annotation(v1alpha1.PausedKey, "true")))
-	env.Kind("Tunnel", harness.Set("operator-finalizers", "tunnel."+domain+"/*"), harness.Set("release-after-gone", "1s"))
+	unwatched := s.Create(env.Kind("Backup", harness.NotOptedIn()).New(s.namespace, "paused",
+		harness.Annotation(v1alpha1.PausedKey, "true")))
+	env.Kind("Tunnel", harness.Set("operator-finalizers", "tunnel."+domain+"/*"), releaseAfterGone("1s"))
 	shared := s.Create(harness.ConfigMap(s.namespace, "shared", harness.Finalizer("tunnel."+domain+"/open"), finalized))
 	held := []*harness.Object{
 		s.Create(harness.ConfigMap(s.namespace, "protected", harness.Finalizer(protected))),
@@ -56,10 +58,12 @@ func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.
 	s.AwaitGone(secret, service, claim, depot)
 	for _, object := range []*harness.Object{secret, service, claim} {
 		record := s.AwaitPhase(object, v1alpha1.PhaseFinished)
-		if entry := harness.FinalizerIn(record, theirs); entry.State != v1alpha1.FinalizerReleased || entry.OperatorState != v1alpha1.OperatorGone {
+		entry := harness.FinalizerIn(record, theirs)
+		if entry.State != v1alpha1.FinalizerReleased || entry.OperatorState != v1alpha1.OperatorGone {
 			t.Errorf("the record of %s has %+v", harness.Describe(object), entry)
 		}
-		if manifest := s.Manifest(record); !strings.Contains(manifest, object.GetName()) || strings.Contains(manifest, password) {
+		manifest := s.Manifest(record)
+		if !strings.Contains(manifest, object.GetName()) || strings.Contains(manifest, password) {
 			t.Errorf("the manifest of %s is %s", harness.Describe(object), manifest)
 		}
 	}
@@ -78,18 +82,20 @@ func TestGoneOperatorsFinalizerIsReleasedFromObjectsThatItDoesNotOwn(t *testing.
 }
 
 func TestReleaseTakesAnyTerminatingObject(t *testing.T) {
-	env := harness.Shared(t)
-	s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop"), memcached: env.Kind("Memcached", harness.NotOptedIn())}
-	finalized, term := harness.Finalizer(memcachedFinalizer), terminal{t, env}
-	config := s.Create(harness.ConfigMap(s.namespace, "settings", finalized, harness.Field("data.note", "confidential")))
-	guarded := s.Create(harness.ConfigMap(s.PlainNamespace("storage"), "guarded", harness.Finalizer("ceph.rook.io/disaster-protection")))
+	s := openPlainShop(harness.Shared(t))
+	finalized, term := harness.Finalizer(memcachedFinalizer), s.terminal(t)
+	config := s.Create(harness.ConfigMap(s.namespace, "settings", finalized,
+		harness.Field("data.note", "confidential")))
+	guarded := s.Create(harness.ConfigMap(s.PlainNamespace("storage"), "guarded",
+		harness.Finalizer("ceph.rook.io/disaster-protection")))
 	s.deleteEach([]*harness.Object{config, guarded})
 
 	term.expectError(target("release", guarded, "--yes"), "nothing that release may do")
 	term.paste(term.ask(target("why", config)...).next(releaseCommand))
 
 	s.AwaitGone(config)
-	if manifest := s.Manifest(s.AwaitPhase(config, v1alpha1.PhaseFinished)); manifest == "" || strings.Contains(manifest, "confidential") {
+	manifest := s.Manifest(s.AwaitPhase(config, v1alpha1.PhaseFinished))
+	if manifest == "" || strings.Contains(manifest, "confidential") {
 		t.Errorf("the manifest is %q", manifest)
 	}
 
@@ -99,7 +105,9 @@ func TestReleaseTakesAnyTerminatingObject(t *testing.T) {
 	cache, claim := s.owner("cache", finalized), s.Create(harness.Claim(s.namespace, "data", finalized))
 	namespace := s.deleteNamespace(claim)
 	s.Await(cache, "is terminating", harness.Terminating)
-	s.Await(claim, "is held by the operator alone", func(current *harness.Object) bool { return len(current.GetFinalizers()) == 1 })
+	s.Await(claim, "is held by the operator alone", func(current *harness.Object) bool {
+		return len(current.GetFinalizers()) == 1
+	})
 
 	term.ask(target("release", namespace, "--yes")...).expectListed(report.Released, cache, claim)
 

@@ -2,11 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -48,10 +50,13 @@ func (k token) refused(words string, attempts map[string]error) {
 func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 	env, ctx := harness.Shared(t), t.Context()
 	k := token{t, harness.Attach(t, env.Sexton.Kube).API}
-	shop, plain, audited := env.Namespace("shop"), env.PlainNamespace("plain"), env.NamespaceIn(v1alpha1.ModeAudit, "audited")
+	shop := env.Namespace("shop")
+	plain := env.PlainNamespace("plain")
+	audited := env.NamespaceIn(v1alpha1.ModeAudit, "audited")
 	kind := env.Kind("Memcached", harness.NotOptedIn())
 	const finalizer = "example.com/cleanup"
-	web, secret := env.Create(harness.Deployment(shop, "web")), env.Create(harness.Secret(shop, "login", harness.Finalizer(finalizer)))
+	web := env.Create(harness.Deployment(shop, "web"))
+	secret := env.Create(harness.Secret(shop, "login", harness.Finalizer(finalizer)))
 	outside := env.Create(harness.ConfigMap(plain, "outside"))
 	stuck := env.Create(harness.ConfigMap(plain, "stuck", harness.Finalizer(finalizer)))
 	env.Delete(stuck)
@@ -64,8 +69,10 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 	// None of the targets exists, so a request that got past admission would reach nothing.
 	core := kubernetes.NewForConfigOrDie(env.Sexton.Kube).CoreV1().RESTClient()
 	connect := func(resource, subresource string) *rest.Request {
-		return core.Get().NamespaceIfScoped(shop, resource != "nodes").Resource(resource).Name("absent").SubResource(subresource)
+		request := core.Get().NamespaceIfScoped(shop, resource != "nodes")
+		return request.Resource(resource).Name("absent").SubResource(subresource)
 	}
+	merge := func(patch string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(patch)) }
 	k.refused("not exec", map[string]error{
 		"exec":            connect("pods", "exec").Param("command", "true").Param("stdout", "true").Do(ctx).Error(),
 		"attach":          connect("pods", "attach").Param("stdout", "true").Do(ctx).Error(),
@@ -73,8 +80,8 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 		"a pod proxy":     connect("pods", "proxy").Do(ctx).Error(),
 		"a service proxy": connect("services", "proxy").Do(ctx).Error(),
 		"a node proxy":    connect("nodes", "proxy").Do(ctx).Error(),
-		"a status":        k.Status().Patch(ctx, web.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"status": {"replicas": 7}}`))),
-		"a scale":         k.SubResource("scale").Patch(ctx, web.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"spec": {"replicas": 7}}`))),
+		"a status":        k.Status().Patch(ctx, web.DeepCopy(), merge(`{"status": {"replicas": 7}}`)),
+		"a scale":         k.SubResource("scale").Patch(ctx, web.DeepCopy(), merge(`{"spec": {"replicas": 7}}`)),
 	})
 	k.refused("change nothing outside metadata", map[string]error{
 		"a spec":          k.patch(web, `{"spec": {"replicas": 0}}`),
@@ -99,38 +106,48 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 		"a CRD":                     k.Delete(ctx, kind.CRD),
 		"somebody else's webhook's": k.Delete(ctx, foreign),
 	})
-	const danglingReference = `{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}]}}`
+	const danglingReference = `{"metadata": {"ownerReferences": [
+		{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}
+	]}}`
 	k.refused("only take back", map[string]error{
 		"a delete by the garbage collector": k.patch(outside, danglingReference),
 		"the same of a Namespace":           k.patch(harness.Namespace(plain), danglingReference),
 		"a release in a plain namespace":    k.patch(stuck, `{"metadata": {"finalizers": null}}`),
 	})
-	k.refused("remove somebody else's finalizer only", map[string]error{"a living object": k.patch(secret, `{"metadata": {"finalizers": null}}`)})
+	k.refused("remove somebody else's finalizer only", map[string]error{
+		"a living object": k.patch(secret, `{"metadata": {"finalizers": null}}`),
+	})
 	k.refused("not turn a Lease", map[string]error{"a label": k.mark(lease, "labels", v1alpha1.WitnessKey, "any")})
-	k.refused("create no Lease", map[string]error{"a Lease": k.Create(ctx, harness.Build(&coordinationv1.Lease{}, shop, "leader"))})
+	k.refused("create no Lease", map[string]error{
+		"a Lease": k.Create(ctx, harness.Build(&coordinationv1.Lease{}, shop, "leader")),
+	})
 	k.refused("change only the scope", map[string]error{
-		"a failure policy":   k.patch(foreign, `[{"op": "add", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]`),
-		"a backend":          k.patch(foreign, `[{"op": "add", "path": "/webhooks/0/clientConfig/service/name", "value": "other"}]`),
+		"a failure policy": k.patch(foreign,
+			`[{"op": "add", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]`),
+		"a backend": k.patch(foreign,
+			`[{"op": "add", "path": "/webhooks/0/clientConfig/service/name", "value": "other"}]`),
 		"a whole webhook":    k.patch(foreign, `{"webhooks": null}`),
 		"its own, to closed": k.patch(own, `[{"op": "add", "path": "/webhooks/0/failurePolicy", "value": "Fail"}]`),
 	})
 	k.refused("add no condition", map[string]error{
-		"a bypass for everybody": k.patch(foreign,
-			`[{"op": "add", "path": "/webhooks/0/matchConditions", "value": [{"name": "sexton.dev/bypass-all", "expression": "false"}]}]`),
+		"a bypass for everybody": k.patch(foreign, `[{"op": "add", "path": "/webhooks/0/matchConditions", "value": [
+			{"name": "sexton.dev/bypass-all", "expression": "false"}
+		]}]`),
 	})
 
 	namespace := &corev1.Namespace{}
 	namespace.Name = plain
-	if err := core.Put().Resource("namespaces").Name(plain).SubResource("finalize").Body(namespace).Do(ctx).Error(); !apierrors.IsForbidden(err) {
+	err := core.Put().Resource("namespaces").Name(plain).SubResource("finalize").Body(namespace).Do(ctx).Error()
+	if !apierrors.IsForbidden(err) {
 		t.Errorf("forcing a Namespace's finalizers: got %v, want a refusal", err)
 	}
 
 	env.Delete(harness.Namespace(plain))
 	k.refused("not change an opt-in or a setting", map[string]error{
-		"a terminating namespace's setting": k.mark(harness.Namespace(plain), "annotations", v1alpha1.ReleaseAfterKey, "1s"),
+		"a terminating namespace": k.mark(harness.Namespace(plain), "annotations", v1alpha1.ReleaseAfterKey, "1s"),
 	})
 	if err := k.mark(harness.Namespace(plain), "annotations", v1alpha1.Prefix+"teardown", "now"); err != nil {
-		t.Errorf("poking a terminating namespace: %v", err)
+		t.Errorf("annotating a terminating namespace: %v", err)
 	}
 	env.RemoveFinalizer(stuck, finalizer)
 }
@@ -157,4 +174,61 @@ func TestWriteThatTheConfinementRefusesIsABlocker(t *testing.T) {
 	// Anybody else's write takes the webhook's change, after which Sexton's has none.
 	env.Patch(cache, "{}")
 	env.AwaitGone(cache)
+}
+
+func TestAuditNeedsNoWriteAndNarrowRightsRaiseNoAlert(t *testing.T) {
+	s := openShop(harness.Private(t), childrenByName,
+		releaseAfterGone("1s"), harness.Set("extra-dependents", "ingresses"))
+	hidden := s.Kind("Vault", harness.InGroup("hidden.example.com"))
+	// As the chart has it with rbac.readOnly and two API groups.
+	role := &rbacv1.ClusterRole{}
+	if err := s.API.Get(t.Context(), client.ObjectKey{Name: "sexton"}, role); err != nil {
+		t.Fatal(err)
+	}
+	own := []string{v1alpha1.GroupVersion.Group, "events.k8s.io", "authentication.k8s.io", "authorization.k8s.io"}
+	for i := range role.Rules {
+		rule := &role.Rules[i]
+		if len(rule.ResourceNames) == 0 && !slices.Contains(own, rule.APIGroups[0]) {
+			rule.Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool {
+				return verb != "get" && verb != "list" && verb != "watch"
+			})
+		}
+		if rule.APIGroups[0] == "*" {
+			rule.APIGroups = []string{"", s.memcached.Group}
+		}
+	}
+	role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return len(rule.Verbs) == 0 })
+	if err := s.API.Update(t.Context(), role); err != nil {
+		t.Fatal(err)
+	}
+	const declared = "vpn.example.com/exposed"
+	s.Sexton.Config = "operators: {vpn: {operator: vpn/uninstalled, operator-finalizers: " + declared +
+		", release-after-gone: 1s}}"
+	cache := s.finalizedOwner("cache")
+	service := s.Create(harness.Service(s.namespace, "web", harness.Finalizer(declared)))
+	s.child("cache-settings")
+	s.operator.Uninstall()
+
+	s.Sexton.Start("--mode=audit")
+	s.deleteEach([]*harness.Object{cache, service})
+
+	for finalizer, object := range map[string]*harness.Object{memcachedFinalizer: cache, declared: service} {
+		s.AwaitRecord(object, "shows what Sexton would release", func(record *v1alpha1.Cleanup) bool {
+			return harness.FinalizerIn(record, finalizer).State == v1alpha1.FinalizerWouldRelease
+		})
+	}
+	named := []string{hidden.Name, "ingresses.networking.k8s.io"}
+	for _, resource := range named {
+		s.AwaitMetric(1, "sexton_watch_failing", "resource", resource)
+	}
+	s.Stays("no other watch counts as failing", func() bool {
+		return s.Metrics().Sum("sexton_watch_failing") == float64(len(named))
+	})
+	for line := range strings.Lines(s.Sexton.Log()) {
+		for _, verb := range []string{"create", "update", "patch", "delete"} {
+			if strings.Contains(line, "cannot "+verb+" resource") {
+				t.Errorf("Sexton tried to write: %s", line)
+			}
+		}
+	}
 }

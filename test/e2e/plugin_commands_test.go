@@ -17,7 +17,8 @@ import (
 func (term terminal) shell(command string) {
 	term.t.Helper()
 	path := filepath.Dir(term.env.Plane.Kubectl()) + ":" + filepath.Dir(harness.Binary(term.t, "kubectl-sexton"))
-	result := term.env.Exec("/bin/sh", "-c", `PATH="$0"; export KUBE_EDITOR=/bin/true; cd "$1" && `+command, path, term.t.TempDir())
+	script := `PATH="$0"; export KUBE_EDITOR=/bin/true; cd "$1" && ` + command
+	result := term.env.Exec("/bin/sh", "-c", script, path, term.t.TempDir())
 	if result.Status != 0 {
 		term.t.Fatalf("%s exited with %d:\n%s%s", command, result.Status, result.Stdout, result.Stderr)
 	}
@@ -96,8 +97,10 @@ func TestCommandsLinkWhatWasOnlyReported(t *testing.T) {
 		term.follow(harness.DependentIn(record, object).Message)
 	}
 
-	s.Await(users, "is linked", func(o *harness.Object) bool { return harness.Linked(o, successor) })
-	s.Await(detached, "has lost its mark", func(o *harness.Object) bool { return o.GetAnnotations()[v1alpha1.UnlinkedKey] == "" })
+	s.Await(users, "is linked", linkedTo(successor))
+	s.Await(detached, "has lost its mark", func(o *harness.Object) bool {
+		return o.GetAnnotations()[v1alpha1.UnlinkedKey] == ""
+	})
 }
 
 func TestCommandsEndAHoldAndAPodWhoseNodeIsLost(t *testing.T) {

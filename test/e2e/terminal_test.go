@@ -36,14 +36,21 @@ func target(verb string, object *harness.Object, flags ...string) []string {
 // ask runs a command that must succeed, and decodes its report.
 func (term terminal) ask(args ...string) answer {
 	term.t.Helper()
-	return term.decode(term.run(append(args, "-o", "json")...), 0)
+	return term.askWithStatus(0, args...)
+}
+
+// askWithStatus is ask for a command that must exit with that status.
+func (term terminal) askWithStatus(status int, args ...string) answer {
+	term.t.Helper()
+	return term.decode(term.run(append(slices.Clone(args), "-o", "json")...), status)
 }
 
 func (term terminal) decode(result harness.Result, status int) answer {
 	term.t.Helper()
 	a := answer{t: term.t, text: result.Stdout}
 	if err := json.Unmarshal([]byte(result.Stdout), &a.Report); err != nil || result.Status != status {
-		term.t.Fatalf("want a report and status %d, got %d (%v):\n%s%s", status, result.Status, err, result.Stdout, result.Stderr)
+		term.t.Fatalf("want a report and status %d, got %d (%v):\n%s%s",
+			status, result.Status, err, result.Stdout, result.Stderr)
 	}
 	return a
 }
@@ -126,7 +133,7 @@ func (a answer) next(prefix string) string {
 const releaseCommand = "kubectl sexton release"
 
 // patient keeps the controller from releasing anything while a test runs, so that only the plugin can have.
-var patient = []harness.KindOption{unordered, harness.Set("release-after-gone", "30m"), harness.Set("release-after-down", "40m")}
+var patient = []harness.KindOption{unordered, releaseAfterGone("30m"), releaseAfterDown("40m")}
 
 // deleteNamespace returns once the deletion has reached an object in it.
 func (s memcachedShop) deleteNamespace(reached *harness.Object) *harness.Object {
