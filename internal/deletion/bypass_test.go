@@ -15,7 +15,7 @@ import (
 )
 
 // deadEnd is the result of a write that an uninstalled operator's webhook refuses.
-var deadEnd = deletion.Result{
+var deadEnd = bypass.Outcome{
 	Err: errors.New("failed calling webhook"), Refused: true, Blocker: &v1alpha1.Blocker{Reason: v1alpha1.BlockedDeadWebhook},
 	Webhooks: []bypass.Webhook{{
 		Configuration: &object.Resource{Plural: "validatingwebhookconfigurations"}, Object: "guard", Name: "guard.example.com",
@@ -24,9 +24,10 @@ var deadEnd = deletion.Result{
 }
 
 // shape names the types of the next plan's writes.
-func (d *deletion) shape(elapsed time.Duration) string {
+func (d *scenario) shape(elapsed time.Duration) string {
 	var names []string
-	for write := range deletion.Decide(&d.Snapshot, start.Add(elapsed)).Steps.Writes() {
+	plan := deletion.Decide(&d.Snapshot, start.Add(elapsed))
+	for _, write := range plan.Writes() {
 		names = append(names, reflect.TypeOf(write).Name())
 	}
 	return strings.Join(names, " ")
@@ -37,10 +38,10 @@ func TestDeadWebhookIsPassedOnlyOnceItIsOnTheRecordAndOnlyWhileItIsKnownToBeDead
 	if p := d.answer(time.Hour, failing[deletion.Release](deadEnd)); p.Status.Blocker != nil {
 		t.Errorf("reported before a bypass was tried: %+v", p.Status)
 	}
-	if got := d.shape(time.Hour + time.Second); got != "Record Exempt Release" {
+	if got := d.shape(time.Hour + time.Second); got != "StoreManifest StoreRecord Exempt Release" {
 		t.Errorf("then: %s", got)
 	}
-	if got := d.shape(time.Hour + time.Minute); got != "Record Release" {
+	if got := d.shape(time.Hour + time.Minute); got != "StoreManifest StoreRecord Release" {
 		t.Errorf("much later: %s", got)
 	}
 	if p := d.answer(time.Hour+time.Second, failing[deletion.StoreRecord](denied)); p.Acts() {
@@ -60,22 +61,22 @@ func TestBypassThatNeverWorksIsReportedAsABlocker(t *testing.T) {
 
 func TestLivingOwnerIsDeletedOnlyIfADeadWebhookKeepsItsNamespacesDeletionFromIt(t *testing.T) {
 	for name, c := range map[string]struct {
-		arrange func(*deletion)
-		probe   deletion.Result
+		arrange func(*scenario)
+		dryRun  bypass.Outcome
 		want    string
 	}{
-		"a dead webhook":       {func(*deletion) {}, deadEnd, "Record Exempt DeleteOwner"},
-		"no refusal":           {func(*deletion) {}, deletion.Result{}, "Probe"},
-		"a denial":             {func(*deletion) {}, denied, "Probe"},
-		"a pause":              {func(d *deletion) { d.change(pausedMark) }, deadEnd, "Record Probe"},
-		"no bypass":            {func(d *deletion) { d.set("bypass-dead-webhooks=false") }, deadEnd, "Record Probe"},
-		"a living namespace":   {func(d *deletion) { d.Namespace.Deleted = time.Time{} }, deadEnd, ""},
-		"a namespace namesake": {func(d *deletion) { d.change(fixture.Created(start.Add(time.Second))) }, deadEnd, ""},
+		"a dead webhook":       {func(*scenario) {}, deadEnd, "StoreRecord Exempt DeleteOwner"},
+		"no refusal":           {func(*scenario) {}, bypass.Outcome{}, "DryRun"},
+		"a denial":             {func(*scenario) {}, denied, "DryRun"},
+		"a pause":              {func(d *scenario) { d.change(pausedMark) }, deadEnd, "StoreRecord DryRun"},
+		"no bypass":            {func(d *scenario) { d.set("bypass-dead-webhooks=false") }, deadEnd, "StoreRecord DryRun"},
+		"a living namespace":   {func(d *scenario) { d.Namespace.Deleted = time.Time{} }, deadEnd, ""},
+		"a namespace namesake": {func(d *scenario) { d.change(fixture.Created(start.Add(time.Second))) }, deadEnd, ""},
 	} {
 		d := newDeletion(theirs).change(fixture.Deleted(time.Time{}))
 		d.Namespace.Deleted = start
 		c.arrange(d)
-		d.answer(time.Minute, failing[deletion.DryRun](c.probe))
+		d.answer(time.Minute, failing[deletion.DryRun](c.dryRun))
 		if got := d.shape(time.Minute + time.Second); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
@@ -94,5 +95,23 @@ func TestFailedPlanIsRecordedAtOnceAndTriedAgainLater(t *testing.T) {
 	}
 	if p = d.at(p.Wake.Sub(start)); len(p.Releases) != 1 || p.Status.Blocker != nil {
 		t.Errorf("later: %+v", p)
+	}
+}
+
+func TestForegroundDeletionIsLeftOnlyWhenNothingElseHoldsOrObjects(t *testing.T) {
+	foreground := func() *scenario { return newDeletion().change(fixture.Finalizers("foregroundDeletion")) }
+	if !deletion.MayLeaveForeground(&foreground().Snapshot) {
+		t.Error("refused although only the garbage collector holds the owner")
+	}
+	for name, d := range map[string]*scenario{
+		"an operator's finalizer": newDeletion().change(fixture.Finalizers("foregroundDeletion", theirs)),
+		"an orphan request":       newDeletion().change(fixture.Finalizers("orphan")),
+		"a pause":                 foreground().change(pausedMark),
+		"no collection":           foreground().set("collect-dependents=false"),
+		"no releases":             foreground().set("release-finalizers=false"),
+	} {
+		if deletion.MayLeaveForeground(&d.Snapshot) {
+			t.Errorf("allowed in spite of %s", name)
+		}
 	}
 }

@@ -13,18 +13,18 @@ import (
 )
 
 // announcements plans every ten seconds, and returns when a release was announced.
-func announcements(t *testing.T, d *deletion, from, to time.Duration) (times []time.Duration) {
+func announcements(t *testing.T, d *scenario, from, to time.Duration) (times []time.Duration) {
 	t.Helper()
 	for elapsed := from; elapsed < to; elapsed += 10 * time.Second {
 		next := d.at(elapsed)
 		d.Countdown = next.Countdown
-		for _, notice := range next.Events {
-			if notice.Reason != kube.ReleaseScheduled {
+		for _, event := range next.Events {
+			if event.Reason != kube.ReleaseScheduled {
 				continue
 			}
 			times = append(times, elapsed)
-			if at := next.Status.Finalizers[0].ReleaseAt.Format(time.RFC3339); !strings.Contains(notice.Message, at) || !strings.Contains(notice.Fix, v1alpha1.PausedKey) {
-				t.Errorf("the notice lacks %s or the way to stop it: %s", at, notice)
+			if at := next.Status.Finalizers[0].ReleaseAt.Format(time.RFC3339); !strings.Contains(event.Message, at) || !strings.Contains(event.Fix, v1alpha1.PausedKey) {
+				t.Errorf("the event lacks %s or the way to stop it: %s", at, event)
 			}
 		}
 	}
@@ -33,7 +33,7 @@ func announcements(t *testing.T, d *deletion, from, to time.Duration) (times []t
 
 func TestReleaseIsAnnouncedEarlyAndRarely(t *testing.T) {
 	for name, c := range map[string]struct {
-		deletion *deletion
+		deletion *scenario
 		want     []time.Duration
 	}{
 		"gone":    {waiting(goneOperator), []time.Duration{0}},
@@ -56,7 +56,7 @@ func TestDeadlineThatComesForwardIsAnnouncedAtOnce(t *testing.T) {
 }
 
 func TestRestoredOwnerIsNotReleasedButOneThatCopiedItsMarkIs(t *testing.T) {
-	for record, want := range map[string]int{record.Name(cache): 0, "cluster-cache-b57633f67739": 1} {
+	for record, want := range map[string]int{record.Name(memcached): 0, "cluster-cache-b57633f67739": 1} {
 		d := waiting(goneOperator).change(fixture.Annotation(v1alpha1.RestoredFromKey, record))
 		d.at(0)
 		if got := len(d.at(year).Releases); got != want {

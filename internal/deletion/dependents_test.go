@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
@@ -36,11 +37,11 @@ func TestDeletionIsRecordedOnceItHasWaitedThirtySeconds(t *testing.T) {
 
 func TestEachReasonToSpareADependentIsRecorded(t *testing.T) {
 	const kept, left, pending = v1alpha1.OutcomeKept, v1alpha1.OutcomeLeft, v1alpha1.OutcomePending
-	against := func(reason v1alpha1.Reason) func(*deletion, *deletion.Dependent) {
-		return func(_ *deletion, d *deletion.Dependent) { d.Against = reason }
+	against := func(reason v1alpha1.Reason) func(*scenario, *deletion.Dependent) {
+		return func(_ *scenario, d *deletion.Dependent) { d.Against = reason }
 	}
 	for reason, c := range map[v1alpha1.Reason]struct {
-		arrange func(*deletion, *deletion.Dependent)
+		arrange func(*scenario, *deletion.Dependent)
 		want    v1alpha1.Outcome
 	}{
 		v1alpha1.ReasonKeepMark:       {against(v1alpha1.ReasonKeepMark), kept},
@@ -48,15 +49,15 @@ func TestEachReasonToSpareADependentIsRecorded(t *testing.T) {
 		v1alpha1.ReasonDetached:       {against(v1alpha1.ReasonDetached), kept},
 		v1alpha1.ReasonCreatorUnknown: {against(v1alpha1.ReasonCreatorUnknown), left},
 		v1alpha1.ReasonSeveralOwners:  {against(v1alpha1.ReasonSeveralOwners), left},
-		v1alpha1.ReasonOrphaned:       {func(s *deletion, _ *deletion.Dependent) { s.Seen = v1alpha1.PropagationOrphan }, kept},
-		v1alpha1.ReasonOtherOwner:     {func(_ *deletion, d *deletion.Dependent) { d.OtherOwner = "Memcached other" }, kept},
-		v1alpha1.ReasonNamesake:       {func(s *deletion, _ *deletion.Dependent) { s.Namesake = true }, kept},
-		v1alpha1.ReasonNotOptedIn:     {func(_ *deletion, d *deletion.Dependent) { d.Mode = config.Audit }, left},
-		v1alpha1.ReasonPaused:         {func(s *deletion, _ *deletion.Dependent) { s.change(pausedMark) }, left},
-		v1alpha1.ReasonIntentUnknown:  {func(s *deletion, _ *deletion.Dependent) { s.Seen = "" }, left},
-		v1alpha1.ReasonLaterSettings:  {func(_ *deletion, d *deletion.Dependent) { d.SettingsChangedSince = true }, left},
-		v1alpha1.ReasonLookupFailed:   {func(_ *deletion, d *deletion.Dependent) { d.LookupFailed = true }, pending},
-		v1alpha1.ReasonMaybeShared:    {func(s *deletion, d *deletion.Dependent) { s.Siblings, d.MaybeShared = true, true }, pending},
+		v1alpha1.ReasonOrphaned:       {func(s *scenario, _ *deletion.Dependent) { s.Seen = v1alpha1.PropagationOrphan }, kept},
+		v1alpha1.ReasonOtherOwner:     {func(_ *scenario, d *deletion.Dependent) { d.OtherOwner = "Memcached other" }, kept},
+		v1alpha1.ReasonNamesake:       {func(s *scenario, _ *deletion.Dependent) { s.Namesake = true }, kept},
+		v1alpha1.ReasonNotOptedIn:     {func(_ *scenario, d *deletion.Dependent) { d.Mode = config.Audit }, left},
+		v1alpha1.ReasonPaused:         {func(s *scenario, _ *deletion.Dependent) { s.change(pausedMark) }, left},
+		v1alpha1.ReasonIntentUnknown:  {func(s *scenario, _ *deletion.Dependent) { s.Seen = "" }, left},
+		v1alpha1.ReasonLaterSettings:  {func(_ *scenario, d *deletion.Dependent) { d.SettingsChangedSince = true }, left},
+		v1alpha1.ReasonLookupFailed:   {func(_ *scenario, d *deletion.Dependent) { d.LookupFailed = true }, pending},
+		v1alpha1.ReasonMaybeShared:    {func(s *scenario, d *deletion.Dependent) { s.Siblings, d.MaybeShared = true, true }, pending},
 	} {
 		t.Run(string(reason), func(t *testing.T) {
 			d := newDeletion().with(labelled("conf"))
@@ -74,20 +75,20 @@ func TestEachReasonToSpareADependentIsRecorded(t *testing.T) {
 func TestPropagationIsKnownOnlyFromEvidenceAndOrphanWins(t *testing.T) {
 	const cascade, orphan = v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan
 	for name, c := range map[string]struct {
-		arrange func(*deletion)
+		arrange func(*scenario)
 		want    v1alpha1.Propagation
 	}{
-		"nothing seen":                   {func(*deletion) {}, ""},
-		"an attached witness":            {func(d *deletion) { d.Witness = witness() }, cascade},
-		"a stripped witness":             {func(d *deletion) { d.Witness = witness(fixture.References()) }, orphan},
-		"a restored witness":             {func(d *deletion) { d.Witness = witness(fixture.UID("restored")) }, ""},
-		"the orphan finalizer":           {func(d *deletion) { d.change(fixture.Finalizers("orphan")).Witness = witness() }, orphan},
-		"a move to another cluster":      {func(d *deletion) { d.change(fixture.Annotation("clusterctl.cluster.x-k8s.io/delete-for-move", "")) }, orphan},
-		"a recorded orphan":              {func(d *deletion) { d.Seen, d.Previous.Propagation = cascade, orphan }, orphan},
-		"a cascade that may be outdated": {func(d *deletion) { d.Previous.Propagation = cascade }, ""},
-		"a cascade that is final":        {func(d *deletion) { d.Previous.Propagation, d.Owner.Gone = cascade, true }, cascade},
-		"its namespace's deletion":       {func(d *deletion) { d.Namespace.Deleted = start.Add(-time.Second) }, ""},
-		"its CRD's deletion":             {func(d *deletion) { d.Policy.Deleted = start.Add(-time.Second) }, ""},
+		"nothing seen":                   {func(*scenario) {}, ""},
+		"an attached witness":            {func(d *scenario) { d.Witness = witness() }, cascade},
+		"a stripped witness":             {func(d *scenario) { d.Witness = witness(fixture.References()) }, orphan},
+		"a restored witness":             {func(d *scenario) { d.Witness = witness(fixture.UID("restored")) }, ""},
+		"the orphan finalizer":           {func(d *scenario) { d.change(fixture.Finalizers("orphan")).Witness = witness() }, orphan},
+		"a move to another cluster":      {func(d *scenario) { d.change(fixture.Annotation("clusterctl.cluster.x-k8s.io/delete-for-move", "")) }, orphan},
+		"a recorded orphan":              {func(d *scenario) { d.Seen, d.Previous.Propagation = cascade, orphan }, orphan},
+		"a cascade that may be outdated": {func(d *scenario) { d.Previous.Propagation = cascade }, ""},
+		"a cascade that is final":        {func(d *scenario) { d.Previous.Propagation, d.Owner.Gone = cascade, true }, cascade},
+		"its namespace's deletion":       {func(d *scenario) { d.Namespace.Deleted = start.Add(-time.Second) }, ""},
+		"its CRD's deletion":             {func(d *scenario) { d.Policy.Deleted = start.Add(-time.Second) }, ""},
 	} {
 		d := newDeletion()
 		d.Seen = ""
@@ -114,7 +115,7 @@ func TestOrphanRequestUnlinksAtOnceAndForGood(t *testing.T) {
 		t.Fatalf("got %+v", p)
 	}
 	orphan := fixture.With(dependent.Meta, fixture.Edited(p.Unlinks[0].Edit))
-	successor := link.Owners{{Meta: fixture.With(cache, fixture.UID("reborn"))}}
+	successor := link.Owners{{Meta: fixture.With(memcached, fixture.UID("reborn"))}}
 	if link.Marked(orphan) || link.Decide(link.Input{Object: orphan, Policies: enforcing, Owners: successor}).Linked {
 		t.Errorf("it is, or will again be, linked: %+v", *orphan)
 	}
@@ -141,7 +142,7 @@ func TestPauseHoldsTheOwnerForAWhileAndOutlastsIt(t *testing.T) {
 }
 
 func TestDependentThatCannotBeDeletedIsRecordedAndRetriedWithoutItsOwner(t *testing.T) {
-	d, refused := newDeletion().with(labelled("conf")), deletion.Result{Err: errors.New("denied"), Refused: true}
+	d, refused := newDeletion().with(labelled("conf")), bypass.Outcome{Err: errors.New("denied"), Refused: true}
 	if p := d.attempt(0, refused); p.LetGo {
 		t.Error("let go without waiting")
 	}
@@ -208,10 +209,10 @@ func TestWhateverOutlastsTheTimeoutIsRecordedBeforeSextonLetsGo(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		dependents []deletion.Dependent
-		result     deletion.Result
+		result     bypass.Outcome
 	}{
-		"too many":       {many, deletion.Result{}},
-		"always changed": {many[:1], deletion.Result{Err: errors.New("conflict"), Refused: true, Stale: true}},
+		"too many":       {many, bypass.Outcome{}},
+		"always changed": {many[:1], bypass.Outcome{Err: errors.New("conflict"), Refused: true, Stale: true}},
 	} {
 		d := newDeletion().with(c.dependents...)
 		d.attempt(0, c.result)
@@ -222,7 +223,7 @@ func TestWhateverOutlastsTheTimeoutIsRecordedBeforeSextonLetsGo(t *testing.T) {
 }
 
 func TestPausedOwnerIsHeldUntilItsLinksHaveBeenTakenBack(t *testing.T) {
-	d, conflict := newDeletion().change(pausedMark).with(labelled("conf")), deletion.Result{Err: errors.New("conflict"), Refused: true, Stale: true}
+	d, conflict := newDeletion().change(pausedMark).with(labelled("conf")), bypass.Outcome{Err: errors.New("conflict"), Refused: true, Stale: true}
 	d.at(0)
 	if p := d.attempt(45*time.Second, conflict); len(p.Unlinks) != 1 || p.LetGo {
 		t.Errorf("after a write that failed: %+v", p)

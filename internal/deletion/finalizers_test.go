@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
@@ -17,7 +18,7 @@ import (
 const year = 365 * 24 * time.Hour
 
 // waiting is a deletion that has been planned once, at start, with the operator's finalizer on.
-func waiting(c operator.Candidate, settings ...string) *deletion {
+func waiting(c operator.Candidate, settings ...string) *scenario {
 	d := newDeletion(theirs).set(settings...).operatedBy(c)
 	d.at(0)
 	return d
@@ -113,7 +114,7 @@ func TestNewProcessKeepsTheClocksButLooksForProgressFirst(t *testing.T) {
 }
 
 func TestProtectedAndHeldFinalizersAreNeverReleasedEvenOnRequest(t *testing.T) {
-	for reason, d := range map[string]*deletion{
+	for reason, d := range map[string]*scenario{
 		"Kubernetes' own":    newDeletion("kubernetes.io/pvc-protection").set("allow-finalizers=*"),
 		"allow-finalizers":   newDeletion("cephcluster.ceph.rook.io"),
 		"protect-finalizers": newDeletion(theirs).set("protect-finalizers=cache.*"),
@@ -150,8 +151,8 @@ func TestReleaseWaitsForTheRateLimit(t *testing.T) {
 func TestRecordTellsARefusedReleaseFromALostReply(t *testing.T) {
 	blocker := &v1alpha1.Blocker{Reason: v1alpha1.BlockedWebhookDenied, Name: "guard.example.com", Message: "no\x1b[2J", Fix: "kubectl edit x"}
 	d := waiting(goneOperator)
-	d.attempt(time.Hour, deletion.Result{Err: errors.New("denied"), Refused: true, Blocker: blocker})
-	status := d.attempt(2*time.Hour, deletion.Result{Err: errors.New("denied"), Refused: true, Blocker: blocker}).Status
+	d.attempt(time.Hour, bypass.Outcome{Err: errors.New("denied"), Refused: true, Blocker: blocker})
+	status := d.attempt(2*time.Hour, bypass.Outcome{Err: errors.New("denied"), Refused: true, Blocker: blocker}).Status
 	if status.Phase != v1alpha1.PhaseBlocked || status.Totals.Released != 0 || !status.Blocker.Since.Time.Equal(start.Add(time.Hour)) ||
 		!strings.Contains(status.Message, blocker.Fix) || strings.Contains(status.Message, "\x1b") {
 		t.Errorf("refused: %+v", status)
@@ -161,7 +162,7 @@ func TestRecordTellsARefusedReleaseFromALostReply(t *testing.T) {
 	}
 
 	d = waiting(goneOperator)
-	d.attempt(time.Hour, deletion.Result{Err: errors.New("connection reset")})
+	d.attempt(time.Hour, bypass.Outcome{Err: errors.New("connection reset")})
 	if got := d.change(fixture.Finalizers(ours)).at(2 * time.Hour).Status.Finalizers[0].State; got != v1alpha1.FinalizerReleased {
 		t.Errorf("a lost reply: %s", got)
 	}
@@ -212,8 +213,8 @@ func TestOwnerThatItsCRDHidesIsNotTakenForGone(t *testing.T) {
 }
 
 func TestReleaseOnADependentStaysOnTheRecordWhileACacheLags(t *testing.T) {
-	absent := deletion.Result{Err: errors.New("not found"), Refused: true, Absent: true}
-	for want, first := range []deletion.Result{absent, {}} {
+	absent := bypass.Outcome{Err: errors.New("not found"), Refused: true, Absent: true}
+	for want, first := range []bypass.Outcome{absent, {}} {
 		d := waiting(goneOperator).change(fixture.Finalizers(ours)).with(referenced("conf", fixture.Deleted(start), fixture.Finalizers(theirs)))
 		d.attempt(time.Hour, first)
 		if p := d.attempt(time.Hour, absent); int(p.Status.Totals.Released) != want {

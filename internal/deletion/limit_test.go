@@ -6,15 +6,13 @@ import (
 	"testing"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
-	"sexton.dev/sexton/internal/record"
 )
 
-func limitedDeletion() *deletion {
+func limitedDeletion() *scenario {
 	return newDeletion(theirs).set("release-after=0s", "release-limit=2/1h").operatedBy(goneOperator)
 }
 
@@ -42,27 +40,15 @@ func TestReleaseWaitsForTheLimitAndThenCountsTowardIt(t *testing.T) {
 }
 
 func TestRefusedReleaseAndAPersonsDoNotCount(t *testing.T) {
-	if s := limitedDeletion().attempt(2*time.Second, deletion.Result{Err: errors.New("denied"), Refused: true}); len(s.Releases) != 1 || s.Status.CountsUntil != nil {
+	if s := limitedDeletion().attempt(2*time.Second, bypass.Outcome{Err: errors.New("denied"), Refused: true}); len(s.Releases) != 1 || s.Status.CountsUntil != nil {
 		t.Errorf("refused: %+v", s.Status)
 	}
-	if s := limitedDeletion().attempt(2*time.Second, deletion.Result{Err: errors.New("no reply")}); s.Status.CountsUntil == nil {
+	if s := limitedDeletion().attempt(2*time.Second, bypass.Outcome{Err: errors.New("no reply")}); s.Status.CountsUntil == nil {
 		t.Errorf("a release that may have happened: %+v", s.Status)
 	}
 	d := limitedDeletion()
 	d.Forced, d.RoomAt = true, start.Add(time.Hour)
 	if s := d.at(2 * time.Second); len(s.Releases) != 1 || s.Status.CountsUntil != nil {
 		t.Errorf("a person's: %+v", s.Status)
-	}
-}
-
-func TestRecordIsKeptWhileItCounts(t *testing.T) {
-	records := []*v1alpha1.Cleanup{{Status: v1alpha1.CleanupStatus{
-		FinishedAt: &metav1.Time{Time: start}, CountsUntil: &metav1.MicroTime{Time: start.Add(time.Hour)},
-	}}}
-	if expired := record.Expired(records, time.Second, 0, start.Add(time.Minute)); len(expired) > 0 {
-		t.Error("it expired while it counted")
-	}
-	if expired := record.Expired(records, time.Second, 0, start.Add(time.Hour)); len(expired) != 1 {
-		t.Error("it outlasted its count")
 	}
 }

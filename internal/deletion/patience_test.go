@@ -13,7 +13,7 @@ import (
 )
 
 // byDefault is a waiting deletion under no settings but the opt-in.
-func byDefault(c operator.Candidate) *deletion {
+func byDefault(c operator.Candidate) *scenario {
 	d := newDeletion(theirs).setOnly().operatedBy(c)
 	d.at(0)
 	return d
@@ -60,15 +60,15 @@ func TestProtectedOwnerIsReleasedOnlyByAPersonWhoIgnoresThat(t *testing.T) {
 }
 
 func TestAnnouncedReleaseCountsOnlyIfItMayHaveHappened(t *testing.T) {
-	announced := func() *deletion {
+	announced := func() *scenario {
 		d := byDefault(runningOperator)
 		d.Forced = true
 		d.Previous, d.Forced = deletion.Decide(&d.Snapshot, start).Status, false
 		return d
 	}
-	optOut := func(d *deletion) *deletion { return d.setOnly("mode=off") }
+	optOut := func(d *scenario) *scenario { return d.setOnly("mode=off") }
 	for name, c := range map[string]struct {
-		d    *deletion
+		d    *scenario
 		want bool
 	}{
 		"the command died":           {announced(), false},
@@ -89,13 +89,13 @@ func TestSextonsFinalizerIsIdleUnlessKubernetesWouldGoWrong(t *testing.T) {
 	byLabel.Referenced, byLabel.Followed = false, false
 	kept := linked
 	kept.Against = v1alpha1.ReasonKeepMark
-	held := func() *deletion { return newDeletion(theirs) }
+	held := func() *scenario { return newDeletion(theirs) }
 	unread, crdGoing := held(), held()
 	unread.NotSynced = []string{"secrets"}
 	crdGoing.Policy.Deleted = start
 
 	for name, c := range map[string]struct {
-		d    *deletion
+		d    *scenario
 		idle bool
 	}{
 		"no dependents":                 {held(), true},

@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 	"pgregory.net/rapid"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -26,7 +25,7 @@ type ending struct {
 }
 
 // playOut plans only when a write or the plan's own alarm calls for it, and makes every write.
-func (d *deletion) playOut(t *rapid.T) ending {
+func (d *scenario) playOut(t *rapid.T) ending {
 	end := ending{deleted: map[types.UID]time.Duration{}, released: map[string]time.Duration{}}
 	// Nothing changes by itself, so of the alarms to look at the operator, only those near a deadline are worth the time.
 	for plans, elapsed := 0, time.Duration(0); ; plans++ {
@@ -63,7 +62,7 @@ func nextDeadline(status v1alpha1.CleanupStatus, now time.Time) (next time.Time)
 }
 
 // make changes the snapshot as the API server would.
-func (d *deletion) make(write deletion.Write, elapsed time.Duration, end *ending) {
+func (d *scenario) make(write deletion.Write, elapsed time.Duration, end *ending) {
 	m := write.Target()
 	i := slices.IndexFunc(d.Dependents, func(x deletion.Dependent) bool { return x.UID == m.UID })
 	switch write := write.(type) {
@@ -133,7 +132,7 @@ func TestForecastIsWhatThePlannerThenDoes(t *testing.T) {
 		forecast := deletion.NewForecast(&d.Snapshot, start)
 		var foreseen []string
 		for _, name := range forecast.Releasable {
-			foreseen = append(foreseen, string(cache.UID)+" "+name)
+			foreseen = append(foreseen, string(memcached.UID)+" "+name)
 		}
 		for _, x := range forecast.Dependents {
 			if forecast.Held || d.Mode != config.Enforce {

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/tools/cache"
 	"pgregory.net/rapid"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/test/fixture"
@@ -19,7 +19,7 @@ import (
 const guarded = "cephcluster.ceph.rook.io"
 
 // checkHistories plays random deletions, and calls holds with each plan before its writes are tried.
-func checkHistories(t *testing.T, holds func(*rapid.T, *deletion, deletion.Plan, time.Time)) {
+func checkHistories(t *testing.T, holds func(*rapid.T, *scenario, deletion.Plan, time.Time)) {
 	fixture.Check(t, func(t *rapid.T) {
 		d := drawDeletion(t)
 		d.Forced = fixture.Sometimes(t, "forced")
@@ -28,9 +28,9 @@ func checkHistories(t *testing.T, holds func(*rapid.T, *deletion, deletion.Plan,
 			drawEvent(t, d)
 			elapsed += fixture.OneOf(t, "wait", time.Second, time.Minute, 2*time.Hour)
 			holds(t, d, deletion.Decide(&d.Snapshot, start.Add(elapsed)), start.Add(elapsed))
-			result := fixture.OneOf(t, "result", deletion.Result{}, deletion.Result{Err: errors.New("lost")}, denied)
+			result := fixture.OneOf(t, "result", bypass.Outcome{}, bypass.Outcome{Err: errors.New("lost")}, denied)
 			for _, r := range d.attempt(elapsed, result).Releases {
-				if r.Object.UID == cache.UID && !result.Refused {
+				if r.Object.UID == memcached.UID && !result.Refused {
 					d.change(fixture.Finalizers(d.Owner.FinalizersWithout(r.Finalizer)...))
 				}
 			}
@@ -38,9 +38,9 @@ func checkHistories(t *testing.T, holds func(*rapid.T, *deletion, deletion.Plan,
 	})
 }
 
-var denied = deletion.Result{Err: errors.New("denied"), Refused: true}
+var denied = bypass.Outcome{Err: errors.New("denied"), Refused: true}
 
-func drawDeletion(t *rapid.T) *deletion {
+func drawDeletion(t *rapid.T) *scenario {
 	d := newDeletion(fixture.OneOf(t, "finalizers", nil, []string{theirs}, []string{guarded, theirs}, []string{theirs, "foregroundDeletion"}, []string{"orphan"})...)
 	d.Seen = fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, "")
 	for i := range rapid.IntRange(1, 3).Draw(t, "dependents") {
@@ -71,7 +71,7 @@ func drawDependent(t *rapid.T, name string) deletion.Dependent {
 	return d
 }
 
-func drawEvent(t *rapid.T, d *deletion) {
+func drawEvent(t *rapid.T, d *scenario) {
 	d.operatedBy(fixture.OneOf(t, "operator", goneOperator, downOperator, runningOperator, unknownOperator))
 	switch fixture.OneOf(t, "event", "none", "none", "settings", "pause", "resume", "finish", "go", "unread") {
 	case "settings":
@@ -89,7 +89,7 @@ func drawEvent(t *rapid.T, d *deletion) {
 	}
 }
 
-func (d *deletion) operatorHolds() bool {
+func (d *scenario) operatorHolds() bool {
 	return !d.Owner.Gone && (d.Owner.HasFinalizer(theirs) || d.Owner.HasFinalizer(guarded))
 }
 
@@ -99,12 +99,12 @@ func harms(p deletion.Plan, dependent deletion.Dependent) bool {
 		slices.ContainsFunc(releases(p), func(r deletion.Release) bool { return r.Object == dependent.Meta })
 }
 
-func deletes(p deletion.Plan) []deletion.Delete { return deletion.All[deletion.Delete](p.Steps) }
+func deletes(p deletion.Plan) []deletion.Delete { return deletion.All[deletion.Delete](p.Writes()) }
 
-func releases(p deletion.Plan) []deletion.Release { return deletion.All[deletion.Release](p.Steps) }
+func releases(p deletion.Plan) []deletion.Release { return deletion.All[deletion.Release](p.Writes()) }
 
 func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, p deletion.Plan, _ time.Time) {
+	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
 		if d.Mode != config.Enforce && len(releases(p))+len(deletes(p)) > 0 ||
 			slices.ContainsFunc(d.Dependents, func(x deletion.Dependent) bool { return x.Mode != config.Enforce && harms(p, x) }) {
 			t.Fatalf("got %+v", p)
@@ -113,7 +113,7 @@ func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
 }
 
 func TestOperatorAlwaysGoesFirst(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, p deletion.Plan, _ time.Time) {
+	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
 		if d.operatorHolds() && slices.ContainsFunc(d.Dependents, func(x deletion.Dependent) bool { return harms(p, x) }) {
 			t.Fatalf("got %+v", p)
 		}
@@ -121,7 +121,7 @@ func TestOperatorAlwaysGoesFirst(t *testing.T) {
 }
 
 func TestKeepPauseAndOrphanRequestsAndOtherOwnersAlwaysWin(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, p deletion.Plan, _ time.Time) {
+	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
 		paused := d.Owner.Annotations[v1alpha1.PausedKey] != ""
 		spareAll := paused || d.Seen == v1alpha1.PropagationOrphan || d.Owner.HasFinalizer("orphan")
 		if paused && len(releases(p)) > 0 || slices.ContainsFunc(d.Dependents, func(x deletion.Dependent) bool {
@@ -133,20 +133,20 @@ func TestKeepPauseAndOrphanRequestsAndOtherOwnersAlwaysWin(t *testing.T) {
 }
 
 func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, p deletion.Plan, _ time.Time) {
+	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
 		for _, r := range releases(p) {
-			writes := slices.Collect(p.Steps.Writes())
+			writes := p.Writes()
 			if at := slices.IndexFunc(writes, func(w deletion.Write) bool { _, stores := w.(deletion.StoreManifest); return stores }); at >= 0 {
 				writes = writes[at+1:]
-			} else if r.Object.UID == cache.UID {
-				t.Fatalf("the manifest is not stored: %+v", p.Steps)
+			} else if r.Object.UID == memcached.UID {
+				t.Fatalf("the manifest is not stored: %+v", p.Writes())
 			}
 			record, first := writes[0].(deletion.StoreRecord)
 			if !first {
-				t.Fatalf("the record does not come first: %+v", p.Steps)
+				t.Fatalf("the record does not come first: %+v", p.Writes())
 			}
 			status := record.Cleanup.Status
-			announced := slices.Contains(entryOf(status, r.Object).ReleasedFinalizers, r.Finalizer) || r.Object.UID == cache.UID &&
+			announced := slices.Contains(entryOf(status, r.Object).ReleasedFinalizers, r.Finalizer) || r.Object.UID == memcached.UID &&
 				slices.ContainsFunc(status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
 					return f.Name == r.Finalizer && f.State == v1alpha1.FinalizerReleasing
 				})
@@ -158,7 +158,7 @@ func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testi
 }
 
 func TestSextonAlwaysLetsGoWithinTheTimeoutOfBeingLast(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, _ deletion.Plan, now time.Time) {
+	checkHistories(t, func(t *rapid.T, d *scenario, _ deletion.Plan, now time.Time) {
 		if d.Owner.Gone || d.operatorHolds() {
 			return
 		}
@@ -177,10 +177,10 @@ func TestSextonAlwaysLetsGoWithinTheTimeoutOfBeingLast(t *testing.T) {
 }
 
 func TestNoReleaseIsReachedUntilTheClaimsAreDetached(t *testing.T) {
-	checkHistories(t, func(t *rapid.T, d *deletion, p deletion.Plan, _ time.Time) {
-		for _, result := range fixture.Apply(p.Steps, failing[deletion.Detach](denied)) {
-			if release, releases := result.Write.(plan.Release); releases && len(d.Stakes[release.Object.UID]) > 0 {
-				t.Fatalf("got %+v", p.Steps)
+	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
+		for _, result := range runPlan(p, failing[deletion.Detach](denied)) {
+			if release, releases := result.Write.(deletion.Release); releases && len(d.Stakes[release.Object.UID]) > 0 {
+				t.Fatalf("got %+v", p.Writes())
 			}
 		}
 	})

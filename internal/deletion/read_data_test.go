@@ -16,6 +16,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -43,13 +44,14 @@ func TestBacklogOfReleasesSharesTheSearchForData(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	observer := deletion.NewReader(clients, config.Options{}, "sexton", clocktesting.NewFakeClock(fixture.Now))
-	if err := observer.Settings.Load(t.Context()); err != nil {
+	now := clocktesting.NewFakeClock(fixture.Now)
+	reader := newReader(store.New(clients, config.Options{}, now), now)
+	if err := reader.Settings.Load(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 
 	for _, owner := range owners {
-		s, err := observer.Snapshot(t.Context(), deletion.Query{Owner: link.Owner{Meta: owner}, Stakes: true}, kube.Cached)
+		s, err := reader.Snapshot(t.Context(), deletion.Query{Owner: link.Owner{Meta: owner}, Stakes: true}, kube.Cached)
 		if err != nil || len(s.Stakes[owner.UID]) != 2 {
 			t.Fatalf("want the claim and the Secret of %s, got %+v and %v", owner, s, err)
 		}

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -55,9 +54,9 @@ func owned(resource *object.Resource, at string, owners ...*object.Meta) *object
 }
 
 var (
-	namesCache = fixture.Annotation(v1alpha1.OwnerKey, cache.Key().String())
-	password   = owned(fixture.Secret, "shop/password", cache)
-	component  = owned(fixture.Backup, "shop/component", cache)
+	namesCache = fixture.Annotation(v1alpha1.OwnerKey, memcached.Key().String())
+	password   = owned(fixture.Secret, "shop/password", memcached)
+	component  = owned(fixture.Backup, "shop/component", memcached)
 )
 
 // names lists stakes in order, with a "!" after each that has to be detached.
@@ -81,7 +80,7 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 	pod := owned(&object.Resource{Version: "v1", Plural: "pods", Kind: "Pod", Namespaced: true}, "shop/pod", servers)
 	stranger := owned(link.StatefulSets, "shop/stranger")
 	egg := owned(fixture.Backup, "shop/egg", owned(fixture.Backup, "shop/hen"))
-	hen := owned(fixture.Backup, "shop/hen", egg, cache)
+	hen := owned(fixture.Backup, "shop/hen", egg, memcached)
 	abroad := fixture.Object(link.StatefulSets, "depot/abroad", namesCache)
 	role := fixture.Object(fixture.ClusterRole, "role", namesCache)
 	home := owned(fixture.Namespace, "depot", role)
@@ -127,7 +126,7 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 		"named but not covered": {objects: objects{fixture.With(claim("named"), namesCache)}, want: "named password!"},
 		"asked to go":           {objects: objects{volume}, settings: []string{namesClaims}, want: "data!"},
 		"asked to go, but shared": {
-			objects: objects{stranger, claim("shared", cache, stranger)}, settings: []string{namesClaims},
+			objects: objects{stranger, claim("shared", memcached, stranger)}, settings: []string{namesClaims},
 			want: "shared! password!",
 		},
 		"asked to go, but kept": {
@@ -137,7 +136,7 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 	} {
 		w := world{objects: slices.Concat(objects{password, component, servers}, c.objects)}
 		stakes, err := waiting(goneOperator, c.settings...).FindStakes(w, fixture.Policies(c.settings...))
-		if got := names(stakes[cache.UID]); err != nil || got != c.want {
+		if got := names(stakes[memcached.UID]); err != nil || got != c.want {
 			t.Errorf("%s: got %q and %v, want %q", name, got, err, c.want)
 		}
 	}

@@ -6,35 +6,35 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/test/fixture"
 )
 
-var volume = fixture.Object(fixture.Claim, "shop/data", fixture.References(cache.AsOwner()))
+var volume = fixture.Object(fixture.Claim, "shop/data", fixture.References(memcached.AsOwner()))
 
-func (d *deletion) withVolume(changes ...fixture.Change) *deletion {
-	d.Stakes = map[types.UID][]deletion.Stake{cache.UID: {{Meta: fixture.With(volume, changes...), Through: []types.UID{cache.UID}}}}
+func (d *scenario) withVolume(changes ...fixture.Change) *scenario {
+	d.Stakes = map[types.UID][]deletion.Stake{memcached.UID: {{Meta: fixture.With(volume, changes...), Through: []types.UID{memcached.UID}}}}
 	return d
 }
 
 // failing gives the writes of one type a result, and lets all others go through.
-func failing[W deletion.Write](result deletion.Result) func(deletion.Write) deletion.Result {
-	return func(write deletion.Write) deletion.Result {
+func failing[W deletion.Write](result bypass.Outcome) func(deletion.Write) bypass.Outcome {
+	return func(write deletion.Write) bypass.Outcome {
 		if _, fails := write.(W); fails {
 			return result
 		}
-		return deletion.Result{}
+		return bypass.Outcome{}
 	}
 }
 
 func TestClaimIsDetachedBeforeAReleaseUnlessItWasAskedToGo(t *testing.T) {
 	for name, c := range map[string]struct {
-		d        *deletion
+		d        *scenario
 		detached bool
 	}{
 		"by default":  {waiting(goneOperator).withVolume(), true},
@@ -63,7 +63,7 @@ func TestNothingIsReleasedOrCalledKeptIfTheClaimsAreOutOfReach(t *testing.T) {
 }
 
 // search has the deletion find its stakes among some objects.
-func (d *deletion) search(t *testing.T, objects ...*object.Meta) *deletion {
+func (d *scenario) search(t *testing.T, objects ...*object.Meta) *scenario {
 	t.Helper()
 	stakes, err := d.FindStakes(world{objects: objects}, enforcing)
 	if err != nil {
@@ -82,7 +82,7 @@ func TestVolumeStaysAttachedUntilItsSecretsAreDetached(t *testing.T) {
 
 func TestDetachedSecretIsNoLongerCollectedWhateverTheRecordSays(t *testing.T) {
 	unlinked := fixture.Object(fixture.Secret, "shop/annotated", namesCache)
-	verdict := link.Decide(link.Input{Object: unlinked, Policies: enforcing, Owners: link.Owners{{Meta: cache}}})
+	verdict := link.Decide(link.Input{Object: unlinked, Policies: enforcing, Owners: link.Owners{{Meta: memcached}}})
 	for name, secret := range map[string]*object.Meta{
 		"referenced": password,
 		"annotated":  unlinked,
@@ -132,9 +132,9 @@ func TestReleaseFromADependentKeepsItsVolumeAndTheOwnersSecrets(t *testing.T) {
 }
 
 func TestVolumeThatStaysAnywayIsOnRecordOnlyAfterARelease(t *testing.T) {
-	servers := owned(link.StatefulSets, "shop/servers", cache)
+	servers := owned(link.StatefulSets, "shop/servers", memcached)
 	left := owned(fixture.Claim, "shop/data-servers-0")
-	for result, want := range map[*deletion.Result]v1alpha1.Outcome{{}: v1alpha1.OutcomeKept, &denied: ""} {
+	for result, want := range map[*bypass.Outcome]v1alpha1.Outcome{{}: v1alpha1.OutcomeKept, &denied: ""} {
 		p := waiting(goneOperator).search(t, servers, left).attempt(time.Hour, *result)
 		if got := entryOf(p.Status, left).Outcome; got != want {
 			t.Errorf("after %+v: got %q, want %q", result, got, want)

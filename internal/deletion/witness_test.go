@@ -2,6 +2,7 @@ package deletion_test
 
 import (
 	"testing"
+	"time"
 
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/test/fixture"
@@ -24,9 +25,18 @@ func TestWitnessFollowsThePauseOfATerminatingOwner(t *testing.T) {
 	} {
 		d := newDeletion(theirs).change(c.owner...).with(labelled("conf"))
 		d.Witness = witness(c.witness...)
-		seals := deletion.All[deletion.SealWitness](deletion.Decide(&d.Snapshot, start).Steps)
+		plan := deletion.Decide(&d.Snapshot, start)
+		seals := deletion.All[deletion.SealWitness](plan.Writes())
 		if (len(seals) > 0) != c.resealed {
 			t.Errorf("%s: got %+v", name, seals)
 		}
+	}
+}
+
+func TestWitnessGoesSoonAfterItsOwnerEvenIfADependentStays(t *testing.T) {
+	d := newDeletion().with(labelled("conf", fixture.Deleted(start), fixture.Finalizers("backup.example.org/hold")))
+	d.Owner.Gone, d.Witness = true, witness()
+	if first, later := d.at(0), d.at(time.Minute); first.DropWitness || first.Wake.IsZero() || !later.DropWitness || !later.Record {
+		t.Errorf("at first %+v\nlater %+v", first, later)
 	}
 }

@@ -7,9 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/test/fixture"
@@ -46,12 +45,13 @@ func TestHowLongANeededObjectIsHeld(t *testing.T) {
 		if c.setting != "" {
 			settings = append(settings, c.setting)
 		}
-		demand := protect.NeededObject{Object: c.object, Owners: []*object.Meta{c.owner}, Policies: fixture.Policies(settings...)}
+		needed := protect.NeededObject{Object: c.object, Owners: []*object.Meta{c.owner}, Policies: fixture.Policies(settings...)}
 		end := fixture.Now.Add(c.want)
-		if before := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, end.Add(-time.Second)); c.want != none && (len(before.Steps) > 0 || !before.Wake.Equal(end)) {
+		before := needed.Decide(end.Add(-time.Second))
+		if c.want != none && (before.Change != link.FinalizerStays || !before.Wake.Equal(end)) {
 			t.Errorf("%s: want a hold until %s, got %+v", name, end, before)
 		}
-		if after := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, end); len(deletion.All[deletion.UnmarkNeeded](after.Steps)) != 1 {
+		if after := needed.Decide(end); after.Change != link.FinalizerIsUnwanted {
 			t.Errorf("%s: it is not let go after %s: %+v", name, c.want, after)
 		}
 	}
@@ -60,10 +60,13 @@ func TestHowLongANeededObjectIsHeld(t *testing.T) {
 func TestNeededFinalizerWaitsForUnreadOwnersButNotForEver(t *testing.T) {
 	policies := fixture.Policies("needs=secrets={name}")
 	secret := fixture.Object(fixture.Secret, "shop/cache", fixture.Finalizers(v1alpha1.NeededFinalizer), fixture.Deleted(fixture.Now))
-	demand := protect.NeededObject{Object: secret, Policies: policies, NotSynced: []*config.Policy{policies.Kind(fixture.Memcached.GroupKind())}}
-	for after, steps := range map[time.Duration]int{time.Minute: 0, 10 * time.Minute: 1} {
-		if next := protect.KeepNeeded(demand, bypass.DeadWebhooks{}, fixture.Now.Add(after)); len(next.Steps) != steps {
-			t.Errorf("after %s, want %d steps, got %+v", after, steps, next)
+	needed := protect.NeededObject{Object: secret, Policies: policies, NotSynced: []*config.Policy{policies.Kind(fixture.Memcached.GroupKind())}}
+	for after, want := range map[time.Duration]link.FinalizerChange{
+		time.Minute:      link.FinalizerStays,
+		10 * time.Minute: link.FinalizerIsUnwanted,
+	} {
+		if next := needed.Decide(fixture.Now.Add(after)); next.Change != want {
+			t.Errorf("after %s, want change %d, got %+v", after, want, next)
 		}
 	}
 }

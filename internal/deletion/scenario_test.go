@@ -5,9 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/tools/cache"
-
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
@@ -16,11 +15,19 @@ import (
 	"sexton.dev/sexton/test/fixture"
 )
 
-const ours, theirs = v1alpha1.Finalizer, "cache.example.com/cleanup"
+const (
+	ours   = v1alpha1.Finalizer
+	theirs = "cache.example.com/cleanup"
+
+	running = v1alpha1.OperatorRunning
+	down    = v1alpha1.OperatorDown
+	gone    = v1alpha1.OperatorGone
+	unknown = v1alpha1.OperatorUnknown
+)
 
 var (
-	start = fixture.Now
-	cache = fixture.Object(fixture.Memcached, "shop/cache")
+	start     = fixture.Now
+	memcached = fixture.Object(fixture.Memcached, "shop/cache")
 
 	account  = config.Account{Namespace: "ops", Name: "manager"}
 	declared = operator.Candidate{Account: account, Named: true, InCluster: true, Exists: true, MayUpdate: true}
@@ -39,13 +46,13 @@ func candidate(change func(*operator.Candidate)) operator.Candidate {
 	return c
 }
 
-// A deletion is an owner that was deleted, with cascade, at start. It carries
-// each plan's status into the next, as the engine does.
-type deletion struct{ deletion.Snapshot }
+// A scenario is an owner that was deleted, with cascade, at start. It carries
+// each plan's status into the next, as a Runner does.
+type scenario struct{ deletion.Snapshot }
 
-func newDeletion(finalizers ...string) *deletion {
-	d := &deletion{deletion.Snapshot{
-		Owner:     link.Owner{Meta: fixture.With(cache, fixture.Deleted(start), fixture.Finalizers(append(finalizers, ours)...))},
+func newDeletion(finalizers ...string) *scenario {
+	d := &scenario{deletion.Snapshot{
+		Owner:     link.Owner{Meta: fixture.With(memcached, fixture.Deleted(start), fixture.Finalizers(append(finalizers, ours)...))},
 		Namespace: config.Namespace{Name: "shop", Mode: config.Enforce},
 		Seen:      v1alpha1.PropagationCascade, Operators: map[string]operator.Facts{}, Allowance: 10,
 	}}
@@ -53,18 +60,18 @@ func newDeletion(finalizers ...string) *deletion {
 }
 
 // set replaces the kind's settings. Unless they say otherwise, a running operator is overruled after an hour.
-func (d *deletion) set(settings ...string) *deletion {
+func (d *scenario) set(settings ...string) *scenario {
 	return d.setOnly(append([]string{"release-after=1h"}, settings...)...)
 }
 
-func (d *deletion) setOnly(settings ...string) *deletion {
+func (d *scenario) setOnly(settings ...string) *scenario {
 	d.Policy = fixture.Policies(settings...).Kind(fixture.Memcached.GroupKind())
 	d.Mode = d.Policy.Mode
 	return d
 }
 
 // operatedBy sets the candidate behind every finalizer that the owner has now or had before.
-func (d *deletion) operatedBy(c operator.Candidate) *deletion {
+func (d *scenario) operatedBy(c operator.Candidate) *scenario {
 	for _, name := range d.Owner.Finalizers {
 		d.Operators[name] = operator.Facts{}
 	}
@@ -74,12 +81,12 @@ func (d *deletion) operatedBy(c operator.Candidate) *deletion {
 	return d
 }
 
-func (d *deletion) with(dependents ...deletion.Dependent) *deletion {
+func (d *scenario) with(dependents ...deletion.Dependent) *scenario {
 	d.Dependents = dependents
 	return d
 }
 
-func (d *deletion) change(changes ...fixture.Change) *deletion {
+func (d *scenario) change(changes ...fixture.Change) *scenario {
 	d.Owner.Meta = fixture.With(d.Owner.Meta, changes...)
 	return d
 }
@@ -100,24 +107,25 @@ type step struct {
 func (s step) Acts() bool { return len(s.Writes) > 0 }
 
 // at plans some time after start, and takes every write to have gone through.
-func (d *deletion) at(elapsed time.Duration) step { return d.attempt(elapsed, deletion.Result{}) }
+func (d *scenario) at(elapsed time.Duration) step { return d.attempt(elapsed, bypass.Outcome{}) }
 
 // attempt plans some time after start. Each write to a dependent, and each release, has the given result.
-func (d *deletion) attempt(elapsed time.Duration, result deletion.Result) step {
-	return d.answer(elapsed, func(write deletion.Write) deletion.Result {
+func (d *scenario) attempt(elapsed time.Duration, result bypass.Outcome) step {
+	return d.answer(elapsed, func(write deletion.Write) bypass.Outcome {
 		switch write.(type) {
 		case deletion.Release, deletion.Unlink, deletion.Delete, deletion.Detach:
 			return result
 		}
-		return deletion.Result{}
+		return bypass.Outcome{}
 	})
 }
 
-func (d *deletion) answer(elapsed time.Duration, answer func(deletion.Write) deletion.Result) (s step) {
+func (d *scenario) answer(elapsed time.Duration, answer func(deletion.Write) bypass.Outcome) (s step) {
 	now := start.Add(elapsed)
 	p := deletion.Decide(&d.Snapshot, now)
-	results := fixture.Apply(p.Steps, answer)
+	results := runPlan(p, answer)
 	for _, result := range results {
+		d.DeadWebhooks = d.DeadWebhooks.After(result.Write.Target().Resource, result.Outcome, now)
 		switch write := result.Write.(type) {
 		case deletion.StoreRecord, deletion.StoreManifest, deletion.SealWitness:
 			continue
@@ -136,12 +144,32 @@ func (d *deletion) answer(elapsed time.Duration, answer func(deletion.Write) del
 	}
 	s.Progress = p.WithResults(&d.Snapshot, results, now)
 	s.Record = s.Stored != nil
-	d.Previous, d.Stored, d.Backoff, d.DeadWebhooks = s.Status, s.Stored, s.Backoff, d.DeadWebhooks.After(results, now)
+	d.Previous = s.Status
+	d.Stored = s.Stored
+	d.Backoff = s.Backoff
 	return s
 }
 
+// runPlan runs a plan as a Runner does, with the outcome that answer gives for each write.
+func runPlan(p deletion.Plan, answer func(deletion.Write) bypass.Outcome) []deletion.Result {
+	var results []deletion.Result
+	p.Run(func(batch deletion.Batch) bool {
+		succeeded := true
+		for _, write := range batch.Writes {
+			result := deletion.Result{Write: write, Outcome: answer(write)}
+			if store, stores := write.(deletion.StoreRecord); stores && result.Err == nil {
+				result.Stored = store.Cleanup
+			}
+			results = append(results, result)
+			succeeded = succeeded && !result.Failed()
+		}
+		return succeeded
+	})
+	return results
+}
+
 // expectRelease checks that the first release comes at a deadline and not a moment before.
-func (d *deletion) expectRelease(t *testing.T, deadline time.Duration) step {
+func (d *scenario) expectRelease(t *testing.T, deadline time.Duration) step {
 	t.Helper()
 	if early := d.at(deadline - time.Millisecond); len(early.Releases) > 0 || early.Wake.IsZero() || early.Wake.After(start.Add(deadline)) {
 		t.Errorf("just before %v: releases %+v, wakes at %v: %s", deadline, early.Releases, early.Wake, early.Status.Message)
@@ -155,8 +183,8 @@ func (d *deletion) expectRelease(t *testing.T, deadline time.Duration) step {
 
 // labelled is a dependent that Sexton has linked by label.
 func labelled(name string, changes ...fixture.Change) deletion.Dependent {
-	m := fixture.Object(fixture.ConfigMap, "depot/"+name, fixture.Annotation(v1alpha1.OwnerKey, cache.Key().String()))
-	verdict := link.Decide(link.Input{Object: m, Policies: enforcing, Owners: link.Owners{{Meta: cache}}})
+	m := fixture.Object(fixture.ConfigMap, "depot/"+name, fixture.Annotation(v1alpha1.OwnerKey, memcached.Key().String()))
+	verdict := link.Decide(link.Input{Object: m, Policies: enforcing, Owners: link.Owners{{Meta: memcached}}})
 	return deletion.Dependent{
 		Meta:      fixture.With(fixture.With(m, fixture.Edited(verdict.Edit)), changes...),
 		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceAnnotation, Linked: true}, Mode: config.Enforce,
@@ -168,14 +196,14 @@ var enforcing = fixture.Policies()
 // referenced is a dependent with its operator's own, correct reference.
 func referenced(name string, changes ...fixture.Change) deletion.Dependent {
 	return deletion.Dependent{
-		Meta:      fixture.With(fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(cache))), changes...),
+		Meta:      fixture.With(fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(memcached))), changes...),
 		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: true, Followed: true}, Mode: config.Enforce,
 	}
 }
 
 // witness is sealed, and still references its owner.
 func witness(changes ...fixture.Change) link.Witness {
-	m := fixture.Object(fixture.Lease, "shop/witness", fixture.UID("w"), fixture.Annotation(v1alpha1.WitnessSealKey, "w"), fixture.References(cache.AsOwner()))
+	m := fixture.Object(fixture.Lease, "shop/witness", fixture.UID("w"), fixture.Annotation(v1alpha1.WitnessSealKey, "w"), fixture.References(memcached.AsOwner()))
 	return link.Witness{Meta: fixture.With(m, changes...)}
 }
 
