@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -48,7 +47,6 @@ func serve(ctx context.Context, o *options) error {
 	}
 	log.Info("Starting", "version", version.String(), "user", self, "mode", o.policy.Mode)
 	metrics.Register(ctrlmetrics.Registry)
-	ctrlmetrics.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics.BuildInfo.WithLabelValues(version.String()).Set(1)
 
 	objects := store.New(limited, o.policy, o.clock)
