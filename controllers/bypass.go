@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/kube"
 )
 
@@ -21,16 +23,27 @@ type BypassReconciler struct {
 
 // Reconcile comes back by itself while this process holds an exemption.
 func (r *BypassReconciler) Reconcile(ctx context.Context, _ singleton) (reconcile.Result, error) {
-	const clearEvery = 5 * time.Minute
-	exemptions := r.writer.Exemptions
-	if err := exemptions.Expire(ctx); err != nil {
-		return reconcile.Result{}, fmt.Errorf("taking out a webhook bypass: %w", err)
-	}
-	if !r.clock.Now().Before(r.nextClearing) {
-		if err := exemptions.Clear(ctx); err != nil {
-			return reconcile.Result{}, fmt.Errorf("taking out the webhook bypasses of other processes: %w", err)
+	if err := r.takeOut(ctx); err != nil {
+		// The queue's back-off would let an exemption stay for up to a minute.
+		if ctx.Err() == nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Cannot take out a webhook bypass")
 		}
-		r.nextClearing = r.clock.Now().Add(clearEvery)
+		return reconcile.Result{RequeueAfter: bypass.TransientBackoff}, nil
 	}
-	return requeueAfter(kube.Until(r.clock, cmp.Or(exemptions.NextExpiry(), r.nextClearing)), nil)
+	return requeueAfter(kube.Until(r.clock, cmp.Or(r.writer.Exemptions.NextExpiry(), r.nextClearing)), nil)
+}
+
+func (r *BypassReconciler) takeOut(ctx context.Context) error {
+	const clearEvery = 5 * time.Minute
+	if err := r.writer.Exemptions.Expire(ctx); err != nil {
+		return err
+	}
+	if r.clock.Now().Before(r.nextClearing) {
+		return nil
+	}
+	if err := r.writer.Exemptions.Clear(ctx); err != nil {
+		return fmt.Errorf("looking for those of other processes: %w", err)
+	}
+	r.nextClearing = r.clock.Now().Add(clearEvery)
+	return nil
 }

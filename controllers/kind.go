@@ -102,6 +102,10 @@ func (r *KindReconciler) serve(ctx context.Context, p *config.Policy) (*ownerCon
 		// A controller's number of workers is fixed when it starts. The resync that follows fills the new queue.
 		owners.stop()
 		owners = r.startOwners(r.working, p, owners.since)
+		// The resync does not know of an owner that has gone and left neither a record nor a witness.
+		for _, uid := range r.deletions.Followed(p.Name()) {
+			owners.Add(uid)
+		}
 	}
 	owners.policy = p
 	metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
@@ -159,7 +163,9 @@ func (r *KindReconciler) settingsChanged(ctx context.Context, current *config.Se
 	}
 	r.reportNamespaces(ctx, current, namespaces)
 	for _, name := range current.AllTerminating() {
-		if previous == nil || previous.Namespace(name).Deleted.IsZero() || slices.Contains(namespaces, name) {
+		// A namespace may have gone, been made again and been deleted again between two offers.
+		followed := previous != nil && previous.Namespace(name).Deleted.Equal(current.Namespace(name).Deleted)
+		if !followed || slices.Contains(namespaces, name) {
 			r.namespaces.Add(name)
 		}
 	}

@@ -74,7 +74,10 @@ func (r *NamespaceReconciler) Reconcile(ctx context.Context, name string) (recon
 	if !now.Before(state.nextStraySearch) {
 		// The longer a namespace has hung, the less often it is read.
 		state.nextStraySearch = now.Add(max(strayTurn, age))
-		errs = append(errs, r.searchForStrays(ctx, name))
+		if err := r.searchForStrays(ctx, name); err != nil {
+			state.nextStraySearch = now.Add(strayTurn)
+			errs = append(errs, err)
+		}
 	}
 	wait := kube.Until(r.clock, state.nextStraySearch)
 

@@ -71,9 +71,10 @@ func (c *runningController[R]) Reconcile(ctx context.Context, request R) (reconc
 	switch {
 	case err == nil:
 		return result, nil
-	case errors.Is(err, context.Canceled):
-		return reconcile.Result{}, nil
-	case errors.Is(err, bypass.ErrTransient), errors.Is(err, store.ErrBehind), apierrors.IsConflict(err):
+	case errors.Is(err, context.Canceled), // Requests share look-ups, so the cancellation may be another's.
+		errors.Is(err, bypass.ErrTransient),
+		errors.Is(err, store.ErrBehind),
+		apierrors.IsConflict(err):
 		return reconcile.Result{RequeueAfter: bypass.TransientBackoff}, nil
 	}
 	return reconcile.Result{}, err

@@ -132,6 +132,9 @@ func (r *StrayReconciler) takeTurn() {
 
 // dismissWitnesses frees the Leases that only look like witnesses. A backup's copy of a real one is deleted too.
 func (r *StrayReconciler) dismissWitnesses(ctx context.Context) error {
+	if r.store.Settings.Ready() != nil {
+		return nil // Without the settings, every witness looks like a stray one. The next turn looks again.
+	}
 	var errs []error
 	for _, lease := range r.store.Cache.StrayWitnesses() {
 		errs = append(errs, r.writer.Write(ctx, lease, nil, func() error {

@@ -159,6 +159,19 @@ func (r *Runner) ForgetKind(crd string) {
 	maps.DeleteFunc(r.deletions, func(_ types.UID, d *memory) bool { return d.CRD == crd })
 }
 
+// Followed lists the owners of a kind whose deletions are remembered.
+func (r *Runner) Followed(crd string) []types.UID {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var owners []types.UID
+	for uid, d := range r.deletions {
+		if d.CRD == crd {
+			owners = append(owners, uid)
+		}
+	}
+	return owners
+}
+
 // Summary says how an owner's deletion stands.
 func (r *Runner) Summary(owner types.UID) Summary {
 	r.mu.Lock()
