@@ -54,7 +54,7 @@ func (r *run) applyBatch(ctx context.Context, batch Batch) bool {
 	if batch.Timeout > 0 {
 		r.timedSince = cmp.Or(r.timedSince, r.Clock.Now())
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, batch.Timeout-r.Clock.Since(r.timedSince))
+		ctx, cancel = context.WithTimeout(ctx, max(leastTimeout, batch.Timeout-r.Clock.Since(r.timedSince)))
 		defer cancel()
 	}
 

@@ -115,3 +115,14 @@ func TestForegroundDeletionIsLeftOnlyWhenNothingElseHoldsOrObjects(t *testing.T)
 		}
 	}
 }
+
+// Another deletion's exemption may let the write through, which no record would then tell of.
+func TestDependentBehindADeadWebhookIsNotDeletedWithoutARecord(t *testing.T) {
+	d := newDeletion().with(labelled("conf"))
+	d.Owner.Gone = true
+	d.attempt(0, deadEnd)
+	d.attempt(time.Hour, deadEnd)
+	if p := d.answer(time.Hour+2*time.Second, failing[deletion.StoreRecord](denied)); p.Acts() {
+		t.Errorf("got %+v", p.Writes)
+	}
+}

@@ -27,21 +27,24 @@ var stages = []func(*planner){
 
 // Run makes a plan's writes, in the order that Sexton promises. apply reports whether a whole batch went through.
 func (p *Plan) Run(apply func(Batch) bool) {
+	// Sexton is never what is stuck, so after collect-timeout no failure keeps its finalizer on.
+	mustEnd := p.unconditional && len(p.ending) > 0
+
 	// No record, no force.
 	recorded := applyInOrder(apply, p.records)
-	mustEnd := p.unconditional && len(p.ending) > 0
-	bypassed := (recorded || mustEnd) && apply(Batch{Writes: p.bypasses})
-	ready := recorded && bypassed
-	if !ready && !p.unconditional {
+	if !recorded && !mustEnd && (!p.unconditional || len(p.bypasses) > 0) {
+		return
+	}
+	bypassed := apply(Batch{Writes: p.bypasses})
+	if !bypassed && !p.unconditional {
 		return
 	}
 	collected := apply(Batch{Writes: slices.Concat(p.toDependents, p.seals), Timeout: p.collectTimeout})
 	// After a crash, a volume that is still attached shows that the owner's Secrets must stay. So Secrets go first.
-	released := ready &&
+	released := recorded && bypassed &&
 		apply(Batch{Writes: p.detachSecrets, Timeout: p.releaseTimeout}) &&
 		apply(Batch{Writes: p.detachVolumes, Timeout: p.releaseTimeout}) &&
 		apply(Batch{Writes: p.releases, Timeout: p.releaseTimeout})
-	// Sexton is never what is stuck, so after the timeout no failure keeps its finalizer on.
 	if collected && released || mustEnd {
 		applyInOrder(apply, p.ending)
 	}
@@ -145,10 +148,9 @@ func (p *planner) plan() Plan {
 }
 
 func (p *planner) setTimeouts() {
-	const leastTime = 5 * time.Second
 	deadline := RemoveFinalizerBy(p.Status, p.Policy)
 	p.unconditional = !p.now.Before(deadline)
-	p.collectTimeout = max(leastTime, deadline.Sub(p.now))
+	p.collectTimeout = max(leastTimeout, deadline.Sub(p.now))
 	if !p.waitsForOperator() {
 		p.releaseTimeout = p.collectTimeout
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -168,9 +169,8 @@ func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 }
 
 func TestDependentIsNotReleasedOnTheWordOfACache(t *testing.T) {
-	noted := fixture.Annotation(v1alpha1.AddedByKey, `[{"finalizer": "`+theirs+`", "account": "ops/manager"}]`)
 	for setting, want := range map[string]bool{"": true, "protect-finalizers=*": false} {
-		s := newEnv(t, fixture.With(dying, noted), fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs)))
+		s := newEnv(t, fixture.With(dying, addedByOperator), fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs)))
 		if setting != "" {
 			s.Define(fixture.Enforced(fixture.Memcached, setting))
 		}
@@ -200,5 +200,19 @@ func TestDeadlineThatPassesWithinAStepReleasesNothingOnTheWordOfACache(t *testin
 		if slices.Contains(writes, patchOwner) || s.runner.Summary(stuck.UID).Status.Phase == "" {
 			t.Errorf("with a deadline of %v, a paused owner got %q", deadline, writes)
 		}
+	}
+}
+
+// overrun is a clock on which any wait has taken an hour.
+type overrun struct{ clock.RealClock }
+
+func (overrun) Since(time.Time) time.Duration { return time.Hour }
+
+func TestDeletesThatUseUpTheTimeoutLeaveTimeForTheReleases(t *testing.T) {
+	held := fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+	slow := fixture.Object(fixture.ConfigMap, "shop/slow", fixture.References(fixture.Controller(living)))
+	s := newTimedEnv(t, overrun{}, 0, fixture.With(dying, addedByOperator), held, slow)
+	if got := s.step(); !slices.Contains(got, "PATCH configmaps/conf") {
+		t.Errorf("writes %q", got)
 	}
 }

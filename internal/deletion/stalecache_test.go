@@ -31,6 +31,9 @@ var (
 	dying   = fixture.With(living, fixture.Deleted(longAgo))
 	stuck   = fixture.With(dying, fixture.Finalizers(theirs, ours))
 	child   = fixture.Object(fixture.ConfigMap, "shop/conf", fixture.References(fixture.Controller(living)))
+
+	addedByOperator = fixture.Annotation(v1alpha1.AddedByKey,
+		`[{"finalizer": "`+theirs+`", "account": "ops/manager"}]`)
 )
 
 func newer(m *object.Meta) { m.ResourceVersion = "2" }

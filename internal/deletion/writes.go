@@ -29,6 +29,9 @@ type Batch struct {
 	Timeout time.Duration
 }
 
+// leastTimeout is what each batch gets, so that a delete that always hangs does not starve the releases.
+const leastTimeout = 5 * time.Second
+
 // StoreRecord stores the record of an owner's deletion.
 type StoreRecord struct {
 	On
