@@ -64,3 +64,21 @@ func TestRestoredOwnerIsNotReleasedButOneThatCopiedItsMarkIs(t *testing.T) {
 		}
 	}
 }
+
+// Kubernetes keeps an Event for an hour.
+func TestCountdownIsRepeatedInTimeInALargeBacklog(t *testing.T) {
+	d := waiting(runningOperator, "release-after=2h")
+	d.Backlog = 10_000
+	var announced []time.Duration
+	for elapsed := time.Duration(0); elapsed < 2*time.Hour; {
+		next := d.at(elapsed)
+		d.Countdown = next.Countdown
+		if slices.ContainsFunc(next.Events, func(e kube.Event) bool { return e.Reason == kube.ReleaseScheduled }) {
+			announced = append(announced, elapsed.Truncate(time.Minute))
+		}
+		elapsed = max(next.Wake.Sub(start), elapsed+time.Second)
+	}
+	if want := []time.Duration{0, 30 * time.Minute, time.Hour, 90 * time.Minute}; !slices.Equal(announced, want) {
+		t.Errorf("announced at %v, want %v", announced, want)
+	}
+}

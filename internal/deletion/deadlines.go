@@ -235,9 +235,3 @@ func (c Countdown) outdatedBy(at, now time.Time) bool {
 	earlier := c.releaseAt.Sub(at) > max(time.Second, at.Sub(now)/10)
 	return c.told.IsZero() || earlier || since >= remindEvery || now.After(c.releaseAt) && since >= correctAfter
 }
-
-// reviewAt is when time alone next outdates the countdown.
-func (c Countdown) reviewAt(now time.Time) time.Time {
-	passed := slices.MaxFunc([]time.Time{c.releaseAt, c.told.Add(correctAfter)}, time.Time.Compare)
-	return sooner(c.told.Add(remindEvery), passed, now)
-}

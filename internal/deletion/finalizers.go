@@ -169,7 +169,7 @@ func (p *planner) operatorHealth(finalizer string) operator.Health {
 func (p *planner) timeFinalizer(t turn) v1alpha1.FinalizerState {
 	entry, verdict := t.entry, t.verdict
 	entry.OperatorState, entry.Evidence = verdict.State, object.Clip(verdict.Evidence)
-	p.wake(p.now.Add(operator.PollInterval(p.Policy))) // No watch shows how an operator is doing.
+	p.wake(p.now.Add(operator.PollInterval(p.Policy, p.Backlog))) // No watch shows how an operator is doing.
 
 	if state, why := p.Hold(entry.Name); state != "" {
 		entry.Reason = why.String()

@@ -159,6 +159,12 @@ func (r *Runner) ForgetKind(crd string) {
 	maps.DeleteFunc(r.deletions, func(_ types.UID, d *memory) bool { return d.CRD == crd })
 }
 
+func (r *Runner) backlog() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.deletions)
+}
+
 // Followed lists the owners of a kind whose deletions are remembered.
 func (r *Runner) Followed(crd string) []types.UID {
 	r.mu.Lock()

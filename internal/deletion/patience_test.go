@@ -114,3 +114,29 @@ func TestSextonsFinalizerIsIdleUnlessKubernetesWouldGoWrong(t *testing.T) {
 		}
 	}
 }
+
+func TestLooksAtTheOperatorThinOutWithTheBacklogButMissNoDeadline(t *testing.T) {
+	const shortDeadline = "release-after-gone=20s"
+	for name, c := range map[string]struct {
+		backlog int
+		setting string
+		elapsed time.Duration
+		want    time.Duration
+	}{
+		"alone":                       {1, "mode=enforce", time.Minute, 10 * time.Second},
+		"a thousand":                  {1_000, "mode=enforce", time.Minute, 10 * time.Second},
+		"five thousand":               {5_000, "mode=enforce", time.Minute, 30 * time.Second},
+		"ten thousand":                {10_000, "mode=enforce", time.Minute, time.Minute},
+		"a million":                   {1_000_000, "mode=enforce", time.Minute, time.Minute},
+		"a short deadline, alone":     {1, shortDeadline, time.Minute, 5 * time.Second},
+		"a short deadline, in many":   {10_000, shortDeadline, time.Minute, 10 * time.Second},
+		"just before the record":      {10_000, "mode=enforce", 20 * time.Second, 10 * time.Second},
+		"just before its own release": {10_000, "mode=enforce", time.Hour - 3*time.Second, 3 * time.Second},
+	} {
+		d := waiting(runningOperator, c.setting)
+		d.Backlog = c.backlog
+		if got := d.at(c.elapsed).Wake.Sub(start.Add(c.elapsed)); got != c.want {
+			t.Errorf("%s: the next plan is after %v, want %v", name, got, c.want)
+		}
+	}
+}

@@ -176,6 +176,7 @@ func (r *Runner) read(ctx context.Context, d *memory, owner link.Owner, since ti
 		s.Countdown = d.Countdown
 		s.DeadWebhooks = r.Writer.DeadWebhooks()
 		s.WatchingSince = since
+		s.Backlog = r.backlog()
 		s.Forced = r.Forced
 		s.AskedBy = r.AskedBy
 		s.RoomAt = r.limits.roomAt(s, r.Clock.Now())

@@ -56,6 +56,8 @@ type Snapshot struct {
 
 	// WatchingSince is when this process began to follow the operator's progress.
 	WatchingSince time.Time
+	// Backlog is how many deletions this process follows. The more there are, the less often each is planned.
+	Backlog int
 	// Allowance is how many releases the rate limit permits now.
 	Allowance int
 	// RoomAt is when the kind's release-limit next has room for this owner. It is zero if it has now.

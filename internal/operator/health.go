@@ -191,3 +191,22 @@ func NewHealth(state v1alpha1.OperatorState, format string, args ...any) Health 
 func unknown(format string, args ...any) Health {
 	return NewHealth(v1alpha1.OperatorUnknown, format, args...)
 }
+
+// MaxAge is how old a look-up of the operator may be while a deletion waits.
+func MaxAge(p *config.Policy) time.Duration {
+	const youngest, oldest = time.Second, 10 * time.Second
+	return min(max(shortestDeadline(p)/4, youngest), oldest)
+}
+
+// PollInterval is how often a waiting deletion looks at its operator, among a backlog of so many deletions.
+// Each look costs a whole plan, so the interval grows with the backlog, and all the looks together cost
+// about the same. A deadline has a wake-up of its own, and a release always looks at the operator again first.
+func PollInterval(p *config.Policy, backlog int) time.Duration {
+	const perDeletion, longest = 6 * time.Millisecond, time.Minute
+	stretched := min(time.Duration(backlog)*perDeletion, longest, shortestDeadline(p)/2)
+	return max(MaxAge(p), stretched)
+}
+
+func shortestDeadline(p *config.Policy) time.Duration {
+	return time.Duration(min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone))
+}

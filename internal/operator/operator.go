@@ -58,7 +58,7 @@ func New(clients *kube.Clients, policies func() *config.Set, objects *store.Tabl
 // Failures are part of the answer, where they lead to Unknown.
 func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *config.Policy, finalizer string, fresh kube.Freshness) Facts {
 	operator := f.of(owner, finalizer)
-	poll := PollInterval(p)
+	poll := MaxAge(p)
 	consider := func(c Candidate) (steady bool) {
 		if !slices.ContainsFunc(operator.Candidates, func(other Candidate) bool { return other.Account == c.Account }) &&
 			(c.Named || c.Account.Username() != f.self) {
