@@ -18,7 +18,7 @@ import (
 type Input struct {
 	Object   *object.Meta
 	Policies *config.Set
-	// Owners is what was found for Wanted.
+	// Owners is what was found for the Lookups that Wanted returned.
 	Owners Owners
 	// Write is nil for an object that is already stored.
 	Write *Write
@@ -50,18 +50,10 @@ type Verdict struct {
 	Reports  []Report
 }
 
-// Report is evidence that did not lead to a link.
-type Report struct {
-	// Owner is nil if it is not known.
-	Owner *object.Meta
-	// The reason is empty for a link that only audit mode prevents.
-	object.Explanation
-}
-
 // draft is an object's metadata while Decide works on it.
 type draft struct {
 	Input
-	claims     []OwnerHint
+	hints      []OwnerHint
 	references []metav1.OwnerReference
 	links      []Link
 	mark       string
@@ -76,42 +68,57 @@ func newDraft(in Input) *draft {
 	}
 }
 
+func (d *draft) isCreate() bool { return d.Write != nil && d.Write.Old == nil }
+
+func (d *draft) isUpdate() bool { return d.Write != nil && d.Write.Old != nil }
+
 // Decide works out the links that an object should have. Admission and the
 // controller both use it, so they cannot disagree.
 func Decide(in Input) Verdict {
 	d := newDraft(in)
-	here := in.Policies.Namespace(in.Object.Namespace).Mode
-	if in.Write != nil && (here < config.Misconfigured || in.Write.Quiet(in.Object) && !in.Write.Restricted) {
-		// A write that only takes a reference away, as the garbage collector's
-		// does when it orphans, must go through exactly as it is.
-		d.verdict.NeedsDeleteRight = here >= config.Misconfigured && d.referencesDifferFromOld()
+	namespaceMode := in.Policies.Namespace(in.Object.Namespace).Mode
+	if in.Write != nil && namespaceMode < config.Misconfigured {
 		return d.verdict
 	}
-	if own, foreign := read(in.Object); in.Write == nil && here != config.Enforce && len(own) == 0 && len(foreign) > 0 {
-		return d.verdict // A copy that lies outside the opt-in is none of Sexton's business.
+	if in.Write != nil && in.Write.Quiet(in.Object) && !in.Write.Restricted {
+		// A write that only takes a reference away, as the garbage collector's
+		// does when it orphans, must go through exactly as it is.
+		d.verdict.NeedsDeleteRight = d.referencesDifferFromOld()
+		return d.verdict
 	}
-	d.claims = OwnerHints(in.Object, in.Policies)
-	d.inherit()
+	own, foreign := readLinks(in.Object)
+	onlyForeignLinks := len(own) == 0 && len(foreign) > 0
+	if in.Write == nil && namespaceMode != config.Enforce && onlyForeignLinks {
+		return d.verdict // Sexton leaves a copy alone in a namespace that does not enforce.
+	}
+
+	d.hints = OwnerHints(in.Object, in.Policies)
+	d.loadLinks(own, foreign)
 	d.checkAnnotation()
 	_, kept := config.KeepMark(in.Object)
-	d.mend(kept)
-	if in.Write == nil || !in.Write.Restricted || in.Write.Old == nil {
-		d.review(kept)
-		if !kept && !in.Object.Terminating() {
-			d.adopt()
-		}
+	d.repairReferences(kept)
+	if d.isUpdate() && in.Write.Restricted {
+		return d.finish() // The controller does the rest, under its own rights.
+	}
+	d.reviewLinks(kept)
+	if !kept && !in.Object.Terminating() {
+		d.adopt()
 	}
 	return d.finish()
 }
 
 // Quiet reports whether an update leaves all evidence alone, and adds no reference.
 func (w *Write) Quiet(m *object.Meta) bool {
-	return w.Old != nil && m.Labels == w.Old.Labels && maps.Equal(m.Annotations, w.Old.Annotations) &&
-		maps.Equal(m.Fields, w.Old.Fields) && subset(m.References, w.Old.References)
+	if w.Old == nil {
+		return false
+	}
+	sameMetadata := m.Labels == w.Old.Labels && maps.Equal(m.Annotations, w.Old.Annotations)
+	return sameMetadata && maps.Equal(m.Fields, w.Old.Fields) && isSubset(m.References, w.Old.References)
 }
 
+// finish turns the difference between the draft and the object into the verdict's edit.
 func (d *draft) finish() Verdict {
-	if d.Write != nil && d.Write.Old != nil && sameSet(d.references, d.Write.Old.References) {
+	if d.isUpdate() && sameSet(d.references, d.Write.Old.References) {
 		d.references = d.Write.Old.References // Even a new order would need the right to delete.
 	}
 	if !slices.EqualFunc(d.references, d.Object.References, sameReference) {
@@ -127,13 +134,14 @@ func (d *draft) finish() Verdict {
 
 // referencesDifferFromOld reports whether an update's references change in a way that involves Sexton.
 func (d *draft) referencesDifferFromOld() bool {
-	if d.Write == nil || d.Write.Old == nil || sameSet(d.references, d.Write.Old.References) {
+	if !d.isUpdate() || sameSet(d.references, d.Write.Old.References) {
 		return false
 	}
 	return d.verdict.Edit.References != nil || slices.ContainsFunc(Of(d.Write.Old), Link.referenced)
 }
 
-// checkAnnotation keeps the right to update an object from becoming the right to delete it.
+// checkAnnotation warns of a new owner annotation that has no effect. It drops one from a writer who may not delete
+// the object, because the right to update an object would otherwise become the right to delete it.
 func (d *draft) checkAnnotation() {
 	if d.Write == nil {
 		return
@@ -149,24 +157,25 @@ func (d *draft) checkAnnotation() {
 		d.warn("%s has no effect: %s", v1alpha1.OwnerKey, problem)
 		return
 	}
-	if len(d.claims) == 0 || d.Policies.Mode(d.claims[0].Policy, d.Object.Namespace) < config.Misconfigured {
+	if len(d.hints) == 0 || d.Policies.Mode(d.hints[0].Policy, d.Object.Namespace) < config.Misconfigured {
 		return
 	}
 	d.verdict.NeedsDeleteRight = true
 	if d.Write.Restricted {
 		d.warn("%s was dropped: only someone who may delete this object can name its owner", v1alpha1.OwnerKey)
 		d.verdict.Edit.Annotate(d.Object, v1alpha1.OwnerKey, before)
-		d.claims = nil
+		d.hints = nil
 	}
 }
 
 // mode is how far Sexton may go between this object and an owner of a kind.
 func (d *draft) mode(p *config.Policy, ownerNamespace string) config.Mode {
+	mode := d.Policies.Mode(p, ownerNamespace, d.Object.Namespace)
 	if child := d.Policies.Kind(d.Object.Resource.GroupKind()); child != nil && len(child.Errors) > 0 {
-		// A mistyped owned-by hides evidence, and uncovers the kind, without withdrawing either.
-		return min(d.Policies.Mode(p, ownerNamespace, d.Object.Namespace), config.Misconfigured)
+		// A mistyped owned-by on the object's own kind hides its evidence, which must not withdraw its links.
+		return min(mode, config.Misconfigured)
 	}
-	return d.Policies.Mode(p, ownerNamespace, d.Object.Namespace)
+	return mode
 }
 
 func (d *draft) hasReference(owner types.UID) bool {
@@ -176,10 +185,13 @@ func (d *draft) hasReference(owner types.UID) bool {
 // dropReference removes the reference that came with a link, unless the operator has made it its own.
 func (d *draft) dropReference(l Link) {
 	if l.referenced() {
-		d.references = slices.DeleteFunc(d.references, func(ref metav1.OwnerReference) bool { return ref.UID == l.Owner && plain(ref) })
+		d.references = slices.DeleteFunc(d.references, func(ref metav1.OwnerReference) bool {
+			return ref.UID == l.Owner && isPlain(ref)
+		})
 	}
 }
 
+// withdraw removes a link, and the reference that came with the link.
 func (d *draft) withdraw(l Link) {
 	d.dropReference(l)
 	d.links = slices.DeleteFunc(d.links, func(other Link) bool { return other.Owner == l.Owner })
@@ -191,12 +203,16 @@ func (d *draft) warn(format string, args ...any) {
 
 func sameReference(a, b metav1.OwnerReference) bool { return reflect.DeepEqual(a, b) }
 
-func contains(references []metav1.OwnerReference, ref metav1.OwnerReference) bool {
-	return slices.ContainsFunc(references, func(other metav1.OwnerReference) bool { return sameReference(ref, other) })
+func containsReference(references []metav1.OwnerReference, ref metav1.OwnerReference) bool {
+	return indexOfReference(references, ref) >= 0
 }
 
-func subset(some, all []metav1.OwnerReference) bool {
-	return !slices.ContainsFunc(some, func(ref metav1.OwnerReference) bool { return !contains(all, ref) })
+func indexOfReference(references []metav1.OwnerReference, ref metav1.OwnerReference) int {
+	return slices.IndexFunc(references, func(other metav1.OwnerReference) bool { return sameReference(ref, other) })
 }
 
-func sameSet(a, b []metav1.OwnerReference) bool { return subset(a, b) && subset(b, a) }
+func isSubset(some, all []metav1.OwnerReference) bool {
+	return !slices.ContainsFunc(some, func(ref metav1.OwnerReference) bool { return !containsReference(all, ref) })
+}
+
+func sameSet(a, b []metav1.OwnerReference) bool { return isSubset(a, b) && isSubset(b, a) }

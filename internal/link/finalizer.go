@@ -8,20 +8,20 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// This file decides which owners have Sexton's finalizer. Some operators add their own only to an
-// empty list, or start work only then. Others take an owner that outlives their own for a live one.
-
-// FinalizerUse is what a kind's owners have shown of its operator's finalizers. Of two, the greater counts.
+// FinalizerUse is what a kind's owners have shown of how its operator uses finalizers. Of two, the greater counts.
+//
+// It helps to decide which owners get Sexton's finalizer. Some operators add their own only to an empty
+// list, or start work only then. Others take an owner that outlives their finalizer for a live one.
 type FinalizerUse int
 
 const (
 	// NoFinalizers means that no owner has had one.
 	NoFinalizers FinalizerUse = iota
-	// SomeFinalizers have come with the owners' specs, which shows nothing of the operator.
+	// SomeFinalizers means that finalizers came with the owners' specs, which shows nothing of the operator.
 	SomeFinalizers
 	// AddedFirst means that the operator adds one, but has not been seen to do so behind Sexton's.
 	AddedFirst
-	// AddedBehindSextons shows that Sexton's does not keep the operator from adding its own.
+	// AddedBehindSextons means that Sexton's finalizer does not keep the operator from adding its own.
 	AddedBehindSextons
 )
 
@@ -30,7 +30,7 @@ func FinalizerUseOf(owner *object.Meta) FinalizerUse {
 	use := NoFinalizers
 	own := slices.Index(owner.Finalizers, v1alpha1.Finalizer)
 	names := config.OperatorFinalizers(owner)
-	for _, name := range names[:min(len(names), maxNotes)] {
+	for _, name := range names[:min(len(names), maxSources)] {
 		switch {
 		case AddedByPipeline(owner, name):
 			use = max(use, SomeFinalizers)
@@ -43,7 +43,8 @@ func FinalizerUseOf(owner *object.Meta) FinalizerUse {
 	return use
 }
 
-// WantsFinalizer reports whether a living owner should have Sexton's finalizer. had is true if it has had it until now.
+// WantsFinalizer reports whether an owner that is not being deleted should have Sexton's finalizer. had is true
+// if the owner has had the finalizer until now.
 func WantsFinalizer(owner *object.Meta, had bool, p *config.Policy, use FinalizerUse) bool {
 	switch {
 	case p.InjectFinalizer != config.InjectAuto:
@@ -58,6 +59,45 @@ func WantsFinalizer(owner *object.Meta, had bool, p *config.Policy, use Finalize
 	return use == NoFinalizers
 }
 
+// LivingOwner is all that is known of an owner that is not being deleted.
+type LivingOwner struct {
+	Owner     *object.Meta
+	Policy    *config.Policy
+	Namespace config.Namespace
+	Mode      config.Mode
+	Witness   Witness
+	// FinalizerUse is that of its kind.
+	FinalizerUse FinalizerUse
+	// LabelLinked is true if a dependent is linked to the owner by label only.
+	LabelLinked bool
+	// NotSynced is true while some dependents have yet to be listed, so that a false LabelLinked proves nothing.
+	NotSynced bool
+}
+
+// FinalizerChange is what a living owner needs, so that it has Sexton's
+// finalizer exactly while Sexton enforces and the settings want it there.
+type FinalizerChange int
+
+// The changes to Sexton's finalizer.
+const (
+	FinalizerStays FinalizerChange = iota
+	FinalizerIsMissing
+	FinalizerIsUnwanted
+)
+
+// FinalizerChange decides about Sexton's finalizer.
+func (l LivingOwner) FinalizerChange() FinalizerChange {
+	has := l.Owner.HasFinalizer(v1alpha1.Finalizer)
+	wanted := l.Mode == config.Enforce && WantsFinalizer(l.Owner, has, l.Policy, l.FinalizerUse)
+	switch {
+	case has == wanted, l.Mode == config.Misconfigured, l.Mode == config.Enforce && l.Namespace.Gone:
+		return FinalizerStays
+	case wanted:
+		return FinalizerIsMissing
+	}
+	return FinalizerIsUnwanted
+}
+
 // OwnerWrite is a request that brings an owner to admission.
 type OwnerWrite struct {
 	// Old is nil for a create.
@@ -66,39 +106,45 @@ type OwnerWrite struct {
 	Policy       *config.Policy
 	Mode         config.Mode
 	FinalizerUse FinalizerUse
-	// HasWitness shows that the owner has dependents that Kubernetes would not collect. It matters only if EndsCleanup.
+	// HasWitness shows that the owner has dependents that Kubernetes would not collect. It matters only if
+	// EndsCleanup is true.
 	HasWitness bool
 }
 
-// Decide is what admission does to the owner: it adds or removes Sexton's finalizer, and notes who adds others.
+// Decide is what admission does to the owner: it adds or removes Sexton's finalizer, and records who adds others.
 func (w OwnerWrite) Decide() object.Edit {
 	var edit object.Edit
 	if w.Mode < config.Misconfigured {
 		return edit
 	}
-	switch has, wanted := w.Owner.HasFinalizer(v1alpha1.Finalizer), w.wantsFinalizer(); {
+	has := w.Owner.HasFinalizer(v1alpha1.Finalizer)
+	wanted := w.wantsFinalizer()
+	switch {
 	case has && !wanted:
 		edit = RemoveFinalizer(w.Owner)
 	case wanted && !has:
 		at := len(w.Owner.Finalizers)
 		if w.hadFinalizer() {
-			// In its old place, a write that only wipes it changes nothing at all.
+			// With the finalizer back in its old place, a write that only removed it changes nothing at all.
 			at = min(at, slices.Index(w.Old.Finalizers, v1alpha1.Finalizer))
 		}
 		edit.Finalizers = new(slices.Insert(slices.Clone(w.Owner.Finalizers), at, v1alpha1.Finalizer))
 	}
 	writer := w.Writer
-	if w.Mode == config.Misconfigured && !w.Owner.HasFinalizer(v1alpha1.Finalizer) {
-		writer = Writer{} // Sexton never held this owner, so it only keeps what notes there are.
+	if w.Mode == config.Misconfigured && !has {
+		writer = Writer{} // The owner lacks Sexton's finalizer, so its sources are kept but none is added.
 	}
-	edit.Annotate(w.Owner, v1alpha1.AddedByKey, nextNotes(w.Owner, w.Old, writer, w.Policy))
+	edit.Annotate(w.Owner, v1alpha1.AddedByKey, nextSources(w.Owner, w.Old, writer, w.Policy))
 	return edit
 }
 
-// EndsCleanup reports whether the write would leave Sexton's finalizer as the last on a terminating owner, under auto.
+// EndsCleanup reports whether the write takes the operator's last finalizer off a terminating owner that has
+// Sexton's, while inject-finalizer is auto.
 func (w OwnerWrite) EndsCleanup() bool {
-	return w.Policy.InjectFinalizer == config.InjectAuto && w.hadFinalizer() && w.Old.Terminating() &&
-		len(config.OperatorFinalizers(w.Old)) > 0 && len(config.OperatorFinalizers(w.Owner)) == 0
+	if w.Policy.InjectFinalizer != config.InjectAuto || !w.hadFinalizer() || !w.Old.Terminating() {
+		return false
+	}
+	return len(config.OperatorFinalizers(w.Old)) > 0 && len(config.OperatorFinalizers(w.Owner)) == 0
 }
 
 func (w OwnerWrite) hadFinalizer() bool {
@@ -106,28 +152,52 @@ func (w OwnerWrite) hadFinalizer() bool {
 }
 
 func (w OwnerWrite) wantsFinalizer() bool {
-	has, had := w.Owner.HasFinalizer(v1alpha1.Finalizer), w.hadFinalizer()
+	has := w.Owner.HasFinalizer(v1alpha1.Finalizer)
+	had := w.hadFinalizer()
 	if w.Old == nil || !w.Old.Terminating() {
-		// Taking it off a living owner is left to the controller.
-		return has || (w.Mode == config.Enforce || had) && WantsFinalizer(w.Owner, had, w.Policy, w.FinalizerUse)
+		// Only the controller takes the finalizer off an owner that is not being deleted.
+		mayAdd := w.Mode == config.Enforce || had
+		return has || mayAdd && WantsFinalizer(w.Owner, had, w.Policy, w.FinalizerUse)
 	}
 	switch {
 	case !had:
-		// A writer with a stale copy may send it back. Kubernetes refuses a new finalizer on a terminating object.
+		// A writer with a stale copy may send the finalizer back. Kubernetes refuses a new one on a terminating object.
 		return false
-	case w.EndsCleanup() && !w.hasJob() && !removesByHand(w.Writer, w.Old, w.Policy):
+	case w.EndsCleanup() && !w.neededAfterOperator() && !removesByHand(w.Writer, w.Old, w.Policy):
 		return false
 	case has || w.Policy.InjectFinalizer == config.InjectNever:
 		return has
 	}
-	// Removing only Sexton's is a person's way out. Removing others too is an operator's wipe.
+	// A person may remove Sexton's finalizer alone, as a way out. An operator that clears the list removes others too.
 	others := w.Old.FinalizersWithout(v1alpha1.Finalizer)
 	return slices.ContainsFunc(others, func(name string) bool { return !w.Owner.HasFinalizer(name) })
 }
 
-// hasJob reports whether Sexton's finalizer is needed after the operator's. A paused
-// owner that still has it may have dependents whose references have yet to be taken back.
-func (w OwnerWrite) hasJob() bool {
+// neededAfterOperator reports whether Sexton's finalizer is needed after the operator's. A paused
+// owner that still has the finalizer may have dependents whose references have yet to be taken back.
+func (w OwnerWrite) neededAfterOperator() bool {
 	_, paused := w.Policy.PauseMark(w.Owner)
 	return w.Policy.CollectDependents && (w.HasWitness || paused || !w.Policy.Deleted.IsZero())
+}
+
+// AddFinalizer is the edit that puts Sexton's finalizer on an object.
+func AddFinalizer(m *object.Meta) object.Edit { return WithFinalizer(m, v1alpha1.Finalizer) }
+
+// WithFinalizer is the edit that puts a finalizer on an object.
+func WithFinalizer(m *object.Meta, finalizer string) object.Edit {
+	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), finalizer))}
+}
+
+// RemoveFinalizer is the edit that takes Sexton's finalizer off an object.
+func RemoveFinalizer(m *object.Meta) object.Edit { return WithoutFinalizers(m, v1alpha1.Finalizer) }
+
+// WithoutFinalizers is the edit that takes some finalizers off an object. It is empty if the object has none of them.
+func WithoutFinalizers(m *object.Meta, finalizers ...string) object.Edit {
+	if !slices.ContainsFunc(finalizers, m.HasFinalizer) {
+		return object.Edit{}
+	}
+	rest := slices.DeleteFunc(slices.Clone(m.Finalizers), func(name string) bool {
+		return slices.Contains(finalizers, name)
+	})
+	return object.Edit{Finalizers: &rest}
 }

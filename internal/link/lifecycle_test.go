@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"testing"
 
-
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"

@@ -4,20 +4,140 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 )
 
-// OtherOwners lists the owners that may have a better claim to an object than one owner has.
-// An object that references the owner, or has any link, is past that question.
+// Owner is a custom resource that some evidence points at.
+type Owner struct {
+	*object.Meta
+	// Gone is true of an owner that Sexton saw being deleted. Its Deleted is always set.
+	Gone bool
+	// Went is when Sexton saw it go, if it did.
+	Went time.Time
+	// Orphaning is true if its deletion asked that the dependents stay.
+	Orphaning bool
+	// Settings are those under which Sexton saw it go, if it did.
+	Settings *config.Set
+	// Witnessed is true if the owner is known only from its witness, which anybody who may create a Lease can forge.
+	Witnessed bool
+}
+
+// mayAdopt reports whether a name is enough to tie an object to the owner. An owner that was restored from its record
+// is only there to be deleted. An object that is older, or that comes from a backup, may be what the first
+// deletion kept.
+func (o Owner) mayAdopt(m *object.Meta) bool {
+	if o.RestoredFrom() == "" {
+		return true
+	}
+	younger := m.Created.IsZero() || m.Created.After(o.Created)
+	return younger && !Marked(m)
+}
+
+// Owners is what was found for an object's evidence. For a PersistentVolumeClaim
+// that includes the StatefulSets that it may belong to instead.
+type Owners []Owner
+
+func (owners Owners) find(match func(Owner) bool) (Owner, bool) {
+	if i := slices.IndexFunc(owners, match); i >= 0 {
+		return owners[i], true
+	}
+	return Owner{}, false
+}
+
+func (owners Owners) withUID(uid types.UID) (Owner, bool) {
+	return owners.find(func(o Owner) bool { return o.UID == uid })
+}
+
+// present finds the owner that has a key now.
+func (owners Owners) present(key object.Digest) (Owner, bool) {
+	return owners.find(func(o Owner) bool { return !o.Gone && o.Key().Digest() == key })
+}
+
+// Has reports whether one of the owners has a UID.
+func (owners Owners) Has(uid types.UID) bool {
+	_, found := owners.withUID(uid)
+	return found
+}
+
+// AsGone is the owner once it is known to have gone. An owner that went in one step never had a deletion time,
+// so at stands in for that.
+func (o Owner) AsGone(at time.Time) Owner {
+	o.Gone = true
+	if !o.Terminating() {
+		deleted := *o.Meta
+		deleted.Deleted = at
+		o.Meta = &deleted
+	}
+	return o
+}
+
+// Lookups are the owners that a decision about one object depends on.
+type Lookups struct {
+	Hints      []OwnerHint
+	Links      []Link
+	References []metav1.OwnerReference
+	// Sets are the StatefulSets whose PersistentVolumeClaim the object may be.
+	Sets []object.Key
+}
+
+// Wanted lists what must be looked up for Decide. write is nil for a stored object.
+func Wanted(m *object.Meta, write *Write, policies *config.Set) Lookups {
+	if write != nil && write.Quiet(m) {
+		return Lookups{}
+	}
+	wanted := Lookups{Links: Of(m), References: m.References}
+	if write != nil && write.Old != nil {
+		wanted.Links = Of(write.Old)
+	}
+	_, kept := config.KeepMark(m)
+	referencedOnly := referencesOptedIn(m.References, nil, policies) && len(linkLabels(m)) == 0
+	if len(wanted.Links) == 0 && (kept || referencedOnly) {
+		return wanted
+	}
+	wanted.Hints = OwnerHints(m, policies)
+	if write != nil {
+		// Another operator's rule may match too, and its kind may be slow or broken.
+		wanted.Hints = slices.DeleteFunc(wanted.Hints, func(hint OwnerHint) bool {
+			linked := slices.ContainsFunc(wanted.Links, func(l Link) bool { return l.Key == hint.Owner.Digest() })
+			return hint.Evidence == v1alpha1.EvidenceRule && !linked && !write.createdByOperator(m, hint.Policy)
+		})
+	}
+	wanted.Sets = SetsOf(m, wanted.Hints)
+	return wanted
+}
+
+// Suspects lists the opted-in kinds that a reference may be meant for, although
+// part of it is wrong.
+func Suspects(ref metav1.OwnerReference, policies *config.Set) []*config.Policy {
+	kind := KindOf(ref)
+	if p := policies.Kind(kind); p != nil {
+		if p.Mode == config.Off || p.Gone {
+			return nil
+		}
+		return []*config.Policy{p}
+	}
+	var suspects []*config.Policy
+	for _, p := range policies.Active() {
+		if !p.Gone && (p.Resource.Group == kind.Group || namesKind(p.Resource, ref.Kind)) {
+			suspects = append(suspects, p)
+		}
+	}
+	return suspects
+}
+
+// OtherOwners lists the other owners to which an object may belong instead of this one.
+// There are none for an object that references the owner, or that has any link.
 func OtherOwners(m *object.Meta, owner types.UID, policies *config.Set) Lookups {
 	if _, referenced := m.ReferenceTo(owner); referenced || len(Of(m)) > 0 {
 		return Lookups{}
 	}
-	claims := OwnerHints(m, policies)
-	return Lookups{Hints: claims, Sets: SetsOf(m, claims)}
+	hints := OwnerHints(m, policies)
+	return Lookups{Hints: hints, Sets: SetsOf(m, hints)}
 }
 
 // Unconfirmed lists the owners that must be read live before a write. A cached
@@ -28,46 +148,16 @@ func Unconfirmed(m *object.Meta, wanted Lookups, cached Owners, policies *config
 	for _, key := range wanted.Sets {
 		keys[key] = true
 	}
-	for _, claim := range wanted.Hints {
-		keys[claim.Owner] = true
+	for _, hint := range wanted.Hints {
+		keys[hint.Owner] = true
 	}
 	for _, owner := range cached {
 		ref, referenced := m.ReferenceTo(owner.UID)
-		correct := referenced && Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, policies.Kind(owner.Resource.GroupKind()))
+		p := policies.Kind(owner.Resource.GroupKind())
+		correct := referenced && followable(m, ref, owner.Meta, p)
 		if !owner.Gone && !correct {
 			keys[owner.Key()] = true
 		}
 	}
 	return keys
-}
-
-// OtherLink returns another owner to which only a link ties an object. It
-// always counts: that owner's own sweep takes it off, and the last one deletes.
-func OtherLink(m *object.Meta, owner types.UID) (types.UID, bool) {
-	for _, l := range Of(m) {
-		if _, referenced := m.ReferenceTo(l.Owner); l.Owner != owner && !referenced {
-			return l.Owner, true
-		}
-	}
-	return "", false
-}
-
-// LabelledFor reports whether an object has a link by label to an owner.
-func LabelledFor(m *object.Meta, owner types.UID) bool {
-	return slices.ContainsFunc(Of(m), func(l Link) bool { return l.Owner == owner && l.Form == ByLabel })
-}
-
-// Has reports whether one of the owners has a UID.
-func (owners Owners) Has(uid types.UID) bool {
-	_, found := owners.withUID(uid)
-	return found
-}
-
-// AsGone is the owner once it is known to have gone. One that went in one step never had a deletion time, and gets at.
-func (o Owner) AsGone(at time.Time) Owner {
-	if o.Gone = true; !o.Terminating() {
-		deleted := *o.Meta
-		deleted.Deleted, o.Meta = at, &deleted
-	}
-	return o
 }

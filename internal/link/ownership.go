@@ -28,58 +28,65 @@ type Ownership struct {
 	LinkedAfterDeletion bool
 	// MaybeShared is true if the operator may use the object for other owners too.
 	MaybeShared bool
-	// SettingsChangedSince is true if it rests on settings that may have come after the owner went.
+	// SettingsChangedSince is true if the ownership rests on settings that may have come after the owner went.
 	SettingsChangedSince bool
 }
 
 // OwnershipOf says how an object belongs to an owner, if it does. It weighs the
 // evidence again, so that nothing is deleted on a link that is about to be
-// withdrawn. rivals is what was found for the object's claims.
-func OwnershipOf(m *object.Meta, owner Owner, rivals Owners, policies *config.Set) (Ownership, bool) {
-	ownership, found := weigh(m, owner, rivals, policies)
+// withdrawn. others is what was found for OtherOwners.
+func OwnershipOf(m *object.Meta, owner Owner, others Owners, policies *config.Set) (Ownership, bool) {
+	ownership, found := ownershipUnder(m, owner, others, policies)
 	if !found || owner.Witnessed && !ownership.Linked {
 		return Ownership{}, false
 	}
 	// A link was made before the owner went, and Kubernetes follows a reference whatever the settings.
-	ownership.SettingsChangedSince = owner.Gone && !ownership.Linked && !ownership.Followed && !coveredWhenItWent(m, owner, rivals, policies)
+	if owner.Gone && !ownership.Linked && !ownership.Followed {
+		ownership.SettingsChangedSince = !coveredWhenItWent(m, owner, others, policies)
+	}
 	return ownership, true
 }
 
 // coveredWhenItWent reports whether the settings under which an owner went reached the object as today's do.
-func coveredWhenItWent(m *object.Meta, owner Owner, rivals Owners, today *config.Set) bool {
+func coveredWhenItWent(m *object.Meta, owner Owner, others Owners, today *config.Set) bool {
 	if owner.Settings == nil {
 		return false
 	}
 	mode := func(policies *config.Set) config.Mode {
 		return policies.Mode(policies.Kind(owner.Resource.GroupKind()), owner.Namespace, m.Namespace)
 	}
-	ownership, found := weigh(m, owner, rivals, owner.Settings)
-	return found && ownership.Against == "" && mode(owner.Settings) >= mode(today) &&
-		owner.Settings.Kind(owner.Resource.GroupKind()).FollowsReferences(m.Resource.GroupKind())
+	ownership, found := ownershipUnder(m, owner, others, owner.Settings)
+	if !found || ownership.Against != "" || mode(owner.Settings) < mode(today) {
+		return false
+	}
+	return owner.Settings.Kind(owner.Resource.GroupKind()).FollowsReferences(m.Resource.GroupKind())
 }
 
-func weigh(m *object.Meta, owner Owner, rivals Owners, policies *config.Set) (Ownership, bool) {
+// ownershipUnder says how an object belongs to an owner under one set of policies.
+func ownershipUnder(m *object.Meta, owner Owner, others Owners, policies *config.Set) (Ownership, bool) {
 	p := policies.Kind(owner.Resource.GroupKind())
 	if p == nil || m.UID == owner.UID {
 		return Ownership{}, false
 	}
-	links, foreign := read(m)
-	claims := OwnerHints(m, policies)
+	links, foreign := readLinks(m)
+	hints := OwnerHints(m, policies)
 	mark := m.Annotations[v1alpha1.UnlinkedKey]
 	if len(foreign) > 0 && mark == "" {
 		mark = markCopy
 	}
 	ref, referenced := m.ReferenceTo(owner.UID)
 	ownership := Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: referenced}
-	ownership.Followed = referenced && Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)
+	ownership.Followed = referenced && followable(m, ref, owner.Meta, p)
 	found := true
-	switch i := indexOf(links, owner.UID); {
-	case i >= 0 && (!referenced || links[i].referenced() && plain(ref)):
-		found = ownership.byLink(m, links[i], owner, claims)
+	switch i := indexOfLink(links, owner.UID); {
+	case i >= 0 && (!referenced || links[i].referenced() && isPlain(ref)):
+		found = ownership.byLink(m, links[i], owner, hints)
 	case !referenced:
-		found = len(links) == 0 && !referencesOptedIn(m.References, nil, policies) && ownership.byClaim(m, owner, claims, rivals, policies, mark)
-	case indexOf(foreign, owner.UID) >= 0:
-		ownership.Against, ownership.Linked = v1alpha1.ReasonCopy, true
+		unattached := len(links) == 0 && !referencesOptedIn(m.References, nil, policies)
+		found = unattached && ownership.byHint(m, owner, hints, others, policies, mark)
+	case hasLinkTo(foreign, owner.UID):
+		ownership.Against = v1alpha1.ReasonCopy
+		ownership.Linked = true
 	}
 	if _, kept := config.KeepMark(m); kept || p.Keeps(owner.Meta) {
 		ownership.Against = v1alpha1.ReasonKeepMark
@@ -88,48 +95,66 @@ func weigh(m *object.Meta, owner Owner, rivals Owners, policies *config.Set) (Ow
 	return ownership, found
 }
 
-func (t *Ownership) byLink(m *object.Meta, l Link, owner Owner, claims []OwnerHint) bool {
+// byLink fills in the ownership of an object that has a link with the owner's UID, and reports whether the link counts.
+func (o *Ownership) byLink(m *object.Meta, l Link, owner Owner, hints []OwnerHint) bool {
 	// The key is checked because a witness can pair any name with any UID.
-	if restored(m, l, owner) || l.Form != Bare && l.Key != owner.Key().Digest() {
+	otherName := l.Form != ByReferenceOnly && l.Key != owner.Key().Digest()
+	if otherName || restored(m, l, owner) {
 		return false
 	}
-	t.Linked, t.LinkedAfterDeletion = true, l.Form == Late
-	if l.Form != Bare {
-		t.Evidence = l.Evidence
+	o.Linked = true
+	o.LinkedAfterDeletion = l.Form == ByLabelAfterDeletion
+	if l.Form != ByReferenceOnly {
+		o.Evidence = l.Evidence
 	}
-	if !supports(claims, l) || l.referenced() && !t.Referenced || m.Annotations[v1alpha1.UnlinkedKey] == markDetached {
-		t.Against = v1alpha1.ReasonDetached
+	referenceRemoved := l.referenced() && !o.Referenced
+	if !supports(hints, l) || referenceRemoved || m.Annotations[v1alpha1.UnlinkedKey] == markDetached {
+		o.Against = v1alpha1.ReasonDetached
 	}
 	return true
 }
 
-// byClaim ties an object that was never linked, as the controller would have had it come first.
-func (t *Ownership) byClaim(m *object.Meta, owner Owner, claims []OwnerHint, rivals Owners, policies *config.Set, mark string) bool {
-	i := slices.IndexFunc(claims, func(c OwnerHint) bool { return c.Owner == owner.Key() })
-	if i < 0 || !owner.mayClaim(m) {
+// byHint fills in the ownership of an object that was never linked, and reports whether a hint names the owner.
+// It judges as the controller would have, had the controller seen the object before the deletion.
+func (o *Ownership) byHint(
+	m *object.Meta, owner Owner, hints []OwnerHint, others Owners, policies *config.Set, mark string,
+) bool {
+	i := indexOfHint(hints, owner)
+	if i < 0 || !owner.mayAdopt(m) || mayAwaitSuccessor(m, owner) {
 		return false
 	}
-	// Once the owner has gone, a new object may be waiting for its successor. Times are in whole
-	// seconds, so one from the second of the deletion counts only if the owner clearly outlasted it.
-	const margin = 2 * time.Second
-	outlasted := !m.Created.After(owner.Deleted) && m.Created.Add(margin).Before(owner.Went)
-	if owner.Gone && !m.Created.Before(owner.Deleted.Truncate(time.Second)) && !outlasted {
-		return false
-	}
-	t.Evidence, t.LinkedAfterDeletion = claims[i].Evidence, owner.Terminating() && m.Created.After(owner.Deleted)
-	if t.Against = barred(mark, t.Evidence); t.Against == "" && t.Evidence == v1alpha1.EvidenceRule {
-		t.Against = ruleDoubt(m, owner, claims, rivals, policies, false)
-	} else if t.Against == "" && hasRival(owner, claims, rivals) {
-		t.Against = v1alpha1.ReasonSeveralOwners
+	o.Evidence = hints[i].Evidence
+	o.LinkedAfterDeletion = owner.Terminating() && m.Created.After(owner.Deleted)
+	switch blocked := blockedByMark(mark, o.Evidence); {
+	case blocked != "":
+		o.Against = blocked
+	case o.Evidence == v1alpha1.EvidenceRule:
+		o.Against = whyRuleFails(m, owner, hints, others, policies, false)
+	case hasOtherOwner(owner, hints, others):
+		o.Against = v1alpha1.ReasonSeveralOwners
 	}
 	return true
+}
+
+func indexOfHint(hints []OwnerHint, owner Owner) int {
+	return slices.IndexFunc(hints, func(hint OwnerHint) bool { return hint.Owner == owner.Key() })
+}
+
+// mayAwaitSuccessor reports whether an object may have been created for the next owner of the same name. Times are in
+// whole seconds, so an object from the second of the deletion is the old owner's only if that owner clearly
+// outlasted it.
+func mayAwaitSuccessor(m *object.Meta, owner Owner) bool {
+	const margin = 2 * time.Second
+	older := m.Created.Before(owner.Deleted.Truncate(time.Second))
+	outlasted := !m.Created.After(owner.Deleted) && m.Created.Add(margin).Before(owner.Went)
+	return owner.Gone && !older && !outlasted
 }
 
 func namedAfter(m *object.Meta, owner Owner) bool {
-	return holdsWord(m.Name, owner.Name) || holdsWord(m.Name, owner.Namespace)
+	return containsWord(m.Name, owner.Name) || containsWord(m.Name, owner.Namespace)
 }
 
-func holdsWord(name, word string) bool {
+func containsWord(name, word string) bool {
 	for i := range len(name) {
 		if strings.HasPrefix(name[i:], word) && config.WordBoundary(name, i) && config.WordBoundary(name, i+len(word)) {
 			return true
@@ -141,5 +166,32 @@ func holdsWord(name, word string) bool {
 // PointsAt reports whether an object has a reference or a link to an owner.
 func PointsAt(m *object.Meta, owner types.UID) bool {
 	_, referenced := m.ReferenceTo(owner)
-	return referenced || indexOf(Of(m), owner) >= 0
+	return referenced || hasLinkTo(Of(m), owner)
+}
+
+// OwnersOf lists the UIDs that an object references or is linked to.
+func OwnersOf(m *object.Meta) (uids []types.UID) {
+	for _, ref := range m.References {
+		uids = append(uids, ref.UID)
+	}
+	for _, l := range Of(m) {
+		uids = append(uids, l.Owner)
+	}
+	return uids
+}
+
+// OtherLink returns another owner to which only a link ties an object. Such a link always
+// counts: that owner's own deletion takes the link off, and the last owner to go deletes the object.
+func OtherLink(m *object.Meta, owner types.UID) (types.UID, bool) {
+	for _, l := range Of(m) {
+		if _, referenced := m.ReferenceTo(l.Owner); l.Owner != owner && !referenced {
+			return l.Owner, true
+		}
+	}
+	return "", false
+}
+
+// LabelledFor reports whether an object has a link by label to an owner.
+func LabelledFor(m *object.Meta, owner types.UID) bool {
+	return slices.ContainsFunc(Of(m), func(l Link) bool { return l.Owner == owner && l.Form == ByLabel })
 }

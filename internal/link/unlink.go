@@ -26,13 +26,13 @@ const (
 // Unlink is the edit that ends an object's link to one owner.
 func Unlink(m *object.Meta, owner types.UID, how UnlinkMode) object.Edit {
 	d := newDraft(Input{Object: m})
-	links, foreign := read(m)
+	links, foreign := readLinks(m)
 	d.links = links
-	if i := indexOf(foreign, owner); i >= 0 {
+	if i := indexOfLink(foreign, owner); i >= 0 {
 		d.dropReference(foreign[i])
 		d.mark = markCopy
 	}
-	if i := indexOf(links, owner); i >= 0 {
+	if i := indexOfLink(links, owner); i >= 0 {
 		l := links[i]
 		d.withdraw(l)
 		if how == Suspend {
@@ -46,8 +46,22 @@ func Unlink(m *object.Meta, owner types.UID, how UnlinkMode) object.Edit {
 	return d.finish().Edit
 }
 
-// TakeBack is the edit that removes the links for which ended is true.
-func TakeBack(m *object.Meta, ended func(Link) bool) object.Edit {
+// Sever is the edit that ends all of an object's ties to some owners. Unlike
+// Unlink, it also removes the references that others wrote.
+func Sever(m *object.Meta, owners []types.UID, how UnlinkMode) object.Edit {
+	d := newDraft(Input{Object: m})
+	d.references = slices.DeleteFunc(d.references, func(ref metav1.OwnerReference) bool {
+		return slices.Contains(owners, ref.UID)
+	})
+	d.links = slices.DeleteFunc(Of(m), func(l Link) bool { return slices.Contains(owners, l.Owner) })
+	if how == Detach && len(d.links) == 0 {
+		d.mark = markDetached
+	}
+	return d.finish().Edit
+}
+
+// withdrawEnded is the edit that removes the links for which ended is true.
+func withdrawEnded(m *object.Meta, ended func(Link) bool) object.Edit {
 	d := newDraft(Input{Object: m})
 	d.links = Of(m)
 	before := len(d.links)
@@ -62,11 +76,11 @@ func TakeBack(m *object.Meta, ended func(Link) bool) object.Edit {
 	return d.finish().Edit
 }
 
-// Erase is the edit that takes back all but an owner's notes. An operator may have
-// copied those into a pod template, and would restart its pods if they went.
+// Erase is the edit that takes back all that Sexton wrote but sexton.dev/finalizers-added-by. An operator
+// may have copied that annotation into a pod template, and would restart its pods if the annotation went.
 func Erase(m *object.Meta) object.Edit {
 	d := newDraft(Input{Object: m})
-	own, foreign := read(m)
+	own, foreign := readLinks(m)
 	for _, l := range slices.Concat(own, foreign) {
 		d.dropReference(l)
 	}
@@ -84,36 +98,17 @@ func Purge(m *object.Meta) object.Edit {
 	return edit
 }
 
-// AddFinalizer is the edit that puts Sexton's finalizer on an object.
-func AddFinalizer(m *object.Meta) object.Edit { return WithFinalizer(m, v1alpha1.Finalizer) }
-
-// WithFinalizer is the edit that puts a finalizer on an object.
-func WithFinalizer(m *object.Meta, finalizer string) object.Edit {
-	return object.Edit{Finalizers: new(append(slices.Clone(m.Finalizers), finalizer))}
-}
-
-// RemoveFinalizer is the edit that takes Sexton's finalizer off an object.
-func RemoveFinalizer(m *object.Meta) object.Edit { return WithoutFinalizers(m, v1alpha1.Finalizer) }
-
-// WithoutFinalizers is the edit that takes some finalizers off an object. It is empty if the object has none of them.
-func WithoutFinalizers(m *object.Meta, finalizers ...string) object.Edit {
-	if !slices.ContainsFunc(finalizers, m.HasFinalizer) {
-		return object.Edit{}
-	}
-	return object.Edit{Finalizers: new(slices.DeleteFunc(slices.Clone(m.Finalizers), func(name string) bool { return slices.Contains(finalizers, name) }))}
-}
-
 // Barely is the part of an edit that Kubernetes allows on any RBAC object: the
 // change to its references. There is none if that alone would lose evidence.
 func Barely(m *object.Meta, edit object.Edit) (object.Edit, bool) {
 	if edit.References == nil {
 		return object.Edit{}, false
 	}
-	own, foreign := read(m)
+	own, foreign := readLinks(m)
 	after := object.Meta{References: *edit.References}
 	loses := slices.ContainsFunc(m.References, func(ref metav1.OwnerReference) bool {
 		_, stays := after.ReferenceTo(ref.UID)
-		return !stays && indexOf(own, ref.UID) < 0 && indexOf(foreign, ref.UID) < 0
+		return !stays && !hasLinkTo(own, ref.UID) && !hasLinkTo(foreign, ref.UID)
 	})
 	return object.Edit{References: edit.References}, !loses
 }
@@ -123,11 +118,15 @@ func Barely(m *object.Meta, edit object.Edit) (object.Edit, bool) {
 func Abandoned(m *object.Meta, policies *config.Set) object.Edit {
 	kind := m.Resource.GroupKind()
 	own := policies.Kind(kind)
-	// Bad settings of its own may hide its owned-by.
-	hidden := own != nil && len(own.Errors) > 0
-	edit := TakeBack(m, func(l Link) bool {
+	// Bad settings of the object's own kind may hide its owned-by.
+	misconfigured := own != nil && len(own.Errors) > 0
+	edit := withdrawEnded(m, func(l Link) bool {
 		p := policies.Digested(l.Kind)
-		return p != nil && (p.Mode < config.Misconfigured || p.Mode == config.Enforce && !p.FollowsReferences(kind) && !hidden)
+		if p == nil {
+			return false
+		}
+		noLongerCollected := p.Mode == config.Enforce && !p.FollowsReferences(kind) && !misconfigured
+		return p.Mode < config.Misconfigured || noLongerCollected
 	})
 	var finalizers []string
 	if own != nil && own.Mode == config.Off {

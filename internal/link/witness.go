@@ -26,7 +26,10 @@ func Witnessed(witness *object.Meta) types.UID {
 // WitnessAt is where an owner's witness belongs: beside it, since no reference
 // may cross namespaces, or in Sexton's own namespace if it has none.
 func WitnessAt(owner *object.Meta, policies *config.Set) types.NamespacedName {
-	return types.NamespacedName{Namespace: cmp.Or(owner.Namespace, policies.Home()), Name: "sexton-" + strings.ToLower(string(owner.UID))}
+	return types.NamespacedName{
+		Namespace: cmp.Or(owner.Namespace, policies.Home()),
+		Name:      "sexton-" + strings.ToLower(string(owner.UID)),
+	}
 }
 
 // InPlace reports whether a Lease is where an owner's witness belongs.
@@ -41,7 +44,13 @@ func WitnessedOwner(witness *object.Meta, policies *config.Set) (*object.Meta, b
 	if err != nil || p == nil || p.Resource.Namespaced != (key.Namespace != "") {
 		return nil, false
 	}
-	owner := &object.Meta{Resource: p.Resource, Namespace: key.Namespace, Name: key.Name, UID: Witnessed(witness), Deleted: witness.Deleted}
+	owner := &object.Meta{
+		Resource:  p.Resource,
+		Namespace: key.Namespace,
+		Name:      key.Name,
+		UID:       Witnessed(witness),
+		Deleted:   witness.Deleted,
+	}
 	return owner, InPlace(witness, owner, policies)
 }
 
@@ -71,7 +80,7 @@ func IsRestoredWitness(lease *object.Meta) bool {
 	return lease.Annotations[v1alpha1.WitnessSealKey] != "" && !Witness{Meta: lease}.Sealed()
 }
 
-// Seal asks for a witness to be made if it does not exist, and to be sealed.
+// Seal asks for a witness to be made if it does not exist, and to be sealed: annotated with its own UID.
 type Seal struct {
 	Witness Witness
 	// pausedByUnknownKey is true if a mistyped key pauses the owner.
@@ -94,4 +103,39 @@ func (s Seal) Edit(witness, owner *object.Meta) object.Edit {
 	edit.Annotate(witness, v1alpha1.WitnessSealKey, string(witness.UID))
 	edit.Annotate(witness, v1alpha1.PausedKey, pause)
 	return edit
+}
+
+// WitnessChange is what a living owner needs, so that it has a sound witness exactly while it has label links.
+type WitnessChange struct {
+	// Delete is the witness to delete first, if any.
+	Delete *object.Meta
+	// Seal is the witness to put in place, if any.
+	Seal *Seal
+}
+
+// WitnessChange decides about the witness.
+func (l LivingOwner) WitnessChange() WitnessChange {
+	witness := l.Witness
+	switch {
+	case l.Mode < config.Misconfigured:
+		return WitnessChange{Delete: witness.Meta}
+	case l.Mode != config.Enforce || l.Namespace.Gone || !l.Namespace.Deleted.IsZero():
+		// In a terminating namespace the old witness must serve, because no new one can be made.
+		return WitnessChange{}
+	case !l.LabelLinked && l.NotSynced:
+		return WitnessChange{}
+	case !l.LabelLinked:
+		return WitnessChange{Delete: witness.Meta}
+	case witness.Meta == nil:
+		return WitnessChange{Seal: NewSeal(witness, l.Owner, l.Policy)}
+	}
+
+	_, attached := witness.ReferenceTo(l.Owner.UID)
+	switch {
+	case !attached || witness.Terminating():
+		return WitnessChange{Delete: witness.Meta, Seal: NewSeal(Witness{At: witness.At}, l.Owner, l.Policy)}
+	case !witness.Sealed() || witness.MisstatesPause(l.Owner, l.Policy):
+		return WitnessChange{Seal: NewSeal(witness, l.Owner, l.Policy)}
+	}
+	return WitnessChange{}
 }

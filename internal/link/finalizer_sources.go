@@ -22,32 +22,39 @@ type FinalizerSource struct {
 	ByHand bool `json:"byHand,omitempty"`
 }
 
-const maxNotes = 16
+// maxSources bounds the size of the sexton.dev/finalizers-added-by annotation. The oldest sources go first.
+const maxSources = 16
 
-// FinalizerSources reads an owner's notes. Unreadable ones count as none, which proves nothing about an operator.
+// FinalizerSources reads who added an owner's finalizers. An unreadable annotation counts as no sources, which
+// proves nothing about an operator.
 func FinalizerSources(owner *object.Meta) []FinalizerSource {
-	var notes []FinalizerSource
-	if text := owner.Annotations[v1alpha1.AddedByKey]; text == "" || json.Unmarshal([]byte(text), &notes) != nil {
+	text := owner.Annotations[v1alpha1.AddedByKey]
+	if text == "" {
 		return nil
 	}
-	return notes[max(0, len(notes)-maxNotes):]
+	var sources []FinalizerSource
+	if err := json.Unmarshal([]byte(text), &sources); err != nil {
+		return nil
+	}
+	return sources[max(0, len(sources)-maxSources):]
 }
 
-// WithRecordedSources gives an owner that is known only from its record the notes that the record has kept.
+// WithRecordedSources gives an owner that is known only from its record the sources that the record has kept.
 func WithRecordedSources(owner *object.Meta, status v1alpha1.CleanupStatus) *object.Meta {
-	var notes []FinalizerSource
+	var sources []FinalizerSource
 	for _, entry := range status.Finalizers {
 		if entry.Account != "" {
-			notes = append(notes, FinalizerSource{Finalizer: entry.Name, Account: entry.Account, InPod: entry.InPod})
+			source := FinalizerSource{Finalizer: entry.Name, Account: entry.Account, InPod: entry.InPod}
+			sources = append(sources, source)
 		}
 	}
-	text, err := json.Marshal(notes)
-	if len(notes) == 0 || err != nil || len(owner.Annotations) > 0 {
+	text, err := json.Marshal(sources)
+	if len(sources) == 0 || err != nil || len(owner.Annotations) > 0 {
 		return owner
 	}
-	noted := *owner
-	noted.Annotations = map[string]string{v1alpha1.AddedByKey: string(text)}
-	return &noted
+	annotated := *owner
+	annotated.Annotations = map[string]string{v1alpha1.AddedByKey: string(text)}
+	return &annotated
 }
 
 // Writer is who makes a request.
@@ -58,40 +65,47 @@ type Writer struct {
 	Manager string
 }
 
-// nextNotes starts from the stored notes, so that no writer can drop or invent one.
-func nextNotes(owner, old *object.Meta, writer Writer, p *config.Policy) string {
+// nextSources returns the value of sexton.dev/finalizers-added-by after a write. It starts from the stored
+// value, so that no writer can drop or invent a source.
+func nextSources(owner, old *object.Meta, writer Writer, p *config.Policy) string {
 	if old == nil {
 		return ""
 	}
-	notes := FinalizerSources(old)
-	// An operator may copy the annotation into a pod template, so a note keeps its place.
-	noteOf := func(finalizer string) *FinalizerSource {
-		i := slices.IndexFunc(notes, func(n FinalizerSource) bool { return n.Finalizer == finalizer })
+	sources := FinalizerSources(old)
+	// An operator may copy the annotation into a pod template, where a new order would restart the pods.
+	sourceOf := func(finalizer string) *FinalizerSource {
+		i := slices.IndexFunc(sources, func(s FinalizerSource) bool { return s.Finalizer == finalizer })
 		if i < 0 {
-			i, notes = len(notes), append(notes, FinalizerSource{Finalizer: finalizer})
+			i = len(sources)
+			sources = append(sources, FinalizerSource{Finalizer: finalizer})
 		}
-		return &notes[i]
+		return &sources[i]
 	}
 	account, isAccount := config.AccountOf(writer.Username)
 	for _, name := range config.OperatorFinalizers(owner) {
 		if isAccount && !old.HasFinalizer(name) {
-			*noteOf(name) = FinalizerSource{Finalizer: name, Account: account.String(), InPod: writer.InPod, Manager: writer.Manager}
+			*sourceOf(name) = FinalizerSource{
+				Finalizer: name,
+				Account:   account.String(),
+				InPod:     writer.InPod,
+				Manager:   writer.Manager,
+			}
 		}
 	}
 	for _, name := range config.OperatorFinalizers(old) {
 		if old.Terminating() && !owner.HasFinalizer(name) && removesByHand(writer, old, p) {
-			noteOf(name).ByHand = true
+			sourceOf(name).ByHand = true
 		}
 	}
-	text, err := json.Marshal(notes[max(0, len(notes)-maxNotes):])
-	if len(notes) == 0 || err != nil {
+	text, err := json.Marshal(sources[max(0, len(sources)-maxSources):])
+	if len(sources) == 0 || err != nil {
 		return ""
 	}
 	return string(text)
 }
 
 // removesByHand reports whether a writer who takes a finalizer off an owner is a person.
-// The note of that is stored only if another finalizer, such as Sexton's, keeps the owner in place.
+// ByHand is stored only if another finalizer, such as Sexton's, keeps the owner in place.
 func removesByHand(writer Writer, owner *object.Meta, p *config.Policy) bool {
 	return isTool(writer.Manager) && !isOperator(writer.Username, owner, p)
 }
@@ -101,15 +115,18 @@ func isTool(manager string) bool { return manager != "" && !config.OperatorManag
 // isOperator reports whether a user is a declared operator, or one that put a finalizer on the owner.
 func isOperator(username string, owner *object.Meta, p *config.Policy) bool {
 	account, isAccount := config.AccountOf(username)
-	return isAccount && (slices.Contains(p.Operators, account) ||
-		slices.ContainsFunc(FinalizerSources(owner), func(n FinalizerSource) bool { return n.Account == account.String() }))
+	if !isAccount {
+		return false
+	}
+	addedByAccount := func(s FinalizerSource) bool { return s.Account == account.String() }
+	return slices.Contains(p.Operators, account) || slices.ContainsFunc(FinalizerSources(owner), addedByAccount)
 }
 
 // Adder names the field manager that added a finalizer to an owner, if that is known.
 func Adder(owner *object.Meta, finalizer string) string {
-	for _, note := range FinalizerSources(owner) {
-		if note.Finalizer == finalizer && note.Manager != "" {
-			return note.Manager
+	for _, source := range FinalizerSources(owner) {
+		if source.Finalizer == finalizer && source.Manager != "" {
+			return source.Manager
 		}
 	}
 	return owner.ManagerOf(finalizer)
@@ -119,10 +136,13 @@ func Adder(owner *object.Meta, finalizer string) string {
 // whoever wrote the owner's spec. Such an account may go while the operator stays.
 func AddedByPipeline(owner *object.Meta, finalizer string) bool {
 	adder := Adder(owner, finalizer)
-	return isTool(adder) || slices.ContainsFunc(owner.Managers, func(m object.Manager) bool { return m.Name == adder && m.Content })
+	wroteSpec := func(manager object.Manager) bool { return manager.Name == adder && manager.Content }
+	return isTool(adder) || slices.ContainsFunc(owner.Managers, wroteSpec)
 }
 
 // RemovedByHand reports whether a person took a finalizer off the owner, which is no progress of its operator's.
 func RemovedByHand(owner *object.Meta, finalizer string) bool {
-	return slices.ContainsFunc(FinalizerSources(owner), func(n FinalizerSource) bool { return n.Finalizer == finalizer && n.ByHand })
+	return slices.ContainsFunc(FinalizerSources(owner), func(s FinalizerSource) bool {
+		return s.Finalizer == finalizer && s.ByHand
+	})
 }
