@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,7 +16,7 @@ type Mode int
 const (
 	// Off does nothing, and takes back what Sexton put on objects.
 	Off Mode = iota
-	// Audit takes back too, and records what Sexton would do.
+	// Audit takes back what Sexton put on objects too, and records what Sexton would do.
 	Audit
 	// Misconfigured is Audit forced by a bad setting: what is in place stays there.
 	Misconfigured
@@ -24,8 +25,13 @@ const (
 )
 
 // Shown is the mode as records and metrics show it.
-func (s Mode) Shown() v1alpha1.Mode {
-	return [...]v1alpha1.Mode{v1alpha1.ModeOff, v1alpha1.ModeAudit, v1alpha1.ModeAudit, v1alpha1.ModeEnforce}[s]
+func (m Mode) Shown() v1alpha1.Mode {
+	return [...]v1alpha1.Mode{
+		Off:           v1alpha1.ModeOff,
+		Audit:         v1alpha1.ModeAudit,
+		Misconfigured: v1alpha1.ModeAudit,
+		Enforce:       v1alpha1.ModeEnforce,
+	}[m]
 }
 
 func modeOf(mode v1alpha1.Mode) Mode {
@@ -43,28 +49,33 @@ func modeOf(mode v1alpha1.Mode) Mode {
 type Policy struct {
 	*Definition
 	Settings
-	// Mode takes in the kind's mode, its Errors and the --mode flag.
+	// Mode is the mode that was asked for, lowered by any Errors and by the --mode flag.
 	Mode Mode
-	// Errors are bad keys and values. Warnings are settings that work, but hardly as meant.
-	Errors   []error
+	// Errors are bad keys and values.
+	Errors []error
+	// Warnings are settings that work, but hardly as meant.
 	Warnings []string
 	// Profiles are those that hold for the kind, the most exact last.
 	Profiles []Profile
-	// BuiltIn is true for the policy of an unowned object, which has that of its Claimants to go by.
-	BuiltIn         bool
+
+	// BuiltIn is true for the policy of one object of a built-in kind, which Set.BuiltInPolicy makes.
+	BuiltIn bool
+	// FinalizerOwners are the policies whose operator-finalizers names a finalizer of the built-in object.
 	FinalizerOwners []*Policy
-	// Restraint says which keep or pause request, of the object's own or of an owner's, holds an unowned object.
+	// Restraint says which keep or pause request, the built-in object's own or an owner's, holds the object.
 	Restraint string
 
-	// children are the kinds whose owned-by names this one; extras come from extra-dependents.
-	children, extras []*object.Resource
-	// group has the custom resources of its API group, itself included.
+	// children are the kinds whose owned-by names this one.
+	children []*object.Resource
+	// extras are the resources that extra-dependents names.
+	extras []*object.Resource
+	// group has the custom resources of the kind's API group, its own included.
 	group []*object.Resource
-	// ruled is true if the rule of an opted-in kind may link objects of this one.
-	ruled bool
-	// local are the settings that a namespace gave.
-	local layer
-	needs []need
+	// linkedByRule is true if the rule of an opted-in kind may link objects of this one.
+	linkedByRule bool
+	// fromNamespace are the settings that a namespace gave.
+	fromNamespace layer
+	needs         []resolvedNeed
 }
 
 // Dependents lists the resources in which the kind's dependents are looked for.
@@ -74,7 +85,7 @@ func (p *Policy) Dependents() []*object.Resource {
 	}
 	resources := slices.Concat(watchedByDefault, p.group)
 	for _, r := range slices.Concat(p.children, p.extras) {
-		if !holds(resources, r.GroupKind()) {
+		if !hasKind(resources, r.GroupKind()) {
 			resources = append(resources, r)
 		}
 	}
@@ -89,12 +100,12 @@ func (p *Policy) FollowsReferences(kind schema.GroupKind) bool {
 
 // Covers reports whether objects of a kind can be this kind's dependents by any evidence.
 func (p *Policy) Covers(kind schema.GroupKind) bool {
-	return p.CollectDependents && (holds(watchedByDefault, kind) || holds(p.children, kind) || holds(p.extras, kind))
+	return p.CollectDependents && hasKind(watchedByDefault, kind) || p.Names(kind)
 }
 
-// Names reports whether a setting names a kind of dependent, which is then no mere default.
+// Names reports whether owned-by or extra-dependents names a kind of dependent, rather than the defaults alone.
 func (p *Policy) Names(kind schema.GroupKind) bool {
-	return p.CollectDependents && (holds(p.children, kind) || holds(p.extras, kind))
+	return p.CollectDependents && (hasKind(p.children, kind) || hasKind(p.extras, kind))
 }
 
 // HasRule reports whether owner-label or dependent-names is set and can apply.
@@ -103,9 +114,9 @@ func (p *Policy) HasRule() bool {
 }
 
 // RuleCovers reports whether the rule applies to objects of a kind. A Secret is
-// often the only key to a claim's data, so each needs naming, as claims always do.
+// often the only key to a PVC's data, so extra-dependents must name Secrets, as it must always name PVCs.
 func (p *Policy) RuleCovers(kind schema.GroupKind) bool {
-	return p.HasRule() && p.Covers(kind) && (kind != secretKind || holds(p.extras, kind))
+	return p.HasRule() && p.Covers(kind) && (kind != secretKind || hasKind(p.extras, kind))
 }
 
 // Creators are the users whose new objects of a kind the rule links.
@@ -114,19 +125,11 @@ func (p *Policy) Creators(kind schema.GroupKind) []string {
 	for _, operator := range p.Operators {
 		users = append(users, operator.Username())
 	}
-	if kind == claimKind {
-		users = append(users, claimCreators...)
+	if kind == pvcKind {
+		users = append(users, pvcCreators...)
 	}
 	return users
 }
-
-// CreatesForOperator reports whether a field manager makes objects of a kind on an operator's behalf.
-func CreatesForOperator(manager string, kind schema.GroupKind) bool {
-	return kind == claimKind && manager == claimManager
-}
-
-// Collectable reports whether Sexton may ever delete objects of a kind.
-func Collectable(kind schema.GroupKind) bool { return !slices.Contains(neverCollected, kind) }
 
 // Paths lists the fields that the kind's owned-by and needs name.
 func (p *Policy) Paths() []string {
@@ -142,22 +145,27 @@ func (p *Policy) Paths() []string {
 	return paths
 }
 
-func holds(resources []*object.Resource, kind schema.GroupKind) bool {
-	return slices.ContainsFunc(resources, func(r *object.Resource) bool {
-		return r.Kind == kind.Kind && r.Group == kind.Group
-	})
-}
-
 // Problems puts the Errors into words, each with its consequence.
 func (p *Policy) Problems() []string {
 	consequence := "the kind only audits until this is fixed"
 	if p.Mode == Off {
 		consequence = "the kind is not opted in"
 	}
-	const most = 10
+	const maxProblems = 10
 	var problems []string
-	for _, err := range p.Errors[:min(len(p.Errors), most)] {
+	for _, err := range p.Errors[:min(len(p.Errors), maxProblems)] {
 		problems = append(problems, err.Error()+"; "+consequence)
 	}
 	return problems
+}
+
+// OrdersTeardown reports whether a deleted namespace should wait for the kind's owners.
+func (p *Policy) OrdersTeardown() bool { return p.OrderTeardown && p.Resource.Namespaced && !p.Gone }
+
+// Fingerprint differs between two policies of a kind if they treat it differently.
+func (p *Policy) Fingerprint() string {
+	return fmt.Sprintln(
+		p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone,
+		p.Mode, p.Settings, len(p.Errors), p.children, p.extras,
+	)
 }

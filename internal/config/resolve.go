@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -23,11 +24,32 @@ type Options struct {
 // WorkersPrefix begins the environment variable that sets a kind's workers.
 const WorkersPrefix = "WORKER_"
 
-func (o Options) cap() Mode {
+func (o Options) maxMode() Mode {
 	if o.Mode == "" {
 		return Enforce
 	}
 	return modeOf(o.Mode)
+}
+
+// A layer is the settings from one source, as text, by key with its prefix.
+type layer map[string]string
+
+// layersOf lists the sources of a kind's settings. A later layer wins key by key, even with an empty value.
+func layersOf(definition *Definition, file File) []layer {
+	layers := []layer{file.defaults}
+	for _, profile := range profiles.matching(definition.Name()) {
+		layers = append(layers, profile.values)
+	}
+	layers = append(layers, definition.Annotations)
+	return append(layers, file.kinds.matching(definition.Name())...)
+}
+
+func flatten(layers []layer) layer {
+	values := layer{}
+	for _, l := range layers {
+		maps.Copy(values, l)
+	}
+	return values
 }
 
 // resolve lays a kind's layers over the built-in defaults, and the environment over those.
@@ -38,7 +60,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	}
 	values := flatten(layersOf(definition, options.File))
 	for _, profile := range profiles.matching(definition.Name()) {
-		p.Profiles = append(p.Profiles, profile.under(values))
+		p.Profiles = append(p.Profiles, profile.withOverrides(values))
 	}
 	p.Errors = p.apply(values)
 	p.resolveExtras(catalog)
@@ -57,7 +79,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	if len(p.Errors) > 0 {
 		p.Mode = min(p.Mode, Misconfigured)
 	}
-	p.Mode = min(p.Mode, options.cap())
+	p.Mode = min(p.Mode, options.maxMode())
 	if !Collectable(definition.Resource.GroupKind()) {
 		p.Mode = Off
 	}
@@ -69,7 +91,8 @@ func (p *Policy) checkRule() {
 		return
 	}
 	if len(p.Operators) == 0 {
-		p.warn("the rule links nothing until %s names the ServiceAccount that creates the dependents", v1alpha1.OperatorKey)
+		p.warn("the rule links nothing until %s names the ServiceAccount that creates the dependents",
+			v1alpha1.OperatorKey)
 	}
 	if warning, unsafe := p.RuleWarning(); unsafe {
 		p.warn("%s", warning)
@@ -77,18 +100,19 @@ func (p *Policy) checkRule() {
 }
 
 func (p *Policy) resolveExtras(catalog Catalog) {
+	const key = v1alpha1.ExtraDependentsKey
 	for _, name := range p.ExtraDependents {
 		resource, found := catalog.Find(name)
 		switch {
 		case found && Collectable(resource.GroupKind()):
 			p.extras = append(p.extras, resource)
 		case found:
-			p.Errors = append(p.Errors, fmt.Errorf("%s: %s are never collected", v1alpha1.ExtraDependentsKey, resource))
+			p.Errors = append(p.Errors, fmt.Errorf("%s: %s are never collected", key, resource))
 		case p.Deleted.IsZero():
-			p.Errors = append(p.Errors, fmt.Errorf("%s: the cluster has no resource %s", v1alpha1.ExtraDependentsKey, quote(name)))
+			p.Errors = append(p.Errors, fmt.Errorf("%s: the cluster has no resource %s", key, quote(name)))
 		default:
 			// An operator's CRDs are deleted together, and that is not opting out.
-			p.warn("%s: the cluster has no resource %s", v1alpha1.ExtraDependentsKey, quote(name))
+			p.warn("%s: the cluster has no resource %s", key, quote(name))
 		}
 	}
 }
@@ -98,9 +122,10 @@ func (p *Policy) resolveWorkers(environment map[string]string) {
 	value, set := environment[name]
 	if !set { // Shells cannot set a variable with a dash in its name.
 		name = strings.ReplaceAll(name, "-", "_")
-		if value, set = environment[name]; !set {
-			return
-		}
+		value, set = environment[name]
+	}
+	if !set {
+		return
 	}
 	if workers, err := ParseWorkers(value); err != nil {
 		p.warn("%s: %v; using %d workers", name, err, p.Workers)
@@ -111,4 +136,11 @@ func (p *Policy) resolveWorkers(environment map[string]string) {
 
 func (p *Policy) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (p *Policy) checkOperatorFinalizers() {
+	if len(p.OperatorFinalizers) > 0 && len(p.Operators) == 0 {
+		p.warn("%s releases nothing until %s names the operator's ServiceAccount",
+			v1alpha1.OperatorFinalizersKey, v1alpha1.OperatorKey)
+	}
 }

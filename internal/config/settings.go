@@ -1,24 +1,17 @@
-// Package config turns settings into the Policy of each kind, and holds the
-// built-in lists of marks and finalizers. It does no I/O.
 package config
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/redact"
 )
 
-// Settings are the tunables of one kind.
+// Settings are the tunables of one kind. A new one needs a field here, a line in setters, and a line in
+// defaultSettings unless its default is the zero value.
 type Settings struct {
 	// OptIn is the mode that was asked for.
 	OptIn                 v1alpha1.Mode
@@ -67,7 +60,7 @@ func defaultSettings() Settings {
 		CollectDependents:     true,
 		ReleaseFinalizers:     true,
 		BypassDeadWebhooks:    true,
-		ProtectIf:             usualProtection,
+		ProtectIf:             defaultProtectIf,
 		GuardOperator:         GuardWarn,
 		ReleaseAfterGone:      Deadline(2 * time.Minute),
 		ReleaseAfterDown:      Deadline(15 * time.Minute),
@@ -114,6 +107,18 @@ func (s *Settings) setters() map[string]func(string) error {
 	}
 }
 
+// namespaceSettings are the settings that a Namespace's annotations give, as the last layer.
+var namespaceSettings = []string{
+	v1alpha1.ReleaseAfterKey,
+	v1alpha1.ReleaseAfterDownKey,
+	v1alpha1.ReleaseAfterGoneKey,
+	v1alpha1.ReleaseFinalizersKey,
+	v1alpha1.TeardownTimeoutKey,
+}
+
+// NamespaceSettings lists the settings that a Namespace's annotations can give.
+func NamespaceSettings() []string { return slices.Clone(namespaceSettings) }
+
 func (s *Settings) setReleaseAfter(text string) error {
 	if err := into(&s.ReleaseAfter, parseDeadline)(text); err != nil {
 		return err
@@ -122,6 +127,7 @@ func (s *Settings) setReleaseAfter(text string) error {
 	return nil
 }
 
+// into makes a setter that leaves the field as it is if the text does not parse.
 func into[T any](field *T, parse func(string) (T, error)) func(string) error {
 	return func(text string) error {
 		if len(text) > maxValueLength {
@@ -156,52 +162,20 @@ func (s *Settings) apply(values layer) []error {
 	return errs
 }
 
-// closest picks the candidate that shares the most letter pairs with a mistyped key.
-func closest(key string, candidates []string) string {
-	key = fold(key) + "$"
-	likeness := func(known string) int {
-		score := -max(len(known)-len(key), 0)
-		for i := len(v1alpha1.Prefix) - 1; i < len(known); i++ {
-			if strings.Contains(key, (known + "$")[i:i+2]) {
-				score += 3
-			}
-		}
-		return score
+// InForce is what a kind's layers set, as text. The deadlines are included even where no layer sets them.
+func (s *Set) InForce(p *Policy) map[string]string {
+	values := flatten(layersOf(p.Definition, s.options.File))
+	values[v1alpha1.ReleaseAfterKey] = p.ReleaseAfter.String()
+	if !p.ReleaseAfterSet {
+		values[v1alpha1.ReleaseAfterKey] += ", only in a deleted namespace"
 	}
-	return slices.MaxFunc(candidates, func(a, b string) int { return likeness(a) - likeness(b) })
+	values[v1alpha1.ReleaseAfterDownKey] = p.ReleaseAfterDown.String()
+	values[v1alpha1.ReleaseAfterGoneKey] = p.ReleaseAfterGone.String()
+	return values
 }
 
-func parseLabelKey(text string) (string, error) {
-	key := strings.Trim(text, ", \t\r\n")
-	if key != "" && len(validation.IsQualifiedName(key)) > 0 {
-		return "", fmt.Errorf("%s is not a label key: give one key, without a value", quote(text))
-	}
-	return key, nil
-}
-
-var (
-	fieldPath   = regexp.MustCompile(`^(\.[A-Za-z_][A-Za-z0-9_-]*)+$`)
-	spacedEqual = regexp.MustCompile(`\s*=\s*`)
-)
-
-func parseOwnedByList(text string) ([]OwnedBy, error) {
-	return listOf(parseOwnedBy)(spacedEqual.ReplaceAllString(text, "="))
-}
-
-func parseOwnedBy(text string) (OwnedBy, error) {
-	crd, path, _ := strings.Cut(text, "=")
-	entry := OwnedBy{CRD: fold(crd), Path: "." + strings.TrimPrefix(path, ".")}
-	if !validCRDName(entry.CRD) || !fieldPath.MatchString(entry.Path) {
-		return OwnedBy{}, fmt.Errorf("%s is not of the form PLURAL.GROUP=.path.to.field", quote(text))
-	}
-	return entry, nil
-}
-
-func validCRDName(name string) bool { return object.ValidName(name) && strings.Contains(name, ".") }
-
-func parseResourceName(text string) (string, error) {
-	if name := fold(text); object.ValidName(name) {
-		return name, nil
-	}
-	return "", errors.New(quote(text) + " is not a resource name")
+// RedactedBy reads the redact setting among the annotations that a record has kept of a CRD.
+func RedactedBy(annotations map[string]string) []redact.Path {
+	paths, _ := listOf(redact.ParsePath)(annotations[v1alpha1.RedactKey]) // A record keeps no bad settings.
+	return paths
 }

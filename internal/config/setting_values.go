@@ -4,10 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -67,7 +71,7 @@ func ParseAccount(text string) (Account, error) {
 
 // ParseMode reads a mode in any letter case.
 func ParseMode(text string) (v1alpha1.Mode, error) {
-	switch mode := v1alpha1.Mode(fold(text)); mode {
+	switch mode := v1alpha1.Mode(normalize(text)); mode {
 	case v1alpha1.ModeEnforce, v1alpha1.ModeAudit, v1alpha1.ModeOff:
 		return mode, nil
 	case "false": // What YAML 1.1, and so Helm, makes of an unquoted off.
@@ -77,7 +81,7 @@ func ParseMode(text string) (v1alpha1.Mode, error) {
 }
 
 func parseBool(text string) (bool, error) {
-	switch fold(text) {
+	switch normalize(text) {
 	case "true", "yes", "on":
 		return true, nil
 	case "false", "no", "off":
@@ -91,14 +95,14 @@ type Injection string
 
 // The values of inject-finalizer.
 const (
-	// InjectAuto keeps Sexton's finalizer from being ahead of an operator's, or the last without a job.
+	// InjectAuto keeps Sexton's finalizer from coming before an operator's, or from outlasting it for no purpose.
 	InjectAuto   Injection = "auto"
 	InjectAlways Injection = "true"
 	InjectNever  Injection = "false"
 )
 
 func parseInjection(text string) (Injection, error) {
-	if Injection(fold(text)) == InjectAuto {
+	if Injection(normalize(text)) == InjectAuto {
 		return InjectAuto, nil
 	}
 	always, err := parseBool(text)
@@ -113,18 +117,20 @@ func parseInjection(text string) (Injection, error) {
 
 // ParseDuration reads a Go duration that may also have days and spaces, such as 1d 12h.
 func ParseDuration(text string) (time.Duration, error) {
-	rest := strings.Join(strings.Fields(fold(text)), "")
+	rest := strings.Join(strings.Fields(normalize(text)), "")
 	bad := fmt.Errorf("%s is not a duration: write it like 90s, 15m, 1h or 1d", quote(text))
 	if strings.Contains(text, "M") {
 		return 0, fmt.Errorf("%s could mean minutes or months: write m for minutes, or d for days", quote(text))
 	}
 	var days float64
 	if number, after, found := strings.Cut(rest, "d"); found {
-		var err error
-		if days, err = strconv.ParseFloat(number, 64); err != nil || strings.Trim(number, "0123456789.") != "" {
+		parsed, err := strconv.ParseFloat(number, 64)
+		if err != nil || strings.Trim(number, "0123456789.") != "" {
 			return 0, bad
 		}
-		if rest = after; rest == "" {
+		days = parsed
+		rest = after
+		if rest == "" {
 			rest = "0"
 		}
 	}
@@ -139,10 +145,10 @@ func ParseDuration(text string) (time.Duration, error) {
 }
 
 func parseDeadline(text string) (Deadline, error) {
-	if fold(text) == Never.String() {
+	if normalize(text) == Never.String() {
 		return Never, nil
 	}
-	if fold(text) == "0" {
+	if normalize(text) == "0" {
 		return 0, errors.New(`"0" could mean either: write never, or 0s`)
 	}
 	duration, err := ParseDuration(text)
@@ -185,15 +191,106 @@ func listOf[T any](parse func(string) (T, error)) func(string) ([]T, error) {
 	}
 }
 
+// Limit is how many owners of a kind may be released in any one period. The zero Limit is none.
+type Limit struct {
+	Count  int
+	Period time.Duration
+}
+
+// maxLimit bounds Limit.Count, because each release keeps its record for the period, whatever --max-records says.
+const maxLimit = 10_000
+
+func (l Limit) String() string { return fmt.Sprintf("%d/%s", l.Count, l.Period) }
+
+// parseLimit reads 5/1h or 5/h. An empty value takes away an earlier layer's limit.
+func parseLimit(text string) (Limit, error) {
+	if normalize(text) == "" {
+		return Limit{}, nil
+	}
+	number, period, found := strings.Cut(text, "/")
+	count, err := strconv.Atoi(strings.TrimSpace(number))
+	switch {
+	case !found || err != nil || count < 0:
+		return Limit{}, fmt.Errorf("%s is not a limit: write COUNT/PERIOD, such as 5/1h", quote(text))
+	case count == 0:
+		return Limit{}, fmt.Errorf("%s could mean no limit or no release: leave it empty, or set %s to false",
+			quote(text), v1alpha1.ReleaseFinalizersKey)
+	case count > maxLimit:
+		return Limit{}, fmt.Errorf("%s allows more than the most, which is %d", quote(text), maxLimit)
+	}
+	period = strings.TrimSpace(period)
+	if slices.Contains([]string{"s", "m", "h", "d"}, normalize(period)) {
+		period = "1" + period
+	}
+	duration, err := parsePeriod(period)
+	return Limit{count, duration}, err
+}
+
+// Guard is the answer to deleting an operator while owners still hold its finalizer.
+type Guard string
+
+// The values of guard-operator.
+const (
+	GuardOff    Guard = "off"
+	GuardWarn   Guard = "warn"
+	GuardRefuse Guard = "refuse"
+)
+
+func parseGuard(text string) (Guard, error) {
+	switch guard := Guard(normalize(text)); guard {
+	case GuardOff, GuardWarn, GuardRefuse:
+		return guard, nil
+	case "false": // What YAML 1.1, and so Helm, makes of an unquoted off.
+		return GuardOff, nil
+	}
+	return "", fmt.Errorf("%s is not one of warn, refuse and off", quote(text))
+}
+
+func parseLabelKey(text string) (string, error) {
+	key := strings.Trim(text, ", \t\r\n")
+	if key != "" && len(validation.IsQualifiedName(key)) > 0 {
+		return "", fmt.Errorf("%s is not a label key: give one key, without a value", quote(text))
+	}
+	return key, nil
+}
+
+var (
+	fieldPath   = regexp.MustCompile(`^(\.[A-Za-z_][A-Za-z0-9_-]*)+$`)
+	spacedEqual = regexp.MustCompile(`\s*=\s*`)
+)
+
+func parseOwnedByList(text string) ([]OwnedBy, error) {
+	return listOf(parseOwnedBy)(spacedEqual.ReplaceAllString(text, "="))
+}
+
+func parseOwnedBy(text string) (OwnedBy, error) {
+	crd, path, _ := strings.Cut(text, "=")
+	entry := OwnedBy{CRD: normalize(crd), Path: "." + strings.TrimPrefix(path, ".")}
+	if !validCRDName(entry.CRD) || !fieldPath.MatchString(entry.Path) {
+		return OwnedBy{}, fmt.Errorf("%s is not of the form PLURAL.GROUP=.path.to.field", quote(text))
+	}
+	return entry, nil
+}
+
+func validCRDName(name string) bool { return object.ValidName(name) && strings.Contains(name, ".") }
+
+func parseResourceName(text string) (string, error) {
+	if name := normalize(text); object.ValidName(name) {
+		return name, nil
+	}
+	return "", errors.New(quote(text) + " is not a resource name")
+}
+
 var errTooLong = errors.New("the value is longer than the limit of " + strconv.Itoa(maxValueLength) + " bytes")
 
-func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+// normalize lets a value be typed in any letter case, with any space around it.
+func normalize(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 // quote makes user text short and free of control characters.
 func quote(text string) string {
-	const most = 80
-	if len(text) > most {
-		return strconv.Quote(text[:most]) + "..."
+	const maxLength = 80
+	if len(text) > maxLength {
+		return strconv.Quote(text[:maxLength]) + "..."
 	}
 	return strconv.Quote(text)
 }

@@ -38,8 +38,8 @@ func (p Profile) String() string {
 	return fmt.Sprintf("the profile for %s sets %s: %s", p.Kinds, strings.Join(settings, ", "), p.Reason)
 }
 
-// under is the profile as it stands among a kind's final values.
-func (p Profile) under(final layer) Profile {
+// withOverrides is the profile with the keys marked to which a kind's final values give another value.
+func (p Profile) withOverrides(final layer) Profile {
 	for key, value := range p.values {
 		if !strings.EqualFold(strings.TrimSpace(final[key]), value) {
 			p.overridden = append(p.overridden, key)
@@ -51,8 +51,8 @@ func (p Profile) under(final layer) Profile {
 //go:embed profiles.yaml
 var profilesFile []byte
 
-// profiles are checked by a test and not here, where that would build the CEL
-// environment in every process.
+// profiles are the entries of profiles.yaml. A test checks their values, because
+// checking them here would build the CEL environment in every process.
 var profiles = func() byKinds[Profile] {
 	var file struct {
 		Kinds map[string]struct {
@@ -79,8 +79,33 @@ var profiles = func() byKinds[Profile] {
 func (p *Policy) RuleWarning() (string, bool) {
 	for _, profile := range p.Profiles {
 		if profile.RuleNeedsKeepIf != "" && p.KeepIf == nil && p.CollectDependents {
-			return fmt.Sprintf("%s: set %s to be true of what must stay", profile.RuleNeedsKeepIf, v1alpha1.KeepIfKey), true
+			warning := fmt.Sprintf("%s: set %s to be true of what must stay",
+				profile.RuleNeedsKeepIf, v1alpha1.KeepIfKey)
+			return warning, true
 		}
 	}
 	return "", false
+}
+
+// byKinds holds entries under a CRD's name, or under a wildcard: *.example.com
+// stands for every kind whose group is in or under example.com.
+type byKinds[T any] map[string]T
+
+const wildcardPrefix = "*."
+
+func validKinds(name string) bool { return validCRDName(strings.TrimPrefix(name, wildcardPrefix)) }
+
+// matching lists the entries that hold for a CRD, the most exact last.
+func (b byKinds[T]) matching(crd string) []T {
+	var entries []T
+	add := func(name string) {
+		if entry, found := b[name]; found {
+			entries = append(entries, entry)
+		}
+	}
+	for dot := strings.LastIndex(crd, "."); dot >= 0; dot = strings.LastIndex(crd[:dot], ".") {
+		add(wildcardPrefix + crd[dot+1:])
+	}
+	add(crd)
+	return entries
 }

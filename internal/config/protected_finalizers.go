@@ -10,6 +10,47 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
+// kubernetesFinalizers are those of Kubernetes' own controllers and of its CSI sidecars.
+var kubernetesFinalizers = []Glob{
+	"kubernetes",
+	"orphan",
+	"foregroundDeletion",
+	"customresourcecleanup.apiextensions.k8s.io",
+	"kubernetes.io/pvc-protection",
+	"kubernetes.io/pv-protection",
+	"kubernetes.io/vac-protection",
+	"kubernetes.io/pv-controller",
+	"batch.kubernetes.io/job-tracking",
+	"scheduling.k8s.io/podgroup-protection",
+	"service.kubernetes.io/load-balancer-cleanup",
+	"networking.k8s.io/service-cidr-finalizer",
+	"resource.kubernetes.io/delete-protection",
+	"dra.k8s.io/delete-protection",
+	"external-attacher/*",
+	"external-provisioner.volume.kubernetes.io/finalizer",
+	"provisioner.storage.kubernetes.io/*",
+	"snapshot.storage.kubernetes.io/*",
+	"groupsnapshot.storage.kubernetes.io/*",
+}
+
+// kubernetesDomains also hold other projects' finalizers, such as the Gateway API's.
+var kubernetesDomains = []string{"kubernetes.io", "k8s.io"}
+
+// Finalizers that guard data or billed infrastructure, and so are ProtectedByDefault. Another project's go here.
+var (
+	guardedDomains = []string{
+		"ceph.rook.io", "objectbucket.io", "longhorn.io", "zfs.openebs.io",
+		"lvm.openebs.io", "topolvm.io", "trident.netapp.io",
+		"eks.amazonaws.com", "database.oracle.com", "finalizers.aiven.io", "kaito.sh",
+		"k8s.aws", "gke.io", "gke.networking.io", "cnrm.cloud.google.com",
+		"serviceoperator.azure.com", "azure.microsoft.com", "finalizers.oci.oracle.com",
+		"crossplane.io", "finalizers.tf.contrib.fluxcd.io", "app.terraform.io", "finalizer.stack.pulumi.com",
+		"cluster.x-k8s.io", "karpenter.sh", "karpenter.azure.com", "baremetalhost.metal3.io", "machine.sapcloud.io",
+		"machine.openshift.io", "hive.openshift.io", "hypershift.openshift.io",
+	}
+	guardedFinalizers = []string{"mongodbatlas/finalizer"}
+)
+
 // Protection is why a finalizer may not be released.
 type Protection int
 
@@ -32,8 +73,9 @@ func (s *Settings) Protection(finalizer string) Protection {
 		return ProtectedByKubernetes
 	case slices.ContainsFunc(s.ProtectFinalizers, func(entry Glob) bool { return entry.protects(finalizer) }):
 		return ProtectedBySetting
-	case inDomains(finalizer, kubernetesDomains) && !matchAny(s.allowedInKubernetesDomains(), finalizer),
-		guarded(finalizer) && !matchAny(s.AllowFinalizers, finalizer):
+	case inDomains(finalizer, kubernetesDomains) && !matchAny(s.allowedInKubernetesDomains(), finalizer):
+		return ProtectedByDefault
+	case guardsData(finalizer) && !matchAny(s.AllowFinalizers, finalizer):
 		return ProtectedByDefault
 	}
 	return Unprotected
@@ -56,18 +98,22 @@ func (g Glob) protects(finalizer string) bool {
 // KubernetesFinalizer reports whether a finalizer is Kubernetes' own, and so never released.
 func KubernetesFinalizer(finalizer string) bool { return matchAny(kubernetesFinalizers, finalizer) }
 
-func guarded(finalizer string) bool {
+func guardsData(finalizer string) bool {
 	return inDomains(finalizer, guardedDomains) || slices.Contains(guardedFinalizers, finalizer)
 }
 
-// allowedInKubernetesDomains are the entries of allow-finalizers that spell out such a
-// domain. A bare * must not reach a finalizer that a later Kubernetes brings.
+// allowedInKubernetesDomains are the entries of allow-finalizers that spell out one of
+// kubernetesDomains. A bare * must not reach a finalizer that a later Kubernetes brings.
 func (s *Settings) allowedInKubernetesDomains() []Glob {
-	return slices.DeleteFunc(slices.Clone(s.AllowFinalizers), func(entry Glob) bool { return !entry.namesKubernetesDomain() })
+	return slices.DeleteFunc(slices.Clone(s.AllowFinalizers), func(entry Glob) bool {
+		return !entry.namesKubernetesDomain()
+	})
 }
 
 func (g Glob) namesKubernetesDomain() bool {
-	return slices.ContainsFunc(kubernetesDomains, func(domain string) bool { return strings.Contains(string(g), domain) })
+	return slices.ContainsFunc(kubernetesDomains, func(domain string) bool {
+		return strings.Contains(string(g), domain)
+	})
 }
 
 // checkAllowedFinalizers warns of each entry that asks for what is never released.
@@ -76,7 +122,8 @@ func (p *Policy) checkAllowedFinalizers() {
 		covered := slices.IndexFunc(kubernetesFinalizers, func(own Glob) bool { return entry.Match(string(own)) })
 		switch {
 		case KubernetesFinalizer(string(entry)):
-			p.warn("%s: %s is Kubernetes' own, and is never released", v1alpha1.AllowFinalizersKey, quote(string(entry)))
+			p.warn("%s: %s is Kubernetes' own, and is never released",
+				v1alpha1.AllowFinalizersKey, quote(string(entry)))
 		case covered >= 0 && entry.namesKubernetesDomain():
 			p.warn("%s: %s also matches Kubernetes' own finalizers, such as %s, which are never released",
 				v1alpha1.AllowFinalizersKey, quote(string(entry)), kubernetesFinalizers[covered])
@@ -91,13 +138,20 @@ func inDomains(finalizer string, domains []string) bool {
 	})
 }
 
-// OperatorFinalizers are those that go first: all but Sexton's own, and the
-// two with which the garbage collector carries out a propagation policy.
+// nonOperatorFinalizers are Sexton's own, and the two with which the garbage collector carries out a
+// propagation policy.
+var nonOperatorFinalizers = []string{
+	v1alpha1.Finalizer,
+	v1alpha1.NeededFinalizer,
+	metav1.FinalizerOrphanDependents,
+	metav1.FinalizerDeleteDependents,
+}
+
+// OperatorFinalizers lists, once each, the finalizers of an object that must go before Sexton collects.
 func OperatorFinalizers(m *object.Meta) []string {
 	var names []string
 	for _, name := range m.Finalizers {
-		if name != v1alpha1.Finalizer && name != v1alpha1.NeededFinalizer && name != metav1.FinalizerOrphanDependents &&
-			name != metav1.FinalizerDeleteDependents && !slices.Contains(names, name) {
+		if !slices.Contains(nonOperatorFinalizers, name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -1,12 +1,10 @@
 package config
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -15,16 +13,16 @@ import (
 
 // Set is the policy of every kind and namespace at one moment. It is immutable.
 type Set struct {
-	options    Options
-	catalog    Catalog
-	all        []*Policy
-	active     []*Policy
-	claimants  []*Policy
-	byName     map[string]*Policy
-	byDigest   map[object.Digest]*Policy
-	byKind     map[schema.GroupKind]*Policy
-	namespaces map[string]Namespace
-	// overrides spares WithNamespace a copy of every namespace.
+	options         Options
+	catalog         Catalog
+	all             []*Policy
+	active          []*Policy
+	finalizerOwners []*Policy
+	byName          map[string]*Policy
+	byDigest        map[object.Digest]*Policy
+	byKind          map[schema.GroupKind]*Policy
+	namespaces      map[string]Namespace
+	// overrides are the namespaces that WithNamespace has replaced, which saves a copy of all the others.
 	overrides map[string]Namespace
 }
 
@@ -35,12 +33,19 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 	})
 	s := &Set{options: options, catalog: slices.Clone(builtin)}
 	for _, definition := range definitions {
-		s.catalog = append(s.catalog, definition.listed())
+		s.catalog = append(s.catalog, definition.catalogEntry())
 	}
 	for _, definition := range definitions {
 		s.all = append(s.all, resolve(definition, options, s.catalog))
 	}
 	s.index()
+	s.relateKinds()
+	s.finalizerOwners = s.findFinalizerOwners()
+	return s
+}
+
+// relateKinds fills in the parts of each policy that depend on other kinds.
+func (s *Set) relateKinds() {
 	groups := map[string][]*object.Resource{}
 	for _, p := range s.all {
 		if !p.Gone && Collectable(p.Resource.GroupKind()) {
@@ -48,17 +53,16 @@ func NewSet(options Options, definitions []*Definition, builtin Catalog) *Set {
 		}
 	}
 	for _, child := range s.all {
+		kind := child.Resource.GroupKind()
 		child.group = groups[child.Resource.Group]
 		for _, entry := range child.OwnedBy {
-			if parent := s.byName[entry.CRD]; parent != nil && Collectable(child.Resource.GroupKind()) {
+			if parent := s.byName[entry.CRD]; parent != nil && Collectable(kind) {
 				parent.children = append(parent.children, child.Resource)
 			}
 		}
-		child.ruled = slices.ContainsFunc(s.active, func(p *Policy) bool { return p.RuleCovers(child.Resource.GroupKind()) })
+		child.linkedByRule = slices.ContainsFunc(s.active, func(p *Policy) bool { return p.RuleCovers(kind) })
 		s.warnOfMissingParents(child)
 	}
-	s.claimants = s.findClaimants()
-	return s
 }
 
 func (s *Set) index() {
@@ -70,7 +74,8 @@ func (s *Set) index() {
 		kind := p.Resource.GroupKind()
 		s.byName[p.Name()] = p
 		if known := s.byKind[kind]; known == nil || known.Gone {
-			s.byKind[kind], s.byDigest[object.KindDigest(kind)] = p, p
+			s.byKind[kind] = p
+			s.byDigest[object.KindDigest(kind)] = p
 		}
 		if p.Mode > Off {
 			s.active = append(s.active, p)
@@ -88,7 +93,7 @@ func (s *Set) warnOfMissingParents(child *Policy) {
 
 // Try resolves a CRD that is about to be written.
 func (s *Set) Try(definition *Definition) *Policy {
-	p := resolve(definition, s.options, append(slices.Clip(s.catalog), definition.listed()))
+	p := resolve(definition, s.options, append(slices.Clip(s.catalog), definition.catalogEntry()))
 	s.warnOfMissingParents(p)
 	return p
 }
@@ -96,7 +101,8 @@ func (s *Set) Try(definition *Definition) *Policy {
 // WithNamespaces is the set with all its namespaces replaced.
 func (s *Set) WithNamespaces(namespaces map[string]Namespace) *Set {
 	next := *s
-	next.namespaces, next.overrides = namespaces, nil
+	next.namespaces = namespaces
+	next.overrides = nil
 	return &next
 }
 
@@ -110,7 +116,7 @@ func (s *Set) WithNamespace(namespace Namespace) *Set {
 }
 
 // Assuming is the set as if one kind and one namespace enforced. Bad settings
-// still freeze the kind, and system namespaces still never count.
+// still make the kind Misconfigured, and Excluded namespaces still never count.
 func (s *Set) Assuming(kind schema.GroupKind, namespace string) *Set {
 	ns := s.Namespace(namespace)
 	ns.Mode = Enforce
@@ -118,7 +124,8 @@ func (s *Set) Assuming(kind schema.GroupKind, namespace string) *Set {
 	next.all = slices.Clone(s.all)
 	if i := slices.Index(s.all, s.byKind[kind]); i >= 0 {
 		assumed := *s.all[i]
-		if assumed.Mode = Enforce; len(assumed.Errors) > 0 {
+		assumed.Mode = Enforce
+		if len(assumed.Errors) > 0 {
 			assumed.Mode = Misconfigured
 		}
 		next.all[i] = &assumed
@@ -148,33 +155,6 @@ func (s *Set) Digested(digest object.Digest) *Policy { return s.byDigest[digest]
 // Home is Sexton's own namespace.
 func (s *Set) Home() string { return s.options.Namespace }
 
-// Excluded lists the namespaces that never count.
-func (s *Set) Excluded() []string {
-	if own := s.options.Namespace; own != "" && own != metav1.NamespaceSystem {
-		return []string{metav1.NamespaceSystem, own}
-	}
-	return []string{metav1.NamespaceSystem}
-}
-
-// Namespace returns a namespace, with the mode that holds in it. The empty
-// name stands for cluster scope, which needs no opt-in.
-func (s *Set) Namespace(name string) Namespace {
-	namespace, known := s.overrides[name]
-	if !known {
-		namespace, known = s.namespaces[name]
-	}
-	switch {
-	case name == "":
-		namespace = Namespace{Mode: Enforce}
-	case !known:
-		namespace = Namespace{Name: name, Gone: true}
-	case name == metav1.NamespaceSystem || name == s.options.Namespace:
-		namespace.Mode = Off
-	}
-	namespace.Mode = min(namespace.Mode, s.options.cap())
-	return namespace
-}
-
 // Mode is the weakest of a kind's and some namespaces'.
 func (s *Set) Mode(p *Policy, namespaces ...string) Mode {
 	mode := p.Mode
@@ -195,19 +175,48 @@ func (s *Set) Fingerprint() string {
 	return all.String()
 }
 
-// Fingerprint differs between two policies of a kind if they treat it differently.
-func (p *Policy) Fingerprint() string {
-	return fmt.Sprintln(p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone, p.Mode, p.Settings, len(p.Errors), p.children, p.extras)
-}
-
-// BadNamespaces lists those that have a Problem.
-func (s *Set) BadNamespaces() []string {
-	var names []string
-	for name, namespace := range s.namespaces {
-		if namespace.Problem != "" && !namespace.Gone {
-			names = append(names, name)
+// Guarded lists the opted-in kinds whose operators are guarded.
+func (s *Set) Guarded() (kinds []*Policy) {
+	for _, p := range s.active {
+		if p.GuardOperator != GuardOff && !p.Gone {
+			kinds = append(kinds, p)
 		}
 	}
-	slices.Sort(names)
-	return names
+	return kinds
+}
+
+// Reach lists the resources that may hold a kind's dependents. Once the CRD has gone, the garbage collector can
+// follow no reference to the kind. So while the CRD is deleted and not yet swept, any resource may hold one.
+func (s *Set) Reach(p *Policy, swept bool) []*object.Resource {
+	resources := p.Dependents()
+	if !p.Deleted.IsZero() && p.CollectDependents && !swept {
+		for _, resource := range s.Sweepable() {
+			// A kind that was created after the CRD's deletion began holds none of the dependents.
+			custom := s.Kind(resource.GroupKind())
+			createdLater := custom != nil && custom.Created.After(p.Deleted)
+			if !createdLater && !p.FollowsReferences(resource.GroupKind()) {
+				resources = append(resources, resource)
+			}
+		}
+	}
+	return slices.DeleteFunc(resources, func(r *object.Resource) bool { return s.Gone(r.GroupKind()) })
+}
+
+// Sweepable lists every resource that could hold a dependent.
+func (s *Set) Sweepable() []*object.Resource {
+	var resources []*object.Resource
+	for _, entry := range s.catalog {
+		kind := entry.Resource.GroupKind()
+		isEvent := kind.Kind == "Event" && (kind.Group == "" || kind.Group == "events.k8s.io")
+		if Collectable(kind) && !isEvent && !s.Gone(kind) {
+			resources = append(resources, entry.Resource)
+		}
+	}
+	return resources
+}
+
+// Gone reports whether a kind is custom, and its CRD has been deleted.
+func (s *Set) Gone(kind schema.GroupKind) bool {
+	custom := s.Kind(kind)
+	return custom != nil && custom.Gone
 }

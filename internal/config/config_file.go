@@ -5,19 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
 )
 
-// File is the file that --config names. Its keys carry the annotation prefix.
+// File is the configuration file that --config names. The keys of its layers carry the annotation prefix.
 type File struct {
 	defaults layer
 	kinds    byKinds[layer]
-	// operators are those that have no CRD, by any name.
+	// operators are the settings of operators that have no CRD, under names of the user's choice.
 	operators map[string]layer
 }
 
@@ -28,27 +30,74 @@ func ParseFile(data []byte) (File, error) {
 	if err != nil || root == nil {
 		return File{}, err
 	}
-	config := File{kinds: byKinds[layer]{}}
+	var file File
 	err = eachEntry(root, func(key *yaml.Node, section string, value *yaml.Node) (err error) {
 		switch section {
 		case "defaults":
-			config.defaults, err = parseSection(value, "defaults", v1alpha1.ModeKey, v1alpha1.OwnedByKey)
-			return err
+			file.defaults, err = parseSection(value, "defaults", v1alpha1.ModeKey, v1alpha1.OwnedByKey)
 		case "operators":
-			config.operators, err = parseOperators(value)
-			return err
+			file.operators, err = parseOperators(value)
 		case "kinds":
-			return eachEntry(value, func(key *yaml.Node, crd string, value *yaml.Node) (err error) {
-				if !validKinds(crd) {
-					return errorAt(key, "%s is not a CRD's name: write PLURAL.GROUP, or *.GROUP for all its kinds", quote(key.Value))
-				}
-				config.kinds[crd], err = parseSection(value, crd)
-				return err
-			})
+			file.kinds, err = parseKinds(value)
+		default:
+			err = errorAt(key, "%s is not a section: the file holds defaults, kinds and operators", quote(key.Value))
 		}
-		return errorAt(key, "%s is not a section: the file holds defaults, kinds and operators", quote(key.Value))
+		return err
 	})
-	return config, err
+	return file, err
+}
+
+func parseKinds(node *yaml.Node) (byKinds[layer], error) {
+	kinds := byKinds[layer]{}
+	err := eachEntry(node, func(key *yaml.Node, crd string, value *yaml.Node) (err error) {
+		if !validKinds(crd) {
+			return errorAt(key, "%s is not a CRD's name: write PLURAL.GROUP, or *.GROUP for all its kinds",
+				quote(key.Value))
+		}
+		kinds[crd], err = parseSection(value, crd)
+		return err
+	})
+	return kinds, err
+}
+
+// operatorKeys are the settings that an entry under operators may have. The other settings apply only to a kind.
+var operatorKeys = []string{
+	v1alpha1.ModeKey,
+	v1alpha1.OperatorKey,
+	v1alpha1.OperatorFinalizersKey,
+	v1alpha1.ReleaseAfterGoneKey,
+	v1alpha1.ReleaseFinalizersKey,
+	v1alpha1.ProtectFinalizersKey,
+	v1alpha1.AllowFinalizersKey,
+}
+
+// parseOperators reads the section of the configuration file for operators that have no CRD.
+func parseOperators(node *yaml.Node) (map[string]layer, error) {
+	operators := map[string]layer{}
+	return operators, eachEntry(node, func(key *yaml.Node, name string, value *yaml.Node) error {
+		if !object.ValidName(name) {
+			return errorAt(key, "%s is not a name for an operator: use letters, digits, dashes and dots",
+				quote(key.Value))
+		}
+		values, err := parseSection(value, name)
+		if err != nil {
+			return err
+		}
+		for _, setting := range slices.Sorted(maps.Keys(values)) {
+			if !slices.Contains(operatorKeys, setting) {
+				return errorAt(key, "%s: %s is a setting of kinds, and an operator takes only %s",
+					name, setting, strings.Join(operatorKeys, ", "))
+			}
+		}
+		var settings Settings
+		settings.apply(values) // parseSection has checked the values.
+		if len(settings.Operators) == 0 || len(settings.OperatorFinalizers) == 0 {
+			return errorAt(key, "%s: an operator needs both %s and %s",
+				name, v1alpha1.OperatorKey, v1alpha1.OperatorFinalizersKey)
+		}
+		operators[name] = values
+		return nil
+	})
 }
 
 func singleDocument(data []byte) (*yaml.Node, error) {
@@ -56,10 +105,13 @@ func singleDocument(data []byte) (*yaml.Node, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			return root, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%w; indent with plain spaces, and put quotes around an expression, and around text that begins with { or *", err)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w; indent with plain spaces, and put quotes around an expression, "+
+				"and around text that begins with { or *", err)
 		}
 		if len(document.Content) == 0 || isNull(document.Content[0]) {
 			continue
@@ -91,9 +143,10 @@ func parseSection(node *yaml.Node, section string, forbidden ...string) (layer, 
 	return values, err
 }
 
-// eachEntry visits a mapping, with each key folded and stripped of the annotation prefix.
+// eachEntry visits a mapping. name is each key in lower case, without the annotation prefix.
 func eachEntry(node *yaml.Node, visit func(key *yaml.Node, name string, value *yaml.Node) error) error {
-	if node = unalias(node); isNull(node) {
+	node = unalias(node)
+	if isNull(node) {
 		return nil
 	}
 	if node.Kind != yaml.MappingNode {
@@ -102,7 +155,7 @@ func eachEntry(node *yaml.Node, visit func(key *yaml.Node, name string, value *y
 	seen := map[string]bool{}
 	for i := 0; i+1 < len(node.Content); i += 2 {
 		key := node.Content[i]
-		name := strings.TrimPrefix(fold(key.Value), v1alpha1.Prefix)
+		name := strings.TrimPrefix(normalize(key.Value), v1alpha1.Prefix)
 		if seen[name] {
 			return errorAt(key, "%s is given twice", quote(key.Value))
 		}
@@ -125,7 +178,8 @@ func valueText(node *yaml.Node) (string, error) {
 	}
 	var texts []string
 	for _, item := range items {
-		if item = unalias(item); item.Kind != yaml.ScalarNode {
+		item = unalias(item)
+		if item.Kind != yaml.ScalarNode {
 			return "", errorAt(item, "expected text or a list: put quotes around a value that begins with {")
 		}
 		// YAML would take !has(self.x) for a tag on an empty value.

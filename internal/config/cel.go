@@ -11,12 +11,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/cel/environment"
 	"k8s.io/utils/lru"
+
+	"sexton.dev/sexton/internal/object"
 )
+
+// defaultProtectIf is the default of protect-if. It must not fail on any spec, since a failure protects.
+var defaultProtectIf = newCondition(`has(self.spec) && type(self.spec) == map && (
+	self.spec.?terminationPolicy.orValue('') == 'DoNotTerminate' ||
+	[self.spec, self.spec.?forProvider.orValue(null)].exists(fields, type(fields) == map &&
+		['deletionProtection', 'terminationProtection'].exists(name, name in fields && (fields[name] == true ||
+			type(fields[name]) == string && fields[name].lowerAscii() in ['true', 'enabled']))))`)
 
 // Condition is a CEL expression over one object, self. It is safe for concurrent use.
 type Condition struct {
 	text string
-	// program compiles a built-in expression at its first use.
+	// program compiles the expression at its first use.
 	program func() (cel.Program, error)
 }
 
@@ -31,7 +40,7 @@ func (c *Condition) String() string {
 }
 
 // Eval evaluates the expression, within Kubernetes' cost limit for one call.
-// No expression is false. An error is one short line.
+// A nil Condition is false. An error is one short line.
 func (c *Condition) Eval(self map[string]any) (bool, error) {
 	if c == nil {
 		return false, nil
@@ -58,7 +67,7 @@ var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	return base.NewExpressionsEnv().Extend(cel.Variable(selfVariable, cel.DynType))
 })
 
-// compilations spares a compilation each time that a change to any CRD resolves them all.
+// compilations caches compiled expressions, because a change to any CRD has the settings of every CRD read again.
 var compilations = lru.New(256)
 
 type compilation struct {
@@ -68,7 +77,8 @@ type compilation struct {
 
 // parseCondition returns nil for blank text.
 func parseCondition(text string) (*Condition, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return nil, nil
 	}
 	cached, _ := compilations.Get(text)
@@ -92,7 +102,8 @@ func compile(text string) (cel.Program, error) {
 	}
 	ast, issues := env.Compile(text)
 	if errs := issues.Errors(); len(errs) > 0 {
-		return nil, fmt.Errorf("the CEL expression does not compile%s: %s", position(errs[0]), oneLine(errs[0].Message))
+		first := errs[0]
+		return nil, fmt.Errorf("the CEL expression does not compile%s: %s", position(first), oneLine(first.Message))
 	}
 	if result := ast.OutputType(); !result.IsAssignableType(cel.BoolType) {
 		return nil, fmt.Errorf("the CEL expression is of type %s, not bool", oneLine(result.String()))
@@ -113,11 +124,11 @@ func position(err *cel.Error) string {
 
 // oneLine makes a message that may quote user text short and free of control characters.
 func oneLine(message string) string {
-	const most = 120
+	const maxLength = 120
 	var line strings.Builder
 	for _, r := range message {
 		switch {
-		case line.Len() >= most:
+		case line.Len() >= maxLength:
 			return line.String() + "..."
 		case strconv.IsPrint(r):
 			line.WriteRune(r)
@@ -127,3 +138,13 @@ func oneLine(message string) string {
 	}
 	return line.String()
 }
+
+// Keeps reports whether keep-if spares an owner's dependents. They are spared
+// unless this very expression was evaluated on the owner, with the result false.
+func (p *Policy) Keeps(owner *object.Meta) bool {
+	return p.KeepIf != nil && owner.FalseKeepIf != p.KeepIf.String()
+}
+
+// WritesReferences reports whether Sexton may add and repair owner references.
+// Kubernetes would follow one whatever keep-if says.
+func (p *Policy) WritesReferences() bool { return p.InjectOwnerReferences && p.KeepIf == nil }
