@@ -6,7 +6,7 @@ const Prefix = "sexton.dev/"
 // Finalizer holds an owner, or its witness, until the dependents are collected.
 const Finalizer = Prefix + "cleanup"
 
-// NeededFinalizer holds an object that an owner's clean-up reads, until that has run.
+// NeededFinalizer holds an object that an owner's clean-up reads, until the clean-up has run.
 const NeededFinalizer = Prefix + "needed"
 
 // FieldManager is the field manager of every write that Sexton makes.
@@ -27,7 +27,7 @@ const (
 )
 
 // Annotations on a CRD, which tune its kind. A configuration file takes the
-// same keys without Prefix.
+// same keys without Prefix. Each key has a parser in internal/config/settings.go.
 const (
 	InjectFinalizerKey       = Prefix + "inject-finalizer"
 	InjectOwnerReferencesKey = Prefix + "inject-owner-references"
@@ -83,12 +83,12 @@ const (
 	DeferredLinksKey = Prefix + "deferred-links"
 	// UnlinkedKey is the annotation that stops an object from being linked by
 	// name: "copy" on a copy of a dependent, "detached" on one that was orphaned.
-	// An empty value lifts it.
+	// An empty value lets the object be linked again.
 	UnlinkedKey = Prefix + "unlinked"
 	// RepairedKey is the annotation on a dependent whose reference admission
 	// repaired. It lists the owners' UIDs, separated by commas.
 	RepairedKey = Prefix + "repaired"
-	// AddedByKey is the annotation on an owner that notes which ServiceAccount
+	// AddedByKey is the annotation on an owner that records which ServiceAccount
 	// added each finalizer.
 	AddedByKey = Prefix + "finalizers-added-by"
 	// WitnessKey is the label, with the owner's UID, on the Lease that shows

@@ -21,11 +21,12 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: readme CHART")
 	}
-	text, err := readme(os.Args[1])
-	if err == nil {
-		err = os.WriteFile(filepath.Join(os.Args[1], "README.md"), []byte(text), 0o644)
-	}
+	chart := os.Args[1]
+	text, err := readme(chart)
 	if err != nil {
+		log.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(chart, "README.md"), []byte(text), 0o644); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -59,7 +60,8 @@ func table(values []byte) (string, error) {
 func describe(rows *strings.Builder, prefix string, mapping *yaml.Node) (err error) {
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key, value := mapping.Content[i], mapping.Content[i+1]
-		switch path, meaning := prefix+key.Value, description(key.HeadComment); {
+		path := prefix + key.Value
+		switch meaning := description(key.HeadComment); {
 		case meaning != "":
 			shown, failure := defaultOf(value)
 			err = errors.Join(err, failure)

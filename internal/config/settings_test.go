@@ -21,15 +21,30 @@ func enforced(settings ...string) *config.Policy {
 }
 
 func settingsDiff(want, got config.Settings) string {
-	return cmp.Diff(want, got, cmp.Transformer("text", config.Pattern.String), cmp.Transformer("text", (*config.Condition).String))
+	return cmp.Diff(want, got,
+		cmp.Transformer("text", config.Pattern.String),
+		cmp.Transformer("text", (*config.Condition).String),
+	)
 }
 
 func TestKindWithoutSettingsIsOffAndHasTheDocumentedDefaults(t *testing.T) {
 	p := fixture.Cluster(config.Options{}, fixture.Definition(fixture.Memcached)).Named(memcacheds)
 	want := config.Settings{
-		OptIn: v1alpha1.ModeOff, InjectFinalizer: config.InjectAuto, InjectOwnerReferences: true, CollectDependents: true, ReleaseFinalizers: true, BypassDeadWebhooks: true,
-		ReleaseAfterGone: config.Deadline(2 * time.Minute), ReleaseAfterDown: config.Deadline(15 * time.Minute), ReleaseAfter: config.Deadline(time.Hour),
-		GuardOperator: config.GuardWarn, CollectTimeout: time.Minute, OrderTeardown: true, TeardownTimeout: 10 * time.Minute, Workers: 8, Resync: 10 * time.Minute,
+		OptIn:                 v1alpha1.ModeOff,
+		InjectFinalizer:       config.InjectAuto,
+		InjectOwnerReferences: true,
+		CollectDependents:     true,
+		ReleaseFinalizers:     true,
+		BypassDeadWebhooks:    true,
+		ReleaseAfterGone:      config.Deadline(2 * time.Minute),
+		ReleaseAfterDown:      config.Deadline(15 * time.Minute),
+		ReleaseAfter:          config.Deadline(time.Hour),
+		GuardOperator:         config.GuardWarn,
+		CollectTimeout:        time.Minute,
+		OrderTeardown:         true,
+		TeardownTimeout:       10 * time.Minute,
+		Workers:               8,
+		Resync:                10 * time.Minute,
 	}
 	want.ProtectIf = p.ProtectIf // It has a test of its own.
 	if diff := settingsDiff(want, p.Settings); diff != "" || p.Mode != config.Off {
@@ -61,23 +76,34 @@ func TestEachKeySetsItsOwnSettingHoweverItIsTyped(t *testing.T) {
 
 		"operator=system:serviceaccount:ops:a,ops/b": twoAccounts,
 
-		"owner-label= example.com/Cluster\n": func(s *config.Settings) { s.OwnerLabel = "example.com/Cluster" },
-		"extra-dependents=ClusterRoles, pvc": func(s *config.Settings) { s.ExtraDependents = []string{"clusterroles", "pvc"} },
-		"release-after-gone=90s":             func(s *config.Settings) { s.ReleaseAfterGone = config.Deadline(90 * time.Second) },
-		"release-after-down=Never":           func(s *config.Settings) { s.ReleaseAfterDown = config.Never },
-		"release-after=1d":                   releaseAfter(config.Deadline(24 * time.Hour)),
-		"release-after=1d 12h":               releaseAfter(config.Deadline(36 * time.Hour)),
-		"release-after=0.5d":                 releaseAfter(config.Deadline(12 * time.Hour)),
-		"protect-finalizers=a.io/*,\nmyFin,": func(s *config.Settings) { s.ProtectFinalizers = []config.Glob{"a.io/*", "myFin"} },
-		"allow-finalizers=*.ceph.rook.io":    func(s *config.Settings) { s.AllowFinalizers = []config.Glob{"*.ceph.rook.io"} },
-		"collect-timeout=5 m":                func(s *config.Settings) { s.CollectTimeout = 5 * time.Minute },
-		"workers= 3\n":                       func(s *config.Settings) { s.Workers = 3 },
-		"resync=1h30m":                       func(s *config.Settings) { s.Resync = 90 * time.Minute },
+		"release-after=1d":     releaseAfter(config.Deadline(24 * time.Hour)),
+		"release-after=1d 12h": releaseAfter(config.Deadline(36 * time.Hour)),
+		"release-after=0.5d":   releaseAfter(config.Deadline(12 * time.Hour)),
+
+		"release-after-gone=90s":   func(s *config.Settings) { s.ReleaseAfterGone = config.Deadline(90 * time.Second) },
+		"release-after-down=Never": func(s *config.Settings) { s.ReleaseAfterDown = config.Never },
+		"collect-timeout=5 m":      func(s *config.Settings) { s.CollectTimeout = 5 * time.Minute },
+		"workers= 3\n":             func(s *config.Settings) { s.Workers = 3 },
+		"resync=1h30m":             func(s *config.Settings) { s.Resync = 90 * time.Minute },
+
+		"owner-label= example.com/Cluster\n": func(s *config.Settings) {
+			s.OwnerLabel = "example.com/Cluster"
+		},
+		"extra-dependents=ClusterRoles, pvc": func(s *config.Settings) {
+			s.ExtraDependents = []string{"clusterroles", "pvc"}
+		},
+		"protect-finalizers=a.io/*,\nmyFin,": func(s *config.Settings) {
+			s.ProtectFinalizers = []config.Glob{"a.io/*", "myFin"}
+		},
+		"allow-finalizers=*.ceph.rook.io": func(s *config.Settings) {
+			s.AllowFinalizers = []config.Glob{"*.ceph.rook.io"}
+		},
 		"owned-by=a.b.io = .spec.serviceName": func(s *config.Settings) {
 			s.OwnedBy = []config.OwnedBy{{CRD: "a.b.io", Path: ".spec.serviceName"}}
 		},
 	} {
-		want, p := enforced().Settings, enforced(typed)
+		want := enforced().Settings
+		p := enforced(typed)
 		set(&want)
 		if diff := settingsDiff(want, p.Settings); diff != "" || len(p.Errors) > 0 {
 			t.Errorf("%q: errors %v, settings (-want +got):\n%s", typed, p.Errors, diff)
@@ -149,7 +175,8 @@ func TestBadSettingNeverOptsAKindIn(t *testing.T) {
 }
 
 func TestRuleWithoutAnOperatorDrawsAWarningAndLinksNothing(t *testing.T) {
-	if p := enforced("owner-label=app"); p.HasRule() || p.Mode != config.Enforce || !strings.Contains(fmt.Sprint(p.Warnings), v1alpha1.OperatorKey) {
+	p := enforced("owner-label=app")
+	if p.HasRule() || p.Mode != config.Enforce || !strings.Contains(fmt.Sprint(p.Warnings), v1alpha1.OperatorKey) {
 		t.Errorf("rule %t, mode %v, warnings %q", p.HasRule(), p.Mode, p.Warnings)
 	}
 }
@@ -165,7 +192,9 @@ func FuzzSettings(f *testing.F) {
 		if len(p.Errors) > 0 && p.Mode == config.Enforce {
 			t.Errorf("the kind enforces despite %v", p.Errors)
 		}
-		if min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone) < 0 || min(p.CollectTimeout, p.Resync) < time.Second || p.Workers < 1 {
+		negativeDeadline := min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone) < 0
+		shortPeriod := min(p.CollectTimeout, p.Resync) < time.Second
+		if negativeDeadline || shortPeriod || p.Workers < 1 {
 			t.Errorf("out of range: %+v", p.Settings)
 		}
 		for _, message := range append(p.Problems(), p.Warnings...) {
@@ -174,4 +203,42 @@ func FuzzSettings(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestReleaseLimitIsReadAsPeopleTypeItOrRefused(t *testing.T) {
+	for _, value := range []string{"5/1h", " 5 / 60m ", "5/h", "5/1H"} {
+		p := enforced("release-limit=" + value)
+		if len(p.Errors) > 0 || p.ReleaseLimit != (config.Limit{Count: 5, Period: time.Hour}) {
+			t.Errorf("%q: %v, %v", value, p.ReleaseLimit, p.Errors)
+		}
+	}
+	for _, value := range []string{
+		"5", "5/", "/1h", "0/1h", "-1/1h", "5/0s", "5/never", "5/M", "5 per hour", "1.5/1h", "10001/1h",
+	} {
+		if p := enforced("release-limit=" + value); p.Mode != config.Misconfigured {
+			t.Errorf("%q was read as %v", value, p.ReleaseLimit)
+		}
+	}
+}
+
+func TestNeedsNamesObjectsOrTheCauseOfItsError(t *testing.T) {
+	owner := fixture.Object(fixture.Memcached, "shop/cache", fixture.Fields(map[string]string{".spec.secret": "cloud"}))
+	for value, want := range map[string]string{
+		"secrets=.spec.secret, configmaps={name}-config": "[Secret/shop/cloud ConfigMap/shop/cache-config]",
+		"Secret = spec.secret\nsecrets=cloud,":           "[Secret/shop/cloud]",
+		"secrets=.spec.unset memcacheds={name}":          "[]",
+		"secrets":                                        "is neither",
+		"secrets={.spec.secret}":                         "is neither",
+		"secrets=.spec.users[0].secret":                  "without a list",
+		"secrets={name}-*":                               "no wildcard",
+		"secrts=cloud":                                   `no resource "secrts"`,
+		"deployments=manager":                            "only Secrets, ConfigMaps and namespaced custom resources",
+	} {
+		p := fixture.Policies("needs=" + value).Kind(fixture.Memcached.GroupKind())
+		got := strings.TrimSuffix(fmt.Sprint(p.NeededBy(owner), p.Problems()), " []")
+		wantsObjects := want[0] == '['
+		if !strings.Contains(got, want) || (len(p.Errors) == 0) != wantsObjects {
+			t.Errorf("%q: want %s, got %s", value, want, got)
+		}
+	}
 }

@@ -23,41 +23,49 @@ func TestAdmissionAndTheControllerLinkByEachKindOfEvidence(t *testing.T) {
 		fixture.Annotation("io.javaoperatorsdk/primary-type", "cache.example.com/v1/Memcached")(m)
 	}
 	controlled := fixture.References(fixture.Controller(fixture.Object(fixture.Deployment, "web")))
-	referencing := fixture.References(fixture.Controller(cache))
-	for name, c := range map[string]struct {
-		object *object.Meta
-		want   string
-	}{
-		"no evidence":                     {configMap("shop/conf"), "nothing"},
-		"a correct reference":             {configMap("shop/cache-conf", referencing), "references cache"},
-		"a reference across namespaces":   {configMap("depot/conf", referencing), "label link to cache by reference"},
-		"a reference from cluster scope":  {fixture.Object(fixture.ClusterRole, "reader", referencing), "label link to cache by reference"},
-		"a reference outranks a name":     {configMap("shop/conf", annotated, fixture.References(fixture.Controller(region))), "references north"},
-		"an annotation":                   {configMap("shop/conf", owner("Memcached.cache.example.com/cache")), "reference link to cache by annotation, references cache"},
-		"an annotation, loosely typed":    {configMap("shop/conf", owner(" memcacheds.cache.example.com/cache\n")), "reference link to cache by annotation, references cache"},
-		"an annotation across namespaces": {configMap("depot/conf", annotated), "label link to cache by annotation"},
-		"an annotation for a namesake":    {configMap("depot/conf", owner("Memcached.cache.example.com/cache")), "nothing"},
-		"an annotation outranks the rule": {configMap("shop/cache-conf", owner("Region.geo.example.com/north")), "reference link to north by annotation, references north"},
-		"a missing owner hides the rule":  {configMap("shop/cache-conf", owner("Memcached.cache.example.com/other")), "nothing"},
-		"a kind that is not covered":      {fixture.Object(fixture.Claim, "shop/cache-data", annotated), "nothing"},
-		"operator-sdk":                    {configMap("depot/conf", sdkAnnotated), "label link to cache by sdk"},
-		"the Java SDK":                    {configMap("depot/conf", java), "label link to cache by sdk"},
-		"operator-sdk beside the owner":   {configMap("shop/conf", sdkAnnotated), "nothing"},
-		"the Java SDK beside the owner":   {configMap("shop/conf", java), "nothing"},
-		"an SDK under another controller": {configMap("depot/conf", sdkAnnotated, controlled), "references deployments-web"},
-		"a field":                         {backupOf("cache"), "reference link to cache by field, references cache"},
-		"the rule":                        {configMap("shop/cache-conf"), "reference link to cache by rule, references cache"},
-		"the rule in another namespace":   {configMap("depot/cache-conf"), "nothing"},
-		"the rule on a Secret":            {fixture.Object(fixture.Secret, "shop/cache-key"), "nothing"},
-		"the rule under a controller":     {configMap("shop/cache-conf", controlled), "references deployments-web"},
-		"what Argo CD applied": {
-			configMap("shop/conf", annotated, fixture.Annotation("argocd.argoproj.io/tracking-id", "app:/ConfigMap:shop/conf")), "label link to cache by annotation",
-		},
-	} {
-		m := fixture.With(c.object, byOperator)
-		expect(t, name+", at admission", newWorld().create(m, operator), c.want)
-		expect(t, name+", in the controller", newWorld().reconcile(m), c.want)
+	referencing := controlledBy(cache)
+	check := func(name string, m *object.Meta, want string) {
+		t.Helper()
+		m = fixture.With(m, byOperator)
+		expect(t, name+", at admission", newWorld().create(m, operator), want)
+		expect(t, name+", in the controller", newWorld().reconcile(m), want)
 	}
+	check("no evidence", configMap("shop/conf"), "nothing")
+
+	check("a correct reference", configMap("shop/cache-conf", referencing), "references cache")
+	check("a reference across namespaces", configMap("depot/conf", referencing), "label link to cache by reference")
+	check("a reference from cluster scope",
+		fixture.Object(fixture.ClusterRole, "reader", referencing), "label link to cache by reference")
+	check("a reference outranks a name", configMap("shop/conf", annotated, controlledBy(region)), "references north")
+
+	check("an annotation", configMap("shop/conf", owner("Memcached.cache.example.com/cache")), linkedByAnnotation)
+	check("an annotation, loosely typed",
+		configMap("shop/conf", owner(" memcacheds.cache.example.com/cache\n")), linkedByAnnotation)
+	check("an annotation across namespaces", configMap("depot/conf", annotated), "label link to cache by annotation")
+	check("an annotation for a namesake",
+		configMap("depot/conf", owner("Memcached.cache.example.com/cache")), "nothing")
+	check("an annotation outranks the rule",
+		configMap("shop/cache-conf", owner("Region.geo.example.com/north")),
+		"reference link to north by annotation, references north")
+	check("a missing owner hides the rule",
+		configMap("shop/cache-conf", owner("Memcached.cache.example.com/other")), "nothing")
+	check("a kind that is not covered", fixture.Object(fixture.Claim, "shop/cache-data", annotated), "nothing")
+	tracked := fixture.Annotation("argocd.argoproj.io/tracking-id", "app:/ConfigMap:shop/conf")
+	check("what Argo CD applied", configMap("shop/conf", annotated, tracked), "label link to cache by annotation")
+
+	check("operator-sdk", configMap("depot/conf", sdkAnnotated), "label link to cache by sdk")
+	check("the Java SDK", configMap("depot/conf", java), "label link to cache by sdk")
+	check("operator-sdk beside the owner", configMap("shop/conf", sdkAnnotated), "nothing")
+	check("the Java SDK beside the owner", configMap("shop/conf", java), "nothing")
+	check("an SDK under another controller",
+		configMap("depot/conf", sdkAnnotated, controlled), "references deployments-web")
+
+	check("a field", backupOf("cache"), "reference link to cache by field, references cache")
+
+	check("the rule", configMap("shop/cache-conf"), linkedByRule)
+	check("the rule in another namespace", configMap("depot/cache-conf"), "nothing")
+	check("the rule on a Secret", fixture.Object(fixture.Secret, "shop/cache-key"), "nothing")
+	check("the rule under a controller", configMap("shop/cache-conf", controlled), "references deployments-web")
 }
 
 func TestNothingIsLinkedOutsideTheOptIn(t *testing.T) {
@@ -77,7 +85,8 @@ func TestNothingIsLinkedOutsideTheOptIn(t *testing.T) {
 }
 
 func TestRuleNeedsTheOperatorToBeTheCreator(t *testing.T) {
-	w, m := newWorld(), configMap("shop/cache-conf")
+	w := newWorld()
+	m := configMap("shop/cache-conf")
 	expect(t, "created by a person", w.create(m, person), "nothing")
 	expect(t, "updated by the operator", w.update(m, fixture.With(m, touched)), "nothing")
 
@@ -85,48 +94,61 @@ func TestRuleNeedsTheOperatorToBeTheCreator(t *testing.T) {
 	labelledAfter := func(age time.Duration) fixture.Change {
 		return fixture.Managed(object.Manager{Name: "kubectl-label", Wrote: m.Created.Add(age)})
 	}
-	expect(t, "labelled later", w.reconcile(fixture.With(m, byOperator, labelledAfter(time.Hour))), "reference link to cache by rule, references cache")
-	const adopt = "kubectl annotate -n shop configmaps/cache-conf --overwrite sexton.dev/owner=Memcached.cache.example.com/shop/cache"
+	expect(t, "labelled later", w.reconcile(fixture.With(m, byOperator, labelledAfter(time.Hour))), linkedByRule)
+
+	const adopt = "kubectl annotate -n shop configmaps/cache-conf --overwrite " +
+		"sexton.dev/owner=Memcached.cache.example.com/shop/cache"
+	editedLater := object.Manager{Name: "memcached-operator", Content: true, Wrote: m.Created.Add(time.Minute)}
 	for _, stored := range []*object.Meta{
 		m,
 		fixture.With(m, byKubectl),
 		fixture.With(m, byKubectl, fixture.Managed(object.Manager{Name: "memcached-operator"})),
 		fixture.With(m, byKubectl, byOperator),
 		fixture.With(m, labelledAfter(0), byOperator),
-		fixture.With(m, labelledAfter(time.Hour), fixture.Managed(object.Manager{Name: "memcached-operator", Content: true, Wrote: m.Created.Add(time.Minute)})),
+		fixture.With(m, labelledAfter(time.Hour), fixture.Managed(editedLater)),
 		fixture.With(m, byOperator, fixture.Created(cache.Created.Add(-time.Second))),
 	} {
 		expectReport(t, w, stored, v1alpha1.ReasonCreatorUnknown, adopt)
 	}
-	underSharedName := fixture.With(cache, fixture.Managed(object.Manager{Name: "manager", Status: true}))
-	expectReport(t, w.with(underSharedName), fixture.With(m, fixture.Managed(object.Manager{Name: "manager", Content: true})), v1alpha1.ReasonCreatorUnknown, adopt)
-	helm := object.Manager{Name: "helm", Content: true, Status: true, Finalizers: []string{"example.com/x"}}
-	expectReport(t, w.with(fixture.With(cache, fixture.Managed(helm))), fixture.With(m, fixture.Managed(helm)), v1alpha1.ReasonCreatorUnknown, adopt)
+
+	sharedName := w.with(fixture.With(cache, fixture.Managed(object.Manager{Name: "manager", Status: true})))
+	expectReport(t, sharedName, fixture.With(m, writtenBy("manager")), v1alpha1.ReasonCreatorUnknown, adopt)
+
+	byHelm := fixture.Managed(object.Manager{
+		Name:       "helm",
+		Content:    true,
+		Status:     true,
+		Finalizers: []string{"example.com/x"},
+	})
+	expectReport(t, w.with(fixture.With(cache, byHelm)), fixture.With(m, byHelm), v1alpha1.ReasonCreatorUnknown, adopt)
 }
 
 func TestRuleWithALabelAndNamesNeedsBothAndOneOwner(t *testing.T) {
-	w, cluster := newWorld("owner-label=cluster").with(cache, sibling), fixture.Label("cluster", "cache")
+	w := newWorld("owner-label=cluster").with(cache, sibling)
+	cluster := fixture.Label("cluster", "cache")
 	expect(t, "only the name", w.create(configMap("shop/cache-conf"), operator), "nothing")
 	expect(t, "only the label", w.create(configMap("shop/conf", cluster), operator), "nothing")
-	expect(t, "both", w.create(configMap("shop/cache-2-conf", cluster), operator), "reference link to cache by rule, references cache")
+	expect(t, "both", w.create(configMap("shop/cache-2-conf", cluster), operator), linkedByRule)
 
-	w, ambiguous := newWorld().with(cache, sibling), configMap("shop/cache-2-conf", byOperator)
+	w = newWorld().with(cache, sibling)
+	ambiguous := configMap("shop/cache-2-conf", byOperator)
 	expect(t, "two owners", w.create(ambiguous, operator), "nothing")
 	expectReport(t, w, ambiguous, v1alpha1.ReasonSeveralOwners, "To adopt it")
 }
 
-func TestStatefulSetControllerStandsForTheOperatorOnClaimsOnly(t *testing.T) {
+func TestStatefulSetControllerStandsForTheOperatorOnPVCsOnly(t *testing.T) {
 	const controller = "system:serviceaccount:kube-system:statefulset-controller"
 	w := newWorld("extra-dependents=pvc", "inject-owner-references=false")
-	expect(t, "a claim", w.create(fixture.Object(fixture.Claim, "shop/cache-0"), controller), "label link to cache by rule")
+	pvc := fixture.Object(fixture.Claim, "shop/cache-0")
+	expect(t, "a PVC", w.create(pvc, controller), "label link to cache by rule")
 	expect(t, "a ConfigMap", w.create(configMap("shop/cache-0"), controller), "nothing")
 }
 
-func TestBindingAUsersClaimDoesNotMakeItTheOperators(t *testing.T) {
+func TestBindingAUsersPVCDoesNotMakeItTheOperators(t *testing.T) {
 	w := newWorld("extra-dependents=pvc")
-	bound := fixture.Object(fixture.Claim, "shop/cache-backup", fixture.Managed(object.Manager{Name: "kube-controller-manager", Content: true}))
-	expect(t, "a StatefulSet's", w.reconcile(bound), "reference link to cache by rule, references cache")
-	expect(t, "a user's", w.reconcile(fixture.With(bound, fixture.Managed(object.Manager{Name: "kubectl-create", Content: true}))), "nothing")
+	bound := fixture.Object(fixture.Claim, "shop/cache-backup", writtenBy("kube-controller-manager"))
+	expect(t, "a StatefulSet's", w.reconcile(bound), linkedByRule)
+	expect(t, "a user's", w.reconcile(fixture.With(bound, writtenBy("kubectl-create"))), "nothing")
 }
 
 func TestMalformedReferenceIsRepairedInPlaceAndGetsNoLabels(t *testing.T) {
@@ -141,7 +163,8 @@ func TestMalformedReferenceIsRepairedInPlaceAndGetsNoLabels(t *testing.T) {
 		spoil(&ref)
 		m := configMap("shop/conf", fixture.References(ref, other))
 		got := newWorld().create(m, operator)
-		if diff := cmp.Diff([]metav1.OwnerReference{fixture.Controller(cache), other}, got.References); diff != "" || got.Labels != "" {
+		want := []metav1.OwnerReference{fixture.Controller(cache), other}
+		if diff := cmp.Diff(want, got.References); diff != "" || got.Labels != "" {
 			t.Errorf("%s: labels %q, references (-want +got):\n%s", name, got.Labels, diff)
 		}
 	}
@@ -149,12 +172,13 @@ func TestMalformedReferenceIsRepairedInPlaceAndGetsNoLabels(t *testing.T) {
 
 func TestReferenceIsLeftAsItIsWhereARepairCouldHarm(t *testing.T) {
 	malformed := configMap("shop/conf", fixture.References(fixture.Malformed(cache)))
+	orphaning := fixture.With(dying, fixture.Finalizers("orphan"))
 	served := fixture.Controller(cache)
 	served.APIVersion = "cache.example.com/v1beta1"
 	for name, verdict := range map[string]link.Verdict{
 		"another UID":            newWorld().with(reborn).decide(malformed, nil),
 		"a keep mark":            newWorld().decide(fixture.With(malformed, kept), nil),
-		"an orphaning owner":     newWorld().with(fixture.With(dying, fixture.Finalizers("orphan"))).decide(malformed, nil),
+		"an orphaning owner":     newWorld().with(orphaning).decide(malformed, nil),
 		"audit mode":             newWorld("mode=audit").decide(malformed, nil),
 		"a fighting operator":    newWorld("inject-owner-references=false").decide(malformed, nil),
 		"another served version": newWorld().decide(configMap("shop/conf", fixture.References(served)), nil),
@@ -166,7 +190,8 @@ func TestReferenceIsLeftAsItIsWhereARepairCouldHarm(t *testing.T) {
 }
 
 func TestOwnerAnnotationNeedsTheRightToDelete(t *testing.T) {
-	w, plain := newWorld().restricted(), configMap("shop/conf")
+	w := newWorld().restricted()
+	plain := configMap("shop/conf")
 	m := fixture.With(plain, annotated)
 	for name, old := range map[string]*object.Meta{"create": nil, "update": plain} {
 		verdict := w.decide(m, &link.Write{Old: old, Username: person})
@@ -179,13 +204,16 @@ func TestOwnerAnnotationNeedsTheRightToDelete(t *testing.T) {
 }
 
 func TestOwnerAnnotationWithoutEffectDrawsAWarning(t *testing.T) {
+	owner := func(text string) fixture.Change { return fixture.Annotation(v1alpha1.OwnerKey, text) }
+	withoutNamespace := owner("Memcached.cache.example.com/cache")
 	for cause, m := range map[string]*object.Meta{
-		"not of the form":       configMap("shop/conf", fixture.Annotation(v1alpha1.OwnerKey, "cache")),
-		"not an opted-in kind":  configMap("shop/conf", fixture.Annotation(v1alpha1.OwnerKey, "Backup.cache.example.com/nightly")),
+		"not of the form":       configMap("shop/conf", owner("cache")),
+		"not an opted-in kind":  configMap("shop/conf", owner("Backup.cache.example.com/nightly")),
 		"extra-dependents":      fixture.Object(fixture.Claim, "shop/data", annotated),
-		"its owner's namespace": fixture.Object(fixture.ClusterRole, "reader", fixture.Annotation(v1alpha1.OwnerKey, "Memcached.cache.example.com/cache")),
+		"its owner's namespace": fixture.Object(fixture.ClusterRole, "reader", withoutNamespace),
 	} {
-		if verdict := newWorld().decide(m, &link.Write{Username: person}); !verdict.Edit.Empty() || !strings.Contains(fmt.Sprint(verdict.Warnings), cause) {
+		verdict := newWorld().decide(m, &link.Write{Username: person})
+		if !verdict.Edit.Empty() || !strings.Contains(fmt.Sprint(verdict.Warnings), cause) {
 			t.Errorf("got %+v, want only a warning with %q", verdict, cause)
 		}
 	}
@@ -206,12 +234,16 @@ func FuzzOwnerAnnotations(f *testing.F) {
 			{"operator-sdk/primary-resource-type", "operator-sdk/primary-resource"},
 			{"io.javaoperatorsdk/primary-type", "io.javaoperatorsdk/primary-name"},
 		} {
-			m := configMap("depot/conf", fixture.Annotation(v1alpha1.OwnerKey, owner), fixture.Annotation("io.javaoperatorsdk/primary-namespace", "shop"),
-				fixture.Annotation(keys[0], sdkType), fixture.Annotation(keys[1], sdkName))
-			// A claim's name goes into the path of a request.
-			for _, claim := range link.OwnerHints(m, w.policies) {
-				if name := claim.Owner.Name; !object.ValidName(name) || !strings.Contains(owner+sdkName, name) {
-					t.Errorf("claims %q", claim.Owner)
+			m := configMap("depot/conf",
+				fixture.Annotation(v1alpha1.OwnerKey, owner),
+				fixture.Annotation("io.javaoperatorsdk/primary-namespace", "shop"),
+				fixture.Annotation(keys[0], sdkType),
+				fixture.Annotation(keys[1], sdkName),
+			)
+			// The name in a hint goes into the path of a request.
+			for _, hint := range link.OwnerHints(m, w.policies) {
+				if name := hint.Owner.Name; !object.ValidName(name) || !strings.Contains(owner+sdkName, name) {
+					t.Errorf("a hint names %q", hint.Owner)
 				}
 			}
 			if _, illegal := w.create(m, person).ReferenceTo(cache.UID); illegal {
@@ -219,4 +251,36 @@ func FuzzOwnerAnnotations(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPVCIsLinkedByRuleUnlessSomebodyElsesStatefulSetFitsIt(t *testing.T) {
+	pvc := fixture.Object(fixture.Claim, "shop/data-cache-hot-0", writtenBy("kube-controller-manager"))
+	set := func(name string, changes ...fixture.Change) *object.Meta {
+		return fixture.Object(link.StatefulSets, "shop/"+name, changes...)
+	}
+	w := newWorld("dependent-names={name}-*, data-{name}-*", "extra-dependents=persistentvolumeclaims")
+	linkedEarlier := w.reconcile(pvc)
+
+	for name, c := range map[string]struct {
+		set  *object.Meta
+		want string
+	}{
+		"referenced by the operator": {set("cache-hot", controlledBy(cache)), linkedByRule},
+		"the operator's by rule":     {set("cache-hot", byOperator), linkedByRule},
+		"one that does not fit":      {set("cache"), linkedByRule},
+		"a user's":                   {set("cache-hot"), "nothing"},
+		"a user's, by another split": {set("hot"), "nothing"},
+		"another owner's":            {set("cache-hot", controlledBy(sibling)), "nothing"},
+	} {
+		w := w.with(cache, c.set)
+		expect(t, name+", in admission", w.create(pvc, "system:kube-controller-manager"), c.want)
+		expect(t, name+", in the controller", w.reconcile(pvc), c.want)
+		expect(t, name+", linked earlier", w.reconcile(linkedEarlier), c.want)
+
+		ownership, _ := link.OwnershipOf(pvc, link.Owner{Meta: dying}, w.owners, w.policies)
+		doubted := ownership.Against == v1alpha1.ReasonCreatorUnknown
+		if doubted != (c.want != linkedByRule) {
+			t.Errorf("%s, at deletion: %+v", name, ownership)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"maps"
 	"reflect"
 	"testing"
 
@@ -11,24 +12,18 @@ import (
 	"sexton.dev/sexton/test/fixture"
 )
 
-const linkedByAnnotation = "reference link to cache by annotation, references cache"
-
-func linked(at string, changes ...fixture.Change) *object.Meta {
-	return newWorld().create(configMap(at, changes...), operator)
-}
-
-func movedTo(namespace, name string) fixture.Change {
-	return func(m *object.Meta) { m.Namespace, m.Name, m.UID = namespace, name, "copy" }
-}
-
 func TestLinkIsWithdrawnWhenItsEvidenceGoesOrAKeepMarkComes(t *testing.T) {
 	stored := linked("shop/conf", annotated)
-	for name, change := range map[string]fixture.Change{"no evidence": fixture.NoAnnotation(v1alpha1.OwnerKey), "a keep mark": kept} {
+	for name, change := range map[string]fixture.Change{
+		"no evidence": fixture.NoAnnotation(v1alpha1.OwnerKey),
+		"a keep mark": kept,
+	} {
 		expect(t, name+", at admission", newWorld().update(stored, fixture.With(stored, change)), "nothing")
 		expect(t, name+", in the controller", newWorld().reconcile(fixture.With(stored, change)), "nothing")
 	}
 	other := fixture.With(stored, fixture.Annotation(v1alpha1.OwnerKey, region.Key().String()))
-	expect(t, "another owner", newWorld().update(stored, other), "reference link to north by annotation, references north")
+	const relinked = "reference link to north by annotation, references north"
+	expect(t, "another owner", newWorld().update(stored, other), relinked)
 }
 
 func TestLinksFollowTheSettingsButOutlastBadOnes(t *testing.T) {
@@ -46,10 +41,11 @@ func TestLinksFollowTheSettingsButOutlastBadOnes(t *testing.T) {
 
 func TestCopyOfADependentIsNoDependent(t *testing.T) {
 	w := newWorld()
+	asSecret := func(m *object.Meta) { m.Resource = fixture.Secret }
 	for name, copied := range map[string]*object.Meta{
 		"in another namespace": fixture.With(linked("shop/conf", annotated), movedTo("depot", "conf")),
 		"under another name":   fixture.With(linked("shop/conf", annotated), movedTo("shop", "conf-old")),
-		"of another kind":      fixture.With(linked("shop/conf", annotated), func(m *object.Meta) { m.Resource = fixture.Secret }),
+		"of another kind":      fixture.With(linked("shop/conf", annotated), asSecret),
 		"with SDK annotations": fixture.With(linked("depot/conf", sdkAnnotated), movedTo("depot", "conf-old")),
 	} {
 		expect(t, name+", at admission", w.reconcile(w.create(copied, person)), "copy")
@@ -58,7 +54,7 @@ func TestCopyOfADependentIsNoDependent(t *testing.T) {
 }
 
 func TestCopyWithTheOperatorsReferenceLosesItAndIsNotLinked(t *testing.T) {
-	m := configMap("depot/conf", fixture.References(fixture.Controller(cache)))
+	m := configMap("depot/conf", controlledBy(cache))
 	for writer, want := range map[string]string{person: "copy", operator: "label link to cache by reference"} {
 		write := &link.Write{Username: writer}
 		write.CopiedFrom = append(write.CopiedFrom, cache.UID)
@@ -68,19 +64,24 @@ func TestCopyWithTheOperatorsReferenceLosesItAndIsNotLinked(t *testing.T) {
 
 func TestLinkLabelsThatAreNotSextonsAreDroppedWithAWarning(t *testing.T) {
 	plain := configMap("shop/conf")
-	forged := fixture.With(plain, fixture.Label(v1alpha1.OwnerUIDKey, string(cache.UID)), fixture.Label(v1alpha1.LinkKey, "label"))
+	forged := fixture.With(plain,
+		fixture.Label(v1alpha1.OwnerUIDKey, string(cache.UID)),
+		fixture.Label(v1alpha1.LinkKey, "label"),
+	)
 	for _, old := range []*object.Meta{nil, plain} {
 		verdict := newWorld().decide(forged, &link.Write{Old: old, Username: person})
-		if expect(t, "forged", fixture.With(forged, fixture.Edited(verdict.Edit)), "nothing"); len(verdict.Warnings) != 1 {
+		expect(t, "forged", fixture.With(forged, fixture.Edited(verdict.Edit)), "nothing")
+		if len(verdict.Warnings) != 1 {
 			t.Errorf("warnings %q", verdict.Warnings)
 		}
 	}
-	sealed := fixture.With(plain, func(m *object.Meta) { m.Labels = linked("shop/conf", annotated).Labels })
-	expect(t, "well sealed, but not stored", newWorld().update(plain, sealed), "nothing")
+	valid := fixture.With(plain, func(m *object.Meta) { m.Labels = linked("shop/conf", annotated).Labels })
+	expect(t, "valid, but not stored", newWorld().update(plain, valid), "nothing")
 }
 
 func TestRestoredDependentIsLinkedAgainWhicheverComesFirst(t *testing.T) {
-	backup, after := linked("shop/cache-conf"), newWorld().with(reborn)
+	backup := linked("shop/cache-conf")
+	after := newWorld().with(reborn)
 	const want = "reference link to reborn by rule, references reborn"
 	expect(t, "owner first", after.create(backup, person), want)
 
@@ -89,10 +90,13 @@ func TestRestoredDependentIsLinkedAgainWhicheverComesFirst(t *testing.T) {
 	expectReport(t, newWorld().with(), waiting, v1alpha1.ReasonOwnerUnknown, "It stays")
 	expect(t, "then the owner", after.reconcile(waiting), want)
 
-	expect(t, "with the webhook down", after.reconcile(linked("depot/conf", annotated)), "label link to reborn by annotation")
 	stored := linked("depot/conf", annotated)
-	expect(t, "which admission leaves to the controller", after.update(stored, fixture.With(stored, touched)), "label link to cache by annotation")
-	expect(t, "while the owner is being deleted", newWorld().with(dying).create(backup, person), "pending link to cache by rule")
+	expect(t, "with the webhook down", after.reconcile(stored), "label link to reborn by annotation")
+	updated := after.update(stored, fixture.With(stored, touched))
+	expect(t, "which admission leaves to the controller", updated, "label link to cache by annotation")
+
+	duringDeletion := newWorld().with(dying).create(backup, person)
+	expect(t, "while the owner is being deleted", duringDeletion, "pending link to cache by rule")
 }
 
 func TestGeneratedNameIsLinkedAndItsSiblingIsACopy(t *testing.T) {
@@ -105,7 +109,8 @@ func TestGeneratedNameIsLinkedAndItsSiblingIsACopy(t *testing.T) {
 }
 
 func TestDroppingOnlyTheReferenceDetachesForGood(t *testing.T) {
-	w, stored := newWorld(), linked("shop/conf", annotated)
+	w := newWorld()
+	stored := linked("shop/conf", annotated)
 	stripped := fixture.With(stored, fixture.References())
 	if edit := w.decide(stripped, &link.Write{Old: stored, Username: person}).Edit; !edit.Empty() {
 		t.Errorf("admission changes the write with which the garbage collector orphans: %+v", edit)
@@ -115,8 +120,10 @@ func TestDroppingOnlyTheReferenceDetachesForGood(t *testing.T) {
 	expect(t, "written again", w.update(detached, fixture.With(detached, touched)), "detached")
 	expect(t, "under a new owner", w.with(reborn).reconcile(detached), "detached")
 	expect(t, "after a blind PUT", w.update(detached, configMap("shop/conf", annotated)), "detached")
-	expect(t, "with the mark emptied", w.update(detached, fixture.With(detached, fixture.Annotation(v1alpha1.UnlinkedKey, ""))), linkedByAnnotation)
-	expect(t, "unmarked", w.reconcile(fixture.With(detached, fixture.NoAnnotation(v1alpha1.UnlinkedKey))), linkedByAnnotation)
+	emptied := fixture.With(detached, fixture.Annotation(v1alpha1.UnlinkedKey, ""))
+	expect(t, "with the mark emptied", w.update(detached, emptied), linkedByAnnotation)
+	unmarked := fixture.With(detached, fixture.NoAnnotation(v1alpha1.UnlinkedKey))
+	expect(t, "unmarked", w.reconcile(unmarked), linkedByAnnotation)
 }
 
 // With OwnerReferencesPermissionEnforcement, any difference would be refused.
@@ -125,11 +132,13 @@ func TestBlindPUTEndsWithTheStoredLabelsAndReferences(t *testing.T) {
 		"a rule":                configMap("shop/cache-conf"),
 		"an SDK":                configMap("depot/conf", sdkAnnotated),
 		"a malformed reference": configMap("shop/conf", fixture.References(fixture.Malformed(cache))),
-		"an illegal reference":  configMap("depot/conf", fixture.References(fixture.Controller(cache))),
+		"an illegal reference":  configMap("depot/conf", controlledBy(cache)),
 	} {
 		stored := newWorld().create(desired, operator)
 		for circumstance, w := range map[string]world{
-			"as a rule": newWorld(), "restricted": newWorld().restricted(), "under bad settings": newWorld("workers=many").restricted(),
+			"as a rule":          newWorld(),
+			"restricted":         newWorld().restricted(),
+			"under bad settings": newWorld("workers=many").restricted(),
 		} {
 			if got := w.update(stored, desired); got.Labels != stored.Labels || !sameReferences(got, stored) {
 				t.Errorf("%s, %s: got %s, want %s", name, circumstance, summary(got), summary(stored))
@@ -144,14 +153,15 @@ func sameReferences(a, b *object.Meta) bool {
 
 func TestOperatorsOwnReferenceTakesOverFromALink(t *testing.T) {
 	stored := linked("shop/cache-conf")
-	got := newWorld().update(stored, fixture.With(stored, fixture.References(fixture.Controller(cache))))
+	got := newWorld().update(stored, fixture.With(stored, controlledBy(cache)))
 	expect(t, "taken over", got, "references cache")
 	expect(t, "after the opt-in", newWorld("mode=off").reconcile(got), "references cache")
 }
 
-func TestExistingRoleGetsABareReferenceWhichIsTakenBackToo(t *testing.T) {
+func TestExistingRoleGetsOnlyAReferenceWhichIsTakenBackToo(t *testing.T) {
 	role := newWorld().reconcile(fixture.Object(fixture.Role, "shop/reader", annotated))
-	if expect(t, "linked", role, "references cache"); role.Labels != "" {
+	expect(t, "linked", role, "references cache")
+	if role.Labels != "" {
 		t.Errorf("Kubernetes would refuse the labels %q", role.Labels)
 	}
 	bare := object.Manager{Name: object.BareManager}
@@ -162,7 +172,8 @@ func TestExistingRoleGetsABareReferenceWhichIsTakenBackToo(t *testing.T) {
 }
 
 func TestOrphaningOwnerGainsNoDependent(t *testing.T) {
-	for _, mark := range []fixture.Change{fixture.Finalizers("orphan"), fixture.Annotation("clusterctl.cluster.x-k8s.io/delete-for-move", "")} {
+	moving := fixture.Annotation("clusterctl.cluster.x-k8s.io/delete-for-move", "")
+	for _, mark := range []fixture.Change{fixture.Finalizers("orphan"), moving} {
 		w := newWorld().with(fixture.With(dying, mark))
 		expect(t, "created", w.create(configMap("shop/cache-conf"), operator), "nothing")
 		expect(t, "stored", w.reconcile(configMap("shop/conf", annotated)), "nothing")
@@ -176,12 +187,14 @@ func TestOrphanThatIsStillLinkedIsNotGivenToANamesake(t *testing.T) {
 }
 
 func TestChildOfAnOwnerThatHasJustGoneGetsNoStaleReference(t *testing.T) {
-	w, m := newWorld(), configMap("shop/cache-conf")
+	w := newWorld()
+	m := configMap("shop/cache-conf")
 	w.owners = link.Owners{{Meta: dying, Gone: true}}
 	expect(t, "by the operator", w.create(m, operator), "late link to cache by rule")
 	expect(t, "by a person, for the next owner", w.create(configMap("shop/conf", annotated), person), "nothing")
 	w.owners = append(w.owners, link.Owner{Meta: reborn})
-	expect(t, "once there is a new owner", w.create(m, operator), "reference link to reborn by rule, references reborn")
+	const relinked = "reference link to reborn by rule, references reborn"
+	expect(t, "once there is a new owner", w.create(m, operator), relinked)
 }
 
 func TestErasingLeavesOnlyWhatOthersWrote(t *testing.T) {
@@ -196,7 +209,8 @@ func TestErasingLeavesOnlyWhatOthersWrote(t *testing.T) {
 
 func TestUpdateLinksToADyingOwnerOnlyIfItAdoptsTheObject(t *testing.T) {
 	// The garbage collector may have orphaned this one before anybody watched.
-	w, stripped := newWorld().with(dying), backupOf("cache")
+	w := newWorld().with(dying)
+	stripped := backupOf("cache")
 	expect(t, "any update", w.update(stripped, fixture.With(stripped, touched)), "nothing")
 	expect(t, "an adoption", w.update(configMap("shop/conf"), configMap("shop/conf", annotated)), linkedByAnnotation)
 }
@@ -210,17 +224,60 @@ func TestRepairOutlastsAKeepMarkAndTheOperatorsNextPUT(t *testing.T) {
 }
 
 func TestKeepMarkDoesNotLetAnIllegalReferenceBackIn(t *testing.T) {
-	desired := configMap("depot/conf", fixture.References(fixture.Controller(cache)))
-	expect(t, "Kubernetes would delete it at once", newWorld().update(newWorld().create(desired, operator), fixture.With(desired, kept)), "nothing")
+	desired := configMap("depot/conf", controlledBy(cache))
+	stored := newWorld().create(desired, operator)
+	expect(t, "Kubernetes would delete it at once", newWorld().update(stored, fixture.With(desired, kept)), "nothing")
 }
 
 func TestOrphanIsNotGivenToANamesakeButARestoredObjectIs(t *testing.T) {
-	w, stripped := newWorld().with(reborn), fixture.With(linked("shop/conf", annotated), fixture.References())
+	w := newWorld().with(reborn)
+	stripped := fixture.With(linked("shop/conf", annotated), fixture.References())
 	labelledBy := func(manager string) *object.Meta {
 		return w.reconcile(fixture.With(stripped, fixture.Managed(object.Manager{Name: manager, LinkLabel: true})))
 	}
 	const relinked = "reference link to reborn by annotation, references reborn"
 	expect(t, "orphaned", labelledBy(v1alpha1.FieldManager), "detached")
 	expect(t, "applied from an export", labelledBy("kubectl-create"), relinked)
-	expect(t, "restored by Velero", w.reconcile(fixture.With(stripped, fixture.Label(config.VeleroRestoreLabel, "nightly"))), relinked)
+	byVelero := fixture.With(stripped, fixture.Label(config.VeleroRestoreLabel, "nightly"))
+	expect(t, "restored by Velero", w.reconcile(byVelero), relinked)
+}
+
+// These values are on objects in clusters and in backups. A Sexton that wrote
+// others would take every existing dependent for a copy.
+func TestLinkLabelsNeverChange(t *testing.T) {
+	const (
+		uid     = "0b5c7a1e-6f2d-4c3b-9a8e-1d2f3a4b5c6d"
+		digests = ".6469ba5a.2b804f108088e9c2."
+	)
+	owner := fixture.With(cache, fixture.UID(uid))
+	w := newWorld().with(owner)
+	duringDeletion := w.with(fixture.With(owner, deletion))
+	beside := w.create(configMap("shop/conf", annotated), operator)
+	generated := configMap("shop/", func(m *object.Meta) { m.GenerateName = "cache-" })
+	illegal := configMap("depot/conf", fixture.References(owner.AsOwner()))
+	elsewhere := configMap("depot/conf", annotated)
+	for want, m := range map[string]*object.Meta{
+		"reference.annotation" + digests + "5c03e68a5185": beside,
+		"reference.rule" + digests + "610879863917":       w.create(generated, operator),
+		"label.sdk" + digests + "5442d95516fb":            w.create(configMap("depot/conf", sdkAnnotated), operator),
+		"label.reference" + digests + "bf87d3108190":      w.create(illegal, operator),
+		"late.annotation" + digests + "16cc67ecb7e1":      duringDeletion.create(elsewhere, operator),
+		"pending.annotation" + digests + "79fcc8230b2f":   w.with().create(beside, operator),
+	} {
+		got := maps.Collect(m.Labels.All())
+		wantLabels := map[string]string{"sexton.dev/owner-uid": uid, "sexton.dev/link": want}
+		if !maps.Equal(got, wantLabels) || len(link.Of(m)) != 1 {
+			t.Errorf("labels %q, read as %+v; want the link %s", got, link.Of(m), want)
+		}
+	}
+}
+
+func TestFurtherOwnersAreNumberedForGood(t *testing.T) {
+	child := newWorld().create(backupOf("", twoParents), person)
+	labels := maps.Collect(child.Labels.All())
+	first := labels["sexton.dev/owner-uid"] == string(cache.UID)
+	second := labels["sexton.dev/owner-uid.2"] == string(region.UID) && labels["sexton.dev/link.2"] != ""
+	if len(labels) != 4 || !first || !second {
+		t.Errorf("labels %q", labels)
+	}
 }

@@ -23,22 +23,38 @@ var (
 )
 
 func drawWorld(t *rapid.T) world {
-	w := newWorld(fixture.OneOf(t, "setting", "mode=enforce", "mode=enforce", "inject-owner-references=false", "mode=audit", "workers=many", "collect-dependents=false"))
-	owners := fixture.OneOf(t, "cache", []*object.Meta{cache}, []*object.Meta{cache, sibling}, []*object.Meta{reborn}, []*object.Meta{dying}, nil)
+	w := newWorld(fixture.OneOf(t, "setting",
+		"mode=enforce",
+		"mode=enforce",
+		"inject-owner-references=false",
+		"mode=audit",
+		"workers=many",
+		"collect-dependents=false",
+	))
+	owners := fixture.OneOf(t, "cache", [][]*object.Meta{{cache}, {cache, sibling}, {reborn}, {dying}, nil}...)
 	return w.with(append(owners, region, longOwner)...)
 }
 
 // drawObject draws what a writer might send, before Sexton has seen it.
 func drawObject(t *rapid.T) *object.Meta {
-	m := fixture.OneOf(t, "object", configMap("shop/conf"), configMap("shop/cache-conf"), configMap("shop/cache-2-conf"), configMap("depot/conf"),
-		configMap("depot/"+longOwner.Name), configMap("plain/conf"), fixture.Object(fixture.ClusterRole, "reader"), backupOf("cache"),
-		backupOf("", twoParents))
+	m := fixture.OneOf(t, "object",
+		configMap("shop/conf"),
+		configMap("shop/cache-conf"),
+		configMap("shop/cache-2-conf"),
+		configMap("depot/conf"),
+		configMap("depot/"+longOwner.Name),
+		configMap("plain/conf"),
+		fixture.Object(fixture.ClusterRole, "reader"),
+		backupOf("cache"),
+		backupOf("", twoParents),
+	)
 	return drawChanges(t, fixture.With(m, byOperator))
 }
 
 func drawChanges(t *rapid.T, m *object.Meta) *object.Meta {
 	if fixture.Sometimes(t, "annotated") {
-		m = fixture.With(m, fixture.Annotation(v1alpha1.OwnerKey, fixture.OneOf(t, "named owner", everyone...).Key().String()))
+		owner := fixture.OneOf(t, "named owner", everyone...)
+		m = fixture.With(m, fixture.Annotation(v1alpha1.OwnerKey, owner.Key().String()))
 	}
 	if fixture.Sometimes(t, "referencing") {
 		write := fixture.OneOf(t, "reference", fixture.Controller, fixture.Malformed, (*object.Meta).AsOwner)
@@ -56,7 +72,13 @@ func drawStored(t *rapid.T) *object.Meta {
 	if !fixture.Sometimes(t, "webhook missed") {
 		m = newWorld().with(cache, region, longOwner).create(m, operator)
 	}
-	return fixture.With(m, fixture.OneOf(t, "since then", touched, touched, movedTo(m.Namespace, "copy"), fixture.References(), fixture.NoAnnotation(v1alpha1.OwnerKey)))
+	return fixture.With(m, fixture.OneOf(t, "since then",
+		touched,
+		touched,
+		movedTo(m.Namespace, "copy"),
+		fixture.References(),
+		fixture.NoAnnotation(v1alpha1.OwnerKey),
+	))
 }
 
 // drawStep passes an object through admission or the controller.
@@ -72,10 +94,12 @@ func drawStep(t *rapid.T, w world, m *object.Meta) *object.Meta {
 
 func TestSextonWritesOnlyLegalPlainReferencesAndValidLabels(t *testing.T) {
 	fixture.Check(t, func(t *rapid.T) {
-		w, before := drawWorld(t), drawStored(t)
+		w := drawWorld(t)
+		before := drawStored(t)
 		after := drawStep(t, w, before)
 		for _, ref := range after.References {
-			if slices.ContainsFunc(before.References, func(had metav1.OwnerReference) bool { return reflect.DeepEqual(had, ref) }) {
+			unchanged := func(had metav1.OwnerReference) bool { return reflect.DeepEqual(had, ref) }
+			if slices.ContainsFunc(before.References, unchanged) {
 				continue
 			}
 			i := slices.IndexFunc(w.owners, func(o link.Owner) bool { return o.UID == ref.UID })
@@ -136,7 +160,8 @@ func TestWhatAdmissionLinksNeedsNoSecondWrite(t *testing.T) {
 
 func TestWriterWhoMayNotDeleteIsNeverMadeToChangeReferences(t *testing.T) {
 	fixture.Check(t, func(t *rapid.T) {
-		w, desired := newWorld(), drawObject(t)
+		w := newWorld()
+		desired := drawObject(t)
 		stored := w.create(desired, operator)
 		change := fixture.OneOf(t, "change", touched, kept, fixture.NoAnnotation(v1alpha1.OwnerKey), annotated)
 		written := fixture.With(fixture.OneOf(t, "basis", desired, stored), change)

@@ -8,14 +8,20 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 )
 
-// MostIdentifiers is how many a record keeps.
+// MostIdentifiers is how many identifiers a record keeps.
 const MostIdentifiers = 20
 
-const longestValue, longestField, deepestField = 256, 256, 12
+// An identifier is short: these bound its value, and the length and depth of its path.
+const (
+	longestValue = 256
+	longestField = 256
+	deepestField = 12
+)
 
-// These match the words of a key.
+// These match a key as words writes it.
 var (
-	identifierKey = regexp.MustCompile(`(^|_)(id|identifier|arn|crn|urn|ocid|uuid|guid|handle|self_link|external_name)s?$`)
+	identifierKey = regexp.MustCompile(
+		`(^|_)(id|identifier|arn|crn|urn|ocid|uuid|guid|handle|self_link|external_name)s?$`)
 	// locatorKey counts in the status only, where it is the operator that says what it has made.
 	locatorKey = regexp.MustCompile(`(^|_)(name|bucket|endpoint|url|uri|host|hostname|fqdn|address)$`)
 	// credentialKey rules a field out, because an ID such as Vault's secretID is itself the credential.
@@ -23,8 +29,9 @@ var (
 )
 
 var (
-	// cloudName has the forms in which the large clouds name a resource. It counts under any key.
-	cloudName = regexp.MustCompile(`^(arn:|crn:|ocid1\.|/subscriptions/|projects/[^/]+/)|^(i|vol|snap|vpc|subnet|sg|eni)-[0-9a-f]{8,17}$`)
+	// cloudName has the forms in which the large clouds name a resource. Such a value counts under any key.
+	cloudName = regexp.MustCompile(`^(arn:|crn:|ocid1\.|/subscriptions/|projects/[^/]+/)` +
+		`|^(i|vol|snap|vpc|subnet|sg|eni)-[0-9a-f]{8,17}$`)
 	// oneName is a value that is no prose, no document and no list of settings.
 	oneName = regexp.MustCompile(`^[\pL\pN_.:/@+~%*\[\]-]+$`)
 )
@@ -66,19 +73,19 @@ func rankOf(leaf Leaf) int {
 	if rank == unranked || cloudName.MatchString(leaf.Text) {
 		return rank
 	}
-	key := words(leaf.Key)
-	switch {
+	if slices.ContainsFunc(leaf.Path, namesCredential) {
+		return unranked
+	}
+	switch key := words(leaf.Key); {
 	case identifierKey.MatchString(key):
+		return rank
 	case rank == inStatus && locatorKey.MatchString(key):
-		rank = locator
-	default:
-		return unranked
+		return locator
 	}
-	if slices.ContainsFunc(leaf.Path, func(element string) bool { return credentialKey.MatchString(words(element)) }) {
-		return unranked
-	}
-	return rank
+	return unranked
 }
+
+func namesCredential(key string) bool { return credentialKey.MatchString(words(key)) }
 
 func placeOf(leaf Leaf) int {
 	switch path := leaf.Path; {
@@ -110,7 +117,8 @@ func (p Path) short() bool {
 func bareURL(text string) string {
 	scheme := ""
 	if before, after, found := strings.Cut(text, "://"); found && !strings.Contains(before, "@") {
-		scheme, text = before+"://", after
+		scheme = before + "://"
+		text = after
 	}
 	if query := strings.IndexAny(text, "?#;"); query >= 0 {
 		if strings.Contains(text[query:], "@") {

@@ -11,7 +11,8 @@ import (
 type Path []string
 
 var (
-	plainKey    = regexp.MustCompile(`^([\w-]+|\*)$`)
+	plainKey = regexp.MustCompile(`^([\w-]+|\*)$`)
+	// pathElement matches .key, ["key"], ['key'], [0], [*] or [] at the start of a path.
 	pathElement = regexp.MustCompile(`^(?:\.([\w-]+|\*)|\.?\["([^"]+)"\]|\.?\['([^']+)'\]|(\[\d{1,6}\])|\[\*?\])`)
 )
 
@@ -21,7 +22,8 @@ func ParsePath(text string) (Path, error) {
 	for rest := "." + strings.TrimPrefix(text, "."); rest != ""; {
 		match := pathElement.FindStringSubmatch(rest)
 		if match == nil {
-			return nil, fmt.Errorf(`%.100q is not a path such as .spec.users[0].pin or .metadata.annotations["example.com/pin"]`, text)
+			return nil, fmt.Errorf(
+				`%.100q is not a path such as .spec.users[0].pin or .metadata.annotations["example.com/pin"]`, text)
 		}
 		if element := strings.Join(match[1:], ""); element != "" {
 			path = append(path, element)
@@ -52,7 +54,10 @@ func (p Path) String() string {
 
 // identifies reports whether the field says which object this is, and so must stay as it is.
 func (p Path) identifies() bool {
-	return p[0] == "apiVersion" || p[0] == "kind" || p[0] == "metadata" && (len(p) == 1 || p[1] != "annotations" && p[1] != "labels")
+	if p[0] == "metadata" {
+		return len(p) == 1 || p[1] != "annotations" && p[1] != "labels"
+	}
+	return p[0] == "apiVersion" || p[0] == "kind"
 }
 
 // covers reports whether a field is at or under p, which may have * for any key and may leave out indexes.

@@ -21,8 +21,9 @@ var (
 	// address is a URL, or a data source name with a password. An image with a digest is neither.
 	address     = regexp.MustCompile(`[a-zA-Z][\w+.-]*://[^\s"]*[^\s"'),.:;]|[\w.-]+:[^\s"]+@[^\s"]*[^\s"'),.:;]`)
 	imageDigest = regexp.MustCompile(`@sha256:[0-9a-f]+$`)
-	// describingKey matches the words of a key whose value names or classifies something. A message needs those.
-	describingKey = regexp.MustCompile(`(^|_)(name|namespace|kind|version|type|policy|mode|phase|state|reason|region|image)$`)
+	// describingKey matches the words of a key whose value names or classifies something. A message needs such values.
+	describingKey = regexp.MustCompile(
+		`(^|_)(name|namespace|kind|version|type|policy|mode|phase|state|reason|region|image)$`)
 )
 
 // Quote makes somebody else's message about the object fit to repeat. A webhook, a validation rule
@@ -31,7 +32,8 @@ var (
 func (m Manifest) Quote(message string) string {
 	if len(message) > longestQuote {
 		// A word that is cut in two could no longer be recognized.
-		message = strings.TrimRightFunc(message[:longestQuote], func(r rune) bool { return !unicode.IsSpace(r) }) + "..."
+		notSpace := func(r rune) bool { return !unicode.IsSpace(r) }
+		message = strings.TrimRightFunc(message[:longestQuote], notSpace) + "..."
 	}
 	message = address.ReplaceAllStringFunc(message, func(found string) string {
 		if imageDigest.MatchString(found) {
@@ -53,10 +55,10 @@ func (m Manifest) Quote(message string) string {
 			return
 		}
 		echoes.mark(leaf.Text, private)
-		// The words of these may each be too short for an echo.
+		// Each word of a phrase, or a whole hidden value, may be too short for an echo.
 		phrase := len(leaf.Text) >= echoLength && strings.Contains(leaf.Text, " ")
 		if phrase || leaf.Hidden && len(leaf.Text) >= shortestHidden {
-			echoes.noteWhole(message, leaf.Text)
+			echoes.markWhole(message, leaf.Text)
 		}
 	})
 	for _, identifier := range m.Identifiers() {
@@ -69,7 +71,8 @@ func isPublic(leaf Leaf) bool {
 	if leaf.Hidden {
 		return false
 	}
-	return leaf.Path.identifies() || describingKey.MatchString(words(leaf.Key)) && !strings.ContainsAny(leaf.Text, " \n=@")
+	describes := describingKey.MatchString(words(leaf.Key)) && !strings.ContainsAny(leaf.Text, " \n=@")
+	return describes || leaf.Path.identifies()
 }
 
 // isProse reports whether a leaf is itself one of the operator's messages, which would otherwise hide itself.
@@ -83,14 +86,14 @@ func isProse(leaf Leaf) bool {
 // A source says where in the manifest a piece of a message occurs.
 type source int
 
-// A piece that occurs in a public place is no secret, wherever else it does.
+// A piece that occurs in a public place is no secret, wherever else it occurs.
 const (
 	nowhere source = iota
 	private
 	public
 )
 
-// echoes is what a manifest has of one message. Its size depends on the message alone.
+// echoes records which parts of one message also occur in a manifest. Its size depends on the message alone.
 type echoes struct {
 	// pieces has each run of echoLength bytes in the message's words.
 	pieces map[string]source
@@ -117,7 +120,8 @@ func (e echoes) mark(text string, from source) {
 	}
 }
 
-func (e echoes) noteWhole(message, value string) {
+// markWhole marks each place at which the message has the whole of a value.
+func (e echoes) markWhole(message, value string) {
 	for from := 0; ; {
 		at := strings.Index(message[from:], value)
 		if at < 0 {
@@ -135,7 +139,7 @@ func (e echoes) hide(message string) string {
 	var clean strings.Builder
 	copied := 0
 	for _, span := range word.FindAllStringIndex(message, -1) {
-		if start, end := span[0], span[1]; e.within(message, start, end) {
+		if start, end := span[0], span[1]; e.isPrivate(message, start, end) {
 			clean.WriteString(message[copied:start] + Placeholder)
 			copied = end
 		}
@@ -143,10 +147,11 @@ func (e echoes) hide(message string) string {
 	return clean.String() + message[copied:]
 }
 
-// within reports whether a word of the message has anything private in it.
-func (e echoes) within(message string, start, end int) bool {
+// isPrivate reports whether a word of the message has anything private in it.
+func (e echoes) isPrivate(message string, start, end int) bool {
 	for i := start; i < end; i++ {
-		if e.covered[i] || i+echoLength <= end && e.pieces[message[i:i+echoLength]] == private {
+		beginsEcho := i+echoLength <= end && e.pieces[message[i:i+echoLength]] == private
+		if e.covered[i] || beginsEcho {
 			return true
 		}
 	}

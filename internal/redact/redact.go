@@ -3,7 +3,6 @@
 package redact
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,7 +27,7 @@ type Leaf struct {
 	// Key is the last element of Path that is no index.
 	Key  string
 	Text string
-	// Hidden is true if it is at or under one of the manifest's hidden paths.
+	// Hidden is true if the leaf is at or under one of the manifest's hidden paths.
 	Hidden bool
 }
 
@@ -49,7 +48,7 @@ func (m Manifest) Walk(visit func(Leaf)) {
 
 		switch value := value.(type) {
 		case map[string]any:
-			for _, key := range slices.Sorted(maps.Keys(value)) {
+			for _, key := range sortedKeys(value) {
 				walk(key, value[key], leaf)
 			}
 			return
@@ -67,9 +66,19 @@ func (m Manifest) Walk(visit func(Leaf)) {
 		}
 		visit(leaf)
 	}
-	for _, key := range slices.Sorted(maps.Keys(m.Content)) {
+	for _, key := range sortedKeys(m.Content) {
 		walk(key, m.Content[key], Leaf{})
 	}
+}
+
+// sortedKeys allocates once, where slices.Sorted would allocate several times for each map of a deep manifest.
+func sortedKeys(fields map[string]any) []string {
+	keys := make([]string, 0, len(fields))
+	for key := range fields {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
 }
 
 // Hides reports whether a field is at or under one of the hidden paths.
@@ -87,9 +96,7 @@ func words(key string) string {
 	var text strings.Builder
 	letters := []rune(key)
 	for i, r := range letters {
-		begins := i > 0 && unicode.IsUpper(r) && (unicode.IsLower(letters[i-1]) || unicode.IsDigit(letters[i-1]) ||
-			unicode.IsUpper(letters[i-1]) && i+2 < len(letters) && unicode.IsLower(letters[i+1]))
-		if begins {
+		if beginsWord(letters, i) {
 			text.WriteByte('_')
 		}
 		if !unicode.IsLetter(r) && !unicode.IsDigit(r) {
@@ -98,4 +105,15 @@ func words(key string) string {
 		text.WriteRune(unicode.ToLower(r))
 	}
 	return strings.Trim(text.String(), "_")
+}
+
+// beginsWord reports whether the letter at i is a capital that begins a later word, as in dbName, s3Bucket and DBName.
+func beginsWord(letters []rune, i int) bool {
+	if i == 0 || !unicode.IsUpper(letters[i]) {
+		return false
+	}
+	previous := letters[i-1]
+	// One last small letter is a plural, as in IDs.
+	followsAcronym := unicode.IsUpper(previous) && i+2 < len(letters) && unicode.IsLower(letters[i+1])
+	return unicode.IsLower(previous) || unicode.IsDigit(previous) || followsAcronym
 }

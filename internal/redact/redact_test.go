@@ -15,7 +15,8 @@ import (
 func manifestOf(t *testing.T, fields string, hidden ...string) redact.Manifest {
 	t.Helper()
 	var m redact.Manifest
-	if err := yaml.Unmarshal([]byte("{apiVersion: a.example.com/v1, kind: Database, "+fields+"}"), &m.Content); err != nil {
+	manifest := "{apiVersion: a.example.com/v1, kind: Database, " + fields + "}"
+	if err := yaml.Unmarshal([]byte(manifest), &m.Content); err != nil {
 		t.Fatal(err)
 	}
 	for _, text := range hidden {
@@ -32,16 +33,17 @@ func TestIdentifiersAreShortNamesAndNothingElse(t *testing.T) {
 	for fields, want := range map[string]string{
 		`spec: {projectID: p1}, status: {url: "https://db", instanceID: 7100}`:  "7100 p1 https://db",
 		`metadata: {name: x, annotations: {crossplane.io/external-name: db-1}}`: "db-1",
-		`status: {secretRef: "arn:aws:secretsmanager:a@b", disk: vol-0123abcd}`: "vol-0123abcd arn:aws:secretsmanager:a@b",
-		`status: {url: "postgres://app:p@ss/w@db:5432/shop?sslkey=x#y"}`:        "postgres://db:5432/shop",
-		`status: {url: "https://token@git/x", host: "app:pw@db:3306"}`:          "db:3306 https://git/x",
-		`status: {accountID: robot@project.iam}`:                                "robot@project.iam",
-		`status: {url: "postgres://app:p?w@db"}`:                                "",
-		`status: {endpoint: "Password=x;Host=y", name: "two words"}`:            "",
-		`spec: {secretID: x, accessKeyId: x, credentials: {id: x}}`:             "",
-		`spec: {license: 1b4e28ba-2fa1-11d2-883f-0016d3cca427, url: x}`:         "",
-		`spec: {users: [{tenantID: x}]}, status: {id: REDACTED}`:                "",
-		`status: {id: ` + strings.Repeat("x", 300) + `}`:                        "",
+		`status: {secretRef: "arn:aws:secretsmanager:a@b", disk: vol-0123abcd}`: "vol-0123abcd " +
+			"arn:aws:secretsmanager:a@b",
+		`status: {url: "postgres://app:p@ss/w@db:5432/shop?sslkey=x#y"}`: "postgres://db:5432/shop",
+		`status: {url: "https://token@git/x", host: "app:pw@db:3306"}`:   "db:3306 https://git/x",
+		`status: {accountID: robot@project.iam}`:                         "robot@project.iam",
+		`status: {url: "postgres://app:p?w@db"}`:                         "",
+		`status: {endpoint: "Password=x;Host=y", name: "two words"}`:     "",
+		`spec: {secretID: x, accessKeyId: x, credentials: {id: x}}`:      "",
+		`spec: {license: 1b4e28ba-2fa1-11d2-883f-0016d3cca427, url: x}`:  "",
+		`spec: {users: [{tenantID: x}]}, status: {id: REDACTED}`:         "",
+		`status: {id: ` + strings.Repeat("x", 300) + `}`:                 "",
 	} {
 		var got []string
 		for _, id := range manifestOf(t, fields, ".spec.users[*].tenantID").Identifiers() {
@@ -55,7 +57,8 @@ func TestIdentifiersAreShortNamesAndNothingElse(t *testing.T) {
 
 func TestQuoteHidesWhatItRepeatsOfAnyValue(t *testing.T) {
 	m := manifestOf(t, `metadata: {name: orders-db}, spec: {
-		password: "p@ss/w0rd!", phrase: my dog is big, pin: 4711, secretRef: {name: orders-login}, terminationPolicy: DoNotTerminate,
+		password: "p@ss/w0rd!", phrase: my dog is big, pin: 4711,
+		secretRef: {name: orders-login}, terminationPolicy: DoNotTerminate,
 		init: "CREATE USER app IDENTIFIED BY 'open-sesame';", odd: "say\"cheese\\now"},
 		status: {instanceID: db-7100-eu, conditions: [{message: deletion protection is enabled}]}`, ".spec.pin")
 	for message, want := range map[string]string{

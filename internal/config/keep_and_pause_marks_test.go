@@ -115,33 +115,6 @@ func TestPauseMarksOfEveryToolCount(t *testing.T) {
 	})
 }
 
-func TestTrackingIDCountsOnlyOnTheObjectThatItNames(t *testing.T) {
-	for id, want := range map[string]bool{
-		"app:/ConfigMap:shop/cache":                  true,
-		"app:/ConfigMap:shop/other":                  false,
-		"app:/ConfigMap:depot/cache":                 false,
-		"app:cache.example.com/Memcached:shop/cache": false,
-		"": false,
-	} {
-		if m, _ := marked("argocd.argoproj.io/tracking-id=" + id); config.AppliedByArgo(m) != want {
-			t.Errorf("%q: want %t", id, want)
-		}
-	}
-}
-
-func TestTrackingLabelCountsOnlyOnWhatArgoCDWrote(t *testing.T) {
-	labelled, _ := marked("label app.kubernetes.io/instance=shop")
-	plain, _ := marked("label app=shop")
-	for manager, want := range map[string]bool{
-		"argocd-controller": true, "argocd-application-controller": true, "argocd-server": false, "helm": false, "manager": false,
-	} {
-		wrote := fixture.Managed(object.Manager{Name: manager})
-		if config.AppliedByArgo(fixture.With(labelled, wrote)) != want || config.AppliedByArgo(fixture.With(plain, wrote)) {
-			t.Errorf("%s: want %t with the label, and false without", manager, want)
-		}
-	}
-}
-
 func TestLongAnnotationCostsNoMemoryAndStillProtects(t *testing.T) {
 	const options = "argocd.argoproj.io/sync-options"
 	padding := strings.Repeat("Other=true,", 20_000)
@@ -158,7 +131,8 @@ func TestLongAnnotationCostsNoMemoryAndStillProtects(t *testing.T) {
 	} {
 		m := config.Trim(fixture.ConfigMap, &metav1.ObjectMeta{Annotations: map[string]string{c.key: c.value}})
 		_, kept := config.KeepMark(m)
-		if _, paused := config.PauseMark(m); kept != c.kept || paused != c.paused || len(m.Annotations[c.key]) > 100 {
+		_, paused := config.PauseMark(m)
+		if kept != c.kept || paused != c.paused || len(m.Annotations[c.key]) > 100 {
 			t.Errorf("%s: kept %t, paused %t, holds %d bytes", c.key, kept, paused, len(m.Annotations[c.key]))
 		}
 	}

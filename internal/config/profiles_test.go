@@ -66,11 +66,16 @@ func TestProfileWinsOverDefaultsAndYieldsToAnnotationsAndKinds(t *testing.T) {
 		"annotation": {profiled(t, zalando, "", "inject-finalizer=true"), true},
 		"kinds":      {profiled(t, zalando, `kinds: {"*.zalan.do": {inject-finalizer: true}}`), true},
 	} {
-		if (c.p.InjectFinalizer == config.InjectAlways) != c.want || c.p.InjectOwnerReferences || strings.Contains(fmt.Sprint(c.p.Profiles), "overridden") != c.want {
+		injects := c.p.InjectFinalizer == config.InjectAlways
+		overridden := strings.Contains(fmt.Sprint(c.p.Profiles), "overridden")
+		if injects != c.want || overridden != c.want || c.p.InjectOwnerReferences {
 			t.Errorf("%s: settings %+v, profiles %v", name, c.p.Settings, c.p.Profiles)
 		}
 	}
-	for _, p := range []*config.Policy{profiled(t, opstree, "", "keep-if="), profiled(t, opstree, "kinds: {"+opstree+": {keep-if: }}")} {
+	for _, p := range []*config.Policy{
+		profiled(t, opstree, "", "keep-if="),
+		profiled(t, opstree, "kinds: {"+opstree+": {keep-if: }}"),
+	} {
 		if p.KeepIf != nil {
 			t.Errorf("an empty keep-if left %s", p.KeepIf)
 		}

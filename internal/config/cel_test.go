@@ -5,6 +5,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"sexton.dev/sexton/test/fixture"
 )
 
 func TestKeepIfGivesItsAnswerOrSaysWhyItCannot(t *testing.T) {
@@ -42,7 +46,37 @@ func TestFingerprintFollowsTheTextOfKeepIf(t *testing.T) {
 		p.UID = ""
 		return p.Fingerprint()
 	}
-	if a := fingerprint("self.a"); !strings.Contains(a, "self.a") || a == fingerprint("self.b") || a == fingerprint("") {
+	a := fingerprint("self.a")
+	if !strings.Contains(a, "self.a") || a == fingerprint("self.b") || a == fingerprint("") {
 		t.Errorf("the fingerprint does not tell expressions apart: %s", a)
+	}
+}
+
+func TestDefaultProtectIfKnowsTheUsualSwitchesAndFailsOnNoSpec(t *testing.T) {
+	condition := fixture.Policies().Named(memcacheds).ProtectIf
+	for manifest, want := range map[string]bool{
+		"spec: {deletionProtection: true}":                   true,
+		"spec: {deletionProtection: Enabled}":                true,
+		"spec: {terminationProtection: 'true'}":              true,
+		"spec: {forProvider: {deletionProtection: true}}":    true,
+		"spec: {forProvider: {terminationProtection: true}}": true,
+		"spec: {terminationPolicy: DoNotTerminate}":          true,
+		"spec: {deletionProtection: false}":                  false,
+		"spec: {deletionProtection: disabled}":               false,
+		"spec: {deletionProtection: null}":                   false,
+		"spec: {deletionProtection: [1]}":                    false,
+		"spec: {terminationPolicy: Delete}":                  false,
+		"spec: {terminationPolicy: {a: 1}, forProvider: x}":  false,
+		"spec: text": false,
+		"spec: null": false,
+		"status: {}": false,
+	} {
+		var self map[string]any
+		if err := yaml.Unmarshal([]byte(manifest), &self); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := condition.Eval(self); got != want || err != nil {
+			t.Errorf("%s: %t, %v", manifest, got, err)
+		}
 	}
 }

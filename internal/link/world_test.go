@@ -22,20 +22,37 @@ const (
 	person   = "admin"
 )
 
+// What summary says of the two most common links.
+const (
+	linkedByAnnotation = "reference link to cache by annotation, references cache"
+	linkedByRule       = "reference link to cache by rule, references cache"
+)
+
 var (
-	cache    = fixture.Object(fixture.Memcached, "shop/cache", fixture.Managed(object.Manager{Name: "memcached-operator", Status: true}))
+	withStatus = fixture.Managed(object.Manager{Name: "memcached-operator", Status: true})
+
+	cache    = fixture.Object(fixture.Memcached, "shop/cache", withStatus)
 	reborn   = fixture.With(cache, fixture.UID("reborn"))
-	sibling  = fixture.With(fixture.Object(fixture.Memcached, "shop/cache-2"), func(m *object.Meta) { m.Managers = cache.Managers })
+	sibling  = fixture.Object(fixture.Memcached, "shop/cache-2", withStatus)
 	region   = fixture.Object(fixture.Region, "north")
 	deletion = fixture.Deleted(fixture.Now.Add(-time.Minute))
 	dying    = fixture.With(cache, deletion)
 
 	annotated  = fixture.Annotation(v1alpha1.OwnerKey, "Memcached.cache.example.com/shop/cache")
 	kept       = fixture.Annotation(v1alpha1.KeepKey, "true")
-	byOperator = fixture.Managed(object.Manager{Name: "memcached-operator", Content: true})
+	byOperator = writtenBy("memcached-operator")
 	touched    = fixture.Label("touched", "true")
 	twoParents = fixture.Fields(map[string]string{".spec.cache": "cache", ".spec.region": "north"})
 )
+
+// writtenBy adds a field manager that wrote the object's content.
+func writtenBy(manager string) fixture.Change {
+	return fixture.Managed(object.Manager{Name: manager, Content: true})
+}
+
+func controlledBy(owner *object.Meta) fixture.Change {
+	return fixture.References(fixture.Controller(owner))
+}
 
 func sdkAnnotated(m *object.Meta) {
 	fixture.Annotation("operator-sdk/primary-resource", "shop/cache")(m)
@@ -47,7 +64,8 @@ func configMap(at string, changes ...fixture.Change) *object.Meta {
 }
 
 func backupOf(owner string, changes ...fixture.Change) *object.Meta {
-	return fixture.With(fixture.Object(fixture.Backup, "shop/nightly", fixture.Fields(map[string]string{".spec.cache": owner})), changes...)
+	backup := fixture.Object(fixture.Backup, "shop/nightly", fixture.Fields(map[string]string{".spec.cache": owner}))
+	return fixture.With(backup, changes...)
 }
 
 // A world is the settings and the owners among which an object is judged.
@@ -61,10 +79,13 @@ type world struct {
 // newWorld holds cache and region. Memcacheds have the rule {name}-*, and then settings.
 func newWorld(settings ...string) world {
 	base := []string{"operator=ops/manager", "dependent-names={name}-*", "extra-dependents=clusterroles"}
-	return world{policies: fixture.Cluster(config.Options{},
-		fixture.Enforced(fixture.Memcached, append(base, settings...)...), fixture.Enforced(fixture.Region),
-		fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache, regions.geo.example.com=.spec.region"),
-	)}.with(cache, region)
+	const ownedBy = "owned-by=memcacheds.cache.example.com=.spec.cache, regions.geo.example.com=.spec.region"
+	policies := fixture.Cluster(config.Options{},
+		fixture.Enforced(fixture.Memcached, append(base, settings...)...),
+		fixture.Enforced(fixture.Region),
+		fixture.Definition(fixture.Backup, ownedBy),
+	)
+	return world{policies: policies}.with(cache, region)
 }
 
 // with is the world with only these owners.
@@ -85,18 +106,29 @@ func (w world) restricted() world {
 // to delete only if the verdict needs it, as admission does.
 func (w world) decide(m *object.Meta, write *link.Write) link.Verdict {
 	wanted := link.Wanted(m, write, w.policies)
-	in := link.Input{Object: m, Policies: w.policies, Write: write, Owners: slices.DeleteFunc(slices.Clone(w.owners), func(o link.Owner) bool {
-		return !slices.ContainsFunc(wanted.Hints, func(c link.OwnerHint) bool { return c.Owner == o.Key() }) &&
-			!slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Owner == o.UID || l.Key == o.Key().Digest() }) &&
-			!slices.Contains(wanted.Sets, o.Key()) &&
-			!slices.ContainsFunc(wanted.References, func(ref metav1.OwnerReference) bool { return ref.UID == o.UID })
-	})}
+	in := link.Input{Object: m, Policies: w.policies, Write: write}
+	for _, owner := range w.owners {
+		if isWanted(owner, wanted) {
+			in.Owners = append(in.Owners, owner)
+		}
+	}
 	verdict := link.Decide(in)
 	if write != nil && w.mayNotDelete && verdict.NeedsDeleteRight {
 		write.Restricted = true
 		return link.Decide(in)
 	}
 	return verdict
+}
+
+func isWanted(owner link.Owner, wanted link.Lookups) bool {
+	key := owner.Key()
+	hinted := func(hint link.OwnerHint) bool { return hint.Owner == key }
+	linkedTo := func(l link.Link) bool { return l.Owner == owner.UID || l.Key == key.Digest() }
+	referenced := func(ref metav1.OwnerReference) bool { return ref.UID == owner.UID }
+	return slices.ContainsFunc(wanted.Hints, hinted) ||
+		slices.ContainsFunc(wanted.Links, linkedTo) ||
+		slices.ContainsFunc(wanted.References, referenced) ||
+		slices.Contains(wanted.Sets, key)
 }
 
 // create, update and reconcile return the object as it is stored afterwards.
@@ -117,7 +149,8 @@ func summary(m *object.Meta) string {
 	var parts []string
 	short := strings.NewReplacer("memcacheds-shop-", "", "regions-", "").Replace
 	for _, l := range link.Of(m) {
-		parts = append(parts, fmt.Sprintf("%s link to %s by %s", l.Form, short(string(l.Owner)), cmp.Or(l.Evidence, "itself")))
+		evidence := cmp.Or(l.Evidence, "itself")
+		parts = append(parts, fmt.Sprintf("%s link to %s by %s", l.Form, short(string(l.Owner)), evidence))
 	}
 	if len(parts) == 0 && link.Marked(m) {
 		parts = append(parts, "foreign labels")
@@ -141,7 +174,22 @@ func expect(t *testing.T, what string, m *object.Meta, want string) {
 func expectReport(t *testing.T, w world, m *object.Meta, want v1alpha1.Reason, text string) {
 	t.Helper()
 	verdict := w.decide(m, nil)
-	if !verdict.Edit.Empty() || !slices.ContainsFunc(verdict.Reports, func(r link.Report) bool { return r.Reason == want && strings.Contains(r.String(), text) }) {
+	reported := slices.ContainsFunc(verdict.Reports, func(r link.Report) bool {
+		return r.Reason == want && strings.Contains(r.String(), text)
+	})
+	if !verdict.Edit.Empty() || !reported {
 		t.Errorf("%s: got %+v, want only a report %q with %q", m, verdict, want, text)
+	}
+}
+
+func linked(at string, changes ...fixture.Change) *object.Meta {
+	return newWorld().create(configMap(at, changes...), operator)
+}
+
+func movedTo(namespace, name string) fixture.Change {
+	return func(m *object.Meta) {
+		m.Namespace = namespace
+		m.Name = name
+		m.UID = "copy"
 	}
 }

@@ -27,7 +27,8 @@ func configured(t *testing.T, file string, annotations ...string) *config.Policy
 	if err != nil {
 		t.Fatalf("reading %q: %v", file, err)
 	}
-	return fixture.Cluster(config.Options{File: cfg, Workers: 1}, fixture.Definition(fixture.Memcached, annotations...)).Named(memcacheds)
+	options := config.Options{File: cfg, Workers: 1}
+	return fixture.Cluster(options, fixture.Definition(fixture.Memcached, annotations...)).Named(memcacheds)
 }
 
 func inUTF16(text string) string {
@@ -65,7 +66,10 @@ func TestConfigMeansTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestEmptyConfigChangesNothing(t *testing.T) {
 	want := enforced("workers=1").Settings
-	for _, file := range []string{"", "\r\n", "\ufeff", "# Nothing yet\n", "---\n", "{}", "defaults:\nkinds:\n", "kinds: {" + memcacheds + ": {}}"} {
+	for _, file := range []string{
+		"", "\r\n", "\ufeff", "# Nothing yet\n", "---\n", "{}", "defaults:\nkinds:\n",
+		"kinds: {" + memcacheds + ": {}}",
+	} {
 		if diff := settingsDiff(want, configured(t, file, "mode=enforce").Settings); diff != "" {
 			t.Errorf("%q (-want +got):\n%s", file, diff)
 		}
@@ -73,8 +77,9 @@ func TestEmptyConfigChangesNothing(t *testing.T) {
 }
 
 func TestConfigKindsWinOverAnnotationsWhichWinOverConfigDefaults(t *testing.T) {
-	p := configured(t, "defaults: {resync: 1h, workers: 2, collect-timeout: 1h}\nkinds: {"+memcacheds+": {mode: off, resync: 3h}}",
-		"mode=enforce", "resync=2h", "workers=4")
+	const file = "defaults: {resync: 1h, workers: 2, collect-timeout: 1h}\n" +
+		"kinds: {" + memcacheds + ": {mode: off, resync: 3h}}"
+	p := configured(t, file, "mode=enforce", "resync=2h", "workers=4")
 	if p.Mode != config.Off || p.Resync != 3*time.Hour || p.Workers != 4 || p.CollectTimeout != time.Hour {
 		t.Errorf("mode %v, settings %+v", p.Mode, p.Settings)
 	}
@@ -117,7 +122,8 @@ func TestBadConfigIsRefusedWithItsLineAndCause(t *testing.T) {
 
 		kind + "operator: [" + strings.Repeat("ops/a,", 65) + "]": {"line 3", "limit of 64"},
 	} {
-		if _, err := config.ParseFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want[0]) || !strings.Contains(err.Error(), want[1]) {
+		_, err := config.ParseFile([]byte(file))
+		if err == nil || !strings.Contains(err.Error(), want[0]) || !strings.Contains(err.Error(), want[1]) {
 			t.Errorf("%.80q: got error %v, want %q", file, err, want)
 		}
 	}
@@ -138,4 +144,23 @@ func FuzzConfig(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestErrorInADeclaredOperatorIsNamed(t *testing.T) {
+	const vpn = "operators: {vpn: {operator: ops/vpn, "
+	for file, want := range map[string]string{
+		"operators: [vpn]":                      "expected keys",
+		"operators: {vpn: }":                    "needs both",
+		"operators: {vpn: {operator: ops/vpn}}": "needs both",
+
+		"operators: {vpn: {operator: '', operator-finalizers: vpn.io/x}}": "needs both",
+
+		vpn + "operator-finalizers: '*'}}":                  "names no operator's finalizer",
+		vpn + "operator-finalisers: vpn.io/x}}":             "closest is sexton.dev/operator-finalizers",
+		vpn + "operator-finalizers: vpn.io/x, workers: 2}}": "workers is a setting of kinds",
+	} {
+		if _, err := config.ParseFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", file, err, want)
+		}
+	}
 }

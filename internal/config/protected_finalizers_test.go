@@ -13,22 +13,31 @@ const gatewayFinalizer = "gateway-exists-finalizer.gateway.networking.k8s.io"
 func TestFinalizersAreProtectedOnDomainBoundaries(t *testing.T) {
 	for want, names := range map[config.Protection][]string{
 		config.ProtectedByKubernetes: {
-			"kubernetes", "orphan", "foregroundDeletion", "kubernetes.io/pvc-protection", "service.kubernetes.io/load-balancer-cleanup",
-			"customresourcecleanup.apiextensions.k8s.io", "snapshot.storage.kubernetes.io/x", "external-attacher/ebs-csi-aws-com",
+			"kubernetes", "orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io",
+			"kubernetes.io/pvc-protection", "service.kubernetes.io/load-balancer-cleanup",
+			"snapshot.storage.kubernetes.io/x", "external-attacher/ebs-csi-aws-com",
 		},
 		config.ProtectedByDefault: {
-			"cephcluster.ceph.rook.io", "ceph.rook.io/disaster-protection", "service.k8s.aws/resources", "finalizers.rds.services.k8s.aws/DBInstance",
-			"networking.gke.io/ingress-finalizer", "gke.networking.io/l4-ilb-v2", "cnrm.cloud.google.com/finalizer", "serviceoperator.azure.com/finalizer",
-			"finalizer.managedresource.crossplane.io", "cluster.cluster.x-k8s.io", "karpenter.sh/termination",
-			"objectbucket.io/finalizer", "longhorn.io", "finalizers.tf.contrib.fluxcd.io", "workspace.app.terraform.io/finalizer",
-			"machine.machine.openshift.io", "hive.openshift.io/deprovision", "mongodbatlas/finalizer", gatewayFinalizer, "example.kubernetes.io/x",
-			"clusters.anywhere.eks.amazonaws.com/finalizer", "database.oracle.com/CDBfinalizer", "trident.netapp.io",
-			"finalizers.aiven.io/delete-remote-resource", "workspace.finalizer.kaito.sh", "lvm.openebs.io/finalizer",
-			"topolvm.io/logicalvolume",
+			// Storage and databases.
+			"cephcluster.ceph.rook.io", "ceph.rook.io/disaster-protection", "objectbucket.io/finalizer",
+			"longhorn.io", "trident.netapp.io", "lvm.openebs.io/finalizer", "topolvm.io/logicalvolume",
+			"mongodbatlas/finalizer", "database.oracle.com/CDBfinalizer", "finalizers.aiven.io/delete-remote-resource",
+			// Cloud resources.
+			"service.k8s.aws/resources", "finalizers.rds.services.k8s.aws/DBInstance",
+			"networking.gke.io/ingress-finalizer", "gke.networking.io/l4-ilb-v2", "cnrm.cloud.google.com/finalizer",
+			"serviceoperator.azure.com/finalizer", "finalizer.managedresource.crossplane.io",
+			"finalizers.tf.contrib.fluxcd.io", "workspace.app.terraform.io/finalizer",
+			// Machines and clusters.
+			"cluster.cluster.x-k8s.io", "karpenter.sh/termination", "workspace.finalizer.kaito.sh",
+			"machine.machine.openshift.io", "hive.openshift.io/deprovision",
+			"clusters.anywhere.eks.amazonaws.com/finalizer",
+			// Other projects in Kubernetes' domains.
+			gatewayFinalizer, "example.kubernetes.io/x",
 		},
 		config.Unprotected: {
-			"cache.example.com/cleanup", "redisFinalizer", "kueue.x-k8s.io/managed", "notk8s.io/x", "k8s.io.example.com/x",
-			"example.com/kubernetes.io", "kubernetes-operator", "orphan.example.com", "mycrossplane.io", "route.openshift.io/x", "mongodbatlas/other",
+			"cache.example.com/cleanup", "redisFinalizer", "kueue.x-k8s.io/managed", "notk8s.io/x",
+			"k8s.io.example.com/x", "example.com/kubernetes.io", "kubernetes-operator", "orphan.example.com",
+			"mycrossplane.io", "route.openshift.io/x", "mongodbatlas/other",
 		},
 	} {
 		for _, name := range names {
@@ -74,7 +83,7 @@ func TestProtectFinalizersTakesADomainAndAnyCapitals(t *testing.T) {
 			t.Errorf("%s: protection %v, want %v; errors %v", entry, got, want, p.Errors)
 		}
 	}
-	if got := enforced("protect-finalizers=example.com/*").Protection("finalizer.example.com"); got == config.Unprotected {
+	if enforced("protect-finalizers=example.com/*").Protection("finalizer.example.com") == config.Unprotected {
 		t.Error("example.com/* does not protect finalizer.example.com")
 	}
 }
@@ -129,7 +138,8 @@ func TestAllowingWhatIsNeverReleasedDrawsAWarning(t *testing.T) {
 		"*": false, gatewayFinalizer: false, "*.ceph.rook.io": false,
 	} {
 		p := enforced("allow-finalizers=" + entry)
-		if warned := strings.Contains(fmt.Sprint(p.Warnings), "never released"); warned != want || p.Mode != config.Enforce {
+		warned := strings.Contains(fmt.Sprint(p.Warnings), "never released")
+		if warned != want || p.Mode != config.Enforce {
 			t.Errorf("%s: mode %v, warnings %q", entry, p.Mode, p.Warnings)
 		}
 		if got := p.Protection("kubernetes.io/pvc-protection"); got != config.ProtectedByKubernetes {

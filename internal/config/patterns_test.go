@@ -19,7 +19,8 @@ func asRegexp(glob string) *regexp.Regexp {
 
 func TestOnlyTheStarIsSpecialInAGlob(t *testing.T) {
 	fixture.Check(t, func(t *rapid.T) {
-		glob, text := rapid.StringMatching(`[ab**.?]{0,5}`).Draw(t, "glob"), rapid.StringMatching(`[ab.*]{0,5}`).Draw(t, "text")
+		glob := rapid.StringMatching(`[ab**.?]{0,5}`).Draw(t, "glob")
+		text := rapid.StringMatching(`[ab.*]{0,5}`).Draw(t, "text")
 		if got := config.Glob(glob).Match(text); got != asRegexp(glob).MatchString(text) {
 			t.Fatalf("Match = %t", got)
 		}
