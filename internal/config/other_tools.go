@@ -29,7 +29,8 @@ const (
 	argoManager Glob = "argocd*controller"
 )
 
-// VeleroRestoreLabel is on whatever Velero restores. It puts back the old field managers, so those do not show it.
+// VeleroRestoreLabel is on whatever Velero restores. Velero puts back the old field managers, so
+// those do not show a restore.
 const VeleroRestoreLabel = "velero.io/restore-name"
 
 // The ownership annotations of operator-sdk and of the Java Operator SDK.

@@ -59,7 +59,7 @@ func (d *draft) mayBeOrphanOf(hint OwnerHint) bool {
 func (d *draft) hintedOwner(hint OwnerHint) (Owner, bool) {
 	owner, found := d.Owners.present(hint.Owner.Digest())
 	if !d.bringsNewEvidence() {
-		// The owner's deletion decides about an object that was already there, since an orphan request may cover it.
+		// An orphan request may cover an object that was already there, so a terminating owner does not adopt it.
 		return owner, found && !owner.Terminating()
 	}
 	if !found && d.isCreate() && len(d.links) == 0 && !d.anyHintedOwnerExists() {

@@ -56,8 +56,9 @@ type draft struct {
 	hints      []OwnerHint
 	references []metav1.OwnerReference
 	links      []Link
-	mark       string
-	verdict    Verdict
+	// mark is the value of sexton.dev/unlinked.
+	mark    string
+	verdict Verdict
 }
 
 func newDraft(in Input) *draft {

@@ -141,7 +141,7 @@ func (d *draft) stillSupported(l Link, p *config.Policy) bool {
 	return p.FollowsReferences(d.Object.Resource.GroupKind()) && supports(d.hints, l) && d.mark != markDetached
 }
 
-// relink gives an object whose owner's UID is unknown to the owner that has that name now.
+// relink replaces a link whose owner's UID is unknown with one to the owner that has the same name now.
 func (d *draft) relink(l Link, p *config.Policy) {
 	namesake, found := d.Owners.present(l.Key)
 	available := found && !namesake.Terminating() && namesake.RestoredFrom() == ""
@@ -183,7 +183,7 @@ func (d *draft) updateLinkForm(l Link, owner Owner, p *config.Policy) {
 }
 
 // restored reports whether a link came from a backup. A link that Sexton makes during a deletion
-// is ByLabelAfterDeletion, so a ByLabel link on an object that is younger than the deletion was made earlier.
+// is ByLabelAfterDeletion, so an object that is younger than the deletion brought its ByLabel link along.
 func restored(m *object.Meta, l Link, owner Owner) bool {
 	const inFlight = time.Second
 	createdDuringDeletion := l.Form == ByLabel && owner.Terminating() && m.Created.After(owner.Deleted.Add(inFlight))
