@@ -51,7 +51,8 @@ func KeyIn(record *v1alpha1.Cleanup, policies *config.Set) (Key, bool) {
 	return Key{}, false
 }
 
-// MayBeReleased reports whether an object is built in, terminating, and has a finalizer that operator-finalizers names.
+// MayBeReleased reports whether an object is built in, terminating,
+// and has a finalizer that operator-finalizers names.
 func MayBeReleased(m *object.Meta, policies *config.Set) bool {
 	return m.Terminating() && m.Namespace != "" &&
 		slices.ContainsFunc(m.Finalizers, policies.IsOperatorFinalizer) &&

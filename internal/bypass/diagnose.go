@@ -44,9 +44,14 @@ type Diagnoser struct {
 }
 
 // NewDiagnoser makes a Diagnoser.
-func NewDiagnoser(clients *kube.Clients, policies func() *config.Set, self string, clock clock.PassiveClock) *Diagnoser {
+func NewDiagnoser(
+	clients *kube.Clients, policies func() *config.Set, self string, clock clock.PassiveClock,
+) *Diagnoser {
 	return &Diagnoser{
-		clients: clients, policies: policies, self: self, clock: clock,
+		clients:  clients,
+		policies: policies,
+		self:     self,
+		clock:    clock,
 		webhooks: kube.NewTTLCache[string, []kube.WebhookConfiguration](clock),
 		services: kube.NewTTLCache[types.NamespacedName, backend](clock),
 	}
@@ -78,13 +83,16 @@ func (d *Diagnoser) diagnose(ctx context.Context, err error, verb string, m *obj
 		return diagnosis
 	}
 	if match := deniedMessage.FindStringSubmatch(status.Message); match != nil {
-		return blocked(v1alpha1.BlockedWebhookDenied, match[1], webhookFix("edit", d.webhooksNamed(ctx, match[1], false)))
+		webhooks := d.webhooksNamed(ctx, match[1], false)
+		return blocked(v1alpha1.BlockedWebhookDenied, match[1], webhookFix("edit", webhooks))
 	}
-	if match := policyMessage.FindStringSubmatch(status.Message); match != nil && match[1] == confinement {
-		// The policy binds nobody else, so a person can do what Sexton may not.
-		return blocked(v1alpha1.BlockedConfined, confinement, m.Command(byHand(verb)))
-	} else if match != nil {
-		return blocked(v1alpha1.BlockedWebhookDenied, match[1], object.Kubectl("edit", "validatingadmissionpolicy", match[1]))
+	if match := policyMessage.FindStringSubmatch(status.Message); match != nil {
+		name := match[1]
+		if name == confinement {
+			// The policy binds nobody else, so a person can do what Sexton may not.
+			return blocked(v1alpha1.BlockedConfined, name, m.Command(byHand(verb)))
+		}
+		return blocked(v1alpha1.BlockedWebhookDenied, name, object.Kubectl("edit", "validatingadmissionpolicy", name))
 	}
 	switch {
 	case kube.IsConversionFailure(err):
@@ -98,12 +106,17 @@ func (d *Diagnoser) diagnose(ctx context.Context, err error, verb string, m *obj
 	case kube.IsEscalation(err):
 		return blocked(v1alpha1.BlockedForbidden, "escalate "+resource, m.Command("edit"))
 	case apierrors.IsForbidden(err):
-		role := "sexton-" + resource
-		return blocked(v1alpha1.BlockedForbidden, verb+" "+resource,
-			object.Kubectl("create", "clusterrole", role, "--verb=get,list,watch,patch,delete", "--resource="+resource)+" && "+
-				object.Kubectl("create", "clusterrolebinding", role, "--clusterrole="+role, "--user="+d.self))
+		return blocked(v1alpha1.BlockedForbidden, verb+" "+resource, d.grantCommand(resource))
 	}
 	return Diagnosis{}
+}
+
+// grantCommand gives the refused user the rights that Sexton needs to a resource.
+func (d *Diagnoser) grantCommand(resource string) string {
+	name := "sexton-" + resource
+	role := object.Kubectl("create", "clusterrole", name, "--verb=get,list,watch,patch,delete", "--resource="+resource)
+	binding := object.Kubectl("create", "clusterrolebinding", name, "--clusterrole="+name, "--user="+d.self)
+	return role + " && " + binding
 }
 
 func byHand(verb string) string {
@@ -129,12 +142,13 @@ func webhookFix(verb string, webhooks []Webhook) string {
 func WebhookFix(w Webhook) string { return webhookFix("delete", []Webhook{w}) }
 
 // webhooksNamed is best effort: a webhook that cannot be looked up is reported, and not bypassed.
-func (d *Diagnoser) webhooksNamed(ctx context.Context, name string, withBackend bool) []Webhook {
+func (d *Diagnoser) webhooksNamed(ctx context.Context, name string, onlyFailClosed bool) []Webhook {
 	configurations, _ := d.webhooks.Get(ctx, "", kube.Moment, d.clients.WebhookConfigurations)
 	var found []Webhook
 	for _, configuration := range configurations {
 		for _, hook := range configuration.Webhooks {
-			if hook.Name != name || withBackend && hook.FailurePolicy != nil && *hook.FailurePolicy == admissionv1.Ignore {
+			failsOpen := hook.FailurePolicy != nil && *hook.FailurePolicy == admissionv1.Ignore
+			if hook.Name != name || onlyFailClosed && failsOpen {
 				continue
 			}
 			w, _ := d.Webhook(ctx, configuration, hook)
@@ -145,16 +159,21 @@ func (d *Diagnoser) webhooksNamed(ctx context.Context, name string, withBackend 
 }
 
 // Webhook describes one webhook of a configuration, with the state of its Service.
-func (d *Diagnoser) Webhook(ctx context.Context, configuration kube.WebhookConfiguration, hook admissionv1.ValidatingWebhook) (Webhook, error) {
+func (d *Diagnoser) Webhook(
+	ctx context.Context, configuration kube.WebhookConfiguration, hook admissionv1.ValidatingWebhook,
+) (Webhook, error) {
 	w := Webhook{Configuration: configuration.Resource, Object: configuration.Name, Name: hook.Name}
 	for _, rule := range hook.Rules {
 		w.Groups = append(w.Groups, rule.APIGroups...)
 	}
-	if hook.ClientConfig.Service == nil {
+	service := hook.ClientConfig.Service
+	if service == nil {
 		return w, nil
 	}
-	b, err := d.backend(ctx, types.NamespacedName{Namespace: hook.ClientConfig.Service.Namespace, Name: hook.ClientConfig.Service.Name})
-	w.Service, w.ServiceMissing, w.UnreadySince = hook.ClientConfig.Service.Name, b.missing, b.unreadySince
+	b, err := d.backend(ctx, types.NamespacedName{Namespace: service.Namespace, Name: service.Name})
+	w.Service = service.Name
+	w.ServiceMissing = b.missing
+	w.UnreadySince = b.unreadySince
 	return w, err
 }
 
@@ -170,7 +189,8 @@ func (d *Diagnoser) backend(ctx context.Context, at types.NamespacedName) (backe
 		service, err := d.clients.Kube.CoreV1().Services(at.Namespace).Get(ctx, at.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return backend{missing: true}, nil
-		} else if err != nil || service.Spec.Type == corev1.ServiceTypeExternalName {
+		}
+		if err != nil || service.Spec.Type == corev1.ServiceTypeExternalName {
 			return backend{}, err
 		}
 		all, err := d.clients.Kube.DiscoveryV1().EndpointSlices(at.Namespace).List(ctx, metav1.ListOptions{

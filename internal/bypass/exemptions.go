@@ -34,9 +34,10 @@ type Exemptions struct {
 	// mu is held while the configurations are brought in line with held.
 	mu   sync.Mutex
 	held map[exemption]time.Time
-	// aligned is when they last were, and dirty is true while a condition of this process's may be in one.
+	// aligned is when the configurations were last in line.
 	aligned time.Time
-	dirty   bool
+	// dirty is true while a condition of this process's may be in a configuration.
+	dirty bool
 	// added is called for each new exemption.
 	added func()
 }
@@ -59,7 +60,8 @@ func (e *Exemptions) add(ctx context.Context, dead DeadWebhook) error {
 	}
 	key := exemption{dead.String(), dead.Resource.GVR().GroupResource()}
 	_, held := e.held[key]
-	e.held[key], e.dirty = slices.MinFunc([]time.Time{now.Add(exemptionLifetime), dead.Until}, time.Time.Compare), true
+	e.held[key] = now.Add(min(exemptionLifetime, dead.Until.Sub(now)))
+	e.dirty = true
 	if !held {
 		metrics.Bypasses.Inc()
 		e.added()
@@ -93,17 +95,17 @@ func (e *Exemptions) NextExpiry() time.Time {
 	return slices.MinFunc(slices.Collect(maps.Values(e.held)), time.Time.Compare)
 }
 
-// Expire takes out those that are no longer needed.
+// Expire takes out the exemptions that are no longer needed.
 func (e *Exemptions) Expire(ctx context.Context) error {
 	return e.revoke(ctx, false, func(until time.Time) bool { return !e.clock.Now().Before(until) })
 }
 
-// End takes out all of this process's.
+// End takes out all of this process's exemptions.
 func (e *Exemptions) End(ctx context.Context) error {
 	return e.revoke(ctx, false, func(time.Time) bool { return true })
 }
 
-// Clear takes out those that any crashed process left behind.
+// Clear takes out the exemptions that any crashed process left behind.
 func (e *Exemptions) Clear(ctx context.Context) error {
 	return e.revoke(ctx, true, func(time.Time) bool { return false })
 }
@@ -132,18 +134,21 @@ func (e *Exemptions) align(ctx context.Context, everyones bool) error {
 	if everyones {
 		prefix = v1alpha1.BypassPrefix
 	}
+	isExemption := func(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, prefix) }
 	var errs []error
 	for _, configuration := range configurations {
 		patch := kube.PatchAt(configuration.ResourceVersion)
 		for i, hook := range configuration.Webhooks {
-			want := slices.DeleteFunc(slices.Clone(hook.MatchConditions), func(c admissionv1.MatchCondition) bool { return strings.HasPrefix(c.Name, prefix) })
-			want = append(want, e.conditions(Webhook{Configuration: configuration.Resource, Object: configuration.Name, Name: hook.Name})...)
+			webhook := Webhook{Configuration: configuration.Resource, Object: configuration.Name, Name: hook.Name}
+			want := slices.DeleteFunc(slices.Clone(hook.MatchConditions), isExemption)
+			want = append(want, e.conditions(webhook)...)
 			if !slices.Equal(want, hook.MatchConditions) {
 				patch = patch.Set(want, "webhooks", strconv.Itoa(i), "matchConditions")
 			}
 		}
 		if len(patch) > 1 {
-			errs = append(errs, e.clients.Patch(ctx, &object.Meta{Resource: configuration.Resource, Name: configuration.Name}, patch))
+			target := &object.Meta{Resource: configuration.Resource, Name: configuration.Name}
+			errs = append(errs, e.clients.Patch(ctx, target, patch))
 		}
 	}
 	return errors.Join(errs...)
@@ -154,13 +159,17 @@ func (e *Exemptions) prefix() string {
 }
 
 func (e *Exemptions) conditions(webhook Webhook) []admissionv1.MatchCondition {
+	const expression = "!(%s && !(has(request.dryRun) && request.dryRun) && " +
+		"request.resource.group == %s && request.resource.resource == %s)"
 	var conditions []admissionv1.MatchCondition
 	for key := range e.held {
 		if key.webhook == webhook.String() {
 			conditions = append(conditions, admissionv1.MatchCondition{
 				Name: fmt.Sprintf("%s%08x", e.prefix(), uint64(object.DigestOf(key.resource.String()))>>32),
-				Expression: fmt.Sprintf("!(%s && !(has(request.dryRun) && request.dryRun) && request.resource.group == %s && request.resource.resource == %s)",
-					kube.CELOwnWrite(e.self), kube.CELString(key.resource.Group), kube.CELString(key.resource.Resource)),
+				Expression: fmt.Sprintf(expression,
+					kube.CELOwnWrite(e.self),
+					kube.CELString(key.resource.Group),
+					kube.CELString(key.resource.Resource)),
 			})
 		}
 	}

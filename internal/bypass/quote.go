@@ -44,9 +44,10 @@ func othersWords(err error, message string) (preamble, words string) {
 		}
 		return preamble + ": ", rest
 	}
-	if match := policyMessage.FindStringSubmatch(message); match != nil && match[1] == confinement {
-		return message, ""
-	} else if match != nil {
+	if match := policyMessage.FindStringSubmatch(message); match != nil {
+		if match[1] == confinement {
+			return message, ""
+		}
 		return cutAfter(message, denied)
 	}
 	switch {

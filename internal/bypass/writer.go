@@ -63,7 +63,7 @@ func (w *Writer) DeadWebhooks() DeadWebhooks {
 	return w.dead
 }
 
-// Write makes a write that no record tells of, so it reports a lasting refusal in an Event.
+// Write makes a write that no record tells of, so it reports a permanent refusal in an Event.
 // It first passes each dead webhook that p allows it to. With a nil p it passes none.
 // It returns ErrTransient for a failure that passes by itself, and nil if the object has gone.
 func (w *Writer) Write(ctx context.Context, m *object.Meta, p *config.Policy, write func() error) error {

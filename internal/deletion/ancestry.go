@@ -49,7 +49,9 @@ type ancestry struct {
 
 func newAncestry(s *Snapshot, sources Sources, policies *config.Set) *ancestry {
 	a := &ancestry{
-		Sources: sources, owner: s.Owner, policies: policies,
+		Sources:  sources,
+		owner:    s.Owner,
+		policies: policies,
 		family:   map[types.UID]*object.Meta{s.Owner.UID: s.Owner.Meta},
 		ties:     map[types.UID][]tie{s.Owner.UID: nil},
 		children: map[types.UID][]*object.Meta{},
@@ -106,7 +108,7 @@ func (a *ancestry) climb(start *object.Meta, tolerable error) (failure error) {
 }
 
 func (a *ancestry) referenced(m *object.Meta, ref metav1.OwnerReference) (*object.Meta, error) {
-	// A pod's claim is scratch space, which is meant to go with it.
+	// A pod's PVC is scratch space, which is meant to go with it.
 	if known := a.family[ref.UID]; known != nil || link.KindOf(ref) == podKind {
 		return known, nil
 	}
@@ -115,11 +117,12 @@ func (a *ancestry) referenced(m *object.Meta, ref metav1.OwnerReference) (*objec
 
 // byEvidence finds the owners to which Sexton ties an object, by a link or by what would make one.
 func (a *ancestry) byEvidence(m *object.Meta) (ties []tie, owners []*object.Meta) {
-	claims, links := link.OwnerHints(m, a.policies), link.Of(m)
-	if len(claims)+len(links) == 0 {
+	hints := link.OwnerHints(m, a.policies)
+	links := link.Of(m)
+	if len(hints)+len(links) == 0 {
 		return nil, nil
 	}
-	found := a.CachedOwners(link.Lookups{Hints: claims, Links: links, Sets: link.SetsOf(m, claims)}, a.policies)
+	found := a.CachedOwners(link.Lookups{Hints: hints, Links: links, Sets: link.SetsOf(m, hints)}, a.policies)
 	others := slices.DeleteFunc(slices.Clone(found), func(o link.Owner) bool { return o.UID == a.owner.UID })
 	for _, owner := range append(others, a.owner) {
 		ownership, belongs := link.OwnershipOf(m, owner, found, a.policies)
@@ -134,7 +137,9 @@ func (a *ancestry) byEvidence(m *object.Meta) (ties []tie, owners []*object.Meta
 }
 
 // descendants returns some objects with all that was found below them, as far as follow allows.
-func (a *ancestry) descendants(roots []types.UID, follow func(m *object.Meta, owner types.UID) bool) sets.Set[types.UID] {
+func (a *ancestry) descendants(
+	roots []types.UID, follow func(m *object.Meta, owner types.UID) bool,
+) sets.Set[types.UID] {
 	found := sets.New(roots...)
 	for queue := slices.Clone(roots); len(queue) > 0; queue = queue[1:] {
 		for _, m := range a.children[queue[0]] {

@@ -200,6 +200,7 @@ func (r *run) release(ctx context.Context, w Release) error {
 func (r *run) storeNewerManifest(ctx context.Context, newer *unstructured.Unstructured) {
 	r.manifest = newer
 	if err := r.storeSecret(ctx, r.stored); err != nil {
-		logr.FromContextOrDiscard(ctx).Info("The stored manifest lacks the owner's last status", "record", r.stored.Name)
+		log := logr.FromContextOrDiscard(ctx)
+		log.Info("The stored manifest lacks the owner's last status", "record", r.stored.Name)
 	}
 }

@@ -16,10 +16,13 @@ type Backoff struct {
 	RetryAt   time.Time
 	situation situation
 
-	// unrecorded is true if storing the record failed, and probeRefused if a dead webhook refused a Probe.
-	unrecorded, dryRunRefused bool
+	// unrecorded is true if storing the record failed.
+	unrecorded bool
+	// dryRunRefused is true if a dead webhook refused a DryRun.
+	dryRunRefused bool
 }
 
+// A situation is what, if it changes, makes a failed write worth trying again at once.
 type situation struct {
 	gone, paused bool
 	finalizers   int
@@ -36,26 +39,30 @@ func (s *Snapshot) backingOff(now time.Time) bool {
 }
 
 const (
-	firstBackoff, longestBackoff = 100 * time.Millisecond, time.Minute
+	firstBackoff   = 100 * time.Millisecond
+	longestBackoff = time.Minute
 	// bypassTries is how often a bypass may fail before its webhook is reported as a blocker.
 	bypassTries = 10
 )
 
-// transient also knows that no bypass helps a Probe, unless a DeleteOwner may follow it.
+// transient reports whether a write that failed will probably go through in a moment.
+// No bypass helps a DryRun, unless a DeleteOwner may follow it.
 func (s *Snapshot) transient(result Result, now time.Time) bool {
-	_, probed := result.Write.(DryRun)
-	return s.DeadWebhooks.Transient(result.Outcome, s.Policy, now) && (!probed || s.mayDeleteOwner())
+	_, dryRun := result.Write.(DryRun)
+	return s.DeadWebhooks.Transient(result.Outcome, s.Policy, now) && (!dryRun || s.mayDeleteOwner())
 }
 
 // nextBackoff follows a plan that had these results.
 func (s *Snapshot) nextBackoff(p *Plan, results []Result, now time.Time) Backoff {
 	next := Backoff{dryRunRefused: s.Backoff.dryRunRefused}
-	lasting, failed := s.unreadable() != nil, s.unreadable() != nil
+	failed := s.unreadable() != nil
+	permanent := failed
 	for _, result := range results {
 		if !result.Failed() {
 			continue
 		}
-		failed, lasting = true, lasting || !s.transient(result, now)
+		failed = true
+		permanent = permanent || !s.transient(result, now)
 		switch result.Write.(type) {
 		case StoreRecord:
 			next.unrecorded = true
@@ -70,14 +77,16 @@ func (s *Snapshot) nextBackoff(p *Plan, results []Result, now time.Time) Backoff
 		return Backoff{}
 	}
 
-	if next.situation = s.situation(); next.situation == s.Backoff.situation {
+	next.situation = s.situation()
+	if next.situation == s.Backoff.situation {
 		next.Failures = s.Backoff.Failures
 	}
 	longest := bypass.TransientBackoff
-	if lasting {
+	if permanent {
 		longest = longestBackoff
 	}
-	next.RetryAt = sooner(now.Add(min(firstBackoff<<min(next.Failures, 10), longest)), RemoveFinalizerBy(p.Status, s.Policy), now)
+	wait := min(firstBackoff<<min(next.Failures, 10), longest)
+	next.RetryAt = sooner(now.Add(wait), RemoveFinalizerBy(p.Status, s.Policy), now)
 	next.Failures++
 	return next
 }

@@ -16,10 +16,15 @@ import (
 
 // deadEnd is the result of a write that an uninstalled operator's webhook refuses.
 var deadEnd = bypass.Outcome{
-	Err: errors.New("failed calling webhook"), Refused: true, Blocker: &v1alpha1.Blocker{Reason: v1alpha1.BlockedDeadWebhook},
+	Err:     errors.New("failed calling webhook"),
+	Refused: true,
+	Blocker: &v1alpha1.Blocker{Reason: v1alpha1.BlockedDeadWebhook},
 	Webhooks: []bypass.Webhook{{
-		Configuration: &object.Resource{Plural: "validatingwebhookconfigurations"}, Object: "guard", Name: "guard.example.com",
-		Groups: []string{"cache.example.com"}, ServiceMissing: true,
+		Configuration:  &object.Resource{Plural: "validatingwebhookconfigurations"},
+		Object:         "guard",
+		Name:           "guard.example.com",
+		Groups:         []string{"cache.example.com"},
+		ServiceMissing: true,
 	}},
 }
 
@@ -65,11 +70,13 @@ func TestLivingOwnerIsDeletedOnlyIfADeadWebhookKeepsItsNamespacesDeletionFromIt(
 		dryRun  bypass.Outcome
 		want    string
 	}{
-		"a dead webhook":       {func(*scenario) {}, deadEnd, "StoreRecord Exempt DeleteOwner"},
-		"no refusal":           {func(*scenario) {}, bypass.Outcome{}, "DryRun"},
-		"a denial":             {func(*scenario) {}, denied, "DryRun"},
-		"a pause":              {func(d *scenario) { d.change(pausedMark) }, deadEnd, "StoreRecord DryRun"},
-		"no bypass":            {func(d *scenario) { d.set("bypass-dead-webhooks=false") }, deadEnd, "StoreRecord DryRun"},
+		"a dead webhook": {func(*scenario) {}, deadEnd, "StoreRecord Exempt DeleteOwner"},
+		"no refusal":     {func(*scenario) {}, bypass.Outcome{}, "DryRun"},
+		"a denial":       {func(*scenario) {}, denied, "DryRun"},
+		"a pause":        {func(d *scenario) { d.change(pausedMark) }, deadEnd, "StoreRecord DryRun"},
+		"no bypass": {
+			func(d *scenario) { d.set("bypass-dead-webhooks=false") }, deadEnd, "StoreRecord DryRun",
+		},
 		"a living namespace":   {func(d *scenario) { d.Namespace.Deleted = time.Time{} }, deadEnd, ""},
 		"a namespace namesake": {func(d *scenario) { d.change(fixture.Created(start.Add(time.Second))) }, deadEnd, ""},
 	} {
@@ -84,16 +91,19 @@ func TestLivingOwnerIsDeletedOnlyIfADeadWebhookKeepsItsNamespacesDeletionFromIt(
 }
 
 func TestFailedPlanIsRecordedAtOnceAndTriedAgainLater(t *testing.T) {
-	d, refused := waiting(goneOperator), denied
+	d := waiting(goneOperator)
+	refused := denied
 	refused.Blocker = &v1alpha1.Blocker{Reason: v1alpha1.BlockedWebhookDenied}
 	if p := d.attempt(time.Hour, refused); !p.Wake.Equal(start.Add(time.Hour)) {
 		t.Errorf("the next plan is at %v", p.Wake)
 	}
 	p := d.at(time.Hour)
-	if p.Acts() || p.Stored.Status.Phase != v1alpha1.PhaseBlocked || p.Stored.Status.Finalizers[0].State != v1alpha1.FinalizerWaiting {
+	stored := p.Stored.Status
+	if p.Acts() || stored.Phase != v1alpha1.PhaseBlocked || stored.Finalizers[0].State != v1alpha1.FinalizerWaiting {
 		t.Errorf("at once: %+v", p)
 	}
-	if p = d.at(p.Wake.Sub(start)); len(p.Releases) != 1 || p.Status.Blocker != nil {
+	p = d.at(p.Wake.Sub(start))
+	if len(p.Releases) != 1 || p.Status.Blocker != nil {
 		t.Errorf("later: %+v", p)
 	}
 }

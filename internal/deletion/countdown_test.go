@@ -23,7 +23,8 @@ func announcements(t *testing.T, d *scenario, from, to time.Duration) (times []t
 				continue
 			}
 			times = append(times, elapsed)
-			if at := next.Status.Finalizers[0].ReleaseAt.Format(time.RFC3339); !strings.Contains(event.Message, at) || !strings.Contains(event.Fix, v1alpha1.PausedKey) {
+			at := next.Status.Finalizers[0].ReleaseAt.Format(time.RFC3339)
+			if !strings.Contains(event.Message, at) || !strings.Contains(event.Fix, v1alpha1.PausedKey) {
 				t.Errorf("the event lacks %s or the way to stop it: %s", at, event)
 			}
 		}
@@ -50,7 +51,8 @@ func TestReleaseIsAnnouncedEarlyAndRarely(t *testing.T) {
 func TestDeadlineThatComesForwardIsAnnouncedAtOnce(t *testing.T) {
 	d := waiting(runningOperator)
 	announcements(t, d, 0, time.Minute)
-	if got := announcements(t, d.operatedBy(goneOperator), time.Minute, time.Hour); !slices.Equal(got, []time.Duration{time.Minute}) {
+	got := announcements(t, d.operatedBy(goneOperator), time.Minute, time.Hour)
+	if !slices.Equal(got, []time.Duration{time.Minute}) {
 		t.Errorf("announced at %v", got)
 	}
 }

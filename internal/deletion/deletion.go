@@ -2,6 +2,7 @@
 //
 // Decide is pure and is given the time, so the controller, audit mode and the plugin cannot
 // disagree. A Runner reads a Snapshot, has Decide make a Plan of it, and runs that plan.
+// Only read.go, read_data.go, apply.go, runner.go and memory.go touch the cluster or the clock.
 package deletion
 
 import (
@@ -30,9 +31,10 @@ func (p *Plan) Run(apply func(Batch) bool) {
 	// Sexton is never what is stuck, so after collect-timeout no failure keeps its finalizer on.
 	mustEnd := p.unconditional && len(p.ending) > 0
 
-	// No record, no force.
+	// No record, no force: without one, nothing is released, and no webhook is bypassed but to end the deletion.
 	recorded := applyInOrder(apply, p.records)
-	if !recorded && !mustEnd && (!p.unconditional || len(p.bypasses) > 0) {
+	mayGoUnrecorded := mustEnd || p.unconditional && len(p.bypasses) == 0
+	if !recorded && !mayGoUnrecorded {
 		return
 	}
 	bypassed := apply(Batch{Writes: p.bypasses})
@@ -66,10 +68,14 @@ type Plan struct {
 	// Wake is when to plan again if nothing changes. It is zero if never.
 	Wake time.Time
 
-	records, bypasses            []Write
-	toDependents, seals          []Write
-	detachSecrets, detachVolumes []Write
-	releases                     []Write
+	// These are the writes, in the order of Run.
+	records       []Write
+	bypasses      []Write
+	toDependents  []Write
+	seals         []Write
+	detachSecrets []Write
+	detachVolumes []Write
+	releases      []Write
 	// ending gives up Sexton's finalizer and the witness, or helps Kubernetes with its own last write.
 	ending []Write
 
@@ -139,7 +145,9 @@ func (p *planner) plan() Plan {
 		p.wake(p.Backoff.RetryAt)
 	}
 	if p.readOnly {
-		p.toDependents, p.seals, p.ending = nil, nil, nil
+		p.toDependents = nil
+		p.seals = nil
+		p.ending = nil
 	}
 	p.setTimeouts()
 	p.planBypasses()
@@ -147,6 +155,7 @@ func (p *planner) plan() Plan {
 	return p.Plan
 }
 
+// setTimeouts bounds the writes by what is left of collect-timeout.
 func (p *planner) setTimeouts() {
 	deadline := RemoveFinalizerBy(p.Status, p.Policy)
 	p.unconditional = !p.now.Before(deadline)
@@ -178,6 +187,7 @@ func (p *planner) planBypasses() {
 // wake asks for another plan at a time. A time that has passed asks for nothing, but the present does.
 func (p *planner) wake(at time.Time) { p.Wake = sooner(p.Wake, at, p.now) }
 
+// sooner returns the earlier of wake and at. It ignores a zero wake, and an at that has passed.
 func sooner(wake, at, now time.Time) time.Time {
 	if !at.Before(now) && (wake.IsZero() || at.Before(wake)) {
 		return at

@@ -9,64 +9,93 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 )
 
-// maxWrites bounds one pass, so that a huge owner neither hogs a worker nor overruns its timeout.
+// maxWrites bounds one plan, so that a huge owner neither hogs a worker nor overruns its timeout.
 const maxWrites = 500
 
 // retryEvery is how often dependents that outlive their owner are looked at.
 const retryEvery = time.Minute
 
 // collectDependents is the stage that decides about each dependent.
-// It carries over the entries of those that are no longer seen.
 func (p *planner) collectDependents() {
 	if !p.waitsForOperator() {
 		p.Status.CollectingSince = cmp.Or(p.Previous.CollectingSince, microTime(p.now))
 		p.waiting = len(p.notSynced()) > 0
 	}
-	previous := make(map[types.UID]v1alpha1.DependentStatus, len(p.Previous.Dependents))
+	undecided := make(map[types.UID]v1alpha1.DependentStatus, len(p.Previous.Dependents))
 	for _, entry := range p.Previous.Dependents {
-		previous[entry.UID] = entry
+		undecided[entry.UID] = entry
 	}
 	for _, d := range p.Dependents {
-		before, seen := previous[d.UID]
-		if d.SettingsChangedSince && !seen && !p.Forced && p.finished() {
-			continue // It was no part of the deletion.
+		before := undecided[d.UID]
+		if p.isSettled(d, before) {
+			continue
 		}
-		if before.Outcome == v1alpha1.OutcomeDeleted {
-			continue // The cache has yet to see it go.
+		entry := v1alpha1.DependentStatus{
+			ObjectReference:    d.Identity(),
+			Evidence:           d.Evidence,
+			ReleasedFinalizers: before.ReleasedFinalizers,
 		}
-		if stays := before.Outcome == v1alpha1.OutcomeKept || before.Outcome == v1alpha1.OutcomeLeft; stays && d.Against == v1alpha1.ReasonDetached && !d.Linked {
-			continue // Sexton detached it, and the entry says why.
-		}
-		entry := v1alpha1.DependentStatus{ObjectReference: d.Identity(), Evidence: d.Evidence, ReleasedFinalizers: before.ReleasedFinalizers}
 		if p.decideDependent(d, &entry, before) {
-			delete(previous, d.UID)
+			delete(undecided, d.UID)
 			p.Status.Dependents = append(p.Status.Dependents, entry)
 		}
 	}
 	for _, entry := range p.Previous.Dependents {
-		if _, unseen := previous[entry.UID]; !unseen {
-			continue
-		}
-		if entry.Outcome == v1alpha1.OutcomePending && len(p.notSynced()) == 0 {
-			if entry.Reason != v1alpha1.ReasonFinalizer {
-				continue // Somebody else deleted it, or took its evidence away.
-			}
-			entry.Outcome, entry.Reason, entry.Message = v1alpha1.OutcomeDeleted, "", ""
-		}
-		if entry.Outcome != v1alpha1.OutcomeWouldDelete || p.Owner.Gone {
-			p.Status.Dependents = append(p.Status.Dependents, entry)
+		if _, left := undecided[entry.UID]; left {
+			p.carryOverDependent(entry)
 		}
 	}
 }
 
-// decideDependent fills in a dependent's entry and plans its writes. It returns false if there is nothing to say of it yet.
+// isSettled reports whether there is nothing to decide about a dependent that the cache shows.
+func (p *planner) isSettled(d Dependent, before v1alpha1.DependentStatus) bool {
+	stayed := before.Outcome == v1alpha1.OutcomeKept || before.Outcome == v1alpha1.OutcomeLeft
+	switch {
+	case d.SettingsChangedSince && before.UID == "" && !p.Forced && p.finished():
+		return true // It was no part of the deletion.
+	case before.Outcome == v1alpha1.OutcomeDeleted:
+		return true // The cache has yet to see it go.
+	case stayed && d.Against == v1alpha1.ReasonDetached && !d.Linked:
+		return true // Sexton detached it, and the entry says why.
+	}
+	return false
+}
+
+// carryOverDependent keeps the last entry of a dependent that this plan has not decided about.
+func (p *planner) carryOverDependent(entry v1alpha1.DependentStatus) {
+	if entry.Outcome == v1alpha1.OutcomePending && len(p.notSynced()) == 0 {
+		if entry.Reason != v1alpha1.ReasonFinalizer {
+			return // Somebody else deleted it, or took its evidence away.
+		}
+		setOutcome(&entry, v1alpha1.OutcomeDeleted)
+	}
+	if entry.Outcome != v1alpha1.OutcomeWouldDelete || p.Owner.Gone {
+		p.Status.Dependents = append(p.Status.Dependents, entry)
+	}
+}
+
+// setOutcome gives an entry an outcome that needs no reason.
+func setOutcome(entry *v1alpha1.DependentStatus, outcome v1alpha1.Outcome) {
+	entry.Outcome = outcome
+	setReason(entry, "", "")
+}
+
+func setReason(entry *v1alpha1.DependentStatus, reason v1alpha1.Reason, message string) {
+	entry.Reason = reason
+	entry.Message = message
+}
+
+// decideDependent fills in a dependent's entry and plans its writes.
+// It returns false if there is nothing to say of the dependent yet.
 func (p *planner) decideDependent(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus) bool {
-	propagation := p.propagationFor(d, before, p.Status.Propagation)
+	propagation := p.propagationFor(d, before)
 	fate := p.fate(d, before, propagation)
-	entry.Outcome, entry.Reason, entry.Message = fate.Outcome, fate.Reason, fate.String()
+	entry.Outcome = fate.Outcome
+	setReason(entry, fate.Reason, fate.String())
 	if p.fates != nil {
 		p.fates[d.UID] = fate
 	}
@@ -83,7 +112,9 @@ func (p *planner) decideDependent(d Dependent, entry *v1alpha1.DependentStatus, 
 }
 
 // planWrites plans the writes that the reason in a dependent's entry calls for.
-func (p *planner) planWrites(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) {
+func (p *planner) planWrites(
+	d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation,
+) {
 	switch entry.Reason {
 	case "":
 		p.collect(d, entry, before)
@@ -101,7 +132,7 @@ func (p *planner) planWrites(d Dependent, entry *v1alpha1.DependentStatus, befor
 	case v1alpha1.ReasonVolume:
 		// A Secret may have come, or been tied to the owner again, since the release.
 		tied := d.Linked || d.Referenced || d.Against == ""
-		if isA(d.Meta, secretResource) && tied && !p.finished() {
+		if isA(d.Meta, kube.Secrets) && tied && !p.finished() {
 			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
 			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
 		}
@@ -114,21 +145,22 @@ func (p *planner) planWrites(d Dependent, entry *v1alpha1.DependentStatus, befor
 			p.unlink(d, link.Withdraw)
 		}
 	case v1alpha1.ReasonPaused, v1alpha1.ReasonIntentUnknown:
-		p.spare(d, entry)
+		p.waitThenDetach(d, entry)
 	case v1alpha1.ReasonSeveralOwners:
 		if propagation == "" {
-			p.spare(d, entry)
+			p.waitThenDetach(d, entry)
 		}
 	default:
 	}
 }
 
-// spare detaches a dependent, but first waits for a pause to end or the owner's watch
-// to catch up. It keeps a quarter of the timeout in hand, so that a failed write is tried again.
-func (p *planner) spare(d Dependent, entry *v1alpha1.DependentStatus) {
+// waitThenDetach detaches a dependent, but first waits for a pause to end or the owner's
+// watch to catch up. It keeps a quarter of the timeout in hand, so that a failed write is tried again.
+func (p *planner) waitThenDetach(d Dependent, entry *v1alpha1.DependentStatus) {
 	until := RemoveFinalizerBy(p.Status, p.Policy).Add(-p.Policy.CollectTimeout / 4)
 	if (p.Status.Paused || p.Behind) && !p.Owner.Gone && p.now.Before(until) {
-		p.waiting, entry.Outcome = true, v1alpha1.OutcomePending
+		p.waiting = true
+		entry.Outcome = v1alpha1.OutcomePending
 		p.wake(until)
 		return
 	}
@@ -138,25 +170,27 @@ func (p *planner) spare(d Dependent, entry *v1alpha1.DependentStatus) {
 // audit rewrites an entry for a mode in which nothing happens.
 func audit(entry *v1alpha1.DependentStatus) {
 	if entry.Outcome == "" || entry.Reason == v1alpha1.ReasonFinalizer {
-		entry.Outcome, entry.Reason, entry.Message = v1alpha1.OutcomeWouldDelete, "", ""
+		setOutcome(entry, v1alpha1.OutcomeWouldDelete)
 	} else if entry.Outcome == v1alpha1.OutcomePending {
 		entry.Outcome = v1alpha1.OutcomeLeft
 	}
 }
 
+// collect plans to delete a dependent that has no reason to stay.
 func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v1alpha1.DependentStatus) {
 	entry.Outcome = v1alpha1.OutcomePending
 	since := p.Status.CollectingSince.Truncate(time.Second)
 	recreated := before.UID == "" && p.Previous.Totals.Deleted > 0 && !d.Created.Before(since)
 	if !p.Owner.Gone && (recreated || before.Reason == v1alpha1.ReasonRecreated) {
-		entry.Reason, entry.Message = v1alpha1.ReasonRecreated, "the operator created it again, so it goes after the owner."
+		setReason(entry, v1alpha1.ReasonRecreated, "the operator created it again, so it goes after the owner.")
 		return
 	}
 	if before.Reason == v1alpha1.ReasonDeleteFailed {
-		entry.Reason, entry.Message = before.Reason, before.Message // Until a write shows otherwise.
+		setReason(entry, before.Reason, before.Message) // Until a write shows otherwise.
 	}
 	if len(p.toDependents) >= maxWrites {
-		p.waiting, p.more = true, true
+		p.waiting = true
+		p.more = true
 		if !p.readOnly {
 			p.wake(p.now)
 		}
@@ -168,12 +202,18 @@ func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v
 
 // unlink plans to take back the link of a dependent that stays, and reports whether there is one.
 func (p *planner) unlink(d Dependent, how link.UnlinkMode) bool {
-	// What may be an orphan needs the mark even if it was never linked, or its name might give it to another owner.
-	claimed := (p.Status.Propagation != v1alpha1.PropagationCascade || p.Seen == "") && !d.SettingsChangedSince && how == link.Detach && !d.Referenced && !d.LinkedAfterDeletion &&
-		(d.Against == "" || d.Against == v1alpha1.ReasonSeveralOwners)
-	if !d.Linked && !claimed || d.Mode != config.Enforce {
+	needed := d.Linked || how == link.Detach && p.mayBeUnlinkedOrphan(d)
+	if !needed || d.Mode != config.Enforce {
 		return false
 	}
 	p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, link.Unlink(d.Meta, p.Owner.UID, how)})
 	return true
+}
+
+// mayBeUnlinkedOrphan reports whether an orphan request may have covered a dependent that Sexton
+// never linked. Such a dependent needs the mark too, or its name might give it to another owner.
+func (p *planner) mayBeUnlinkedOrphan(d Dependent) bool {
+	mayOrphan := p.Status.Propagation != v1alpha1.PropagationCascade || p.Seen == ""
+	covered := !d.SettingsChangedSince && !d.Referenced && !d.LinkedAfterDeletion
+	return mayOrphan && covered && (d.Against == "" || d.Against == v1alpha1.ReasonSeveralOwners)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 )
@@ -17,8 +18,10 @@ type Fate struct {
 
 // propagationFor narrows what is known of the deletion to one dependent: a
 // witness speaks only for those that carry Sexton's own link.
-func (s *Snapshot) propagationFor(d Dependent, before v1alpha1.DependentStatus, propagation v1alpha1.Propagation) v1alpha1.Propagation {
-	if propagation == v1alpha1.PropagationCascade && s.Seen != propagation && !d.Linked && !s.wasToBeDeleted(before) {
+func (p *planner) propagationFor(d Dependent, before v1alpha1.DependentStatus) v1alpha1.Propagation {
+	propagation := p.Status.Propagation
+	onlyWitnessed := propagation == v1alpha1.PropagationCascade && p.Seen != propagation
+	if onlyWitnessed && !d.Linked && !p.wasToBeDeleted(before) {
 		return ""
 	}
 	return propagation
@@ -26,9 +29,14 @@ func (s *Snapshot) propagationFor(d Dependent, before v1alpha1.DependentStatus, 
 
 // wasToBeDeleted reports whether a dependent was already to go when its owner went.
 func (s *Snapshot) wasToBeDeleted(before v1alpha1.DependentStatus) bool {
-	return s.Owner.Gone && before.Outcome == v1alpha1.OutcomePending && slices.Contains([]v1alpha1.Reason{
-		"", v1alpha1.ReasonDeleteFailed, v1alpha1.ReasonFinalizer, v1alpha1.ReasonRecreated, v1alpha1.ReasonMaybeShared,
-	}, before.Reason)
+	onlyDelayed := []v1alpha1.Reason{
+		"",
+		v1alpha1.ReasonDeleteFailed,
+		v1alpha1.ReasonFinalizer,
+		v1alpha1.ReasonRecreated,
+		v1alpha1.ReasonMaybeShared,
+	}
+	return s.Owner.Gone && before.Outcome == v1alpha1.OutcomePending && slices.Contains(onlyDelayed, before.Reason)
 }
 
 // wasKept reports whether a deletion that has ended let a dependent stay, which nothing changes afterwards.
@@ -48,7 +56,9 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 			return Fate{outcome, object.Explanation{Reason: reason, Message: message}}
 		}
 	}
-	kept, left, pending := because(v1alpha1.OutcomeKept), because(v1alpha1.OutcomeLeft), because(v1alpha1.OutcomePending)
+	kept := because(v1alpha1.OutcomeKept)
+	left := because(v1alpha1.OutcomeLeft)
+	pending := because(v1alpha1.OutcomePending)
 	unproven := func(reason v1alpha1.Reason, what string) Fate {
 		fate := left(reason, "nothing shows "+what+". To delete it:")
 		fate.Fix = d.Command("delete")
@@ -68,7 +78,7 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(d.Against, d.Meta, s.Owner.Meta)}
 	case d.Mode < s.Mode:
 		return Fate{v1alpha1.OutcomeLeft, link.Explain(v1alpha1.ReasonNotOptedIn, d.Meta, s.Owner.Meta)}
-	case isA(d.Meta, secretResource) && !d.Terminating() && s.keptVolume():
+	case isA(d.Meta, kube.Secrets) && !d.Terminating() && s.keptVolume():
 		return kept(v1alpha1.ReasonVolume, secretKept)
 	case d.SettingsChangedSince && !s.Forced && before.Outcome != v1alpha1.OutcomePending:
 		return unproven(v1alpha1.ReasonLaterSettings, "that the settings covered it when its owner went")
@@ -83,7 +93,8 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 	case propagation == "" && !d.Referenced && !d.LinkedAfterDeletion:
 		return unproven(v1alpha1.ReasonIntentUnknown, "whether the deletion asked to orphan it")
 	case d.MaybeShared && s.Siblings:
-		return pending(v1alpha1.ReasonMaybeShared, "its name does not tie it to this owner, and the kind has others that may share it.")
+		return pending(v1alpha1.ReasonMaybeShared,
+			"its name does not tie it to this owner, and the kind has others that may share it.")
 	case d.Terminating():
 		return pending(v1alpha1.ReasonFinalizer, terminatingMessage(d.Meta))
 	}

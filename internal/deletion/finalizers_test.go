@@ -29,10 +29,14 @@ func TestEachOperatorStateHasItsDeadline(t *testing.T) {
 		operator operator.Candidate
 		deadline time.Duration
 	}{
-		gone: {goneOperator, 2 * time.Minute}, down: {downOperator, 15 * time.Minute}, running: {runningOperator, time.Hour}, unknown: {unknownOperator, time.Hour},
+		gone:    {goneOperator, 2 * time.Minute},
+		down:    {downOperator, 15 * time.Minute},
+		running: {runningOperator, time.Hour},
+		unknown: {unknownOperator, time.Hour},
 	} {
 		p := waiting(c.operator).expectRelease(t, c.deadline)
-		if entry := p.Status.Finalizers[0]; entry.OperatorState != state || entry.State != v1alpha1.FinalizerReleased || p.Status.Totals.Released != 1 {
+		entry := p.Status.Finalizers[0]
+		if entry.OperatorState != state || entry.State != v1alpha1.FinalizerReleased || p.Status.Totals.Released != 1 {
 			t.Errorf("%s: recorded %+v", state, p.Status)
 		}
 	}
@@ -80,11 +84,17 @@ func TestOperatorThatWorksThroughABacklogIsSlowAndNotStuck(t *testing.T) {
 		deadline time.Duration
 	}{{runningOperator, 70 * time.Minute}, {downOperator, 25 * time.Minute}} {
 		d := waiting(c.operator)
-		d.Operators[theirs] = operator.Facts{Candidates: []operator.Candidate{c.operator}, FinishedEarlier: start.Add(10 * time.Minute)}
+		d.Operators[theirs] = operator.Facts{
+			Candidates:      []operator.Candidate{c.operator},
+			FinishedEarlier: start.Add(10 * time.Minute),
+		}
 		d.expectRelease(t, c.deadline)
 	}
 	d := waiting(runningOperator)
-	d.Operators[theirs] = operator.Facts{Candidates: []operator.Candidate{runningOperator}, FinishedNearby: start.Add(10 * time.Minute)}
+	d.Operators[theirs] = operator.Facts{
+		Candidates:     []operator.Candidate{runningOperator},
+		FinishedNearby: start.Add(10 * time.Minute),
+	}
 	d.expectRelease(t, time.Hour) // It finishes later deletions, so it has passed this one over.
 }
 
@@ -95,7 +105,8 @@ func TestOldBacklogGetsItsFullDeadlineOnceSextonEnforces(t *testing.T) {
 
 	for _, setting := range []string{"mode=audit", "workers=many"} {
 		d = waiting(goneOperator, setting)
-		if p := d.at(year); len(p.Releases) > 0 || p.Status.Finalizers[0].State != v1alpha1.FinalizerWouldRelease || !p.Record {
+		p := d.at(year)
+		if len(p.Releases) > 0 || p.Status.Finalizers[0].State != v1alpha1.FinalizerWouldRelease || !p.Record {
 			t.Errorf("%s: got %+v", setting, p)
 		}
 		d.set().at(year)
@@ -123,12 +134,13 @@ func TestProtectedAndHeldFinalizersAreNeverReleasedEvenOnRequest(t *testing.T) {
 	} {
 		d.operatedBy(goneOperator).with(labelled("conf")).at(0)
 		for _, d.Forced = range []bool{false, true} {
-			if p := d.at(year); p.Acts() || p.Status.Phase != v1alpha1.PhaseHeld || !p.Record || !strings.Contains(p.Status.Message, reason) {
+			p := d.at(year)
+			if !p.isHeld() || !p.Record || !strings.Contains(p.Status.Message, reason) {
 				t.Errorf("%s, forced %t: got %+v", reason, d.Forced, p)
 			}
 		}
 	}
-	if p := waiting(goneOperator, "release-after=never", "release-after-gone=never").at(100 * year); p.Acts() || p.Status.Phase != v1alpha1.PhaseHeld {
+	if p := waiting(goneOperator, "release-after=never", "release-after-gone=never").at(100 * year); !p.isHeld() {
 		t.Errorf("never: got %+v", p)
 	}
 }
@@ -149,21 +161,29 @@ func TestReleaseWaitsForTheRateLimit(t *testing.T) {
 }
 
 func TestRecordTellsARefusedReleaseFromALostReply(t *testing.T) {
-	blocker := &v1alpha1.Blocker{Reason: v1alpha1.BlockedWebhookDenied, Name: "guard.example.com", Message: "no\x1b[2J", Fix: "kubectl edit x"}
+	blocker := &v1alpha1.Blocker{
+		Reason:  v1alpha1.BlockedWebhookDenied,
+		Name:    "guard.example.com",
+		Message: "no\x1b[2J",
+		Fix:     "kubectl edit x",
+	}
 	d := waiting(goneOperator)
 	d.attempt(time.Hour, bypass.Outcome{Err: errors.New("denied"), Refused: true, Blocker: blocker})
 	status := d.attempt(2*time.Hour, bypass.Outcome{Err: errors.New("denied"), Refused: true, Blocker: blocker}).Status
-	if status.Phase != v1alpha1.PhaseBlocked || status.Totals.Released != 0 || !status.Blocker.Since.Time.Equal(start.Add(time.Hour)) ||
+	blocked := status.Phase == v1alpha1.PhaseBlocked && status.Blocker.Since.Time.Equal(start.Add(time.Hour))
+	if !blocked || status.Totals.Released != 0 ||
 		!strings.Contains(status.Message, blocker.Fix) || strings.Contains(status.Message, "\x1b") {
 		t.Errorf("refused: %+v", status)
 	}
-	if got := d.change(fixture.Finalizers(ours)).at(3 * time.Hour).Status.Finalizers[0].State; got != v1alpha1.FinalizerRemoved {
+	d.change(fixture.Finalizers(ours))
+	if got := d.at(3 * time.Hour).Status.Finalizers[0].State; got != v1alpha1.FinalizerRemoved {
 		t.Errorf("removed by somebody else: %s", got)
 	}
 
 	d = waiting(goneOperator)
 	d.attempt(time.Hour, bypass.Outcome{Err: errors.New("connection reset")})
-	if got := d.change(fixture.Finalizers(ours)).at(2 * time.Hour).Status.Finalizers[0].State; got != v1alpha1.FinalizerReleased {
+	d.change(fixture.Finalizers(ours))
+	if got := d.at(2 * time.Hour).Status.Finalizers[0].State; got != v1alpha1.FinalizerReleased {
 		t.Errorf("a lost reply: %s", got)
 	}
 }
@@ -172,7 +192,8 @@ func TestDependentLosesOnlyAFinalizerThatItsOwnerHadAndByTheSameDeadline(t *test
 	terminating := func(finalizer string, changes ...fixture.Change) deletion.Dependent {
 		return referenced("conf", append(changes, fixture.Deleted(start), fixture.Finalizers(finalizer))...)
 	}
-	d := waiting(goneOperator, "collect-timeout=1h").change(fixture.Finalizers("foregroundDeletion", ours)).with(terminating(theirs))
+	d := waiting(goneOperator, "collect-timeout=1h")
+	d.change(fixture.Finalizers("foregroundDeletion", ours)).with(terminating(theirs))
 	if p := d.expectRelease(t, 2*time.Minute); len(entryOf(p.Status, d.Dependents[0].Meta).ReleasedFinalizers) != 1 {
 		t.Errorf("recorded %+v", p.Status)
 	}
@@ -180,7 +201,9 @@ func TestDependentLosesOnlyAFinalizerThatItsOwnerHadAndByTheSameDeadline(t *test
 	optedIn := terminating(theirs)
 	optedIn.OwnPolicy = true
 	for name, dependent := range map[string]deletion.Dependent{
-		"a third party's": terminating("backup.example.org/hold"), "an opted-in kind's": optedIn, "a paused one's": terminating(theirs, pausedMark),
+		"a third party's":    terminating("backup.example.org/hold"),
+		"an opted-in kind's": optedIn,
+		"a paused one's":     terminating(theirs, pausedMark),
 	} {
 		p := waiting(goneOperator).change(fixture.Finalizers(ours)).with(dependent).at(year)
 		if len(p.Releases) > 0 || entryOf(p.Status, dependent.Meta).Reason != v1alpha1.ReasonFinalizer {
@@ -194,7 +217,7 @@ func TestOperatorThatFinishedTheOwnerInTimeGetsANewDeadlineForItsDependents(t *t
 	d := newDeletion(theirs, slow).set("collect-timeout=2h", "protect-finalizers="+slow).operatedBy(unknownOperator)
 	d.at(0)
 	d.change(fixture.Finalizers(slow, ours)).at(time.Second)
-	d.change(fixture.Finalizers(ours)).with(referenced("conf", fixture.Deleted(start.Add(year)), fixture.Finalizers(theirs))).at(year)
+	d.change(fixture.Finalizers(ours)).with(heldSince(year)).at(year)
 	d.expectRelease(t, year+time.Hour)
 }
 
@@ -205,8 +228,12 @@ func TestOwnerThatItsCRDHidesIsNotTakenForGone(t *testing.T) {
 	}{"hidden": {}, "seen going": {start.Add(time.Minute), true}} {
 		d := newDeletion(guarded).operatedBy(goneOperator).with(labelled("conf"))
 		d.at(0)
-		d.Policy.Gone, d.Owner.Gone, d.Owner.Went = true, true, c.went
-		if p, next := d.at(time.Minute), d.at(time.Hour); (len(p.Deletes) > 0) != c.collected || next.Acts() || !c.collected && !p.Record {
+		d.Policy.Gone = true
+		d.Owner.Gone = true
+		d.Owner.Went = c.went
+		p := d.at(time.Minute)
+		next := d.at(time.Hour)
+		if (len(p.Deletes) > 0) != c.collected || next.Acts() || !c.collected && !p.Record {
 			t.Errorf("%s: got %+v\nthen %+v", name, p, next)
 		}
 	}
@@ -215,7 +242,7 @@ func TestOwnerThatItsCRDHidesIsNotTakenForGone(t *testing.T) {
 func TestReleaseOnADependentStaysOnTheRecordWhileACacheLags(t *testing.T) {
 	absent := bypass.Outcome{Err: errors.New("not found"), Refused: true, Absent: true}
 	for want, first := range []bypass.Outcome{absent, {}} {
-		d := waiting(goneOperator).change(fixture.Finalizers(ours)).with(referenced("conf", fixture.Deleted(start), fixture.Finalizers(theirs)))
+		d := waiting(goneOperator).change(fixture.Finalizers(ours)).with(heldSince(0))
 		d.attempt(time.Hour, first)
 		if p := d.attempt(time.Hour, absent); int(p.Status.Totals.Released) != want {
 			t.Errorf("after %+v: %+v", first, p.Status)
@@ -227,7 +254,8 @@ func TestControllerLeavesAPersonsReleaseOnTheRecord(t *testing.T) {
 	d := waiting(runningOperator)
 	d.Forced = true
 	announced := deletion.Decide(&d.Snapshot, start.Add(time.Second)).Status
-	d.Previous, d.Forced = announced, false
+	d.Previous = announced
+	d.Forced = false
 	if p := d.at(2 * time.Second); p.Acts() || deletion.Outdated(announced, p.Status, d.Policy) {
 		t.Errorf("%+v\nbecame %+v", announced, p.Status)
 	}
@@ -235,9 +263,11 @@ func TestControllerLeavesAPersonsReleaseOnTheRecord(t *testing.T) {
 
 func TestOwnerThatComesBackWithItsCRDGetsItsFullDeadline(t *testing.T) {
 	d := waiting(goneOperator)
-	d.Policy.Gone, d.Owner.Gone = true, true
+	d.Policy.Gone = true
+	d.Owner.Gone = true
 	d.at(time.Minute)
-	d.Policy.Gone, d.Owner.Gone = false, false
+	d.Policy.Gone = false
+	d.Owner.Gone = false
 	d.at(year)
 	d.expectRelease(t, year+2*time.Minute)
 }
@@ -254,7 +284,7 @@ func TestOperatorThatMayBeThereGetsAMomentForADependent(t *testing.T) {
 	for _, operator := range []operator.Candidate{runningOperator, unknownOperator} {
 		d := waiting(operator)
 		d.at(time.Hour)
-		d.change(fixture.Finalizers(ours)).with(referenced("conf", fixture.Deleted(start.Add(time.Hour)), fixture.Finalizers(theirs)))
+		d.change(fixture.Finalizers(ours)).with(heldSince(time.Hour))
 		d.expectRelease(t, time.Hour+31*time.Second)
 	}
 }
@@ -282,7 +312,10 @@ func TestFinalizersOfAnOperatorThatMayBeAliveGoOneAtATimeTheLastFirst(t *testing
 
 func TestNobodysProgressCountsForAnOperatorThatIsGone(t *testing.T) {
 	d := waiting(goneOperator)
-	d.Operators[theirs] = operator.Facts{Candidates: []operator.Candidate{goneOperator}, FinishedEarlier: start.Add(time.Minute)}
+	d.Operators[theirs] = operator.Facts{
+		Candidates:      []operator.Candidate{goneOperator},
+		FinishedEarlier: start.Add(time.Minute),
+	}
 	d.expectRelease(t, 2*time.Minute)
 }
 

@@ -40,44 +40,36 @@ func (p Prospect) Goes() bool { return p.Outcome == "" || p.Reason == v1alpha1.R
 // The snapshot must have the dependents' other owners, although an operator's finalizer holds the owner.
 func NewForecast(s *Snapshot, now time.Time) Forecast {
 	f := Forecast{Snapshot: s, Status: Decide(s, now).Status}
-	r := &simulation{Snapshot: *s, now: now, released: map[types.UID][]string{}}
-	r.Owner.Meta, r.Dependents = new(*s.Owner.Meta), slices.Clone(s.Dependents)
-	// What only stands in the way for now is no part of the end.
-	r.Forced, r.Allowance, r.Backoff, r.Namespace.Gone = true, math.MaxInt, Backoff{}, false
-	r.StakesUnread = nil
-
-	for r.waitsForOperator() {
-		if !r.releaseNext() {
+	sim := newSimulation(s, now)
+	for sim.waitsForOperator() {
+		if !sim.releaseNext() {
 			break
 		}
 	}
-	f.Releasable, f.Held = r.released[s.Owner.UID], r.waitsForOperator()
-	r.Owner.Finalizers = slices.DeleteFunc(slices.Clone(r.Owner.Finalizers), func(name string) bool { return slices.Contains(r.Holding(), name) })
+	f.Releasable = sim.released[s.Owner.UID]
+	f.Held = sim.waitsForOperator()
 
-	first := &planner{Snapshot: &r.Snapshot, now: now, fates: map[types.UID]Fate{}}
-	first.plan()
-	for i, d := range s.Dependents {
-		fate, decided := first.fates[d.UID]
-		if prospect := (Prospect{Dependent: d, Fate: fate}); decided {
-			f.Dependents = append(f.Dependents, prospect)
-			if prospect.Goes() && len(d.Finalizers) > 0 {
-				r.Dependents[i].Meta = new(*d.Meta)
-				r.Dependents[i].Deleted = now
-			}
-		}
-	}
-	for r.releaseNext() {
+	// The dependents' fates are those that they have once the operator has finished.
+	sim.Owner.Finalizers = without(sim.Owner.Finalizers, sim.Holding())
+	f.Dependents = sim.collect()
+	for sim.releaseNext() {
 	}
 	for i := range f.Dependents {
 		d := &f.Dependents[i]
-		d.Releasable = r.released[d.UID]
-		d.Foreign = slices.DeleteFunc(config.OperatorFinalizers(d.Meta), func(name string) bool { return slices.Contains(d.Releasable, name) })
+		d.Releasable = sim.released[d.UID]
+		d.Foreign = without(config.OperatorFinalizers(d.Meta), d.Releasable)
 	}
-	f.Kept = s.keptBy(r.releases)
+	f.Kept = s.keptBy(sim.releases)
 	return f
 }
 
-// A simulation is a snapshot on which releases are made in thought. It has its own copy of each object that they change.
+// without returns a copy of a list that lacks some names.
+func without(names, unwanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(unwanted, name) })
+}
+
+// A simulation is a snapshot on which releases are made in thought.
+// It has its own copy of each object that they change.
 type simulation struct {
 	Snapshot
 	now      time.Time
@@ -85,15 +77,49 @@ type simulation struct {
 	releases []Release
 }
 
+func newSimulation(s *Snapshot, now time.Time) *simulation {
+	sim := &simulation{Snapshot: *s, now: now, released: map[types.UID][]string{}}
+	sim.Owner.Meta = new(*s.Owner.Meta)
+	sim.Dependents = slices.Clone(s.Dependents)
+
+	// What only stands in the way for now is no part of the end.
+	sim.Forced = true
+	sim.Allowance = math.MaxInt
+	sim.Backoff = Backoff{}
+	sim.Namespace.Gone = false
+	sim.StakesUnread = nil
+	return sim
+}
+
+// collect decides about each dependent, and leaves those terminating that go and have a finalizer.
+func (sim *simulation) collect() []Prospect {
+	p := &planner{Snapshot: &sim.Snapshot, now: sim.now, fates: map[types.UID]Fate{}}
+	p.plan()
+	var prospects []Prospect
+	for i, d := range sim.Dependents {
+		fate, decided := p.fates[d.UID]
+		if !decided {
+			continue
+		}
+		prospect := Prospect{Dependent: d, Fate: fate}
+		prospects = append(prospects, prospect)
+		if prospect.Goes() && len(d.Finalizers) > 0 {
+			sim.Dependents[i].Meta = new(*d.Meta)
+			sim.Dependents[i].Deleted = sim.now
+		}
+	}
+	return prospects
+}
+
 // releaseNext makes the releases of the next plan, and reports whether it had any.
-func (r *simulation) releaseNext() bool {
-	next := Decide(&r.Snapshot, r.now)
+func (sim *simulation) releaseNext() bool {
+	next := Decide(&sim.Snapshot, sim.now)
 	releases := All[Release](next.releases)
-	r.releases = append(r.releases, releases...)
+	sim.releases = append(sim.releases, releases...)
 	for _, release := range releases {
 		release.Object.Finalizers = release.Object.FinalizersWithout(release.Finalizer)
-		r.released[release.Object.UID] = append(r.released[release.Object.UID], release.Finalizer)
+		sim.released[release.Object.UID] = append(sim.released[release.Object.UID], release.Finalizer)
 	}
-	r.Previous.Finalizers = next.Status.Finalizers
+	sim.Previous.Finalizers = next.Status.Finalizers
 	return len(releases) > 0
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
@@ -41,9 +43,9 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		text = fmt.Sprintf("%s Sexton %s it at %s (%s). To do so now: %s", describeWait(owner, f),
 			verb, f.ReleaseAt.UTC().Format(time.RFC3339), f.Reason, s.Owner.Command("sexton release"))
 	case v1alpha1.PhaseCollecting:
-		text = owner + " is being collected." + describeRest(s, status)
+		text = owner + " is being collected." + describeDependents(s, status)
 	case v1alpha1.PhaseRetrying, v1alpha1.PhaseFinished:
-		text = owner + " has gone." + describeRest(s, status)
+		text = owner + " has gone." + describeDependents(s, status)
 	}
 	if s.Mode == config.Misconfigured {
 		return "Bad settings allow only an audit. " + text
@@ -62,20 +64,23 @@ func describeHold(s *Snapshot, f v1alpha1.FinalizerStatus) string {
 }
 
 func describeWait(owner string, f v1alpha1.FinalizerStatus) string {
-	return fmt.Sprintf("%s waits for finalizer %s. Its operator is %s: %s.", owner, f.Name, f.OperatorState, f.Evidence)
+	return fmt.Sprintf("%s waits for finalizer %s. Its operator is %s: %s.",
+		owner, f.Name, f.OperatorState, f.Evidence)
 }
 
-func describeRest(s *Snapshot, status *v1alpha1.CleanupStatus) string {
-	totals := status.Totals
-	text := fmt.Sprintf(" Released %d, deleted %d, kept %d, left %d.", totals.Released, totals.Deleted, totals.Kept, totals.Left)
+func describeDependents(s *Snapshot, status *v1alpha1.CleanupStatus) string {
+	t := status.Totals
+	text := fmt.Sprintf(" Released %d, deleted %d, kept %d, left %d.", t.Released, t.Deleted, t.Kept, t.Left)
 	if s.Mode != config.Enforce {
-		text = fmt.Sprintf(" Sexton changed nothing. Of its dependents, %d would have been deleted or reported, and %d kept.", totals.Left, totals.Kept)
+		text = fmt.Sprintf(" Sexton changed nothing. "+
+			"Of its dependents, %d would have been deleted or reported, and %d kept.", t.Left, t.Kept)
 	}
-	if i := slices.IndexFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool {
-		return d.Message != "" && d.Outcome != v1alpha1.OutcomeKept
-	}); i >= 0 {
-		d := status.Dependents[i]
-		text += fmt.Sprintf(" %s %s stays: %s", d.Kind, strings.TrimPrefix(d.Namespace+"/"+d.Name, "/"), d.Message)
+	for _, d := range status.Dependents {
+		if d.Message != "" && d.Outcome != v1alpha1.OutcomeKept {
+			path := strings.TrimPrefix(d.Namespace+"/"+d.Name, "/")
+			text += fmt.Sprintf(" %s %s stays: %s", d.Kind, path, d.Message)
+			break
+		}
 	}
 	if len(s.notSynced()) > 0 {
 		text += " Not yet read: " + object.Clip(strings.Join(s.notSynced(), ", ")) + "."
@@ -105,17 +110,73 @@ func phaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, onRecord bool) []ku
 	return []kube.Event{kube.NewEvent(s.Owner.Meta, reason, status.Message)}
 }
 
-func releaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, results []Result) (notices []kube.Event) {
+// releaseEvents tells of each release that went through.
+func releaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, results []Result) []kube.Event {
+	var events []kube.Event
 	for _, result := range results {
-		if release, ok := result.Write.(Release); ok && result.Err == nil {
-			entry := record.EntryOf(status, release.Finalizer)
-			notices = append(notices, kube.Event{s.Owner.Meta, object.Explanation{
-				Reason: kube.Released,
-				Message: fmt.Sprintf("Released finalizer %s from %s, because %s. Its operator is %s: %s. Whatever the finalizer should have cleaned up may remain. See:",
-					release.Finalizer, release.Object, entry.Reason, entry.OperatorState, entry.Evidence),
-				Fix: object.Kubectl("get", "cleanup", record.Name(s.Owner.Meta), "-o", "yaml"),
-			}})
+		release, isRelease := result.Write.(Release)
+		if !isRelease || result.Err != nil {
+			continue
+		}
+		entry := record.EntryOf(status, release.Finalizer)
+		message := fmt.Sprintf("Released finalizer %s from %s, because %s. Its operator is %s: %s. "+
+			"Whatever the finalizer should have cleaned up may remain. See:",
+			release.Finalizer, release.Object, entry.Reason, entry.OperatorState, entry.Evidence)
+		show := object.Kubectl("get", "cleanup", record.Name(s.Owner.Meta), "-o", "yaml")
+		events = append(events, kube.NewEvent(s.Owner.Meta, kube.Released, message).WithFix(show))
+	}
+	return events
+}
+
+// Countdown is when an Event last announced a coming release, and for what time.
+type Countdown struct{ announced, releaseAt time.Time }
+
+// remindEvery is well within the hour for which Kubernetes keeps an Event.
+const remindEvery = 30 * time.Minute
+
+// correctAfter is the least time between two Events for a deadline that keeps moving.
+const correctAfter = time.Minute
+
+// countdown announces the next release, if that is news.
+func (s *Snapshot) countdown(status v1alpha1.CleanupStatus, now time.Time) (Countdown, []kube.Event) {
+	next := nextRelease(status)
+	if next == nil || !next.ReleaseAt.After(now) {
+		return s.Countdown, nil
+	}
+	at := next.ReleaseAt.Time
+	// An operator that may be at work gets the time of an ordinary deletion, but at most half of what there is.
+	ordinary := mayBeAlive(next.OperatorState) && now.Sub(s.Owner.Deleted) < min(recordAfter, at.Sub(now))
+	if ordinary || !s.Countdown.outdatedBy(at, now) {
+		return s.Countdown, nil
+	}
+	message := fmt.Sprintf("Sexton releases finalizer %s at %s, in %s, unless its operator (%s) finishes first. "+
+		"That clean-up will then never run. To prevent it:",
+		next.Name, at.UTC().Format(time.RFC3339), duration.HumanDuration(at.Sub(now)), next.OperatorState)
+	pause := s.Owner.Command("annotate", "--overwrite", v1alpha1.PausedKey+"=true")
+	event := kube.NewEvent(s.Owner.Meta, kube.ReleaseScheduled, message).WithFix(pause)
+	return Countdown{announced: now, releaseAt: at}, []kube.Event{event}
+}
+
+// nextRelease returns the entry of the finalizer that Sexton will release first, or nil.
+func nextRelease(status v1alpha1.CleanupStatus) *v1alpha1.FinalizerStatus {
+	if status.Phase == v1alpha1.PhaseFinished || status.Mode != v1alpha1.ModeEnforce {
+		return nil
+	}
+	var next *v1alpha1.FinalizerStatus
+	for i, f := range status.Finalizers {
+		scheduled := f.State == v1alpha1.FinalizerWaiting && f.ReleaseAt != nil
+		if scheduled && (next == nil || f.ReleaseAt.Before(next.ReleaseAt)) {
+			next = &status.Finalizers[i]
 		}
 	}
-	return notices
+	return next
+}
+
+// outdatedBy reports whether a deadline is worth another Event. An earlier one is,
+// at once. A later one hardly is: a backlog moves thousands with every deletion that finishes.
+func (c Countdown) outdatedBy(at, now time.Time) bool {
+	age := now.Sub(c.announced)
+	earlier := c.releaseAt.Sub(at) > max(time.Second, at.Sub(now)/10)
+	passed := now.After(c.releaseAt) && age >= correctAfter
+	return c.announced.IsZero() || earlier || passed || age >= remindEvery
 }

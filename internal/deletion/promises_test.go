@@ -41,8 +41,10 @@ func checkHistories(t *testing.T, holds func(*rapid.T, *scenario, deletion.Plan,
 var denied = bypass.Outcome{Err: errors.New("denied"), Refused: true}
 
 func drawDeletion(t *rapid.T) *scenario {
-	d := newDeletion(fixture.OneOf(t, "finalizers", nil, []string{theirs}, []string{guarded, theirs}, []string{theirs, "foregroundDeletion"}, []string{"orphan"})...)
-	d.Seen = fixture.OneOf(t, "seen", v1alpha1.PropagationCascade, v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan, "")
+	finalizers := [][]string{nil, {theirs}, {guarded, theirs}, {theirs, "foregroundDeletion"}, {"orphan"}}
+	d := newDeletion(fixture.OneOf(t, "finalizers", finalizers...)...)
+	const cascade, orphan = v1alpha1.PropagationCascade, v1alpha1.PropagationOrphan
+	d.Seen = fixture.OneOf(t, "seen", cascade, cascade, orphan, "")
 	for i := range rapid.IntRange(1, 3).Draw(t, "dependents") {
 		d.Dependents = append(d.Dependents, drawDependent(t, fmt.Sprint("conf-", i)))
 	}
@@ -58,7 +60,8 @@ func drawDependent(t *rapid.T, name string) deletion.Dependent {
 	d := fixture.OneOf(t, "form", dependentForms...)(name)
 	switch fixture.OneOf(t, "oddity", "none", "held", "held", "kept", "shared", "outside", "failed") {
 	case "held":
-		d.Meta = fixture.With(d.Meta, fixture.Deleted(start), fixture.Finalizers("backup.example.org/hold", guarded, theirs))
+		finalizers := fixture.Finalizers("backup.example.org/hold", guarded, theirs)
+		d.Meta = fixture.With(d.Meta, fixture.Deleted(start), finalizers)
 	case "kept":
 		d.Against = v1alpha1.ReasonKeepMark
 	case "shared":
@@ -75,7 +78,8 @@ func drawEvent(t *rapid.T, d *scenario) {
 	d.operatedBy(fixture.OneOf(t, "operator", goneOperator, downOperator, runningOperator, unknownOperator))
 	switch fixture.OneOf(t, "event", "none", "none", "settings", "pause", "resume", "finish", "go", "unread") {
 	case "settings":
-		d.set(fixture.OneOf(t, "setting", "mode=enforce", "mode=audit", "mode=off", "workers=many", "release-finalizers=false"))
+		settings := []string{"mode=enforce", "mode=audit", "mode=off", "workers=many", "release-finalizers=false"}
+		d.set(fixture.OneOf(t, "setting", settings...))
 	case "pause":
 		d.change(pausedMark)
 	case "resume":
@@ -105,8 +109,9 @@ func releases(p deletion.Plan) []deletion.Release { return deletion.All[deletion
 
 func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
-		if d.Mode != config.Enforce && len(releases(p))+len(deletes(p)) > 0 ||
-			slices.ContainsFunc(d.Dependents, func(x deletion.Dependent) bool { return x.Mode != config.Enforce && harms(p, x) }) {
+		harmedOutside := func(x deletion.Dependent) bool { return x.Mode != config.Enforce && harms(p, x) }
+		forces := len(releases(p))+len(deletes(p)) > 0
+		if d.Mode != config.Enforce && forces || slices.ContainsFunc(d.Dependents, harmedOutside) {
 			t.Fatalf("got %+v", p)
 		}
 	})
@@ -114,7 +119,8 @@ func TestNothingIsForcedOutsideTheOptIn(t *testing.T) {
 
 func TestOperatorAlwaysGoesFirst(t *testing.T) {
 	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
-		if d.operatorHolds() && slices.ContainsFunc(d.Dependents, func(x deletion.Dependent) bool { return harms(p, x) }) {
+		harmed := func(x deletion.Dependent) bool { return harms(p, x) }
+		if d.operatorHolds() && slices.ContainsFunc(d.Dependents, harmed) {
 			t.Fatalf("got %+v", p)
 		}
 	})
@@ -136,7 +142,7 @@ func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testi
 	checkHistories(t, func(t *rapid.T, d *scenario, p deletion.Plan, _ time.Time) {
 		for _, r := range releases(p) {
 			writes := p.Writes()
-			if at := slices.IndexFunc(writes, func(w deletion.Write) bool { _, stores := w.(deletion.StoreManifest); return stores }); at >= 0 {
+			if at := slices.IndexFunc(writes, is[deletion.StoreManifest]); at >= 0 {
 				writes = writes[at+1:]
 			} else if r.Object.UID == memcached.UID {
 				t.Fatalf("the manifest is not stored: %+v", p.Writes())
@@ -146,10 +152,11 @@ func TestEveryReleaseIsOfTheOperatorsFinalizerAndIsAnnouncedInTheRecord(t *testi
 				t.Fatalf("the record does not come first: %+v", p.Writes())
 			}
 			status := record.Cleanup.Status
-			announced := slices.Contains(entryOf(status, r.Object).ReleasedFinalizers, r.Finalizer) || r.Object.UID == memcached.UID &&
-				slices.ContainsFunc(status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
-					return f.Name == r.Finalizer && f.State == v1alpha1.FinalizerReleasing
-				})
+			announced := slices.Contains(entryOf(status, r.Object).ReleasedFinalizers, r.Finalizer) ||
+				r.Object.UID == memcached.UID &&
+					slices.ContainsFunc(status.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
+						return f.Name == r.Finalizer && f.State == v1alpha1.FinalizerReleasing
+					})
 			if !announced || r.Finalizer != theirs || !r.Object.Terminating() || !d.Policy.ReleaseFinalizers {
 				t.Fatalf("releases %+v with %+v", r, status)
 			}
@@ -163,10 +170,11 @@ func TestSextonAlwaysLetsGoWithinTheTimeoutOfBeingLast(t *testing.T) {
 			return
 		}
 		// From here on nothing changes and every write fails, so only the plan's own alarm brings another plan.
-		stuck, timeout := *d, d.Policy.CollectTimeout
+		stuck := *d
+		timeout := d.Policy.CollectTimeout
 		for _, waited := range []time.Duration{0, timeout * 2 / 3, timeout} {
 			p := stuck.attempt(now.Add(waited).Sub(start), denied)
-			if p.LetGo {
+			if p.FinalizerOff {
 				return
 			}
 			if waited == timeout || p.Wake.IsZero() || p.Wake.After(now.Add(timeout)) {

@@ -62,7 +62,7 @@ type Query struct {
 	Stakes bool
 }
 
-// Snapshot assembles what plan needs. Dependents always come from the cache,
+// Snapshot assembles what Decide needs. Dependents always come from the cache,
 // since every write to one is guarded by its resource version.
 func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*Snapshot, error) {
 	s := &Snapshot{Owner: q.Owner, Previous: q.Previous, IgnorePause: q.IgnorePause}
@@ -80,13 +80,8 @@ func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*
 		s.Owner.Meta = link.WithRecordedSources(s.Owner.Meta, s.Previous)
 	}
 	if s.Mode > config.Off {
-		r.readDependents(ctx, s, policies, fresh, q.Forecast || s.DecidesDependents())
-		s.Operators = map[string]operator.Facts{}
-		for _, finalizer := range s.Finalizers() {
-			if !s.Policy.LacksFinalizerOwner(finalizer) {
-				s.Operators[finalizer] = r.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
-			}
-		}
+		r.readDependents(ctx, s, policies, fresh, q.Forecast || s.decidesDependents())
+		r.readOperators(ctx, s, fresh)
 	}
 	if s.Mode == config.Enforce && q.Stakes {
 		r.readStakes(ctx, s, policies)
@@ -99,64 +94,89 @@ func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*
 	// that no orphaning had finished by then.
 	s.Witness, _ = r.Witness(ctx, s.Owner.Meta, kube.Cached)
 	if s.Witness.Meta != nil || slices.ContainsFunc(s.Dependents, func(d Dependent) bool { return !d.Referenced }) {
+		s.Witness, err = r.Witness(ctx, s.Owner.Meta, fresh)
 		// Whoever may not read witnesses knows less, but is not stuck.
-		if s.Witness, err = r.Witness(ctx, s.Owner.Meta, fresh); err != nil && !apierrors.IsForbidden(err) {
+		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
+func (r *Reader) readOperators(ctx context.Context, s *Snapshot, fresh kube.Freshness) {
+	s.Operators = map[string]operator.Facts{}
+	for _, finalizer := range s.Finalizers() {
+		if !s.Policy.LacksFinalizerOwner(finalizer) {
+			s.Operators[finalizer] = r.Operators.Find(ctx, s.Owner.Meta, s.Policy, finalizer, fresh)
+		}
+	}
+}
+
 func (r *Reader) readOwner(ctx context.Context, s *Snapshot, fresh kube.Freshness) error {
 	cached := s.Owner
 	// Both must be of one moment, for the version to vouch for what was seen.
-	if current, seen, found := r.Cache.Watched(cached.UID); found && current.ResourceVersion == cached.ResourceVersion {
+	current, seen, found := r.Cache.Watched(cached.UID)
+	if found && current.ResourceVersion == cached.ResourceVersion {
 		s.Seen = seen
 	} else if cached.Orphaning {
 		s.Seen = v1alpha1.PropagationOrphan
 	}
 	if fresh == kube.Cached {
-		s.Namesake = cached.Gone && slices.ContainsFunc(r.Cache.Named(cached.Resource.GroupKind(), cached.Key().Digest()),
-			func(other link.Owner) bool { return !other.Gone })
+		s.Namesake = cached.Gone && r.hasCachedNamesake(cached)
 		return nil
 	}
 	live, err := r.Live.GetOwner(ctx, cached.Meta)
 	if err != nil {
 		return err
 	}
-	if exists := live != nil && live.UID == cached.UID; exists == cached.Gone || exists && live.Terminating() != cached.Terminating() {
+	gone := live == nil || live.UID != cached.UID
+	if gone != cached.Gone || !gone && live.Terminating() != cached.Terminating() {
 		return store.ErrBehind
 	}
 	if cached.Gone {
 		s.Namesake = live != nil
 		return nil
 	}
-	s.Owner.Meta, s.Behind = live, live.ResourceVersion != cached.ResourceVersion
+	s.Owner.Meta = live
+	s.Behind = live.ResourceVersion != cached.ResourceVersion
 	if s.Behind && s.Seen == v1alpha1.PropagationCascade {
 		s.Seen = ""
 	}
 	return nil
 }
 
-func (r *Reader) readSettings(ctx context.Context, s *Snapshot, assume bool, fresh kube.Freshness) (*config.Set, error) {
-	policies, kind, name := r.Settings.Policies(), s.Owner.Resource.GroupKind(), s.Owner.Namespace
-	irreversible := fresh == kube.Live && s.Irreversible(r.Cache.Candidates)
-	if namespace := policies.Namespace(name); irreversible || namespace.Gone || fresh == kube.Live && namespace.Mode != config.Enforce {
-		var err error
-		if policies, err = r.Live.PoliciesIn(ctx, name, fresh); err != nil {
+func (r *Reader) hasCachedNamesake(owner link.Owner) bool {
+	named := r.Cache.Named(owner.Resource.GroupKind(), owner.Key().Digest())
+	return slices.ContainsFunc(named, func(other link.Owner) bool { return !other.Gone })
+}
+
+// readSettings reads live the settings that a write must not take from a cache. assume is Query.AssumeOptIn.
+func (r *Reader) readSettings(
+	ctx context.Context, s *Snapshot, assume bool, fresh kube.Freshness,
+) (*config.Set, error) {
+	policies := r.Settings.Policies()
+	kind := s.Owner.Resource.GroupKind()
+	name := s.Owner.Namespace
+	irreversible := fresh == kube.Live && s.mayBeIrreversible(r.Cache.Candidates)
+	namespace := policies.Namespace(name)
+	if irreversible || namespace.Gone || fresh == kube.Live && namespace.Mode != config.Enforce {
+		current, err := r.Live.PoliciesIn(ctx, name, fresh)
+		if err != nil {
 			return nil, err
 		}
+		policies = current
 	}
 	if p := policies.Kind(kind); irreversible && p != nil && !p.Gone {
 		if err := r.Live.CheckSettings(ctx, p); err != nil {
 			return nil, err
 		}
 	}
-	policies = s.Continuing(policies)
+	policies = s.continuedSettings(policies)
 	if assume {
 		policies = policies.Assuming(kind, name)
 	}
-	s.Policy, s.Namespace = policies.KindIn(kind, name), policies.Namespace(name)
+	s.Policy = policies.KindIn(kind, name)
+	s.Namespace = policies.Namespace(name)
 	if s.Policy == nil {
 		if err := r.readBuiltIn(ctx, s, policies, assume, irreversible); err != nil {
 			return nil, err
@@ -166,21 +186,24 @@ func (r *Reader) readSettings(ctx context.Context, s *Snapshot, assume bool, fre
 	return policies, nil
 }
 
-// readDependents never fails: a look-up that does spares its dependent, and must not trap the owner.
-func (r *Reader) readDependents(ctx context.Context, s *Snapshot, policies *config.Set, fresh kube.Freshness, deciding bool) {
+// readDependents never fails, since that would trap the owner. A look-up that fails keeps its dependent instead.
+func (r *Reader) readDependents(
+	ctx context.Context, s *Snapshot, policies *config.Set, fresh kube.Freshness, deciding bool,
+) {
 	if !s.Policy.CollectDependents {
 		return
 	}
 	// Asked first, so that nothing is listed between the two questions and missed by both.
 	s.NotSynced = r.Cache.NotSynced(r.Settings.Reach(s.Policy))
 	for _, m := range r.Cache.Candidates(s.Owner.Meta) {
-		rivals, err := r.otherOwners(ctx, m, s.Owner, policies, fresh && kube.Freshness(deciding))
-		d, ours := s.AsDependent(m, rivals, policies)
+		others, err := r.otherOwners(ctx, m, s.Owner, policies, fresh && kube.Freshness(deciding))
+		d, ours := s.asDependent(m, others, policies)
 		if !ours {
 			continue
 		}
 		if err != nil {
-			d.OtherOwner, d.LookupFailed = "another owner that its name fits", true
+			d.OtherOwner = "another owner that its name fits"
+			d.LookupFailed = true
 		} else if deciding && d.Against == "" {
 			d.OtherOwner, d.LookupFailed = r.otherOwner(ctx, m, s.Owner, policies, fresh)
 		}
@@ -192,8 +215,10 @@ func (r *Reader) readDependents(ctx context.Context, s *Snapshot, policies *conf
 	}
 }
 
-// otherOwners looks up the owners that an unlinked object's claims name.
-func (r *Reader) otherOwners(ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness) (link.Owners, error) {
+// otherOwners looks up the owners that an unlinked object's hints name.
+func (r *Reader) otherOwners(
+	ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness,
+) (link.Owners, error) {
 	wanted := link.OtherOwners(m, owner.UID, policies)
 	if fresh == kube.Live && len(wanted.Hints)+len(wanted.Sets) > 1 {
 		return r.Live.LiveOwners(ctx, m, wanted, policies)
@@ -202,7 +227,9 @@ func (r *Reader) otherOwners(ctx context.Context, m *object.Meta, owner link.Own
 }
 
 // otherOwner names another owner of a dependent that lives, or may.
-func (r *Reader) otherOwner(ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness) (name string, failed bool) {
+func (r *Reader) otherOwner(
+	ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness,
+) (name string, failed bool) {
 	if uid, linked := link.OtherLink(m, owner.UID); linked {
 		if other, found := r.Cache.Owner(uid); found {
 			return other.String(), false
@@ -227,38 +254,49 @@ type ownerLookup struct {
 }
 
 // lives reports whether a referenced owner exists. One that cannot be addressed is taken to.
-func (r *Reader) lives(ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *config.Set, fresh kube.Freshness) (bool, error) {
+func (r *Reader) lives(
+	ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *config.Set, fresh kube.Freshness,
+) (bool, error) {
 	if other, _, found := r.Cache.Watched(ref.UID); found {
 		return !other.Gone || other.Orphaning, nil
 	}
-	i := slices.IndexFunc(policies.Catalog(), func(l config.CatalogEntry) bool { return l.Resource.GroupKind() == link.KindOf(ref) })
-	if i < 0 {
-		return true, nil
-	}
-	resource := policies.Catalog()[i].Resource
-	if resource.Namespaced && m.Namespace == "" {
+	resource := resourceOf(ref, policies)
+	if resource == nil || resource.Namespaced && m.Namespace == "" {
 		return true, nil
 	}
 	// An owner that has gone never comes back, so only the answer that it lives can be out of date.
 	const maxAge = 5 * time.Second
-	return r.referenced.Get(ctx, ownerLookup{ref.UID, link.KindOf(ref), m.Namespace, ref.Name}, fresh.MaxAge(maxAge), func(ctx context.Context) (bool, error) {
+	lookup := ownerLookup{ref.UID, link.KindOf(ref), m.Namespace, ref.Name}
+	return r.referenced.Get(ctx, lookup, fresh.MaxAge(maxAge), func(ctx context.Context) (bool, error) {
 		other, err := r.Live.Get(ctx, resource, m.Namespace, ref.Name)
 		return other != nil && other.UID == ref.UID, err
 	})
+}
+
+// resourceOf finds the resource of a referenced owner in the catalog, or returns nil.
+func resourceOf(ref metav1.OwnerReference, policies *config.Set) *object.Resource {
+	kind := link.KindOf(ref)
+	for _, entry := range policies.Catalog() {
+		if entry.Resource.GroupKind() == kind {
+			return entry.Resource
+		}
+	}
+	return nil
 }
 
 // hasSiblings reports whether the kind has another owner that its operator still works for.
 func (r *Reader) hasSiblings(ctx context.Context, s *Snapshot, fresh kube.Freshness) (found bool, err error) {
 	kind := s.Owner.Resource.GroupKind()
 	r.Cache.OfKind(kind, func(m *object.Meta) bool {
-		found = s.IsSibling(m)
+		found = s.isSibling(m)
 		return !found
 	})
 	if found || fresh == kube.Cached || r.Settings.Policies().Gone(kind) {
 		return found, nil
 	}
 	err = r.Live.Each(ctx, s.Owner.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-		if found = s.IsSibling(m); found {
+		found = s.isSibling(m)
+		if found {
 			return kube.ErrEnough
 		}
 		return nil
@@ -267,7 +305,7 @@ func (r *Reader) hasSiblings(ctx context.Context, s *Snapshot, fresh kube.Freshn
 }
 
 // readBuiltIn derives the settings of an object that is no custom resource. With
-// live, it makes sure that those of its claimants have not just changed.
+// live, it makes sure that those of the kinds that name its finalizers have not just changed.
 func (r *Reader) readBuiltIn(ctx context.Context, s *Snapshot, policies *config.Set, assume, live bool) error {
 	finalizers := config.OperatorFinalizers(s.Owner.Meta)
 	for _, entry := range s.Previous.Finalizers {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,11 +24,16 @@ import (
 // most of the resources on the way from a volume to its owner are not watched.
 func (r *Reader) readStakes(ctx context.Context, s *Snapshot, policies *config.Set) {
 	sources := &liveSources{
-		Cache: r.Cache, reader: r, ctx: ctx, owner: s.Owner.Meta, policies: policies,
-		read: map[listing]listResult{},
+		Cache:    r.Cache,
+		reader:   r,
+		ctx:      ctx,
+		owner:    s.Owner.Meta,
+		policies: policies,
+		read:     map[listing]listResult{},
 	}
 	stakes, err := s.FindStakes(sources, policies)
-	if s.Stakes = stakes; err != nil {
+	s.Stakes = stakes
+	if err != nil {
 		s.StakesUnread = &Failure{Err: err, Blocker: r.unreadable(ctx, err)}
 	}
 }
@@ -44,7 +48,9 @@ func (r *Reader) unreadable(ctx context.Context, err error) *v1alpha1.Blocker {
 	blocker := diagnosis.Blocker
 	if blocker == nil {
 		blocker = &v1alpha1.Blocker{
-			Reason: v1alpha1.BlockedUnreadable, Name: failed.resource.String(), Fix: object.Kubectl("get", "apiservices"),
+			Reason: v1alpha1.BlockedUnreadable,
+			Name:   failed.resource.String(),
+			Fix:    object.Kubectl("get", "apiservices"),
 		}
 	}
 	blocker.Message = diagnosis.Err.Error()
@@ -73,7 +79,7 @@ type listResult struct {
 }
 
 // liveSources serves one search. It lists a kind of owner where it could get
-// each, so that the calls grow neither with the claims nor with a backlog of releases.
+// each, so that the calls grow neither with the PVCs nor with a backlog of releases.
 type liveSources struct {
 	*store.Cache
 	reader   *Reader
@@ -98,7 +104,7 @@ func (l *liveSources) list(where listing) listResult {
 	}
 	list, err := l.reader.lists.Get(l.ctx, where, kube.Moment, func(ctx context.Context) (*liveList, error) {
 		list := &liveList{byUID: map[types.UID]*object.Meta{}}
-		err := l.reader.Live.Each(ctx, &where.resource, where.namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+		err := l.reader.each(ctx, where, func(m *object.Meta) error {
 			if l.mayBelong(m) {
 				list.objects = append(list.objects, m)
 				list.byUID[m.UID] = m
@@ -114,7 +120,7 @@ func (l *liveSources) list(where listing) listResult {
 	return l.read[where]
 }
 
-// mayBelong keeps every claim, which its name may tie to a StatefulSet, and every StatefulSet, which may be the owner.
+// mayBelong keeps every PVC, which its name may tie to a StatefulSet, and every StatefulSet, which may be the owner.
 // Anything else that names no owner would end a chain, just as if it did not exist.
 func (l *liveSources) mayBelong(m *object.Meta) bool {
 	kind := m.Resource.GroupKind()
@@ -123,10 +129,8 @@ func (l *liveSources) mayBelong(m *object.Meta) bool {
 }
 
 func (l *liveSources) Referenced(m *object.Meta, ref metav1.OwnerReference) (*object.Meta, error) {
-	kind := link.KindOf(ref)
-	catalog := l.policies.Catalog()
-	if i := slices.IndexFunc(catalog, func(c config.CatalogEntry) bool { return c.Resource.GroupKind() == kind }); i >= 0 {
-		if owner, err := l.find(catalog[i].Resource, m, ref.UID); !apierrors.IsNotFound(err) {
+	if resource := resourceOf(ref, l.policies); resource != nil {
+		if owner, err := l.find(resource, m, ref.UID); !apierrors.IsNotFound(err) {
 			return owner, err
 		}
 	}
@@ -163,26 +167,34 @@ func (l *liveSources) discover(ref metav1.OwnerReference) (*object.Resource, err
 		return nil, nil // Nothing is served under a malformed name.
 	}
 	resource := &object.Resource{Group: version.Group, Version: version.Version, Kind: ref.Kind}
-	served, err := l.reader.served.Get(l.ctx, ref.APIVersion, kube.Moment, func(context.Context) ([]metav1.APIResource, error) {
-		list, err := l.reader.Live.Clients.Kube.Discovery().ServerResourcesForGroupVersion(ref.APIVersion)
-		if apierrors.IsNotFound(err) {
-			return nil, nil // Absence is an answer.
-		} else if err != nil {
-			return nil, fmt.Errorf("discovering %s: %w", ref.APIVersion, err)
-		}
-		return list.APIResources, nil
-	})
+	served, err := l.reader.servedIn(l.ctx, ref.APIVersion)
 	if err != nil {
 		resource.Plural = strings.ToLower(ref.Kind)
 		return nil, &readError{resource, err}
 	}
-	// A subresource has the same kind, and a slash in its name.
-	i := slices.IndexFunc(served, func(r metav1.APIResource) bool { return r.Kind == ref.Kind && object.ValidName(r.Name) })
-	if i < 0 {
-		return nil, nil // Absence is an answer.
+	for _, r := range served {
+		// A subresource has the same kind, and a slash in its name.
+		if r.Kind == ref.Kind && object.ValidName(r.Name) {
+			resource.Plural = r.Name
+			resource.Namespaced = r.Namespaced
+			return resource, nil
+		}
 	}
-	resource.Plural, resource.Namespaced = served[i].Name, served[i].Namespaced
-	return resource, nil
+	return nil, nil // Absence is an answer.
+}
+
+// servedIn asks discovery for the resources of one version of an API group.
+func (r *Reader) servedIn(ctx context.Context, apiVersion string) ([]metav1.APIResource, error) {
+	return r.served.Get(ctx, apiVersion, kube.Moment, func(context.Context) ([]metav1.APIResource, error) {
+		list, err := r.Live.Clients.Kube.Discovery().ServerResourcesForGroupVersion(apiVersion)
+		if apierrors.IsNotFound(err) {
+			return nil, nil // Absence is an answer.
+		}
+		if err != nil {
+			return nil, fmt.Errorf("discovering %s: %w", apiVersion, err)
+		}
+		return list.APIResources, nil
+	})
 }
 
 // oftenUncovered are the resources that operators commonly clean up, and that settings cover only by name.
@@ -192,9 +204,14 @@ var oftenUncovered = []*object.Resource{
 	{Group: config.RBACGroup, Version: "v1", Plural: "clusterrolebindings", Kind: "ClusterRoleBinding"},
 }
 
+// A listing is a resource in one namespace, or in all.
 type listing struct {
 	resource  object.Resource
 	namespace string
+}
+
+func (r *Reader) each(ctx context.Context, where listing, visit func(*object.Meta) error) error {
+	return r.Live.Each(ctx, &where.resource, where.namespace, metav1.ListOptions{}, visit)
 }
 
 // readUncovered finds what a release would leave of an owner's. It only informs
@@ -208,9 +225,10 @@ func (r *Reader) readUncovered(ctx context.Context, s *Snapshot, policies *confi
 	for _, resource := range oftenUncovered {
 		where := listing{resource: *resource}
 		if resource.Namespaced {
-			if where.namespace = s.Owner.Namespace; !s.Namespace.Deleted.IsZero() {
+			if !s.Namespace.Deleted.IsZero() {
 				continue // They go with the namespace.
 			}
+			where.namespace = s.Owner.Namespace
 		}
 		objects, _ := r.uncovered.Get(ctx, where, maxAge, func(ctx context.Context) ([]*object.Meta, error) {
 			return r.listUncovered(ctx, where, policies), nil
@@ -228,11 +246,12 @@ func (r *Reader) readUncovered(ctx context.Context, s *Snapshot, policies *confi
 func (r *Reader) listUncovered(ctx context.Context, where listing, policies *config.Set) (objects []*object.Meta) {
 	const most = 5000
 	seen := 0
-	_ = r.Live.Each(ctx, &where.resource, where.namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+	_ = r.each(ctx, where, func(m *object.Meta) error {
 		if len(m.References) > 0 || len(link.Uncovered(m, policies)) > 0 {
 			objects = append(objects, m)
 		}
-		if seen++; seen == most {
+		seen++
+		if seen == most {
 			return kube.ErrEnough
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -26,9 +27,8 @@ func (p *planner) planRecord() {
 
 	write := StoreRecord{On: On{p.Owner.Meta}, Cleanup: p.cleanup(p.Status), Over: p.Stored, Redact: p.Policy.Redact}
 	hasManifest := p.Stored != nil && p.Stored.Spec.ManifestSecret != nil
-	releasesOwner := slices.ContainsFunc(p.releases, func(w Write) bool { return w.Target().UID == p.Owner.UID })
 	switch {
-	case releasesOwner, len(p.releases) > 0 && !hasManifest && !p.Owner.Gone:
+	case p.releasesFrom(p.Owner.UID), len(p.releases) > 0 && !hasManifest && !p.Owner.Gone:
 		p.announce(write)
 		return
 	case len(p.releases) == 0 && p.Stored != nil && !Outdated(p.Stored.Status, write.Cleanup.Status, p.Policy):
@@ -49,11 +49,10 @@ func (p *planner) planRecord() {
 func (p *planner) announce(announcement StoreRecord) {
 	announcement.Identify = true
 	if p.Stored == nil {
-		untried := newStatusUpdate(p.Snapshot, p.Status, p.now)
-		untried.enter(p.changes(), nil)
-		summarize(p.Snapshot, &untried.status, p.now)
+		untried := p.statusAfter(p.Snapshot, nil, p.now)
+		summarize(p.Snapshot, &untried, p.now)
 		first := announcement
-		first.Cleanup = p.cleanup(untried.status)
+		first.Cleanup = p.cleanup(untried)
 		p.records = append(p.records, first)
 	}
 	p.records = append(p.records, StoreManifest{announcement.On, p.Stored}, announcement)
@@ -61,44 +60,54 @@ func (p *planner) announce(announcement StoreRecord) {
 
 // cleanup is the record of a status. It has nothing of the owner's content yet.
 func (p *planner) cleanup(status v1alpha1.CleanupStatus) *v1alpha1.Cleanup {
-	s := p.Snapshot
+	owner := p.Owner
 	cleanup := &v1alpha1.Cleanup{
 		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},
-		ObjectMeta: metav1.ObjectMeta{Name: record.Name(s.Owner.Meta), Labels: map[string]string{
-			v1alpha1.RecordKindKey: s.Owner.Resource.Kind, v1alpha1.RecordNamespaceKey: s.Owner.Namespace,
-		}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: record.Name(owner.Meta),
+			Labels: map[string]string{
+				v1alpha1.RecordKindKey:      owner.Resource.Kind,
+				v1alpha1.RecordNamespaceKey: owner.Namespace,
+			},
+		},
 		Spec: v1alpha1.CleanupSpec{
-			Owner: s.Owner.Identity(), CRD: s.Policy.CRD(), DeletedAt: metav1.Time{Time: cmp.Or(s.Owner.Deleted, s.Namespace.Deleted)},
+			Owner:     owner.Identity(),
+			CRD:       p.Policy.CRD(),
+			DeletedAt: metav1.Time{Time: cmp.Or(owner.Deleted, p.Namespace.Deleted)},
 		},
 		Status: status,
 	}
-	if s.Owner.Gone && s.Stored != nil { // An owner that went unseen has only the time at which it was missed.
-		cleanup.Spec.DeletedAt = s.Stored.Spec.DeletedAt
+	if owner.Gone && p.Stored != nil { // An owner that went unseen has only the time at which it was missed.
+		cleanup.Spec.DeletedAt = p.Stored.Spec.DeletedAt
 	}
-	if len(s.Policy.Errors) == 0 { // A bad value can be of any size.
-		cleanup.Spec.Settings = s.Policy.Annotations
+	if len(p.Policy.Errors) == 0 { // A bad value can be of any size.
+		cleanup.Spec.Settings = p.Policy.Annotations
 	}
 	if len(status.Dependents) > record.MaxListed {
-		// The list must have room for the releases that are about to happen.
-		releases := All[Release](p.releases)
-		urgency := func(d v1alpha1.DependentStatus) int {
-			switch {
-			case slices.ContainsFunc(releases, func(r Release) bool { return r.Object.UID == d.UID }):
-				return 0
-			case d.Outcome == v1alpha1.OutcomeLeft || d.Outcome == v1alpha1.OutcomePending && d.Reason != "":
-				return 1
-			case len(d.ReleasedFinalizers) > 0 || d.Reason == v1alpha1.ReasonVolume:
-				return 2
-			case d.Outcome == v1alpha1.OutcomeKept:
-				return 3
-			}
-			return 4
-		}
-		cleanup.Status.Dependents = slices.SortedStableFunc(slices.Values(status.Dependents), func(a, b v1alpha1.DependentStatus) int {
-			return urgency(a) - urgency(b)
-		})[:record.MaxListed]
+		byUrgency := func(a, b v1alpha1.DependentStatus) int { return p.urgency(a) - p.urgency(b) }
+		sorted := slices.SortedStableFunc(slices.Values(status.Dependents), byUrgency)
+		cleanup.Status.Dependents = sorted[:record.MaxListed]
 	}
 	return cleanup
+}
+
+// urgency orders the entries of a list that is too long for a record. The lowest are listed.
+func (p *planner) urgency(d v1alpha1.DependentStatus) int {
+	switch {
+	case p.releasesFrom(d.UID): // The record must announce each release.
+		return 0
+	case d.Outcome == v1alpha1.OutcomeLeft || d.Outcome == v1alpha1.OutcomePending && d.Reason != "":
+		return 1
+	case len(d.ReleasedFinalizers) > 0 || d.Reason == v1alpha1.ReasonVolume:
+		return 2
+	case d.Outcome == v1alpha1.OutcomeKept:
+		return 3
+	}
+	return 4
+}
+
+func (p *Plan) releasesFrom(uid types.UID) bool {
+	return slices.ContainsFunc(p.releases, func(w Write) bool { return w.Target().UID == uid })
 }
 
 // Outdated reports whether a stored status must be written again. A backlog
@@ -108,16 +117,20 @@ func Outdated(stored, next v1alpha1.CleanupStatus, p *config.Policy) bool {
 	if len(stored.Finalizers) != len(next.Finalizers) {
 		return true
 	}
-	stored.Message, stored.Finalizers = next.Message, slices.Clone(stored.Finalizers)
+	stored.Message = next.Message
+	stored.Finalizers = slices.Clone(stored.Finalizers)
 	for i := range stored.Finalizers {
-		was, is := &stored.Finalizers[i], &next.Finalizers[i]
+		was := &stored.Finalizers[i]
+		is := &next.Finalizers[i]
 		before := clocksOf(was, p)
 		for j, c := range clocksOf(is, p) {
-			if (c.since == nil) != (before[j].since == nil) || c.since != nil && c.since.Sub(before[j].since.Time).Abs() > c.slack() {
+			if c.movedFrom(before[j]) {
 				return true
 			}
 		}
-		was.WaitingSince, was.DownSince, was.GoneSince = is.WaitingSince, is.DownSince, is.GoneSince
+		was.WaitingSince = is.WaitingSince
+		was.DownSince = is.DownSince
+		was.GoneSince = is.GoneSince
 		if was.ReleaseAt != nil && is.ReleaseAt != nil {
 			was.ReleaseAt = is.ReleaseAt
 		}
@@ -125,7 +138,8 @@ func Outdated(stored, next v1alpha1.CleanupStatus, p *config.Policy) bool {
 	return !equality.Semantic.DeepEqual(stored, next)
 }
 
-// NeedsNoRecord reports whether only Sexton's own finalizer is left to deal with, which must come off even if the record cannot be read.
-func NeedsNoRecord(owner link.Owner) bool {
+// needsNoRecord reports whether only Sexton's own finalizer is left to deal with,
+// which must come off even if the record cannot be read.
+func needsNoRecord(owner link.Owner) bool {
 	return !owner.Gone && len(config.OperatorFinalizers(owner.Meta)) == 0
 }

@@ -20,16 +20,21 @@ func TestRecordOfTenThousandDependentsIsSmallAndListsWhatNeedsAPerson(t *testing
 	doubtful := &d.Dependents[9_999]
 	doubtful.Against = v1alpha1.ReasonCreatorUnknown
 	p := d.at(0)
-	for steps := 0; !p.LetGo; steps++ {
+	for steps := 0; !p.FinalizerOff; steps++ {
 		if steps > 100 {
-			t.Fatalf("after %d steps: lets go %t, totals %+v", steps, p.LetGo, p.Status.Totals)
+			t.Fatalf("after %d steps: lets go %t, totals %+v", steps, p.FinalizerOff, p.Status.Totals)
 		}
 		p = d.at(time.Second)
 	}
 	record := d.at(time.Second).Stored
 	encoded, err := json.Marshal(record)
-	if err != nil || len(encoded) > 512<<10 || record.Status.Totals != (v1alpha1.Totals{Deleted: 9_999, Left: 1}) || entryOf(record.Status, doubtful.Meta).Reason == "" {
-		t.Errorf("%d bytes, %v, totals %+v, the doubtful one %+v", len(encoded), err, record.Status.Totals, entryOf(record.Status, doubtful.Meta))
+	if err != nil || len(encoded) > 512<<10 {
+		t.Errorf("%d bytes, %v", len(encoded), err)
+	}
+	totals := record.Status.Totals
+	entry := entryOf(record.Status, doubtful.Meta)
+	if totals != (v1alpha1.Totals{Deleted: 9_999, Left: 1}) || entry.Reason == "" {
+		t.Errorf("totals %+v, the doubtful one %+v", totals, entry)
 	}
 }
 
@@ -55,18 +60,21 @@ func TestWithdrawalTakesBackOnlyWhatTheCommandDidNotDo(t *testing.T) {
 			Dependents: []v1alpha1.DependentStatus{{ReleasedFinalizers: fromDependent}},
 		}
 	}
-	ours, refused := status(v1alpha1.FinalizerReleasing, "admin"), status(v1alpha1.FinalizerWaiting, "admin")
+	ours := status(v1alpha1.FinalizerReleasing, "admin")
+	refused := status(v1alpha1.FinalizerWaiting, "admin")
 	for name, c := range map[string]struct {
 		record, settled v1alpha1.CleanupStatus
 		holding         []string
 		forced          bool
 	}{
-		"the finalizer is still on":    {ours, ours, []string{theirs}, false},
-		"refused, and since removed":   {ours, refused, nil, false},
-		"the reply was lost":           {ours, ours, nil, true},
-		"the controller announced it":  {status(v1alpha1.FinalizerReleasing, ""), refused, []string{theirs}, true},
-		"a dependent's was refused":    {status(v1alpha1.FinalizerRemoved, "", theirs), refused, nil, false},
-		"a dependent's has gone ahead": {status(v1alpha1.FinalizerRemoved, "", theirs), status(v1alpha1.FinalizerRemoved, "", theirs), nil, true},
+		"the finalizer is still on":   {ours, ours, []string{theirs}, false},
+		"refused, and since removed":  {ours, refused, nil, false},
+		"the reply was lost":          {ours, ours, nil, true},
+		"the controller announced it": {status(v1alpha1.FinalizerReleasing, ""), refused, []string{theirs}, true},
+		"a dependent's was refused":   {status(v1alpha1.FinalizerRemoved, "", theirs), refused, nil, false},
+		"a dependent's has gone ahead": {
+			status(v1alpha1.FinalizerRemoved, "", theirs), status(v1alpha1.FinalizerRemoved, "", theirs), nil, true,
+		},
 	} {
 		if got := deletion.Withdraw(c.record, c.record, c.settled, c.holding, "admin"); record.Forced(got) != c.forced {
 			t.Errorf("%s: got %+v", name, got)

@@ -17,13 +17,13 @@ import (
 
 // Progress is how a deletion stands once a plan has been carried out.
 type Progress struct {
-	// Status, Stored and Setback go into the next snapshot.
-	Status  v1alpha1.CleanupStatus
-	Stored  *v1alpha1.Cleanup
-	Backoff Backoff
-	// Countdown does too.
+	// These four go into the next snapshot.
+	Status    v1alpha1.CleanupStatus
+	Stored    *v1alpha1.Cleanup
+	Backoff   Backoff
 	Countdown Countdown
 
+	// Wake is when to plan again if nothing changes. It is zero if never.
 	Wake   time.Time
 	Events []kube.Event
 	// Collecting is true while Sexton is in the middle of deleting dependents.
@@ -54,9 +54,7 @@ func (p *Plan) WithResults(s *Snapshot, results []Result, now time.Time) Progres
 	}
 
 	if p.Acts() {
-		ledger := newStatusUpdate(s, p.Status, now)
-		ledger.enter(p.changes(), results)
-		next.Status = ledger.status
+		next.Status = p.statusAfter(s, results, now)
 		next.Wake = sooner(next.Wake, summarize(s, &next.Status, now), now)
 		news := next.Stored != nil && Outdated(p.Status, next.Status, s.Policy)
 		if (news || next.Backoff.Failures > 0) && !next.Backoff.unrecorded {
@@ -70,82 +68,103 @@ func (p *Plan) WithResults(s *Snapshot, results []Result, now time.Time) Progres
 	status := next.Status
 	next.Countdown, next.Events = s.countdown(status, now)
 	next.Events = slices.Concat(next.Events, releaseEvents(s, status, results), phaseEvents(s, status, p.onRecord))
-	next.Collecting = status.Mode == v1alpha1.ModeEnforce && !status.Paused && (held && status.Phase == v1alpha1.PhaseCollecting || p.more)
+	halfDone := held && status.Phase == v1alpha1.PhaseCollecting || p.more
+	next.Collecting = halfDone && status.Mode == v1alpha1.ModeEnforce && !status.Paused
 	return next
 }
 
 // A statusUpdate enters the results of writes into a status.
 type statusUpdate struct {
 	*Snapshot
-	status  v1alpha1.CleanupStatus
+	status v1alpha1.CleanupStatus
+	now    time.Time
+	// entries point into the dependents of status.
 	entries map[types.UID]*v1alpha1.DependentStatus
-	now     time.Time
+	// tried has the results of the releases and the detaches, by object.
+	tried map[types.UID]Result
 }
 
-func newStatusUpdate(s *Snapshot, status v1alpha1.CleanupStatus, now time.Time) *statusUpdate {
-	status.Finalizers, status.Dependents = slices.Clone(status.Finalizers), slices.Clone(status.Dependents)
-	l := &statusUpdate{Snapshot: s, status: status, now: now, entries: make(map[types.UID]*v1alpha1.DependentStatus, len(status.Dependents))}
-	for i := range status.Dependents {
-		l.entries[status.Dependents[i].UID] = &status.Dependents[i]
+// statusAfter is the plan's status, corrected by how its writes went.
+// What the status announced, and the plan never came to, did not happen.
+func (p *Plan) statusAfter(s *Snapshot, results []Result, now time.Time) v1alpha1.CleanupStatus {
+	u := &statusUpdate{
+		Snapshot: s,
+		status:   p.Status,
+		now:      now,
+		entries:  make(map[types.UID]*v1alpha1.DependentStatus, len(p.Status.Dependents)),
+		tried:    map[types.UID]Result{},
 	}
-	return l
-}
+	u.status.Finalizers = slices.Clone(u.status.Finalizers)
+	u.status.Dependents = slices.Clone(u.status.Dependents)
+	for i := range u.status.Dependents {
+		u.entries[u.status.Dependents[i].UID] = &u.status.Dependents[i]
+	}
 
-func (l *statusUpdate) enter(writes []Write, results []Result) {
-	// What the status announced, and the plan never came to, did not happen.
-	announced := map[types.UID]Result{}
 	for _, result := range results {
-		switch write := result.Write.(type) {
-		case Release:
-			if announced[write.Object.UID] = result; write.Object.UID == l.Owner.UID {
-				l.block(result)
-			}
-		case Detach:
-			announced[write.Object.UID] = result
-		case Delete:
-			l.deleted(result)
-		case RemoveFinalizer, DryRun, DeleteOwner:
-			l.block(result)
-		case StoreManifest:
-			if result.Failed() {
-				l.block(result)
-			}
-		case Exempt:
-			if result.Failed() && !result.Stale {
-				l.status.Blocker = datedBlocker(l.Previous.Blocker, write.Blocker, l.now)
-			}
-		}
+		u.noteResult(result)
 	}
-	resultOf := func(write Write) Result {
-		if result, tried := announced[write.Target().UID]; tried {
-			return result
-		}
-		return Result{Write: write, Outcome: bypass.Outcome{Err: errNotTried, Refused: true, Stale: true}}
+	for _, release := range All[Release](p.releases) {
+		u.noteRelease(release)
 	}
-	for _, release := range All[Release](writes) {
-		l.released(release, resultOf(release))
+	released := mayHaveReleased(results)
+	if !released {
+		u.status.CountsUntil = s.Previous.CountsUntil
 	}
-	if !MayHaveReleased(results) {
-		l.status.CountsUntil = l.Previous.CountsUntil
+	if len(p.releases) > 0 {
+		u.noteDetaches(slices.Concat(p.detachSecrets, p.detachVolumes), released)
 	}
-	l.detached(writes, resultOf, MayHaveReleased(results))
+	return u.status
 }
 
-// block notes what refuses a write that the deletion cannot do without, or that nothing does.
-func (l *statusUpdate) block(result Result) {
+func (u *statusUpdate) noteResult(result Result) {
+	switch write := result.Write.(type) {
+	case Release:
+		u.tried[write.Object.UID] = result
+		if write.Object.UID == u.Owner.UID {
+			u.noteBlocker(result)
+		}
+	case Detach:
+		u.tried[write.Object.UID] = result
+	case Delete:
+		u.noteDelete(result)
+	case RemoveFinalizer, DryRun, DeleteOwner:
+		u.noteBlocker(result)
+	case StoreManifest:
+		if result.Failed() {
+			u.noteBlocker(result)
+		}
+	case Exempt:
+		if result.Failed() && !result.Stale {
+			u.status.Blocker = datedBlocker(u.Previous.Blocker, write.Blocker, u.now)
+		}
+	}
+}
+
+// resultOf is how a release or a detach went. One that the plan never came to counts as refused.
+func (u *statusUpdate) resultOf(write Write) Result {
+	if result, tried := u.tried[write.Target().UID]; tried {
+		return result
+	}
+	return Result{Write: write, Outcome: bypass.Outcome{Err: errNotTried, Refused: true, Stale: true}}
+}
+
+// noteBlocker notes what refuses a write that the deletion cannot do without, or that nothing does.
+func (u *statusUpdate) noteBlocker(result Result) {
 	switch {
 	case !result.Failed():
-		l.status.Blocker = nil
-	case result.Blocker != nil && (!l.transient(result, l.now) || l.Backoff.Failures >= bypassTries):
-		l.status.Blocker = datedBlocker(l.Previous.Blocker, result.Blocker, l.now)
+		u.status.Blocker = nil
+	case result.Blocker != nil && (!u.transient(result, u.now) || u.Backoff.Failures >= bypassTries):
+		u.status.Blocker = datedBlocker(u.Previous.Blocker, result.Blocker, u.now)
 	}
 }
 
-func (l *statusUpdate) released(release Release, result Result) {
-	if release.Object.UID == l.Owner.UID {
-		entry := record.EntryOf(l.status, release.Finalizer)
+func (u *statusUpdate) noteRelease(release Release) {
+	result := u.resultOf(release)
+	if release.Object.UID == u.Owner.UID {
+		entry := record.EntryOf(u.status, release.Finalizer)
 		if result.Err == nil {
-			entry.State, entry.ReleasedAt = v1alpha1.FinalizerReleased, microTime(l.now)
+			entry.State = v1alpha1.FinalizerReleased
+			entry.ReleasedAt = microTime(u.now)
 		} else if result.Refused {
 			entry.State = v1alpha1.FinalizerWaiting
 		}
@@ -153,66 +172,64 @@ func (l *statusUpdate) released(release Release, result Result) {
 	}
 
 	// A cache may still show a finalizer that has come off, so a conflict says nothing against an earlier release.
-	entry := l.entries[release.Object.UID]
-	repeated := (result.Stale || result.Absent) && slices.Contains(l.before(entry.UID).ReleasedFinalizers, release.Finalizer)
+	entry := u.entries[release.Object.UID]
+	repeated := (result.Stale || result.Absent) && releasedFrom(u.Previous, entry.UID, release.Finalizer)
 	if result.Refused && !repeated {
-		entry.ReleasedFinalizers = slices.DeleteFunc(slices.Clone(entry.ReleasedFinalizers), func(name string) bool { return name == release.Finalizer })
+		entry.ReleasedFinalizers = without(entry.ReleasedFinalizers, []string{release.Finalizer})
 	}
 	if result.Blocker != nil {
 		entry.Message = explain(result)
 	}
 }
 
-// detached takes back what the status announced as kept, where neither a detach nor a release has made that true.
-func (l *statusUpdate) detached(writes []Write, resultOf func(Write) Result, released bool) {
-	if len(All[Release](writes)) == 0 {
-		return
-	}
-	results := map[types.UID]Result{}
-	for _, detach := range All[Detach](writes) {
-		result := resultOf(detach)
+// noteDetaches takes back what the status announced as kept, where neither a detach nor a release has made that true.
+func (u *statusUpdate) noteDetaches(detaches []Write, released bool) {
+	refused := map[types.UID]bool{}
+	for _, detach := range detaches {
+		result := u.resultOf(detach)
 		if result.Blocker != nil {
 			blocker := *result.Blocker
-			blocker.Message = detach.Object.String() + " has to be detached first: " + blocker.Message
+			blocker.Message = detach.Target().String() + " has to be detached first: " + blocker.Message
 			result.Blocker = &blocker
-			l.block(result)
+			u.noteBlocker(result)
 		}
-		results[detach.Object.UID] = result
+		refused[detach.Target().UID] = result.Refused
 	}
 	keptBefore := sets.New[types.UID]()
-	for _, d := range l.Previous.Dependents {
+	for _, d := range u.Previous.Dependents {
 		if d.Reason == v1alpha1.ReasonVolume {
 			keptBefore.Insert(d.UID)
 		}
 	}
-	l.status.Dependents = slices.DeleteFunc(l.status.Dependents, func(d v1alpha1.DependentStatus) bool {
+	u.status.Dependents = slices.DeleteFunc(u.status.Dependents, func(d v1alpha1.DependentStatus) bool {
 		if d.Reason != v1alpha1.ReasonVolume || keptBefore.Has(d.UID) {
 			return false
 		}
-		if result, planned := results[d.UID]; planned {
-			return result.Refused
+		if wasRefused, planned := refused[d.UID]; planned {
+			return wasRefused
 		}
 		return !released
 	})
 }
 
-func (l *statusUpdate) deleted(result Result) {
+func (u *statusUpdate) noteDelete(result Result) {
 	m := result.Write.Target()
-	switch entry := l.entries[m.UID]; {
+	entry := u.entries[m.UID]
+	switch {
 	case result.Stale:
 	case result.Failed():
-		entry.Reason, entry.Message = v1alpha1.ReasonDeleteFailed, explain(result)
+		setReason(entry, v1alpha1.ReasonDeleteFailed, explain(result))
 	case result.Err == nil && len(m.Finalizers) > 0:
-		entry.Reason, entry.Message = v1alpha1.ReasonFinalizer, terminatingMessage(m)
+		setReason(entry, v1alpha1.ReasonFinalizer, terminatingMessage(m))
 	default:
-		entry.Outcome, entry.Reason, entry.Message = v1alpha1.OutcomeDeleted, "", ""
+		setOutcome(entry, v1alpha1.OutcomeDeleted)
 	}
 	if result.Err == nil {
-		l.status.Totals.Deleted++
+		u.status.Totals.Deleted++
 	}
 }
 
-var errNotTried = errors.New("an earlier step failed")
+var errNotTried = errors.New("an earlier write failed")
 
 func explain(result Result) string {
 	if b := result.Blocker; b != nil {
@@ -232,7 +249,8 @@ func Withdraw(cleanup, announced, settled v1alpha1.CleanupStatus, holding []stri
 			continue
 		}
 		if ours := record.EntryOf(settled, entry.Name); slices.Contains(holding, entry.Name) {
-			entry.State, entry.ReleasedBy = v1alpha1.FinalizerWaiting, ""
+			entry.State = v1alpha1.FinalizerWaiting
+			entry.ReleasedBy = ""
 		} else if ours != nil {
 			*entry = *ours
 		}
@@ -243,7 +261,7 @@ func Withdraw(cleanup, announced, settled v1alpha1.CleanupStatus, holding []stri
 			return releasedFrom(announced, d.UID, name) && !releasedFrom(settled, d.UID, name)
 		})
 	}
-	count(&cleanup, cleanup.Totals)
+	countTotals(&cleanup, cleanup.Totals)
 	return cleanup
 }
 

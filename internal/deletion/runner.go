@@ -90,7 +90,7 @@ func (r *Runner) Step(ctx context.Context, owner link.Owner, since time.Time) (t
 		return AwaitEvent, nil
 	}
 	// Without its record nothing is released, but Sexton's own finalizer must still come off.
-	if err := r.syncRecord(ctx, d, owner); err != nil && !NeedsNoRecord(owner) {
+	if err := r.syncRecord(ctx, d, owner); err != nil && !needsNoRecord(owner) {
 		return 0, err
 	}
 
@@ -213,7 +213,8 @@ func (r *Runner) decide(s *Snapshot, now time.Time) Plan {
 	if len(plan.releases) == 0 {
 		return plan
 	}
-	// The limiter is never told the plan's time. An earlier time would set it back, and what has passed would count twice.
+	// The limiter is never told the plan's time.
+	// An earlier time would set the limiter back, and what has passed would count twice.
 	if r.releases.AllowN(r.Clock.Now(), len(plan.releases)) {
 		roomAt := r.limits.reserve(s, plan.Status, r.Reader.Cache, now)
 		if roomAt.IsZero() {
@@ -229,7 +230,7 @@ func (r *Runner) decide(s *Snapshot, now time.Time) Plan {
 // giveBack returns to both limits the releases that cannot have happened.
 // A blocked owner must not use up the others' share.
 func (r *Runner) giveBack(s *Snapshot, plan *Plan, results []Result, status v1alpha1.CleanupStatus) {
-	if len(plan.releases) > 0 && !MayHaveReleased(results) {
+	if len(plan.releases) > 0 && !mayHaveReleased(results) {
 		r.releases.AllowN(r.Clock.Now(), -len(plan.releases))
 	}
 	if !plan.Status.CountsUntil.Equal(status.CountsUntil) {

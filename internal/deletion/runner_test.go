@@ -3,19 +3,26 @@ package deletion_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
 )
 
@@ -23,7 +30,9 @@ func TestSlowStepsLeaveTheRateOfReleasesAsItIs(t *testing.T) {
 	const perSecond = 10
 	var others []*object.Meta
 	for i := range 3 * perSecond {
-		others = append(others, fixture.Object(fixture.Memcached, fmt.Sprint("shop/other-", i), fixture.Deleted(longAgo), fixture.Finalizers(theirs)))
+		at := fmt.Sprint("shop/other-", i)
+		other := fixture.Object(fixture.Memcached, at, fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+		others = append(others, other)
 	}
 	unheld := fixture.Object(fixture.Memcached, "shop/unheld", fixture.Deleted(longAgo), fixture.Finalizers(ours))
 	now := clocktesting.NewFakeClock(time.Now())
@@ -49,7 +58,8 @@ func TestSlowStepsLeaveTheRateOfReleasesAsItIs(t *testing.T) {
 	now.Step(time.Minute)
 	stepAll(others[perSecond:])
 
-	releases := slices.DeleteFunc(s.Writes(), func(w fixture.Write) bool { return !strings.Contains(w.Body, `"Releasing"`) })
+	announcesNothing := func(w fixture.Write) bool { return !strings.Contains(w.Body, `"Releasing"`) }
+	releases := slices.DeleteFunc(s.Writes(), announcesNothing)
 	if len(releases) != perSecond+1 {
 		t.Errorf("%d releases in one instant, at %d a second", len(releases), perSecond)
 	}
@@ -63,7 +73,8 @@ func TestEveryWriteCarriesTheUIDAndVersionThatItWasDecidedOn(t *testing.T) {
 	for i, m := range []*object.Meta{child, dying} {
 		var body struct{ Preconditions, Metadata metav1.ObjectMeta }
 		err := json.Unmarshal([]byte(s.Writes()[i].Body), &body)
-		if guard := []metav1.ObjectMeta{body.Preconditions, body.Metadata}[i]; err != nil || guard.UID != m.UID || guard.ResourceVersion != m.ResourceVersion {
+		guard := []metav1.ObjectMeta{body.Preconditions, body.Metadata}[i]
+		if err != nil || guard.UID != m.UID || guard.ResourceVersion != m.ResourceVersion {
 			t.Errorf("unguarded: %+v, %v", s.Writes()[i], err)
 		}
 	}
@@ -71,13 +82,14 @@ func TestEveryWriteCarriesTheUIDAndVersionThatItWasDecidedOn(t *testing.T) {
 
 func TestNothingIsDeletedOnTheWordOfACache(t *testing.T) {
 	for name, meanwhile := range map[string]func(staleEnv){
-		"paused":     func(s staleEnv) { s.Put(fixture.With(dying, newer, fixture.Annotation(v1alpha1.PausedKey, "true"))) },
+		"paused":     func(s staleEnv) { s.Put(fixture.With(dying, newer, pausedMark)) },
 		"orphaned":   func(s staleEnv) { s.Put(fixture.With(dying, newer, fixture.Finalizers(ours, "orphan"))) },
 		"replaced":   func(s staleEnv) { s.Put(fixture.With(living, fixture.UID("reborn"))) },
 		"unreadable": func(s staleEnv) { s.Fail("GET memcacheds/cache") },
 	} {
 		s := newEnv(t, dying, child)
-		if meanwhile(s); slices.Contains(s.step(), deleteChild) {
+		meanwhile(s)
+		if slices.Contains(s.step(), deleteChild) {
 			t.Errorf("%s: the dependent was deleted", name)
 		}
 	}
@@ -85,38 +97,45 @@ func TestNothingIsDeletedOnTheWordOfACache(t *testing.T) {
 
 func TestNothingIsReleasedOnTheWordOfACache(t *testing.T) {
 	for name, meanwhile := range map[string]func(staleEnv){
-		"the owner was paused":    func(s staleEnv) { s.Put(fixture.With(stuck, newer, fixture.Annotation(v1alpha1.PausedKey, "true"))) },
+		"the owner was paused":    func(s staleEnv) { s.Put(fixture.With(stuck, newer, pausedMark)) },
 		"the namespace opted out": func(s staleEnv) { s.Put(fixture.Object(fixture.Namespace, "shop")) },
 		"the namespace forbids it": func(s staleEnv) {
-			s.Put(fixture.Object(fixture.Namespace, "shop", fixture.Label(v1alpha1.ModeKey, "enforce"), fixture.Annotation(v1alpha1.ReleaseFinalizersKey, "false")))
+			s.Put(fixture.Object(fixture.Namespace, "shop",
+				fixture.Label(v1alpha1.ModeKey, "enforce"), fixture.Annotation(v1alpha1.ReleaseFinalizersKey, "false")))
 		},
-		"the CRD now protects it": func(s staleEnv) { s.Define(fixture.Enforced(fixture.Memcached, "protect-finalizers=*")) },
+		"the CRD now protects it": func(s staleEnv) {
+			s.Define(fixture.Enforced(fixture.Memcached, "protect-finalizers=*"))
+		},
 	} {
 		s := newEnv(t, stuck)
 		meanwhile(s)
 		s.step()
-		if slices.ContainsFunc(s.Writes(), func(w fixture.Write) bool { return w.What == patchOwner && !strings.Contains(w.Body, theirs) }) {
+		isRelease := func(w fixture.Write) bool { return w.What == patchOwner && !strings.Contains(w.Body, theirs) }
+		if slices.ContainsFunc(s.Writes(), isRelease) {
 			t.Errorf("%s: released all the same", name)
 		}
 	}
 }
 
 func TestDependentStaysWhileAnotherOwnerLivesOrMay(t *testing.T) {
-	watched, unwatched := fixture.Object(fixture.Memcached, "shop/other"), fixture.Object(fixture.Dashboard, "shop/other")
+	watched := fixture.Object(fixture.Memcached, "shop/other")
+	unwatched := fixture.Object(fixture.Dashboard, "shop/other")
+	reborn := fixture.With(unwatched, fixture.UID("reborn"))
 	for name, c := range map[string]struct {
 		other     *object.Meta
 		meanwhile func(staleEnv)
 		deleted   bool
 	}{
-		"a watched owner":          {watched, func(staleEnv) {}, false},
-		"an unwatched owner":       {unwatched, func(staleEnv) {}, false},
-		"one that cannot be read":  {unwatched, func(s staleEnv) { s.Fail("GET dashboards/other") }, false},
-		"one of an unknown kind":   {fixture.Object(fixture.Region, "other"), func(staleEnv) {}, false},
-		"one that has gone":        {unwatched, func(s staleEnv) { s.Remove(unwatched) }, true},
-		"one that is a newer twin": {unwatched, func(s staleEnv) { s.Put(fixture.With(unwatched, fixture.UID("reborn"))) }, true},
+		"a watched owner":         {watched, func(staleEnv) {}, false},
+		"an unwatched owner":      {unwatched, func(staleEnv) {}, false},
+		"one that cannot be read": {unwatched, func(s staleEnv) { s.Fail("GET dashboards/other") }, false},
+		"one of an unknown kind":  {fixture.Object(fixture.Region, "other"), func(staleEnv) {}, false},
+		"one that has gone":       {unwatched, func(s staleEnv) { s.Remove(unwatched) }, true},
+		"one that has a namesake": {unwatched, func(s staleEnv) { s.Put(reborn) }, true},
 	} {
 		s := newEnv(t, dying, c.other, fixture.With(child, fixture.References(living.AsOwner(), c.other.AsOwner())))
-		if c.meanwhile(s); slices.Contains(s.step(), deleteChild) != c.deleted {
+		c.meanwhile(s)
+		if slices.Contains(s.step(), deleteChild) != c.deleted {
 			t.Errorf("%s: writes %+v", name, s.Writes())
 		}
 	}
@@ -125,29 +144,36 @@ func TestDependentStaysWhileAnotherOwnerLivesOrMay(t *testing.T) {
 func TestReleaseIsStoredFirstOrDoesNotHappen(t *testing.T) {
 	s := newEnv(t, stuck, child)
 	got := s.step()
-	if len(got) < 4 || got[0] != "POST cleanups" || got[1] != "POST secrets" || got[3] != patchOwner || slices.Contains(got, deleteChild) {
+	inOrder := len(got) >= 4 && got[0] == "POST cleanups" && got[1] == "POST secrets" && got[3] == patchOwner
+	if !inOrder || slices.Contains(got, deleteChild) {
 		t.Fatalf("writes %q", got)
 	}
-	first, record, release := s.Writes()[0].Body, s.Writes()[2].Body, s.Writes()[3].Body
-	if strings.Contains(first, `"Releasing"`) || !strings.Contains(record, `"Releasing"`) || !strings.Contains(record, `"manifestSecret"`) ||
+	first := s.Writes()[0].Body
+	record := s.Writes()[2].Body
+	release := s.Writes()[3].Body
+	announced := strings.Contains(record, `"Releasing"`) && strings.Contains(record, `"manifestSecret"`)
+	if strings.Contains(first, `"Releasing"`) || !announced ||
 		!strings.Contains(release, `"finalizers":["`+ours+`"]`) {
 		t.Errorf("first record %s\nrecord %s\nrelease %s", first, record, release)
 	}
 
 	s = newEnv(t, stuck, child)
-	if s.Fail("POST secrets"); !slices.Equal(s.step(), []string{"POST cleanups"}) {
+	s.Fail("POST secrets")
+	if !slices.Equal(s.step(), []string{"POST cleanups"}) {
 		t.Errorf("without a manifest: %+v", s.Writes())
 	}
 
 	s = newEnv(t, stuck, child)
-	if s.Fail("POST cleanups"); len(s.step()) > 0 {
+	s.Fail("POST cleanups")
+	if len(s.step()) > 0 {
 		t.Errorf("without a record: %+v", s.Writes())
 	}
 }
 
 func TestFailingLookUpForADependentDoesNotTrapItsOwner(t *testing.T) {
 	shared := fixture.Object(fixture.ConfigMap, "depot/conf", fixture.Created(longAgo.Add(time.Minute)),
-		fixture.Annotation(config.SDKType, "Memcached.cache.example.com"), fixture.Annotation(config.SDKResource, "shop/cache"))
+		fixture.Annotation(config.SDKType, "Memcached.cache.example.com"),
+		fixture.Annotation(config.SDKResource, "shop/cache"))
 	s := newEnv(t, dying, shared)
 	s.Fail("GET memcacheds")
 	if got := s.step(); !slices.Equal(got, []string{"POST cleanups", patchOwner}) {
@@ -158,7 +184,8 @@ func TestFailingLookUpForADependentDoesNotTrapItsOwner(t *testing.T) {
 func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 	for seal, want := range map[string]bool{"its-own": true, "the-originals": false} {
 		witness := fixture.Object(fixture.Lease, "shop/sexton-"+string(living.UID), fixture.UID("its-own"),
-			fixture.Label(v1alpha1.WitnessKey, string(living.UID)), fixture.Annotation(v1alpha1.WitnessOfKey, living.Key().String()),
+			fixture.Label(v1alpha1.WitnessKey, string(living.UID)),
+			fixture.Annotation(v1alpha1.WitnessOfKey, living.Key().String()),
 			fixture.Annotation(v1alpha1.WitnessSealKey, seal), fixture.References(living.AsOwner()),
 			fixture.Finalizers(ours), fixture.Deleted(longAgo.Add(time.Minute)))
 		s := newEnv(t, witness, childByLabel())
@@ -170,7 +197,8 @@ func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 
 func TestDependentIsNotReleasedOnTheWordOfACache(t *testing.T) {
 	for setting, want := range map[string]bool{"": true, "protect-finalizers=*": false} {
-		s := newEnv(t, fixture.With(dying, addedByOperator), fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs)))
+		held := fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+		s := newEnv(t, fixture.With(dying, addedByOperator), held)
 		if setting != "" {
 			s.Define(fixture.Enforced(fixture.Memcached, setting))
 		}
@@ -214,5 +242,48 @@ func TestDeletesThatUseUpTheTimeoutLeaveTimeForTheReleases(t *testing.T) {
 	s := newTimedEnv(t, overrun{}, 0, fixture.With(dying, addedByOperator), held, slow)
 	if got := s.step(); !slices.Contains(got, "PATCH configmaps/conf") {
 		t.Errorf("writes %q", got)
+	}
+}
+
+func TestBacklogOfReleasesSharesTheSearchForData(t *testing.T) {
+	api := fixture.NewAPI(t)
+	api.Define(fixture.Definition(fixture.Backup))
+	var owners []*object.Meta
+	for i := range 20 {
+		at := fmt.Sprint("shop/cache", i)
+		owner := fixture.Object(fixture.Memcached, at, fixture.Deleted(fixture.Now), fixture.Finalizers(theirs))
+		child := fixture.Object(fixture.Backup, at, fixture.References(owner.AsOwner()))
+		ofChild := fixture.References(child.AsOwner())
+		api.Put(owner, child, fixture.Object(fixture.Claim, at, ofChild), fixture.Object(fixture.Secret, at, ofChild))
+		owners = append(owners, owner)
+	}
+	var reads atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/namespaces/shop/") {
+			reads.Add(1)
+		}
+		api.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	clients, err := kube.New(&rest.Config{Host: server.URL, QPS: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	now := clocktesting.NewFakeClock(fixture.Now)
+	reader := newReader(store.New(clients, config.Options{}, now), now)
+	if err := reader.Settings.Load(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+
+	for _, owner := range owners {
+		query := deletion.Query{Owner: link.Owner{Meta: owner}, Stakes: true}
+		s, err := reader.Snapshot(t.Context(), query, kube.Cached)
+		if err != nil || len(s.Stakes[owner.UID]) != 2 {
+			t.Fatalf("want the claim and the Secret of %s, got %+v and %v", owner, s, err)
+		}
+	}
+
+	if got := reads.Load(); got != 4 {
+		t.Errorf("%d reads, want one list each of claims, Secrets, children and owners", got)
 	}
 }

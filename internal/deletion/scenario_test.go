@@ -1,7 +1,6 @@
 package deletion_test
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -38,6 +37,7 @@ var (
 	unknownOperator = candidate(func(c *operator.Candidate) { c.Failure = "timeout" })
 
 	pausedMark = fixture.Annotation(v1alpha1.PausedKey, "true")
+	keepMark   = fixture.Annotation(v1alpha1.KeepKey, "true")
 )
 
 func candidate(change func(*operator.Candidate)) operator.Candidate {
@@ -51,10 +51,13 @@ func candidate(change func(*operator.Candidate)) operator.Candidate {
 type scenario struct{ deletion.Snapshot }
 
 func newDeletion(finalizers ...string) *scenario {
+	owner := fixture.With(memcached, fixture.Deleted(start), fixture.Finalizers(append(finalizers, ours)...))
 	d := &scenario{deletion.Snapshot{
-		Owner:     link.Owner{Meta: fixture.With(memcached, fixture.Deleted(start), fixture.Finalizers(append(finalizers, ours)...))},
+		Owner:     link.Owner{Meta: owner},
 		Namespace: config.Namespace{Name: "shop", Mode: config.Enforce},
-		Seen:      v1alpha1.PropagationCascade, Operators: map[string]operator.Facts{}, Allowance: 10,
+		Seen:      v1alpha1.PropagationCascade,
+		Operators: map[string]operator.Facts{},
+		Allowance: 10,
 	}}
 	return d.set()
 }
@@ -98,13 +101,25 @@ type step struct {
 	Unlinks  []deletion.Unlink
 	Deletes  []*object.Meta
 	// Writes are those to users' objects, in order.
-	Writes             []deletion.Write
-	LetGo, DropWitness bool
+	Writes []deletion.Write
+	// FinalizerOff and WitnessDeleted are true if the plan reached those writes.
+	FinalizerOff, WitnessDeleted bool
 	// Record is true if the deletion has one by now.
 	Record bool
 }
 
 func (s step) Acts() bool { return len(s.Writes) > 0 }
+
+func (s step) isHeld() bool { return !s.Acts() && s.Status.Phase == v1alpha1.PhaseHeld }
+
+func (s step) finishedWith(totals v1alpha1.Totals) bool {
+	return s.Status.Phase == v1alpha1.PhaseFinished && s.Status.Totals == totals
+}
+
+func is[W deletion.Write](write deletion.Write) bool {
+	_, ok := write.(W)
+	return ok
+}
 
 // at plans some time after start, and takes every write to have gone through.
 func (d *scenario) at(elapsed time.Duration) step { return d.attempt(elapsed, bypass.Outcome{}) }
@@ -136,9 +151,9 @@ func (d *scenario) answer(elapsed time.Duration, answer func(deletion.Write) byp
 		case deletion.Delete:
 			s.Deletes = append(s.Deletes, write.Object)
 		case deletion.RemoveFinalizer:
-			s.LetGo = true
+			s.FinalizerOff = true
 		case deletion.DeleteWitness:
-			s.DropWitness = true
+			s.WitnessDeleted = true
 		}
 		s.Writes = append(s.Writes, result.Write)
 	}
@@ -171,8 +186,10 @@ func runPlan(p deletion.Plan, answer func(deletion.Write) bypass.Outcome) []dele
 // expectRelease checks that the first release comes at a deadline and not a moment before.
 func (d *scenario) expectRelease(t *testing.T, deadline time.Duration) step {
 	t.Helper()
-	if early := d.at(deadline - time.Millisecond); len(early.Releases) > 0 || early.Wake.IsZero() || early.Wake.After(start.Add(deadline)) {
-		t.Errorf("just before %v: releases %+v, wakes at %v: %s", deadline, early.Releases, early.Wake, early.Status.Message)
+	early := d.at(deadline - time.Millisecond)
+	if len(early.Releases) > 0 || early.Wake.IsZero() || early.Wake.After(start.Add(deadline)) {
+		t.Errorf("just before %v: releases %+v, wakes at %v: %s",
+			deadline, early.Releases, early.Wake, early.Status.Message)
 	}
 	due := d.at(deadline)
 	if len(due.Releases) != 1 {
@@ -183,7 +200,7 @@ func (d *scenario) expectRelease(t *testing.T, deadline time.Duration) step {
 
 // labelled is a dependent that Sexton has linked by label.
 func labelled(name string, changes ...fixture.Change) deletion.Dependent {
-	m := fixture.Object(fixture.ConfigMap, "depot/"+name, fixture.Annotation(v1alpha1.OwnerKey, memcached.Key().String()))
+	m := fixture.Object(fixture.ConfigMap, "depot/"+name, namesCache)
 	verdict := link.Decide(link.Input{Object: m, Policies: enforcing, Owners: link.Owners{{Meta: memcached}}})
 	return deletion.Dependent{
 		Meta:      fixture.With(fixture.With(m, fixture.Edited(verdict.Edit)), changes...),
@@ -195,21 +212,31 @@ var enforcing = fixture.Policies()
 
 // referenced is a dependent with its operator's own, correct reference.
 func referenced(name string, changes ...fixture.Change) deletion.Dependent {
+	m := fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(memcached)))
 	return deletion.Dependent{
-		Meta:      fixture.With(fixture.Object(fixture.ConfigMap, "shop/"+name, fixture.References(fixture.Controller(memcached))), changes...),
-		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: true, Followed: true}, Mode: config.Enforce,
+		Meta:      fixture.With(m, changes...),
+		Ownership: link.Ownership{Evidence: v1alpha1.EvidenceReference, Referenced: true, Followed: true},
+		Mode:      config.Enforce,
 	}
+}
+
+// heldSince is a dependent that was deleted some time after start, and has the operator's finalizer.
+func heldSince(elapsed time.Duration) deletion.Dependent {
+	return referenced("conf", fixture.Deleted(start.Add(elapsed)), fixture.Finalizers(theirs))
 }
 
 // witness is sealed, and still references its owner.
 func witness(changes ...fixture.Change) link.Witness {
-	m := fixture.Object(fixture.Lease, "shop/witness", fixture.UID("w"), fixture.Annotation(v1alpha1.WitnessSealKey, "w"), fixture.References(memcached.AsOwner()))
+	m := fixture.Object(fixture.Lease, "shop/witness",
+		fixture.UID("w"), fixture.Annotation(v1alpha1.WitnessSealKey, "w"), fixture.References(memcached.AsOwner()))
 	return link.Witness{Meta: fixture.With(m, changes...)}
 }
 
 func entryOf(status v1alpha1.CleanupStatus, m *object.Meta) v1alpha1.DependentStatus {
-	if i := slices.IndexFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool { return d.UID == m.UID }); i >= 0 {
-		return status.Dependents[i]
+	for _, entry := range status.Dependents {
+		if entry.UID == m.UID {
+			return entry
+		}
 	}
 	return v1alpha1.DependentStatus{}
 }

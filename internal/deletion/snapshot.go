@@ -1,6 +1,3 @@
-// Package plan decides, from a snapshot of one deletion and the time, what to
-// do next and why. It does no I/O, so the controller, audit mode and the
-// command-line tool cannot disagree.
 package deletion
 
 import (
@@ -26,7 +23,7 @@ type Snapshot struct {
 	Namespace config.Namespace
 	Mode      config.Mode
 
-	// Previous, Stored and Setback are what the last plan left. Stored is nil if there is no record.
+	// Previous, Stored and Backoff are what the last plan left. Stored is nil if there is no record.
 	Previous     v1alpha1.CleanupStatus
 	Stored       *v1alpha1.Cleanup
 	Backoff      Backoff
@@ -40,7 +37,7 @@ type Snapshot struct {
 	Behind  bool
 	Witness link.Witness
 
-	// OwnersUnread is set for an unowned object that does belong to something, which could not be read.
+	// OwnersUnread is set for a built-in object with an owner that could not be read.
 	OwnersUnread error
 
 	// Operators has an entry for each of Finalizers.
@@ -160,7 +157,8 @@ func (s *Snapshot) endedOutsideTheOptIn() bool {
 
 func (s *Snapshot) finished() bool { return s.Owner.Gone && s.Previous.Phase == v1alpha1.PhaseFinished }
 
-// notSynced is Unread, but for a finished deletion: only wider settings bring more to read, and they do not open it again.
+// notSynced is NotSynced, or nothing once the deletion has finished.
+// Only wider settings bring more to read then, and they do not open the deletion again.
 func (s *Snapshot) notSynced() []string {
 	if s.finished() {
 		return nil
@@ -171,42 +169,34 @@ func (s *Snapshot) notSynced() []string {
 // unreadable is the failure that keeps a write from being planned, if there is one.
 func (s *Snapshot) unreadable() *Failure { return cmp.Or(s.Unconfirmed, s.StakesUnread) }
 
-// before is a dependent's entry in the last status, or an empty one.
-func (s *Snapshot) before(dependent types.UID) v1alpha1.DependentStatus {
-	if i := slices.IndexFunc(s.Previous.Dependents, func(entry v1alpha1.DependentStatus) bool { return entry.UID == dependent }); i >= 0 {
-		return s.Previous.Dependents[i]
-	}
-	return v1alpha1.DependentStatus{}
-}
+// The Reader asks the following while it fills a snapshot in.
 
-// These say what a snapshot must hold, while it is being filled.
-
-// DecidesDependents is false while the operator goes first, and no dependent's fate is decided.
-func (s *Snapshot) DecidesDependents() bool {
+// decidesDependents is false while the operator goes first, and no dependent's fate is decided.
+func (s *Snapshot) decidesDependents() bool {
 	return s.Mode != config.Enforce || len(s.Holding()) == 0
 }
 
-// Irreversible reports whether the next write may be one that cached settings must not decide:
+// mayBeIrreversible reports whether the next write may be one that cached settings must not decide:
 // a release, or the deletion of an owner that only its namespace's deletion calls for.
-func (s *Snapshot) Irreversible(candidates func(owner *object.Meta) []*object.Meta) bool {
+func (s *Snapshot) mayBeIrreversible(candidates func(owner *object.Meta) []*object.Meta) bool {
 	held := func(m *object.Meta) bool { return m.Terminating() && len(config.OperatorFinalizers(m)) > 0 }
 	return !s.Owner.Terminating() || len(s.Holding()) > 0 || slices.ContainsFunc(candidates(s.Owner.Meta), held)
 }
 
-// Continuing returns the settings under which a deletion that was enforced goes
-// on. A namespace that went before this process started took its label along.
-func (s *Snapshot) Continuing(policies *config.Set) *config.Set {
-	begun := s.Previous.Mode == v1alpha1.ModeEnforce || s.Owner.HasFinalizer(v1alpha1.Finalizer)
-	if namespace := policies.Namespace(s.Owner.Namespace); namespace.Gone && namespace.Mode == config.Off && begun {
+// continuedSettings returns the settings under which a deletion that was enforced
+// goes on. A namespace that went before this process started took its label along.
+func (s *Snapshot) continuedSettings(policies *config.Set) *config.Set {
+	enforced := s.Previous.Mode == v1alpha1.ModeEnforce || s.Owner.HasFinalizer(v1alpha1.Finalizer)
+	if namespace := policies.Namespace(s.Owner.Namespace); namespace.Gone && namespace.Mode == config.Off && enforced {
 		namespace.Mode = config.Enforce
 		return policies.WithNamespace(namespace)
 	}
 	return policies
 }
 
-// AsDependent returns an object as a dependent of the owner, if it is one that Sexton answers for.
-func (s *Snapshot) AsDependent(m *object.Meta, rivals link.Owners, policies *config.Set) (Dependent, bool) {
-	ownership, belongs := link.OwnershipOf(m, s.Owner, rivals, policies)
+// asDependent returns an object as a dependent of the owner, if it is one that Sexton answers for.
+func (s *Snapshot) asDependent(m *object.Meta, otherOwners link.Owners, policies *config.Set) (Dependent, bool) {
+	ownership, belongs := link.OwnershipOf(m, s.Owner, otherOwners, policies)
 	kind := m.Resource.GroupKind()
 	d := Dependent{Meta: m, Ownership: ownership, Mode: policies.Namespace(m.Namespace).Mode}
 	d.NeverReleased = !s.Policy.In(policies.Namespace(m.Namespace)).ReleaseFinalizers
@@ -219,8 +209,8 @@ func (s *Snapshot) AsDependent(m *object.Meta, rivals link.Owners, policies *con
 	return d, belongs && (inherited || covered)
 }
 
-// IsSibling reports whether an object of the owner's kind is another that its operator still works for.
-func (s *Snapshot) IsSibling(m *object.Meta) bool {
+// isSibling reports whether an object of the owner's kind is another that its operator still works for.
+func (s *Snapshot) isSibling(m *object.Meta) bool {
 	return m.UID != s.Owner.UID && (!m.Terminating() || len(config.OperatorFinalizers(m)) > 0)
 }
 

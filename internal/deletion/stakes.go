@@ -10,25 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 )
 
-// The resources that hold data, or what is needed to read it.
-var (
-	pvcResource = &object.Resource{
-		Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true,
-	}
-	secretResource    = &object.Resource{Version: "v1", Plural: "secrets", Kind: "Secret", Namespaced: true}
-	volumeResource    = &object.Resource{Version: "v1", Plural: "persistentvolumes", Kind: "PersistentVolume"}
-	namespaceResource = &object.Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace"}
-	crdResource       = &object.Resource{
-		Group: "apiextensions.k8s.io", Version: "v1", Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition",
-	}
+var volumeResource = &object.Resource{Version: "v1", Plural: "persistentvolumes", Kind: "PersistentVolume"}
 
-	// ClusterStakes are the cluster-scoped ones, which only a cluster-scoped owner can take along.
-	ClusterStakes = []*object.Resource{namespaceResource, crdResource, volumeResource}
-)
+// ClusterStakes are the cluster-scoped resources that hold data. Only a cluster-scoped owner can take them along.
+var ClusterStakes = []*object.Resource{kube.Namespaces, kube.CRDs, volumeResource}
 
 // ErrForeignKind is wrapped by Sources.Referenced if it has no right to read a kind outside the owner's API group.
 var ErrForeignKind = errors.New("no right to read its kind")
@@ -41,7 +31,7 @@ type search struct {
 	homes sets.Set[string]
 
 	pvcs, clusterScoped, statefulSets []*object.Meta
-	// setKeys are those of statefulSets, which has only the ones that some claim's name fits.
+	// setKeys are those of statefulSets, which has only the ones that some PVC's name fits.
 	setKeys sets.Set[object.Key]
 }
 
@@ -119,11 +109,13 @@ func (q *search) climbAll(objects []*object.Meta, tolerable error) error {
 	return nil
 }
 
-func (q *search) readVolumes() (err error) {
-	if q.pvcs, err = q.list(pvcResource); err != nil {
+// readVolumes reads all that may hold data, and the owners above it.
+func (q *search) readVolumes() error {
+	pvcs, err := q.list(kube.PVCs)
+	if err != nil {
 		return err
 	}
-	q.pvcs = slices.DeleteFunc(q.pvcs, (*object.Meta).Terminating)
+	q.pvcs = slices.DeleteFunc(pvcs, (*object.Meta).Terminating)
 	if q.homes.Has("") {
 		for _, resource := range ClusterStakes {
 			objects, err := q.list(resource)
@@ -135,8 +127,8 @@ func (q *search) readVolumes() (err error) {
 	}
 
 	fitting := sets.New[object.Key]()
-	for _, claim := range q.pvcs {
-		fitting.Insert(link.SetsThatFit(claim)...)
+	for _, pvc := range q.pvcs {
+		fitting.Insert(link.SetsThatFit(pvc)...)
 	}
 	if len(fitting) > 0 {
 		all, err := q.list(link.StatefulSets)
@@ -155,7 +147,7 @@ func (q *search) readVolumes() (err error) {
 // readSecrets puts up with an owner of another API group that Sexton has no right to read.
 // Many Secrets have one, such as a Certificate, and narrow rights would otherwise allow no release.
 func (q *search) readSecrets() ([]*object.Meta, error) {
-	secrets, err := q.list(secretResource)
+	secrets, err := q.list(kube.Secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -172,14 +164,15 @@ func (q *search) endangered(objects []*object.Meta, going sets.Set[types.UID]) (
 	return stakes
 }
 
-// volumesOf lists what would go with an object, Secrets aside, and the claims of its own that would stay.
+// volumesOf lists what would go with an object, Secrets aside, and the PVCs of its own that would stay.
 func (q *search) volumesOf(root types.UID) []Stake {
-	going, belonging := q.going(root), q.belonging(root)
+	going := q.going(root)
+	belonging := q.belonging(root)
 	stakes := q.endangered(q.clusterScoped, going)
 
 	keptNamespaces := sets.New[string]()
 	for _, stake := range stakes {
-		if isA(stake.Meta, namespaceResource) {
+		if isA(stake.Meta, kube.Namespaces) {
 			keptNamespaces.Insert(stake.Name)
 		}
 	}
@@ -198,20 +191,20 @@ func (q *search) volumesOf(root types.UID) []Stake {
 	return stakes
 }
 
-// uncovered reports whether a claim is the owner's by evidence that would count if the settings named claims.
-func (q *search) uncovered(claim *object.Meta) bool {
+// uncovered reports whether a PVC is the owner's by evidence that would count if the settings named PVCs.
+func (q *search) uncovered(pvc *object.Meta) bool {
 	if q.snapshot.Policy.BuiltIn {
 		return false
 	}
-	_, left := link.LeftBy(claim, q.owner, q.policies, q.CachedOwners)
+	_, left := link.LeftBy(pvc, q.owner, q.policies, q.CachedOwners)
 	return left
 }
 
-// outlivedItsSet reports whether a claim seems left by a StatefulSet of the owner's that has gone already,
+// outlivedItsSet reports whether a PVC seems left by a StatefulSet of the owner's that has gone already,
 // as after a foreground deletion or half a clean-up. Then only its name is left to go by.
-func (q *search) outlivedItsSet(claim *object.Meta) bool {
-	fitting := link.SetsThatFit(claim)
-	if claim.Namespace != q.owner.Namespace || len(claim.References) > 0 || q.setKeys.HasAny(fitting...) {
+func (q *search) outlivedItsSet(pvc *object.Meta) bool {
+	fitting := link.SetsThatFit(pvc)
+	if pvc.Namespace != q.owner.Namespace || len(pvc.References) > 0 || q.setKeys.HasAny(fitting...) {
 		return false
 	}
 	return slices.ContainsFunc(fitting, func(set object.Key) bool {

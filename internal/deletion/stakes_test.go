@@ -151,15 +151,21 @@ func TestSearchFailsIfWhatItCannotReadMayHideData(t *testing.T) {
 		kind      string
 		err, want error
 	}{
-		"claims":                       {nil, "PersistentVolumeClaim", down, down},
-		"a claim's owner":              {[]*object.Meta{throughComponent}, "Backup", down, down},
-		"a claim's foreign owner":      {[]*object.Meta{throughComponent}, "Backup", deletion.ErrForeignKind, deletion.ErrForeignKind},
-		"Secrets beside a volume":      {[]*object.Meta{volume}, "Secret", down, down},
-		"Secrets with no volume":       {nil, "Secret", down, nil},
-		"a Secret's owner":             {[]*object.Meta{volume, account}, "Backup", down, down},
-		"a Secret's foreign owner":     {[]*object.Meta{volume, account}, "Backup", deletion.ErrForeignKind, nil},
-		"a claim's owner, far away":    {[]*object.Meta{owned(fixture.Claim, "depot/far", component)}, "Backup", down, nil},
-		"StatefulSets that fit claims": {[]*object.Meta{owned(fixture.Claim, "shop/data-set-0")}, "StatefulSet", down, down},
+		"claims":          {nil, "PersistentVolumeClaim", down, down},
+		"a claim's owner": {[]*object.Meta{throughComponent}, "Backup", down, down},
+		"a claim's foreign owner": {
+			[]*object.Meta{throughComponent}, "Backup", deletion.ErrForeignKind, deletion.ErrForeignKind,
+		},
+		"Secrets beside a volume":  {[]*object.Meta{volume}, "Secret", down, down},
+		"Secrets with no volume":   {nil, "Secret", down, nil},
+		"a Secret's owner":         {[]*object.Meta{volume, account}, "Backup", down, down},
+		"a Secret's foreign owner": {[]*object.Meta{volume, account}, "Backup", deletion.ErrForeignKind, nil},
+		"a claim's owner, far away": {
+			[]*object.Meta{owned(fixture.Claim, "depot/far", component)}, "Backup", down, nil,
+		},
+		"StatefulSets that fit claims": {
+			[]*object.Meta{owned(fixture.Claim, "shop/data-set-0")}, "StatefulSet", down, down,
+		},
 	} {
 		w := world{objects: c.objects, failing: map[string]error{c.kind: c.err}}
 		if _, err := waiting(goneOperator).FindStakes(w, enforcing); !errors.Is(err, c.want) {
@@ -171,7 +177,10 @@ func TestSearchFailsIfWhatItCannotReadMayHideData(t *testing.T) {
 func TestNothingIsAtStakeInADeletedNamespace(t *testing.T) {
 	d := waiting(goneOperator)
 	d.Namespace.Deleted = start
-	w := world{objects: []*object.Meta{volume, password}, failing: map[string]error{"PersistentVolumeClaim": errors.ErrUnsupported}}
+	w := world{
+		objects: []*object.Meta{volume, password},
+		failing: map[string]error{"PersistentVolumeClaim": errors.ErrUnsupported},
+	}
 	if stakes, err := d.FindStakes(w, enforcing); len(stakes) > 0 || err != nil {
 		t.Errorf("got %v and %v", stakes, err)
 	}

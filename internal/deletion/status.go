@@ -1,8 +1,8 @@
 package deletion
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,19 +21,29 @@ const recordAfter = 30 * time.Second
 func (p *planner) finishStatus() {
 	p.countReleases()
 	status := &p.Status
-	slices.SortFunc(status.Dependents, func(a, b v1alpha1.DependentStatus) int { return strings.Compare(string(a.UID), string(b.UID)) })
+	slices.SortFunc(status.Dependents, func(a, b v1alpha1.DependentStatus) int { return cmp.Compare(a.UID, b.UID) })
 	status.Blocker = p.blocker()
 	if len(p.releases) > 0 {
 		status.Resolution = nil // Whoever resolved the record did not know of these.
 	}
 	p.wake(summarize(p.Snapshot, status, p.now))
+	p.onRecord = p.needsRecord()
+}
 
-	// A deletion that is about to end cleanly is ordinary, however late Sexton comes to it.
-	parting := !p.readOnly && slices.ContainsFunc(p.ending, removesLastMarker)
+// needsRecord is false for an ordinary deletion.
+// A deletion that is about to end cleanly is ordinary, however late Sexton comes to it.
+func (p *planner) needsRecord() bool {
+	ending := !p.readOnly && slices.ContainsFunc(p.ending, removesLastMarker)
 	slow := !p.now.Before(p.Owner.Deleted.Add(recordAfter))
-	doubts := slices.ContainsFunc(status.Dependents, inDoubt)
-	p.onRecord = p.Mode != config.Enforce || len(p.releases) > 0 || status.Blocker != nil ||
-		stuck(p.Snapshot, status) && (parting || slow) || doubts && (parting || p.Owner.Gone) || parting && p.more
+	switch {
+	case p.Mode != config.Enforce, len(p.releases) > 0, p.Status.Blocker != nil:
+		return true
+	case stuck(p.Snapshot, &p.Status) && (ending || slow):
+		return true
+	case slices.ContainsFunc(p.Status.Dependents, inDoubt) && (ending || p.Owner.Gone):
+		return true
+	}
+	return ending && p.more
 }
 
 // removesLastMarker reports whether a write removes Sexton's finalizer or the
@@ -48,12 +58,15 @@ func removesLastMarker(write Write) bool {
 
 // blocker is what stands in the way before the plan's own writes. The last one holds until a write shows otherwise.
 func (p *planner) blocker() *v1alpha1.Blocker {
-	switch failure := p.unreadable(); {
+	failure := p.unreadable()
+	detaches := len(p.detachSecrets)+len(p.detachVolumes) > 0
+	triesAgain := detaches || !p.Owner.Gone && len(p.releases)+len(p.ending) > 0
+	switch {
 	case p.namespaceGone():
 		return datedBlocker(p.Previous.Blocker, bypass.NamespaceGone(p.Owner.Namespace), p.now)
 	case failure != nil:
 		return datedBlocker(p.Previous.Blocker, failure.Blocker, p.now)
-	case p.readOnly || len(p.detachSecrets)+len(p.detachVolumes) > 0 || !p.Owner.Gone && len(p.releases)+len(p.ending) > 0:
+	case p.readOnly || triesAgain:
 		return p.Previous.Blocker
 	}
 	return nil
@@ -61,7 +74,7 @@ func (p *planner) blocker() *v1alpha1.Blocker {
 
 // summarize derives the totals, the phase and the message from the rest of a status. It returns when to look again.
 func summarize(s *Snapshot, status *v1alpha1.CleanupStatus, now time.Time) (wake time.Time) {
-	pending := count(status, s.Previous.Totals)
+	pending := countTotals(status, s.Previous.Totals)
 	status.Phase = phaseOf(s, status, pending)
 	if status.Phase != v1alpha1.PhaseFinished {
 		status.FinishedAt = nil
@@ -79,12 +92,14 @@ func summarize(s *Snapshot, status *v1alpha1.CleanupStatus, now time.Time) (wake
 	return wake
 }
 
-// stuck reports whether anything takes more than its turn.
+// stuck reports whether the deletion waits for anything but Sexton's own next write.
 func stuck(s *Snapshot, status *v1alpha1.CleanupStatus) bool {
-	return slices.ContainsFunc(status.Finalizers, stillOn) || len(s.notSynced()) > 0 && status.Phase == v1alpha1.PhaseRetrying ||
-		slices.ContainsFunc(status.Dependents, func(d v1alpha1.DependentStatus) bool {
-			return d.Outcome == v1alpha1.OutcomePending && d.Reason != "" && d.Reason != v1alpha1.ReasonRecreated
-		})
+	delayed := func(d v1alpha1.DependentStatus) bool {
+		return d.Outcome == v1alpha1.OutcomePending && d.Reason != "" && d.Reason != v1alpha1.ReasonRecreated
+	}
+	return slices.ContainsFunc(status.Finalizers, stillOn) ||
+		slices.ContainsFunc(status.Dependents, delayed) ||
+		len(s.notSynced()) > 0 && status.Phase == v1alpha1.PhaseRetrying
 }
 
 func inDoubt(d v1alpha1.DependentStatus) bool {
@@ -115,8 +130,9 @@ func neverReleased(f v1alpha1.FinalizerStatus) bool {
 	return f.State == v1alpha1.FinalizerProtected || f.State == v1alpha1.FinalizerHeld
 }
 
-// count fills in the totals. A record's list is cut short, so those that only grow never fall below before's.
-func count(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending int32) {
+// countTotals fills in the totals, and returns how many dependents are pending.
+// A record's list is cut short, so the totals that only grow never fall below those of before.
+func countTotals(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending int32) {
 	totals := v1alpha1.Totals{Deleted: status.Totals.Deleted}
 	for _, entry := range status.Finalizers {
 		if entry.State == v1alpha1.FinalizerReleased {
@@ -137,7 +153,8 @@ func count(status *v1alpha1.CleanupStatus, before v1alpha1.Totals) (pending int3
 		}
 	}
 	if len(status.Dependents) >= record.MaxListed {
-		totals.Released, totals.Kept = max(totals.Released, before.Released), max(totals.Kept, before.Kept)
+		totals.Released = max(totals.Released, before.Released)
+		totals.Kept = max(totals.Kept, before.Kept)
 	}
 	status.Totals = totals
 	return pending

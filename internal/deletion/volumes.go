@@ -9,12 +9,13 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/record"
 )
 
-// Stake is an object of the owner's that holds data: a claim, a PersistentVolume,
+// Stake is an object of the owner's that holds data: a PVC, a PersistentVolume,
 // a Namespace or a CRD. If a volume survives, it may also be a Secret.
 type Stake struct {
 	*object.Meta
@@ -32,7 +33,7 @@ const secretKept = "a volume of its owner survives the release, and may be usele
 // WhyKept is what is said of the object once a release has kept it.
 func (s Stake) WhyKept() string {
 	switch {
-	case isA(s.Meta, secretResource):
+	case isA(s.Meta, kube.Secrets):
 		return secretKept
 	case !s.Endangered():
 		return "it is a volume of the owner's, which nothing deletes."
@@ -42,7 +43,7 @@ func (s Stake) WhyKept() string {
 	return "a release never costs a " + s.Resource.Kind + " and what it holds, so it was detached first."
 }
 
-func isVolume(m *object.Meta) bool { return isA(m, pvcResource) || isA(m, volumeResource) }
+func isVolume(m *object.Meta) bool { return isA(m, kube.PVCs) || isA(m, volumeResource) }
 
 var podKind = schema.GroupKind{Kind: "Pod"}
 
@@ -61,10 +62,10 @@ func (s *Snapshot) Held() []*object.Meta {
 	return held
 }
 
-// consents reports whether somebody has asked that a claim go with the owner, and nobody that it stay.
-func (s *Snapshot) consents(stake Stake) bool {
+// askedToGo reports whether somebody has asked that a PVC go with the owner, and nobody that it stay.
+func (s *Snapshot) askedToGo(stake Stake) bool {
 	_, kept := config.KeepMark(stake.Meta)
-	named := isA(stake.Meta, pvcResource) && s.Policy.Covers(pvcResource.GroupKind())
+	named := isA(stake.Meta, kube.PVCs) && s.Policy.Covers(kube.PVCs.GroupKind())
 	return named && !kept && !s.Policy.Keeps(s.Owner.Meta)
 }
 
@@ -73,16 +74,16 @@ func (s *Snapshot) survivingVolume(stake Stake) bool {
 	shared := slices.ContainsFunc(link.OwnersOf(stake.Meta), func(uid types.UID) bool {
 		return !slices.Contains(stake.Through, uid)
 	})
-	return isVolume(stake.Meta) && (!stake.Endangered() || !s.consents(stake) || shared)
+	return isVolume(stake.Meta) && (!stake.Endangered() || !s.askedToGo(stake) || shared)
 }
 
 // keptVolume reports whether an earlier release has left a volume. Once detached, only the record ties it to the owner.
 func (s *Snapshot) keptVolume() bool {
 	return slices.ContainsFunc(s.Previous.Dependents, func(d v1alpha1.DependentStatus) bool {
 		if d.Reason == v1alpha1.ReasonNotCovered {
-			return d.Kind == pvcResource.Kind && s.Previous.Totals.Released > 0
+			return d.Kind == kube.PVCs.Kind && s.Previous.Totals.Released > 0
 		}
-		return d.Reason == v1alpha1.ReasonVolume && d.Kind != namespaceResource.Kind && d.Kind != crdResource.Kind
+		return d.Reason == v1alpha1.ReasonVolume && d.Kind != kube.Namespaces.Kind && d.Kind != kube.CRDs.Kind
 	})
 }
 
@@ -92,7 +93,7 @@ func (s *Snapshot) keptBy(releases []Release) []Stake {
 	index := map[types.UID]int{}
 	for _, release := range releases {
 		for _, stake := range s.Stakes[release.Object.UID] {
-			if stake.Endangered() && s.consents(stake) {
+			if stake.Endangered() && s.askedToGo(stake) {
 				continue
 			}
 			i, seen := index[stake.UID]
@@ -118,7 +119,7 @@ func (p *planner) keepData() {
 			continue
 		}
 		detached.Insert(stake.UID)
-		if isA(stake.Meta, secretResource) {
+		if isA(stake.Meta, kube.Secrets) {
 			p.detachSecrets = append(p.detachSecrets, detach(stake))
 		} else {
 			p.detachVolumes = append(p.detachVolumes, detach(stake))
@@ -150,23 +151,27 @@ func detach(stake Stake) Detach {
 
 // listKept puts on record all that is detached, and some of what stays anyway unless another entry tells of it.
 func (p *planner) listKept(kept []Stake) {
-	told := sets.New[types.UID]()
+	listed := sets.New[types.UID]()
 	for _, d := range p.Status.Dependents {
-		told.Insert(d.UID)
+		listed.Insert(d.UID)
 	}
 	for _, m := range p.Uncovered {
-		told.Insert(m.UID)
+		listed.Insert(m.UID)
 	}
 	untouched := 0
 	for _, stake := range kept {
 		if !stake.Endangered() {
-			if untouched++; told.Has(stake.UID) || untouched > maxLeftovers {
+			untouched++
+			if listed.Has(stake.UID) || untouched > maxLeftovers {
 				continue
 			}
 		}
 		p.Status.Dependents = append(p.Status.Dependents, v1alpha1.DependentStatus{
-			ObjectReference: stake.Identity(), Evidence: p.evidenceOf(stake),
-			Outcome: v1alpha1.OutcomeKept, Reason: v1alpha1.ReasonVolume, Message: stake.WhyKept(),
+			ObjectReference: stake.Identity(),
+			Evidence:        p.evidenceOf(stake),
+			Outcome:         v1alpha1.OutcomeKept,
+			Reason:          v1alpha1.ReasonVolume,
+			Message:         stake.WhyKept(),
 		})
 	}
 }
@@ -203,8 +208,11 @@ func (p *planner) listUncovered() {
 			Fix:     m.Command("delete"),
 		}
 		p.Status.Dependents = append(p.Status.Dependents, v1alpha1.DependentStatus{
-			ObjectReference: m.Identity(), Evidence: m.Evidence,
-			Outcome: v1alpha1.OutcomeLeft, Reason: v1alpha1.ReasonNotCovered, Message: why.String(),
+			ObjectReference: m.Identity(),
+			Evidence:        m.Evidence,
+			Outcome:         v1alpha1.OutcomeLeft,
+			Reason:          v1alpha1.ReasonNotCovered,
+			Message:         why.String(),
 		})
 	}
 }

@@ -18,7 +18,8 @@ import (
 var volume = fixture.Object(fixture.Claim, "shop/data", fixture.References(memcached.AsOwner()))
 
 func (d *scenario) withVolume(changes ...fixture.Change) *scenario {
-	d.Stakes = map[types.UID][]deletion.Stake{memcached.UID: {{Meta: fixture.With(volume, changes...), Through: []types.UID{memcached.UID}}}}
+	stake := deletion.Stake{Meta: fixture.With(volume, changes...), Through: []types.UID{memcached.UID}}
+	d.Stakes = map[types.UID][]deletion.Stake{memcached.UID: {stake}}
 	return d
 }
 
@@ -39,24 +40,28 @@ func TestClaimIsDetachedBeforeAReleaseUnlessItWasAskedToGo(t *testing.T) {
 	}{
 		"by default":  {waiting(goneOperator).withVolume(), true},
 		"named":       {waiting(goneOperator, "extra-dependents=pvc").withVolume(), false},
-		"keep-marked": {waiting(goneOperator, "extra-dependents=pvc").withVolume(fixture.Annotation(v1alpha1.KeepKey, "true")), true},
+		"keep-marked": {waiting(goneOperator, "extra-dependents=pvc").withVolume(keepMark), true},
 		"keep-if":     {waiting(goneOperator, "extra-dependents=pvc", "keep-if=true").withVolume(), true},
 	} {
 		p := c.d.at(time.Hour)
 		_, detached := p.Writes[0].(deletion.Detach)
-		if detached != c.detached || len(p.Releases) != 1 || (entryOf(p.Stored.Status, volume).Outcome == v1alpha1.OutcomeKept) != c.detached {
+		kept := entryOf(p.Stored.Status, volume).Outcome == v1alpha1.OutcomeKept
+		if detached != c.detached || len(p.Releases) != 1 || kept != c.detached {
 			t.Errorf("%s: got %+v", name, p)
 		}
 	}
 }
 
 func TestNothingIsReleasedOrCalledKeptIfTheClaimsAreOutOfReach(t *testing.T) {
-	if p := waiting(goneOperator).withVolume().answer(time.Hour, failing[deletion.Detach](denied)); len(p.Releases)+len(p.Status.Dependents) > 0 ||
-		p.Status.Finalizers[0].State != v1alpha1.FinalizerWaiting {
+	p := waiting(goneOperator).withVolume().answer(time.Hour, failing[deletion.Detach](denied))
+	if len(p.Releases)+len(p.Status.Dependents) > 0 || p.Status.Finalizers[0].State != v1alpha1.FinalizerWaiting {
 		t.Errorf("a refused write: %+v", p)
 	}
 	d := waiting(goneOperator)
-	d.StakesUnread = &deletion.Failure{Err: errors.New("forbidden"), Blocker: &v1alpha1.Blocker{Reason: v1alpha1.BlockedForbidden}}
+	d.StakesUnread = &deletion.Failure{
+		Err:     errors.New("forbidden"),
+		Blocker: &v1alpha1.Blocker{Reason: v1alpha1.BlockedForbidden},
+	}
 	if p := d.at(time.Hour); p.Acts() || p.Status.Phase != v1alpha1.PhaseBlocked {
 		t.Errorf("a refused list: %+v", p)
 	}

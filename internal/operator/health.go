@@ -17,13 +17,15 @@ type Facts struct {
 	// Failure is why more candidates could not be looked for.
 	Failure string
 	// FinishedEarlier is when the finalizer last came off an owner whose deletion
-	// began no later than this one's; FinishedNearby, off any in its namespace; Finished, off any at all.
-	FinishedEarlier, FinishedNearby, Finished time.Time
+	// began no later than this one's.
+	FinishedEarlier time.Time
+	// FinishedNearby is when the finalizer last came off any owner in this one's namespace.
+	FinishedNearby time.Time
 }
 
 // LookupFailed reports whether the candidates, or any one of them, could not be looked up.
-func (o Facts) LookupFailed() bool {
-	return o.Failure != "" || slices.ContainsFunc(o.Candidates, func(c Candidate) bool { return c.Failure != "" })
+func (f Facts) LookupFailed() bool {
+	return f.Failure != "" || slices.ContainsFunc(f.Candidates, func(c Candidate) bool { return c.Failure != "" })
 }
 
 // Candidate is a ServiceAccount that may be the operator.
@@ -71,7 +73,7 @@ const (
 	steadyAfter = 10 * time.Minute
 	// A pod may outlast its grace period by this much before its node counts as lost.
 	stopSlack = 30 * time.Second
-	// A write to the owner shows a Running operator for at most this long.
+	// FreshWrite is the longest time for which a write to the owner shows a Running operator.
 	FreshWrite = 30 * time.Second
 )
 
@@ -90,26 +92,27 @@ func (h Health) rank() int {
 func (h Health) Steady() bool { return h.State == v1alpha1.OperatorRunning && !h.RecentlyRestarted }
 
 // Judge lets the most alive candidate decide.
-func (o Facts) Judge(now time.Time) Health {
+func (f Facts) Judge(now time.Time) Health {
 	var verdicts []Health
-	if !slices.ContainsFunc(o.Candidates, func(c Candidate) bool { return c.Named }) {
-		verdicts = append(verdicts, unknown("no ServiceAccount is declared in %s, or was seen adding the finalizer", v1alpha1.OperatorKey))
+	if !slices.ContainsFunc(f.Candidates, func(c Candidate) bool { return c.Named }) {
+		const unnamed = "no ServiceAccount is declared in %s, or was seen adding the finalizer"
+		verdicts = append(verdicts, unknown(unnamed, v1alpha1.OperatorKey))
 	}
-	for _, c := range o.Candidates {
+	for _, c := range f.Candidates {
 		health := c.judge(now)
 		alive := health.State == v1alpha1.OperatorRunning || health.State == v1alpha1.OperatorDown
 		if c.Named || c.Failure != "" || c.MayUpdate && alive {
 			verdicts = append(verdicts, health)
 		}
 	}
-	if o.Failure != "" {
-		verdicts = append(verdicts, unknown("%s", o.Failure))
+	if f.Failure != "" {
+		verdicts = append(verdicts, unknown("%s", f.Failure))
 	}
 	return slices.MaxFunc(verdicts, func(a, b Health) int { return a.rank() - b.rank() })
 }
 
 func (c Candidate) judge(now time.Time) Health {
-	running, isRunning := c.running(now)
+	running, isRunning := c.bestPod(now)
 	stopping := slices.ContainsFunc(c.Pods, func(p Pod) bool { return p.stopping(now) })
 	switch {
 	case c.Failure != "":
@@ -117,40 +120,43 @@ func (c Candidate) judge(now time.Time) Health {
 	case !c.Exists && stopping:
 		return running
 	case !c.Exists:
-		return NewHealth(v1alpha1.OperatorGone, "ServiceAccount %s does not exist", c.Account)
+		return gone("ServiceAccount %s does not exist", c.Account)
 	case isRunning && !c.MayUpdate:
-		return NewHealth(v1alpha1.OperatorDown, "ServiceAccount %s lacks the right to update the owner", c.Account)
+		return down("ServiceAccount %s lacks the right to update the owner", c.Account)
 	case isRunning:
 		return running
 	case c.NamespaceTerminating && len(c.Pods) == 0:
-		return NewHealth(v1alpha1.OperatorGone, "namespace %s is terminating, and the pods of %s have ended", c.Account.Namespace, c.Account)
+		return gone("namespace %s is terminating, and the pods of %s have ended", c.Account.Namespace, c.Account)
 	case len(c.Workloads) > 0:
-		return NewHealth(v1alpha1.OperatorDown, "%s has no ready pod%s", strings.Join(c.Workloads[:min(3, len(c.Workloads))], ", "), c.problem())
+		some := c.Workloads[:min(3, len(c.Workloads))]
+		return down("%s has no ready pod%s", strings.Join(some, ", "), c.problem())
 	case len(c.Pods) > 0:
-		return NewHealth(v1alpha1.OperatorDown, "pod %s/%s is not ready%s", c.Account.Namespace, c.Pods[0].Name, c.problem())
+		return down("pod %s/%s is not ready%s", c.Account.Namespace, c.Pods[0].Name, c.problem())
 	case c.InCluster:
-		return NewHealth(v1alpha1.OperatorGone, "no workload or pod uses ServiceAccount %s", c.Account)
+		return gone("no workload or pod uses ServiceAccount %s", c.Account)
 	case !c.MayUpdate:
-		return NewHealth(v1alpha1.OperatorDown, "ServiceAccount %s lacks the right to update the owner", c.Account)
+		return down("ServiceAccount %s lacks the right to update the owner", c.Account)
 	}
 	return unknown("ServiceAccount %s was never seen in a pod, so it may run outside the cluster", c.Account)
 }
 
-func (c Candidate) running(now time.Time) (best Health, found bool) {
+// bestPod is the verdict on the most alive of a candidate's pods, if any runs.
+func (c Candidate) bestPod(now time.Time) (best Health, found bool) {
 	for _, pod := range c.Pods {
 		var h Health
 		switch {
 		case pod.stopping(now):
-			h = NewHealth(v1alpha1.OperatorRunning, "pod %s/%s is still shutting down", c.Account.Namespace, pod.Name)
+			h = newHealth(v1alpha1.OperatorRunning, "pod %s/%s is still shutting down", c.Account.Namespace, pod.Name)
 			h.RecentlyRestarted = !pod.Ready || pod.Restarted
 		case pod.Ready && pod.StopsBy.IsZero():
-			h = NewHealth(v1alpha1.OperatorRunning, "pod %s/%s is ready", c.Account.Namespace, pod.Name)
+			h = newHealth(v1alpha1.OperatorRunning, "pod %s/%s is ready", c.Account.Namespace, pod.Name)
 			h.RecentlyRestarted = pod.Restarted && (pod.ReadySince.IsZero() || now.Sub(pod.ReadySince) < steadyAfter)
 		default:
 			continue
 		}
 		if !found || h.rank() > best.rank() {
-			best, found = h, true
+			best = h
+			found = true
 		}
 	}
 	return best, found
@@ -177,19 +183,28 @@ func LastWrite(owner *object.Meta, finalizer string) (manager string, at time.Ti
 		}
 		for _, entry := range owner.Managers {
 			if entry.Name == holder.Name && entry.Wrote.After(owner.Deleted) && entry.Wrote.After(at) {
-				manager, at = entry.Name, entry.Wrote
+				manager = entry.Name
+				at = entry.Wrote
 			}
 		}
 	}
 	return manager, at
 }
 
-func NewHealth(state v1alpha1.OperatorState, format string, args ...any) Health {
+func newHealth(state v1alpha1.OperatorState, format string, args ...any) Health {
 	return Health{State: state, Evidence: fmt.Sprintf(format, args...)}
 }
 
+func down(format string, args ...any) Health {
+	return newHealth(v1alpha1.OperatorDown, format, args...)
+}
+
+func gone(format string, args ...any) Health {
+	return newHealth(v1alpha1.OperatorGone, format, args...)
+}
+
 func unknown(format string, args ...any) Health {
-	return NewHealth(v1alpha1.OperatorUnknown, format, args...)
+	return newHealth(v1alpha1.OperatorUnknown, format, args...)
 }
 
 // MaxAge is how old a look-up of the operator may be while a deletion waits.

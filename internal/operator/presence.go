@@ -35,27 +35,39 @@ func exists(ctx context.Context, clients *kube.Clients, account config.Account) 
 	return err == nil, err
 }
 
-func (f *Finder) presence(ctx context.Context, account config.Account, maxAge time.Duration) (found presence, err error) {
-	if found.exists, err = exists(ctx, f.clients, account); err != nil {
+func (f *Finder) presence(ctx context.Context, account config.Account, maxAge time.Duration) (presence, error) {
+	accountExists, err := exists(ctx, f.clients, account)
+	if err != nil {
 		return presence{}, err
 	}
-	using := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.serviceAccountName", account.Name).String()}
-	if _, err := kube.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), using).Each(ctx, func(obj runtime.Object) error {
-		if pod, ok := obj.(*corev1.Pod); ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			found.pods = append(found.pods, podOf(pod))
-		}
-		return nil
-	}); err != nil {
+	pods, err := f.listPods(ctx, account)
+	if err != nil {
 		return presence{}, err
 	}
-	if !found.exists || slices.ContainsFunc(found.pods, func(p Pod) bool { return p.Ready && p.StopsBy.IsZero() }) {
+	found := presence{exists: accountExists, pods: pods}
+	if !accountExists || slices.ContainsFunc(pods, func(p Pod) bool { return p.Ready && p.StopsBy.IsZero() }) {
 		return found, nil
 	}
-	workloads, err := f.workloads.Get(ctx, account.Namespace, maxAge, func(ctx context.Context) (map[string][]string, error) {
-		return f.listWorkloads(ctx, account.Namespace)
-	})
+	list := func(ctx context.Context) (map[string][]string, error) { return f.listWorkloads(ctx, account.Namespace) }
+	workloads, err := f.workloads.Get(ctx, account.Namespace, maxAge, list)
 	found.workloads = workloads[account.Name]
 	return found, err
+}
+
+// listPods lists an account's pods that have not ended.
+func (f *Finder) listPods(ctx context.Context, account config.Account) ([]Pod, error) {
+	selector := fields.OneTermEqualSelector("spec.serviceAccountName", account.Name)
+	options := metav1.ListOptions{FieldSelector: selector.String()}
+	source := kube.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), options)
+	var pods []Pod
+	_, err := source.Each(ctx, func(obj runtime.Object) error {
+		pod, ok := obj.(*corev1.Pod)
+		if ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			pods = append(pods, podOf(pod))
+		}
+		return nil
+	})
+	return pods, err
 }
 
 func podOf(pod *corev1.Pod) Pod {
@@ -65,7 +77,8 @@ func podOf(pod *corev1.Pod) Pod {
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
-			p.Ready, p.ReadySince = true, condition.LastTransitionTime.Time
+			p.Ready = true
+			p.ReadySince = condition.LastTransitionTime.Time
 		}
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -77,22 +90,31 @@ func podOf(pod *corev1.Pod) Pod {
 	return p
 }
 
-// listWorkloads lists a namespace's, by the name of their ServiceAccount.
+// listWorkloads lists a namespace's workloads, by the name of their ServiceAccount.
 func (f *Finder) listWorkloads(ctx context.Context, namespace string) (map[string][]string, error) {
-	apps, batch, all := f.clients.Kube.AppsV1(), f.clients.Kube.BatchV1(), metav1.ListOptions{}
 	byAccount := map[string][]string{}
+	note := func(obj runtime.Object) error {
+		kind, template := templateOf(obj)
+		metadata := kube.MetadataOf(obj)
+		if template != nil && metadata.GetDeletionTimestamp() == nil {
+			account := cmp.Or(template.Spec.ServiceAccountName, "default")
+			byAccount[account] = append(byAccount[account], kind+" "+namespace+"/"+metadata.GetName())
+		}
+		return nil
+	}
+
+	apps := f.clients.Kube.AppsV1()
+	batch := f.clients.Kube.BatchV1()
+	var all metav1.ListOptions
 	for _, workloads := range []kube.Source{
-		kube.SourceOf(apps.Deployments(namespace), all), kube.SourceOf(apps.StatefulSets(namespace), all),
-		kube.SourceOf(apps.DaemonSets(namespace), all), kube.SourceOf(apps.ReplicaSets(namespace), all),
-		kube.SourceOf(batch.CronJobs(namespace), all), kube.SourceOf(batch.Jobs(namespace), all),
+		kube.SourceOf(apps.Deployments(namespace), all),
+		kube.SourceOf(apps.StatefulSets(namespace), all),
+		kube.SourceOf(apps.DaemonSets(namespace), all),
+		kube.SourceOf(apps.ReplicaSets(namespace), all),
+		kube.SourceOf(batch.CronJobs(namespace), all),
+		kube.SourceOf(batch.Jobs(namespace), all),
 	} {
-		if _, err := workloads.Each(ctx, func(obj runtime.Object) error {
-			if kind, template := templateOf(obj); template != nil && kube.MetadataOf(obj).GetDeletionTimestamp() == nil {
-				account := cmp.Or(template.Spec.ServiceAccountName, "default")
-				byAccount[account] = append(byAccount[account], fmt.Sprintf("%s %s/%s", kind, namespace, kube.MetadataOf(obj).GetName()))
-			}
-			return nil
-		}); err != nil {
+		if _, err := workloads.Each(ctx, note); err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +151,8 @@ func Warnings(ctx context.Context, clients *kube.Clients, p *config.Policy) []st
 	warnings := slices.Clone(p.Warnings)
 	for _, account := range p.Operators {
 		if found, err := exists(ctx, clients, account); err == nil && !found {
-			warnings = append(warnings, fmt.Sprintf("%s: ServiceAccount %s does not exist, so it counts as Gone", v1alpha1.OperatorKey, account))
+			const missing = "%s: ServiceAccount %s does not exist, so it counts as Gone"
+			warnings = append(warnings, fmt.Sprintf(missing, v1alpha1.OperatorKey, account))
 		}
 	}
 	return warnings

@@ -71,7 +71,8 @@ func (p *Progress) Note(before, after *object.Meta) {
 	defer p.mu.Unlock()
 	now := p.clock.Now()
 	for _, name := range config.OperatorFinalizers(before) {
-		if _, own := p.released[releasedFinalizer{before.UID, name}]; own || after != nil && (after.HasFinalizer(name) || link.RemovedByHand(after, name)) {
+		_, bySexton := p.released[releasedFinalizer{before.UID, name}]
+		if bySexton || after != nil && (after.HasFinalizer(name) || link.RemovedByHand(after, name)) {
 			continue
 		}
 		key := finalizerOfKind{before.Resource.GroupKind(), name}
@@ -89,16 +90,17 @@ func (p *Progress) Note(before, after *object.Meta) {
 	}
 }
 
-// of returns an Operator that has only its progress.
-func (p *Progress) of(owner *object.Meta, finalizer string) (operator Facts) {
+// of returns Facts that tell only of the operator's progress.
+func (p *Progress) of(owner *object.Meta, finalizer string) Facts {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := finalizerOfKind{owner.Resource.GroupKind(), finalizer}
+	var facts Facts
 	for _, f := range p.finished[key] {
-		if operator.Finished = f.at; !f.began.After(owner.Deleted) {
-			operator.FinishedEarlier = f.at
+		if !f.began.After(owner.Deleted) {
+			facts.FinishedEarlier = f.at
 		}
 	}
-	operator.FinishedNearby = p.nearby[finalizerInNamespace{key, owner.Namespace}]
-	return operator
+	facts.FinishedNearby = p.nearby[finalizerInNamespace{key, owner.Namespace}]
+	return facts
 }

@@ -13,7 +13,8 @@ import (
 func TestOnlyAnOperatorsFinishOfAnEarlierDeletionIsProgress(t *testing.T) {
 	const finalizer = "cache.example.com/cleanup"
 	deleted := func(name string, after time.Duration) *object.Meta {
-		return fixture.Object(fixture.Memcached, "shop/"+name, fixture.Deleted(fixture.Now.Add(after)), fixture.Finalizers(finalizer))
+		at := fixture.Deleted(fixture.Now.Add(after))
+		return fixture.Object(fixture.Memcached, "shop/"+name, at, fixture.Finalizers(finalizer))
 	}
 	first := fixture.Now.Add(time.Hour)
 	now := clocktesting.NewFakeClock(first)
@@ -22,7 +23,8 @@ func TestOnlyAnOperatorsFinishOfAnEarlierDeletionIsProgress(t *testing.T) {
 		p.Note(before, after)
 		now.Step(time.Second)
 	}
-	waiting, released := deleted("waiting", 0), deleted("released", -time.Second)
+	waiting := deleted("waiting", 0)
+	released := deleted("released", -time.Second)
 	note(deleted("earlier", -time.Minute), nil)
 	note(deleted("later", time.Second), nil)
 	note(waiting, waiting)

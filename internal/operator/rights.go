@@ -27,7 +27,9 @@ type right struct {
 }
 
 // mayUpdate asks from the widest scope to the narrowest, so that most owners share one answer.
-func (f *Finder) mayUpdate(ctx context.Context, account config.Account, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration) (bool, error) {
+func (f *Finder) mayUpdate(
+	ctx context.Context, account config.Account, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration,
+) (bool, error) {
 	resource := owner.Resource.GVR().GroupResource()
 	scopes := []right{{account, resource, "", ""}, {account, resource, owner.Namespace, ""}}
 	if fresh == kube.Live {
@@ -35,12 +37,17 @@ func (f *Finder) mayUpdate(ctx context.Context, account config.Account, owner *o
 	}
 	user := authenticationv1.UserInfo{
 		Username: account.Username(),
-		Groups:   []string{"system:serviceaccounts", "system:serviceaccounts:" + account.Namespace, "system:authenticated"},
+		Groups: []string{
+			"system:serviceaccounts",
+			"system:serviceaccounts:" + account.Namespace,
+			"system:authenticated",
+		},
 	}
 	for _, scope := range slices.Compact(scopes) {
 		allowed, err := f.rights.Get(ctx, scope, maxAge, func(ctx context.Context) (bool, error) {
 			for _, verb := range []string{"update", "patch"} {
-				if allowed, err := f.clients.May(ctx, user, verb, resource, scope.namespace, scope.name); allowed || err != nil {
+				allowed, err := f.clients.May(ctx, user, verb, resource, scope.namespace, scope.name)
+				if allowed || err != nil {
 					return allowed, err
 				}
 			}
@@ -65,8 +72,9 @@ type grant struct {
 func (f *Finder) Granted(ctx context.Context, owner *object.Meta, maxAge time.Duration) ([]config.Account, error) {
 	grants, err := f.grants.Get(ctx, "", maxAge, f.readGrants)
 	var accounts []config.Account
+	resource := owner.Resource.GVR().GroupResource()
 	for _, g := range grants {
-		if (g.namespace == "" || g.namespace == owner.Namespace) && slices.Contains(g.resources, owner.Resource.GVR().GroupResource()) {
+		if (g.namespace == "" || g.namespace == owner.Namespace) && slices.Contains(g.resources, resource) {
 			accounts = append(accounts, g.account)
 		}
 	}
@@ -82,19 +90,18 @@ func (f *Finder) readGrants(ctx context.Context) ([]grant, error) {
 			role.Namespace = namespace
 		}
 		for _, subject := range subjects {
-			account, isAccount := config.AccountOf(subject.Name)
-			if subject.Kind == rbacv1.ServiceAccountKind {
-				account, isAccount = config.Account{Namespace: cmp.Or(subject.Namespace, namespace), Name: subject.Name}, true
-			}
-			if isAccount && len(roles[role]) > 0 {
+			if account, isAccount := AccountOf(subject, namespace); isAccount && len(roles[role]) > 0 {
 				grants = append(grants, grant{account, namespace, roles[role]})
 			}
 		}
 	}
-	rbac, all := f.clients.Kube.RbacV1(), metav1.ListOptions{}
+	rbac := f.clients.Kube.RbacV1()
+	var all metav1.ListOptions
 	for _, objects := range []kube.Source{
-		kube.SourceOf(rbac.ClusterRoles(), all), kube.SourceOf(rbac.Roles(""), all),
-		kube.SourceOf(rbac.ClusterRoleBindings(), all), kube.SourceOf(rbac.RoleBindings(""), all),
+		kube.SourceOf(rbac.ClusterRoles(), all),
+		kube.SourceOf(rbac.Roles(""), all),
+		kube.SourceOf(rbac.ClusterRoleBindings(), all),
+		kube.SourceOf(rbac.RoleBindings(""), all),
 	} {
 		if _, err := objects.Each(ctx, func(obj runtime.Object) error {
 			switch obj := obj.(type) {
@@ -118,14 +125,24 @@ func (f *Finder) readGrants(ctx context.Context) ([]grant, error) {
 	return grants, nil
 }
 
+// AccountOf returns the ServiceAccount that a subject of a binding in a namespace stands for, if any.
+func AccountOf(subject rbacv1.Subject, namespace string) (config.Account, bool) {
+	if subject.Kind == rbacv1.ServiceAccountKind {
+		return config.Account{Namespace: cmp.Or(subject.Namespace, namespace), Name: subject.Name}, true
+	}
+	return config.AccountOf(subject.Name)
+}
+
 // namedIn lists the custom resources that rules name, by their group, their plural or both.
 func (f *Finder) namedIn(rules []rbacv1.PolicyRule) []schema.GroupResource {
 	policies := f.policies()
 	var named []schema.GroupResource
 	for _, rule := range rules {
-		anyGroup, anyPlural := slices.Contains(rule.APIGroups, rbacv1.APIGroupAll), slices.Contains(rule.Resources, rbacv1.ResourceAll)
+		anyGroup := slices.Contains(rule.APIGroups, rbacv1.APIGroupAll)
+		anyPlural := slices.Contains(rule.Resources, rbacv1.ResourceAll)
 		for _, p := range policies.All() {
-			group, plural := slices.Contains(rule.APIGroups, p.Resource.Group), slices.Contains(rule.Resources, p.Resource.Plural)
+			group := slices.Contains(rule.APIGroups, p.Resource.Group)
+			plural := slices.Contains(rule.Resources, p.Resource.Plural)
 			if group && (plural || anyPlural) || plural && anyGroup {
 				named = append(named, p.Resource.GVR().GroupResource())
 			}

@@ -23,7 +23,7 @@ type Removal struct {
 	// By is the user who asks.
 	By       string
 	Policies *config.Set
-	// LostAccess are what accounts would lose with the object.
+	// LostAccess is what accounts would lose with the object.
 	LostAccess []LostAccess
 }
 
@@ -55,9 +55,10 @@ func OperatorsOf(owner *object.Meta, p *config.Policy) []config.Account {
 		return nil
 	}
 	accounts := slices.Clone(p.Operators)
-	for _, note := range link.FinalizerSources(owner) {
-		account, err := config.ParseAccount(note.Account)
-		if err == nil && slices.Contains(finalizers, note.Finalizer) && !link.AddedByPipeline(owner, note.Finalizer) {
+	for _, source := range link.FinalizerSources(owner) {
+		account, err := config.ParseAccount(source.Account)
+		awaited := slices.Contains(finalizers, source.Finalizer)
+		if err == nil && awaited && !link.AddedByPipeline(owner, source.Finalizer) {
 			accounts = append(accounts, account)
 		}
 	}
@@ -66,46 +67,55 @@ func OperatorsOf(owner *object.Meta, p *config.Policy) []config.Account {
 
 // Guard judges a removal for one kind, by all of that kind's owners. It returns false if there is nothing to say.
 func Guard(r Removal, p *config.Policy, owners []*object.Meta) (GuardResult, bool) {
-	// What goes with its namespace was judged when that was deleted, and refusing it now would leave the namespace stuck.
+	// What goes with its namespace was judged when that was deleted.
+	// Refusing it now would leave the namespace stuck.
 	if r.Object.Terminating() || !r.Policies.Namespace(r.Object.Namespace).Deleted.IsZero() {
 		return GuardResult{}, false
 	}
-	var stranded []*object.Meta
+	var affected []*object.Meta
 	enforced := false
 	for _, owner := range owners {
 		if mode := r.Policies.Mode(p, owner.Namespace); mode > config.Off && r.leavesWithoutOperator(owner, p) {
-			stranded, enforced = append(stranded, owner), enforced || mode == config.Enforce
+			affected = append(affected, owner)
+			enforced = enforced || mode == config.Enforce
 		}
 	}
-	if len(stranded) == 0 {
+	if len(affected) == 0 {
 		return GuardResult{}, false
 	}
 
-	o := GuardResult{Explanation: object.Explanation{Reason: Guarded}}
-	o.Message = fmt.Sprintf("%s is part of the operator that has yet to clean up after %d of kind %s.", r.Object, len(stranded), p.Resource.Kind)
+	result := GuardResult{Explanation: object.Explanation{Reason: Guarded}}
+	result.Message = fmt.Sprintf("%s is part of the operator that has yet to clean up after %d of kind %s.",
+		r.Object, len(affected), p.Resource.Kind)
 	switch {
 	case p.GuardOperator != config.GuardRefuse || config.DeleteAllowed(r.Object):
 	case enforced:
-		o.Refuses = true
-		o.Message += fmt.Sprintf(" To delete it all the same, annotate it with %s=true.", v1alpha1.AllowDeleteKey)
+		result.Refuses = true
+		result.Message += fmt.Sprintf(" To delete it all the same, annotate it with %s=true.", v1alpha1.AllowDeleteKey)
 	default:
-		o.Message += " Sexton only audits, and would have refused."
+		result.Message += " Sexton only audits, and would have refused."
 	}
-	var all bool
-	if o.Fix, all = deleteCommand(p.Resource, stranded, owners); all {
-		o.Message += " Delete those first:"
+	command, complete := deleteCommand(p.Resource, affected, owners)
+	result.Fix = command
+	if complete {
+		result.Message += " Delete those first:"
 	} else {
-		o.Message += " Delete those first, beginning with:"
+		result.Message += " Delete those first, beginning with:"
 	}
-	return o, true
+	return result, true
 }
 
 // leavesWithoutOperator reports whether the removal keeps an operator from finishing an owner.
 func (r Removal) leavesWithoutOperator(owner *object.Meta, p *config.Policy) bool {
-	return slices.ContainsFunc(OperatorsOf(owner, p), func(operator config.Account) bool {
-		// An operator knows best which of its own things it can do without.
-		return operator.Username() != r.By && slices.ContainsFunc(r.LostAccess, func(l LostAccess) bool { return l.hinders(operator, owner) })
-	})
+	for _, operator := range OperatorsOf(owner, p) {
+		if operator.Username() == r.By {
+			continue // An operator knows best which of its own things it can do without.
+		}
+		if slices.ContainsFunc(r.LostAccess, func(l LostAccess) bool { return l.hinders(operator, owner) }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (l LostAccess) hinders(operator config.Account, owner *object.Meta) bool {
@@ -116,20 +126,29 @@ func (l LostAccess) hinders(operator config.Account, owner *object.Meta) bool {
 	case l.Account != operator || l.Rights == nil:
 		return l.Account == operator
 	}
-	return (l.Rights.Namespace == "" || l.Rights.Namespace == owner.Namespace) && slices.ContainsFunc(l.Rights.Rules, func(rule rbacv1.PolicyRule) bool {
-		return covers(rule.APIGroups, owner.Resource.Group) && covers(rule.Resources, owner.Resource.Plural) &&
-			(covers(rule.Verbs, "update") || covers(rule.Verbs, "patch")) && (len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, owner.Name))
+	inScope := l.Rights.Namespace == "" || l.Rights.Namespace == owner.Namespace
+	return inScope && slices.ContainsFunc(l.Rights.Rules, func(rule rbacv1.PolicyRule) bool {
+		return allowsUpdate(rule, owner)
 	})
+}
+
+func allowsUpdate(rule rbacv1.PolicyRule, owner *object.Meta) bool {
+	return covers(rule.APIGroups, owner.Resource.Group) &&
+		covers(rule.Resources, owner.Resource.Plural) &&
+		(covers(rule.Verbs, "update") || covers(rule.Verbs, "patch")) &&
+		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, owner.Name))
 }
 
 func covers(entries []string, value string) bool {
 	return slices.Contains(entries, value) || slices.Contains(entries, "*")
 }
 
-// deleteCommand deletes some of a kind's owners, and never another. If it would grow too long, it is not for all of them.
+// deleteCommand deletes some of a kind's owners, and never another.
+// If the command would grow too long, it is not for all of them.
 func deleteCommand(resource *object.Resource, some, owners []*object.Meta) (command string, all bool) {
 	const mostNamespaces, mostNames = 3, 10
-	names, total := map[string][]string{}, map[string]int{}
+	names := map[string][]string{}
+	total := map[string]int{}
 	for _, owner := range some {
 		names[owner.Namespace] = append(names[owner.Namespace], owner.Name)
 	}
@@ -143,11 +162,12 @@ func deleteCommand(resource *object.Resource, some, owners []*object.Meta) (comm
 	var commands []string
 	all = len(names) <= mostNamespaces
 	for _, namespace := range slices.Sorted(maps.Keys(names))[:min(len(names), mostNamespaces)] {
-		args, here := []string{"delete", resource.String()}, names[namespace]
+		args := []string{"delete", resource.String()}
 		if namespace != "" {
 			args = append(args, "-n", namespace)
 		}
-		if slices.Sort(here); len(here) > mostNames && len(here) == total[namespace] {
+		here := slices.Sorted(slices.Values(names[namespace]))
+		if len(here) > mostNames && len(here) == total[namespace] {
 			here = []string{"--all"}
 		}
 		all = all && len(here) <= mostNames

@@ -29,7 +29,8 @@ func ReadNeeded(cache *store.Cache, m *object.Meta, policies *config.Set) Needed
 	n := NeededObject{Object: m, Policies: policies}
 	// Asked first, so that it holds for the owners that are found next.
 	for _, p := range policies.Needing(m.Resource.GroupKind()) {
-		if policies.Mode(p, m.Namespace) >= config.Misconfigured && len(cache.NotSynced([]*object.Resource{p.Resource})) > 0 {
+		mayHold := policies.Mode(p, m.Namespace) >= config.Misconfigured
+		if mayHold && len(cache.NotSynced([]*object.Resource{p.Resource})) > 0 {
 			n.NotSynced = append(n.NotSynced, p.In(policies.Namespace(m.Namespace)))
 		}
 	}
@@ -49,11 +50,13 @@ type TeardownReader struct {
 	pods *kube.TTLCache[types.UID, bool]
 }
 
-// NewTeardownReader makes Teardowns.
+// NewTeardownReader makes a TeardownReader.
 func NewTeardownReader(reader *store.Reader, operators *operator.Finder) *TeardownReader {
 	return &TeardownReader{
-		reader: reader, operators: operators,
-		live: kube.NewTTLCache[string, Teardown](reader.Clock), pods: kube.NewTTLCache[types.UID, bool](reader.Clock),
+		reader:    reader,
+		operators: operators,
+		live:      kube.NewTTLCache[string, Teardown](reader.Clock),
+		pods:      kube.NewTTLCache[types.UID, bool](reader.Clock),
 	}
 }
 
@@ -62,41 +65,46 @@ func Identify(namespace config.Namespace) *object.Meta {
 	return &object.Meta{Resource: kube.Namespaces, Name: namespace.Name, UID: namespace.UID}
 }
 
-// Read assembles what plan needs of a namespace. With an error, it lacks only what could not be read.
-func (o *TeardownReader) Read(ctx context.Context, policies *config.Set, namespace string, fresh kube.Freshness) (Teardown, error) {
-	t, unread := o.readPending(ctx, policies, namespace, fresh)
-	err := o.readPods(ctx, &t)
-	return t, errors.Join(unread, err)
+// Read assembles what Hold needs of a namespace. With an error, it lacks only what could not be read.
+func (r *TeardownReader) Read(
+	ctx context.Context, policies *config.Set, namespace string, fresh kube.Freshness,
+) (Teardown, error) {
+	t, pendingErr := r.readPending(ctx, policies, namespace, fresh)
+	err := r.readPods(ctx, &t)
+	return t, errors.Join(pendingErr, err)
 }
 
-// Live is Teardown for admission, which is asked about each item of a collection, so that the items share one look.
-func (o *TeardownReader) Live(ctx context.Context, namespace string) (Teardown, error) {
-	t, unread := o.live.Get(ctx, namespace, kube.Moment, func(ctx context.Context) (Teardown, error) {
-		policies, err := o.reader.PoliciesIn(ctx, namespace, kube.Live)
+// Live is Read for admission, which is asked about each item of a collection, so that the items share one look.
+func (r *TeardownReader) Live(ctx context.Context, namespace string) (Teardown, error) {
+	t, pendingErr := r.live.Get(ctx, namespace, kube.Moment, func(ctx context.Context) (Teardown, error) {
+		policies, err := r.reader.PoliciesIn(ctx, namespace, kube.Live)
 		if err != nil {
 			return Teardown{}, err
 		}
-		return o.readPending(ctx, policies, namespace, kube.Live)
+		return r.readPending(ctx, policies, namespace, kube.Live)
 	})
-	err := o.readPods(ctx, &t)
-	return t, errors.Join(unread, err)
+	err := r.readPods(ctx, &t)
+	return t, errors.Join(pendingErr, err)
 }
 
-func (o *TeardownReader) readPending(ctx context.Context, policies *config.Set, namespace string, fresh kube.Freshness) (Teardown, error) {
+func (r *TeardownReader) readPending(
+	ctx context.Context, policies *config.Set, namespace string, fresh kube.Freshness,
+) (Teardown, error) {
 	t := Teardown{Namespace: policies.Namespace(namespace), Policies: policies}
 	var errs []error
-	for _, p := range t.Kinds(o.reader.Clock.Now()) {
-		owners, err := o.ownersIn(ctx, p, namespace)
+	for _, p := range t.Kinds(r.reader.Clock.Now()) {
+		owners, err := r.ownersIn(ctx, p, namespace)
 		errs = append(errs, err)
-		// Owners with the same notes have the same operator, and most have the same.
-		type cleanup struct{ finalizer, notes string }
+		// Owners with the same added-by annotation have the same operator, and most have the same.
+		type cleanup struct{ finalizer, addedBy string }
 		places := map[cleanup]int{}
 		for _, owner := range owners {
-			for _, finalizer := range CleanupsOf(owner) {
+			for _, finalizer := range cleanupsOf(owner) {
 				key := cleanup{finalizer, owner.Annotations[v1alpha1.AddedByKey]}
 				if _, known := places[key]; !known {
 					places[key] = len(t.Pending)
-					t.Pending = append(t.Pending, Pending{Policy: p, Finalizer: finalizer, Operator: o.operators.Find(ctx, owner, p, finalizer, fresh)})
+					facts := r.operators.Find(ctx, owner, p, finalizer, fresh)
+					t.Pending = append(t.Pending, Pending{Policy: p, Finalizer: finalizer, Operator: facts})
 				}
 				pending := &t.Pending[places[key]]
 				pending.Owners = append(pending.Owners, owner)
@@ -107,8 +115,12 @@ func (o *TeardownReader) readPending(ctx context.Context, policies *config.Set, 
 }
 
 // ownersIn asks the API server if the cache cannot tell, as in a replica that has just started.
-func (o *TeardownReader) ownersIn(ctx context.Context, p *config.Policy, namespace string) (owners []*object.Meta, err error) {
-	switch kind, objects := p.Resource.GroupKind(), o.reader.Cache; {
+func (r *TeardownReader) ownersIn(
+	ctx context.Context, p *config.Policy, namespace string,
+) (owners []*object.Meta, err error) {
+	kind := p.Resource.GroupKind()
+	objects := r.reader.Cache
+	switch {
 	case objects.HasSynced(kind):
 		objects.OfKind(kind, func(m *object.Meta) bool {
 			if m.Namespace == namespace {
@@ -117,7 +129,7 @@ func (o *TeardownReader) ownersIn(ctx context.Context, p *config.Policy, namespa
 			return true
 		})
 	case !objects.Forbidden(kind):
-		err = o.reader.Each(ctx, p.Resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+		err = r.reader.Each(ctx, p.Resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
 			owners = append(owners, m)
 			return nil
 		})
@@ -126,22 +138,24 @@ func (o *TeardownReader) ownersIn(ctx context.Context, p *config.Policy, namespa
 	return owners, err
 }
 
-// readPods trusts no earlier look that found some, since the rest should go in the same pass as the last pod. None can come back.
-func (o *TeardownReader) readPods(ctx context.Context, t *Teardown) (err error) {
-	if !t.NeedsPods(o.reader.Clock.Now()) {
+// readPods trusts no earlier look that found pods, since the rest should go in the same pass as the last pod.
+// It trusts a look that found none, since no pod can be created in a terminating namespace.
+func (r *TeardownReader) readPods(ctx context.Context, t *Teardown) (err error) {
+	if !t.needsPods(r.reader.Clock.Now()) {
 		return nil
 	}
-	if remain, known := o.pods.Last(t.Namespace.UID); known && !remain {
+	if remain, known := r.pods.Last(t.Namespace.UID); known && !remain {
 		return nil
 	}
-	t.PodsRemain, err = o.pods.Get(ctx, t.Namespace.UID, 0, func(ctx context.Context) (bool, error) {
-		list, err := o.reader.Clients.Objects(pods, t.Namespace.Name).List(ctx, metav1.ListOptions{Limit: 1})
+	t.PodsRemain, err = r.pods.Get(ctx, t.Namespace.UID, 0, func(ctx context.Context) (bool, error) {
+		list, err := r.reader.Clients.Objects(pods, t.Namespace.Name).List(ctx, metav1.ListOptions{Limit: 1})
 		return err == nil && len(list.Items) > 0, err
 	})
 	return err
 }
 
-// ReadLostAccess finds what accounts would lose with an object: a workload, an account, a role, a binding or a namespace. manifest is its JSON.
+// ReadLostAccess finds what accounts would lose with an object: a workload,
+// an account, a role, a binding or a namespace. manifest is the object's JSON.
 func ReadLostAccess(ctx context.Context, r *store.Reader, m *object.Meta, manifest []byte) ([]LostAccess, error) {
 	var content struct {
 		Spec struct {
@@ -161,11 +175,12 @@ func ReadLostAccess(ctx context.Context, r *store.Reader, m *object.Meta, manife
 		return []LostAccess{{Account: config.Account{Namespace: m.Namespace, Name: m.Name}}}, nil
 	case "RoleBinding", "ClusterRoleBinding":
 		rules, err := rulesOf(ctx, r, m.Namespace, content.RoleRef)
-		return lossesOf(content.Subjects, m.Namespace, rules), err
+		return lostBy(content.Subjects, m.Namespace, rules), err
 	case "Role", "ClusterRole":
-		return lossesWithRole(ctx, r, m, content.Rules)
+		return lostWithRole(ctx, r, m, content.Rules)
 	}
-	return []LostAccess{{Account: config.Account{Namespace: m.Namespace, Name: cmp.Or(content.Spec.Template.Spec.ServiceAccountName, "default")}}}, nil
+	name := cmp.Or(content.Spec.Template.Spec.ServiceAccountName, "default")
+	return []LostAccess{{Account: config.Account{Namespace: m.Namespace, Name: name}}}, nil
 }
 
 // rulesOf reads the role of a binding. One that has gone gives nothing.
@@ -179,8 +194,11 @@ func rulesOf(ctx context.Context, r *store.Reader, namespace string, ref rbacv1.
 	return role.Rules, client.IgnoreNotFound(err)
 }
 
-func lossesWithRole(ctx context.Context, r *store.Reader, role *object.Meta, rules []rbacv1.PolicyRule) (losses []LostAccess, err error) {
-	rbac, ref := r.Clients.Kube.RbacV1(), rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: role.Resource.Kind, Name: role.Name}
+func lostWithRole(
+	ctx context.Context, r *store.Reader, role *object.Meta, rules []rbacv1.PolicyRule,
+) (lost []LostAccess, err error) {
+	rbac := r.Clients.Kube.RbacV1()
+	ref := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: role.Resource.Kind, Name: role.Name}
 	sources := []kube.Source{kube.SourceOf(rbac.RoleBindings(role.Namespace), metav1.ListOptions{})}
 	if role.Namespace == "" {
 		sources = append(sources, kube.SourceOf(rbac.ClusterRoleBindings(), metav1.ListOptions{}))
@@ -188,27 +206,23 @@ func lossesWithRole(ctx context.Context, r *store.Reader, role *object.Meta, rul
 	for _, bindings := range sources {
 		if _, err := bindings.Each(ctx, func(obj runtime.Object) error {
 			if b, ok := obj.(*rbacv1.RoleBinding); ok && b.RoleRef == ref {
-				losses = append(losses, lossesOf(b.Subjects, b.Namespace, rules)...)
+				lost = append(lost, lostBy(b.Subjects, b.Namespace, rules)...)
 			} else if b, ok := obj.(*rbacv1.ClusterRoleBinding); ok && b.RoleRef == ref {
-				losses = append(losses, lossesOf(b.Subjects, "", rules)...)
+				lost = append(lost, lostBy(b.Subjects, "", rules)...)
 			}
 			return nil
 		}); err != nil {
 			return nil, fmt.Errorf("listing the bindings of %s: %w", role, err)
 		}
 	}
-	return losses, nil
+	return lost, nil
 }
 
-func lossesOf(subjects []rbacv1.Subject, namespace string, rules []rbacv1.PolicyRule) (losses []LostAccess) {
+func lostBy(subjects []rbacv1.Subject, namespace string, rules []rbacv1.PolicyRule) (lost []LostAccess) {
 	for _, subject := range subjects {
-		account, isAccount := config.AccountOf(subject.Name)
-		if subject.Kind == rbacv1.ServiceAccountKind {
-			account, isAccount = config.Account{Namespace: cmp.Or(subject.Namespace, namespace), Name: subject.Name}, true
-		}
-		if isAccount {
-			losses = append(losses, LostAccess{Account: account, Rights: &Rights{Namespace: namespace, Rules: rules}})
+		if account, isAccount := operator.AccountOf(subject, namespace); isAccount {
+			lost = append(lost, LostAccess{Account: account, Rights: &Rights{Namespace: namespace, Rules: rules}})
 		}
 	}
-	return losses
+	return lost
 }

@@ -68,12 +68,20 @@ func TestOldRecordsExpireOpenOnesNeverAndThoseOfUnresolvedReleasesLast(t *testin
 	}
 	records := []*v1alpha1.Cleanup{
 		{ObjectMeta: metav1.ObjectMeta{Name: "open"}},
-		finished("new", time.Minute, 0), finished("released", year, 1), finished("old", year, 1), finished("expired", year, 1),
+		finished("new", time.Minute, 0),
+		finished("released", year, 1),
+		finished("old", year, 1),
+		finished("expired", year, 1),
 	}
 	records[3].Status.Resolution = &v1alpha1.Resolution{At: metav1.NewTime(start.Add(-time.Hour))}
 	records[4].Status.Resolution = &v1alpha1.Resolution{At: metav1.NewTime(start.Add(-48 * time.Hour))}
 	for most, want := range map[int][]string{
-		10: {"expired"}, 4: {"expired"}, 3: {"expired", "old"}, 2: {"expired", "old", "new"}, 1: {"expired", "old", "new"}, 0: {"expired", "old", "new", "released"},
+		10: {"expired"},
+		4:  {"expired"},
+		3:  {"expired", "old"},
+		2:  {"expired", "old", "new"},
+		1:  {"expired", "old", "new"},
+		0:  {"expired", "old", "new", "released"},
 	} {
 		var got []string
 		for _, cleanup := range record.Expired(records, 24*time.Hour, most, start) {

@@ -10,10 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 )
@@ -21,7 +24,8 @@ import (
 // removeWebhooks also ends every hold on a namespace, since a hold is only the webhook's answer.
 func (u *uninstaller) removeWebhooks(ctx context.Context) error {
 	// An older installation has neither the validating one nor, perhaps, the right to delete it.
-	if _, err := u.clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, u.WebhookConfiguration); !apierrors.IsNotFound(err) {
+	_, err := u.clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, u.WebhookConfiguration)
+	if !apierrors.IsNotFound(err) {
 		if err := u.remove(ctx, kube.ValidatingWebhooks, u.WebhookConfiguration); err != nil {
 			return err
 		}
@@ -33,13 +37,14 @@ func (u *uninstaller) removeWebhooks(ctx context.Context) error {
 func (u *uninstaller) removeOwn(ctx context.Context) error {
 	// A Secret that stays is no reason to keep Sexton.
 	if err := u.tieSecretToCertificate(ctx); err != nil {
-		u.say(fmt.Sprintf("If cert-manager issued Sexton's certificate, its Secret will stay: %v", err))
+		u.report(fmt.Sprintf("If cert-manager issued Sexton's certificate, its Secret will stay: %v", err))
 	}
 	return errors.Join(u.remove(ctx, kube.Leases, LeaderLease), u.remove(ctx, kube.Secrets, u.CASecret))
 }
 
 func (u *uninstaller) remove(ctx context.Context, resource *object.Resource, name string) error {
-	if err := u.clients.Objects(resource, u.Namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+	err := u.clients.Objects(resource, u.Namespace).Delete(ctx, name, metav1.DeleteOptions{})
+	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting %s %s: %w", resource.Kind, name, err)
 	}
 	return nil
@@ -48,12 +53,14 @@ func (u *uninstaller) remove(ctx context.Context, resource *object.Resource, nam
 // stop scales Sexton's own Deployment to zero, if it exists, and waits until
 // its containers have ended, or should have: a lost node never says so.
 func (u *uninstaller) stop(ctx context.Context) error {
-	namespace, name := u.Namespace, u.Deployment
+	namespace := u.Namespace
+	name := u.Deployment
 	deployment, err := u.clients.Kube.AppsV1().Deployments(namespace).Patch(ctx, name, types.MergePatchType,
 		[]byte(`{"spec":{"replicas":0}}`), metav1.PatchOptions{FieldManager: v1alpha1.FieldManager})
 	if apierrors.IsNotFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("scaling Deployment %s/%s to zero: %w", namespace, name, err)
 	}
 	grace := int64(corev1.DefaultTerminationGracePeriodSeconds)
@@ -61,7 +68,8 @@ func (u *uninstaller) stop(ctx context.Context) error {
 		grace = *set
 	}
 	own := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)}
-	_ = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, time.Duration(grace+10)*time.Second, true, func(ctx context.Context) (bool, error) {
+	timeout := time.Duration(grace+10) * time.Second
+	_ = wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, timeout, true, func(ctx context.Context) (bool, error) {
 		pods, err := u.clients.Kube.CoreV1().Pods(namespace).List(ctx, own)
 		return err == nil && !slices.ContainsFunc(pods.Items, mayStillRun), nil // A failed list is tried again.
 	})
@@ -73,6 +81,38 @@ func mayStillRun(pod corev1.Pod) bool {
 		return false
 	}
 	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	return !ended && (pod.DeletionTimestamp == nil ||
-		slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }))
+	running := func(c corev1.ContainerStatus) bool { return c.State.Running != nil }
+	return !ended && (pod.DeletionTimestamp == nil || slices.ContainsFunc(pod.Status.ContainerStatuses, running))
+}
+
+var certificates = &object.Resource{
+	Group:      "cert-manager.io",
+	Version:    "v1",
+	Plural:     "certificates",
+	Kind:       "Certificate",
+	Namespaced: true,
+}
+
+// tieSecretToCertificate makes the Secret of Sexton's own Certificate, if there is one, go when
+// that does. cert-manager would leave it behind, and would issue it again if it went any sooner.
+func (u *uninstaller) tieSecretToCertificate(ctx context.Context) error {
+	own := u.clients.Dynamic.Resource(certificates.GVR()).Namespace(u.Namespace)
+	certificate, err := own.Get(ctx, u.Deployment, metav1.GetOptions{})
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	secretName, _, _ := unstructured.NestedString(certificate.Object, "spec", "secretName")
+	if certificate.GetLabels()["app.kubernetes.io/name"] != "sexton" || secretName == "" {
+		return nil
+	}
+	found, err := u.clients.Objects(kube.Secrets, u.Namespace).Get(ctx, secretName, metav1.GetOptions{})
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	secret := config.Trim(kube.Secrets, found)
+	if _, tied := secret.ReferenceTo(certificate.GetUID()); tied {
+		return nil
+	}
+	references := append(slices.Clone(secret.References), config.Trim(certificates, certificate).AsOwner())
+	return u.writer.Edit(ctx, secret, object.Edit{References: &references})
 }

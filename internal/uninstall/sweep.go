@@ -41,7 +41,10 @@ type Swept struct {
 
 // Sweep lists a resource live, and takes off each object the marks that takeBack names. It goes on after a failure.
 func (s Sweeper) Sweep(
-	ctx context.Context, resource *object.Resource, selection metav1.ListOptions, takeBack func(*object.Meta) object.Edit,
+	ctx context.Context,
+	resource *object.Resource,
+	selection metav1.ListOptions,
+	takeBack func(*object.Meta) object.Edit,
 ) (Swept, error) {
 	var (
 		mu    sync.Mutex

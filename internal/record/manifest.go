@@ -17,7 +17,9 @@ import (
 )
 
 // ManifestSecret is the Secret that holds an owner's manifest for its record, and goes when the record does.
-func ManifestSecret(record *v1alpha1.Cleanup, namespace string, owner *unstructured.Unstructured) (*corev1.Secret, error) {
+func ManifestSecret(
+	record *v1alpha1.Cleanup, namespace string, owner *unstructured.Unstructured,
+) (*corev1.Secret, error) {
 	text, err := json.Marshal(owner.Object)
 	if err != nil {
 		return nil, fmt.Errorf("encoding the manifest: %w", err)

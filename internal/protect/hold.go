@@ -22,7 +22,7 @@ type Teardown struct {
 	Policies  *config.Set
 	// Pending has the clean-ups of the owners of Kinds.
 	Pending []Pending
-	// PodsRemain is read only if NeedsPods.
+	// PodsRemain is read only if needsPods.
 	PodsRemain bool
 }
 
@@ -84,16 +84,16 @@ func (t Teardown) enforces(p *config.Policy) bool {
 	return min(p.Mode, t.Namespace.Mode) == config.Enforce
 }
 
-// CleanupsOf lists the finalizers of an owner that are worth waiting for. A paused owner's operator leaves it alone.
-func CleanupsOf(owner *object.Meta) []string {
+// cleanupsOf lists the finalizers of an owner that are worth waiting for. A paused owner's operator leaves it alone.
+func cleanupsOf(owner *object.Meta) []string {
 	if _, paused := config.PauseMark(owner); paused {
 		return nil
 	}
-	return slices.DeleteFunc(config.OperatorFinalizers(owner), config.KubernetesFinalizer)
+	return awaitedFinalizers(owner)
 }
 
-// NeedsPods reports whether the verdict depends on PodsRemain.
-func (t Teardown) NeedsPods(now time.Time) bool {
+// needsPods reports whether the verdict depends on PodsRemain.
+func (t Teardown) needsPods(now time.Time) bool {
 	t.PodsRemain = true
 	return t.Hold(now).Reason == PodsFirst
 }
@@ -102,46 +102,51 @@ func (t Teardown) NeedsPods(now time.Time) bool {
 func (t Teardown) Hold(now time.Time) NamespaceHold {
 	var enforced, audited []Pending
 	for _, pending := range t.Pending {
+		running := pending.Operator.Judge(now).State == v1alpha1.OperatorRunning
 		switch {
-		case !now.Before(t.deadline(pending.Policy)) || pending.Operator.Judge(now).State != v1alpha1.OperatorRunning:
+		case !running || !now.Before(t.deadline(pending.Policy)):
 		case t.enforces(pending.Policy):
 			enforced = append(enforced, pending)
 		default:
 			audited = append(audited, pending)
 		}
 	}
-	switch podsBy := t.podsDeadline(now); {
+	podsBy := t.podsDeadline(now)
+	switch {
 	case len(enforced) > 0:
 		return t.await(Holding, "holds", enforced)
 	case t.PodsRemain && now.Before(podsBy) && slices.ContainsFunc(t.ordering(), t.enforces):
-		message := fmt.Sprintf("Sexton holds the rest of namespace %s until its pods have gone, or until %s.", t.Namespace.Name, timestamp(podsBy))
-		return NamespaceHold{Explanation: object.Explanation{Reason: PodsFirst, Message: message}, Until: podsBy, teardown: t}
+		message := fmt.Sprintf("Sexton holds the rest of namespace %s until its pods have gone, or until %s.",
+			t.Namespace.Name, timestamp(podsBy))
+		why := object.Explanation{Reason: PodsFirst, Message: message}
+		return NamespaceHold{Explanation: why, Until: podsBy, teardown: t}
 	case len(audited) > 0:
 		return t.await(WouldHold, "would hold", audited)
 	}
 	return NamespaceHold{teardown: t}
 }
 
-// await names kinds and counts nothing, so that neither the Event nor the namespace's condition changes with each owner.
+// await names kinds and counts nothing, so that neither
+// the Event nor the namespace's condition changes with each owner.
 func (t Teardown) await(stage v1alpha1.Reason, verb string, awaited []Pending) NamespaceHold {
-	o := NamespaceHold{Awaited: awaited, teardown: t}
+	h := NamespaceHold{Awaited: awaited, teardown: t}
 	for _, pending := range awaited {
-		if deadline := t.deadline(pending.Policy); deadline.After(o.Until) {
-			o.Until = deadline
+		if deadline := t.deadline(pending.Policy); deadline.After(h.Until) {
+			h.Until = deadline
 		}
 	}
-	o.Explanation = object.Explanation{
-		Reason: stage, Fix: object.Kubectl("sexton", "why", "namespace/"+t.Namespace.Name),
-		Message: fmt.Sprintf("Sexton %s the rest of namespace %s until its %s are cleaned up, or until %s (%s). See:",
-			verb, t.Namespace.Name, object.Clip(strings.Join(o.Kinds(), ", ")), timestamp(o.Until), v1alpha1.TeardownTimeoutKey),
-	}
-	return o
+	kinds := object.Clip(strings.Join(h.Kinds(), ", "))
+	h.Reason = stage
+	h.Message = fmt.Sprintf("Sexton %s the rest of namespace %s until its %s are cleaned up, or until %s (%s). See:",
+		verb, t.Namespace.Name, kinds, timestamp(h.Until), v1alpha1.TeardownTimeoutKey)
+	h.Fix = object.Kubectl("sexton", "why", "namespace/"+t.Namespace.Name)
+	return h
 }
 
 // Kinds names the CRDs of the awaited owners.
-func (o NamespaceHold) Kinds() []string {
+func (h NamespaceHold) Kinds() []string {
 	var names []string
-	for _, pending := range o.Awaited {
+	for _, pending := range h.Awaited {
 		names = append(names, pending.Policy.Name())
 	}
 	slices.Sort(names)
@@ -166,14 +171,14 @@ const markSeparator = " until "
 
 func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-func (o NamespaceHold) holds() bool { return o.Reason == Holding || o.Reason == PodsFirst }
+func (h NamespaceHold) holds() bool { return h.Reason == Holding || h.Reason == PodsFirst }
 
 // Mark is what the namespace's annotation should say.
-func (o NamespaceHold) Mark() string {
-	if !o.holds() {
+func (h NamespaceHold) Mark() string {
+	if !h.holds() {
 		return ""
 	}
-	return string(o.Reason) + markSeparator + timestamp(o.Until)
+	return string(h.Reason) + markSeparator + timestamp(h.Until)
 }
 
 // AnnotateNamespace is the edit that sets a namespace's mark, or takes an empty one off. Kubernetes retries
@@ -186,26 +191,25 @@ func AnnotateNamespace(namespace *object.Meta, mark string) object.Edit {
 
 // Refuses reports whether a user's deletion of a collection has to wait. The answer is
 // the same for all objects of a kind, because such a request ends at its first refused item.
-func (o NamespaceHold) Refuses(kind schema.GroupKind, user string) bool {
-	if !o.holds() || o.Reason == PodsFirst && kind == (schema.GroupKind{Kind: "Pod"}) {
+func (h NamespaceHold) Refuses(kind schema.GroupKind, user string) bool {
+	if !h.holds() || h.Reason == PodsFirst && kind == (schema.GroupKind{Kind: "Pod"}) {
 		return false
 	}
-	return !o.goesWithTheOwners(kind) && !o.teardown.isOperator(user)
+	return !h.goesWithTheOwners(kind) && !h.teardown.isOperator(user)
 }
 
 // goesWithTheOwners is true of opted-in kinds and of their relatives. An operator often waits until
 // the smaller resources that users made of its own have gone, and holding those would be a deadlock.
-func (o NamespaceHold) goesWithTheOwners(kind schema.GroupKind) bool {
-	p := o.teardown.Policies.Kind(kind)
-	return p != nil && (p.Mode > config.Off || len(p.OwnedBy) > 0 ||
-		slices.ContainsFunc(o.Awaited, func(awaited Pending) bool { return awaited.Policy.Resource.Group == kind.Group }))
+func (h NamespaceHold) goesWithTheOwners(kind schema.GroupKind) bool {
+	p := h.teardown.Policies.Kind(kind)
+	sameGroup := func(awaited Pending) bool { return awaited.Policy.Resource.Group == kind.Group }
+	return p != nil && (p.Mode > config.Off || len(p.OwnedBy) > 0 || slices.ContainsFunc(h.Awaited, sameGroup))
 }
 
 func (t Teardown) isOperator(user string) bool {
 	account, isAccount := config.AccountOf(user)
 	declared := func(p *config.Policy) bool { return slices.Contains(p.Operators, account) }
-	found := func(pending Pending) bool {
-		return slices.ContainsFunc(pending.Operator.Candidates, func(c operator.Candidate) bool { return c.Account == account && (c.Named || c.MayUpdate) })
-	}
+	matches := func(c operator.Candidate) bool { return c.Account == account && (c.Named || c.MayUpdate) }
+	found := func(pending Pending) bool { return slices.ContainsFunc(pending.Operator.Candidates, matches) }
 	return isAccount && (slices.ContainsFunc(t.Policies.Active(), declared) || slices.ContainsFunc(t.Pending, found))
 }

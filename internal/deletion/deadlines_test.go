@@ -1,10 +1,14 @@
 package deletion_test
 
 import (
+	"errors"
+	"strings"
 	"testing"
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
@@ -27,7 +31,11 @@ func TestByDefaultOnlyAnOperatorThatCannotWorkIsOverruled(t *testing.T) {
 		for _, c := range []struct {
 			after time.Duration
 			phase v1alpha1.Phase
-		}{{time.Hour - time.Second, v1alpha1.PhaseWaiting}, {time.Hour, v1alpha1.PhaseHeld}, {year, v1alpha1.PhaseHeld}} {
+		}{
+			{time.Hour - time.Second, v1alpha1.PhaseWaiting},
+			{time.Hour, v1alpha1.PhaseHeld},
+			{year, v1alpha1.PhaseHeld},
+		} {
 			p := d.at(c.after)
 			overdue := deletion.Overdue(p.Status, start.Add(c.after))
 			if p.Acts() || p.Status.Phase != c.phase || overdue != (c.phase == v1alpha1.PhaseHeld) {
@@ -63,7 +71,8 @@ func TestAnnouncedReleaseCountsOnlyIfItMayHaveHappened(t *testing.T) {
 	announced := func() *scenario {
 		d := byDefault(runningOperator)
 		d.Forced = true
-		d.Previous, d.Forced = deletion.Decide(&d.Snapshot, start).Status, false
+		d.Previous = deletion.Decide(&d.Snapshot, start).Status
+		d.Forced = false
 		return d
 	}
 	optOut := func(d *scenario) *scenario { return d.setOnly("mode=off") }
@@ -86,11 +95,13 @@ func TestSextonsFinalizerIsIdleUnlessKubernetesWouldGoWrong(t *testing.T) {
 	linked := referenced("conf")
 	linked.Linked = true
 	byLabel := linked
-	byLabel.Referenced, byLabel.Followed = false, false
+	byLabel.Referenced = false
+	byLabel.Followed = false
 	kept := linked
 	kept.Against = v1alpha1.ReasonKeepMark
 	held := func() *scenario { return newDeletion(theirs) }
-	unread, crdGoing := held(), held()
+	unread := held()
+	crdGoing := held()
 	unread.NotSynced = []string{"secrets"}
 	crdGoing.Policy.Deleted = start
 
@@ -138,5 +149,55 @@ func TestLooksAtTheOperatorThinOutWithTheBacklogButMissNoDeadline(t *testing.T) 
 		if got := d.at(c.elapsed).Wake.Sub(start.Add(c.elapsed)); got != c.want {
 			t.Errorf("%s: the next plan is after %v, want %v", name, got, c.want)
 		}
+	}
+}
+
+func limitedDeletion() *scenario {
+	return newDeletion(theirs).set("release-after=0s", "release-limit=2/1h").operatedBy(goneOperator)
+}
+
+func TestLimitHasRoomOnceEnoughOthersHaveStoppedCounting(t *testing.T) {
+	counted := deletion.Counted{
+		"old": start,
+		"a":   start.Add(time.Minute),
+		"b":   start.Add(2 * time.Minute),
+		"c":   start.Add(3 * time.Minute),
+	}
+	for count, want := range map[int]time.Time{1: counted["c"], 3: counted["a"], 4: {}} {
+		if got := counted.RoomAt("new", config.Limit{Count: count, Period: time.Hour}, start); !got.Equal(want) {
+			t.Errorf("a limit of %d has room at %v, want %v", count, got, want)
+		}
+	}
+	if got := counted.RoomAt("a", config.Limit{Count: 3, Period: time.Hour}, start); !got.IsZero() {
+		t.Errorf("an owner's second finalizer waits for its first until %v", got)
+	}
+}
+
+func TestReleaseWaitsForTheLimitAndThenCountsTowardIt(t *testing.T) {
+	d := limitedDeletion()
+	d.RoomAt = start.Add(time.Minute)
+	s := d.at(2 * time.Second)
+	if len(s.Releases) > 0 || !s.Status.OverLimit || !strings.Contains(s.Status.Message, v1alpha1.ReleaseLimitKey) {
+		t.Fatalf("with no room: %+v", s.Status)
+	}
+	s = d.at(time.Minute)
+	if len(s.Releases) != 1 || s.Status.OverLimit || !s.Status.CountsUntil.Time.Equal(start.Add(61*time.Minute)) {
+		t.Errorf("with room: %+v", s.Status)
+	}
+}
+
+func TestRefusedReleaseAndAPersonsDoNotCount(t *testing.T) {
+	if s := limitedDeletion().attempt(2*time.Second, denied); len(s.Releases) != 1 || s.Status.CountsUntil != nil {
+		t.Errorf("refused: %+v", s.Status)
+	}
+	lost := bypass.Outcome{Err: errors.New("no reply")}
+	if s := limitedDeletion().attempt(2*time.Second, lost); s.Status.CountsUntil == nil {
+		t.Errorf("a release that may have happened: %+v", s.Status)
+	}
+	d := limitedDeletion()
+	d.Forced = true
+	d.RoomAt = start.Add(time.Hour)
+	if s := d.at(2 * time.Second); len(s.Releases) != 1 || s.Status.CountsUntil != nil {
+		t.Errorf("a person's: %+v", s.Status)
 	}
 }

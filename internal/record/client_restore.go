@@ -87,7 +87,7 @@ func (c *Client) EndRestoration(
 	if err != nil {
 		return nil, err
 	}
-	if !CleanedUp(last, again) {
+	if !cleanedUp(last, again) {
 		patch := kube.PatchAt(record.ResourceVersion).Remove("status", "restoration")
 		return c.patch(ctx, record.Name, patch, kube.StrictPatch)
 	}

@@ -28,8 +28,9 @@ const (
 type NeededObject struct {
 	Object   *object.Meta
 	Policies *config.Set
-	// Owners are those whose needs name it. Unread are the kinds that may have more.
-	Owners    []*object.Meta
+	// Owners are those whose needs name the object.
+	Owners []*object.Meta
+	// NotSynced are the kinds that may have more such owners.
 	NotSynced []*config.Policy
 }
 
@@ -42,11 +43,13 @@ type NeededHold struct {
 
 // Message says what the hold waits for, and until when.
 func (h NeededHold) Message() string {
-	until := h.Until.UTC().Format(time.RFC3339)
+	until := timestamp(h.Until)
 	if h.Owner.Terminating() {
-		return fmt.Sprintf("the clean-up of %s needs it, so it stays until the operator has finished, at most until %s", h.Owner, until)
+		return fmt.Sprintf("the clean-up of %s needs it, so it stays until the operator has finished, "+
+			"at most until %s", h.Owner, until)
 	}
-	return fmt.Sprintf("the clean-up of %s needs it, so it stays in case that owner is deleted too, until %s", h.Owner, until)
+	return fmt.Sprintf("the clean-up of %s needs it, so it stays in case that owner is deleted too, until %s",
+		h.Owner, until)
 }
 
 // Event tells of the hold.
@@ -88,7 +91,8 @@ func (n NeededObject) Decide(now time.Time) NeededDecision {
 	return NeededDecision{Change: link.FinalizerIsUnwanted}
 }
 
-// Forecast returns the hold that Sexton would put on the object if it enforced, and the object were deleted by now. It is nil if there is none.
+// Forecast returns the hold that Sexton would put on the object if it enforced,
+// and the object were deleted by now. It returns nil if there is none.
 func (n NeededObject) Forecast(now time.Time) *NeededHold {
 	if !n.Object.Terminating() {
 		n.Object = new(*n.Object)
@@ -100,10 +104,12 @@ func (n NeededObject) Forecast(now time.Time) *NeededHold {
 // Audit tells what would have kept an object that has just gone, where Sexton only audits.
 func (n NeededObject) Audit(now time.Time) []kube.Event {
 	hold := n.Forecast(now)
-	if hold == nil || !now.Before(hold.Until) || len(n.waiting(config.Enforce)) > 0 || n.Object.HasFinalizer(v1alpha1.NeededFinalizer) {
+	enforced := len(n.waiting(config.Enforce)) > 0 || n.Object.HasFinalizer(v1alpha1.NeededFinalizer)
+	if hold == nil || !now.Before(hold.Until) || enforced {
 		return nil
 	}
-	return []kube.Event{kube.NewEvent(hold.Owner, WouldHoldNeeded, fmt.Sprintf("%s has gone. Sexton only audits, and would have held it: %s.", n.Object, hold.Message()))}
+	message := fmt.Sprintf("%s has gone. Sexton only audits, and would have held it: %s.", n.Object, hold.Message())
+	return []kube.Event{kube.NewEvent(hold.Owner, WouldHoldNeeded, message)}
 }
 
 func (n NeededObject) policyOf(owner *object.Meta) *config.Policy {
@@ -114,7 +120,8 @@ func (n NeededObject) policyOf(owner *object.Meta) *config.Policy {
 // for Sexton or for Kubernetes needs nothing any more, so no two objects ever wait for each other.
 func (n NeededObject) waiting(least config.Mode) []*object.Meta {
 	return slices.DeleteFunc(slices.Clone(n.Owners), func(owner *object.Meta) bool {
-		return n.Policies.Mode(n.policyOf(owner), owner.Namespace) < least || owner.Terminating() && len(awaitedFinalizers(owner)) == 0
+		cleanedUp := owner.Terminating() && len(awaitedFinalizers(owner)) == 0
+		return cleanedUp || n.Policies.Mode(n.policyOf(owner), owner.Namespace) < least
 	})
 }
 
@@ -139,26 +146,41 @@ func (n NeededObject) longestHold(least config.Mode) (longest *NeededHold) {
 	return longest
 }
 
-// heldUntil is the end of the hold for a terminating owner: its last deadline, or teardown-timeout if that is later or it has none.
+// heldUntil is the end of the hold for a terminating owner: the owner's last
+// deadline, or teardown-timeout if that is later or no deadline releases the owner.
 func (n NeededObject) heldUntil(owner *object.Meta) time.Time {
-	m, p := n.Object, n.policyOf(owner)
+	m := n.Object
+	p := n.policyOf(owner)
 	timeout := m.Deleted.Add(p.TeardownTimeout)
 	if _, referenced := m.ReferenceTo(owner.UID); referenced || link.LabelledFor(m, owner.UID) {
-		// An operator may wait for its own child to go. If Kubernetes is not deleting them all, it has deleted this one itself.
-		if !m.Deleted.Before(owner.Deleted) && !owner.HasFinalizer(metav1.FinalizerDeleteDependents) && n.Policies.Namespace(m.Namespace).Deleted.IsZero() {
-			return m.Deleted.Add(min(NeededGrace, p.TeardownTimeout))
+		if n.deletedByOperator(owner) {
+			return m.Deleted.Add(min(NeededGrace, p.TeardownTimeout)) // An operator may wait for its own child to go.
 		}
 		return timeout
 	}
 
 	last := max(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone)
-	_, paused := config.PauseMark(owner)
-	protected := slices.ContainsFunc(awaitedFinalizers(owner), func(name string) bool { return p.Protection(name) != config.Unprotected })
-	if paused || protected || last == config.Never || !p.ReleaseFinalizers || n.Policies.Mode(p, owner.Namespace) == config.Misconfigured {
+	if last == config.Never || !n.mayBeReleased(owner, p) {
 		return timeout
 	}
 	if due := owner.Deleted.Add(time.Duration(last)); due.After(timeout) {
 		return due
 	}
 	return timeout
+}
+
+// deletedByOperator reports whether a dependent was deleted after its owner, and not by Kubernetes.
+func (n NeededObject) deletedByOperator(owner *object.Meta) bool {
+	namespaceDeleted := !n.Policies.Namespace(n.Object.Namespace).Deleted.IsZero()
+	byKubernetes := namespaceDeleted || owner.HasFinalizer(metav1.FinalizerDeleteDependents)
+	return !byKubernetes && !n.Object.Deleted.Before(owner.Deleted)
+}
+
+func (n NeededObject) mayBeReleased(owner *object.Meta, p *config.Policy) bool {
+	_, paused := config.PauseMark(owner)
+	protected := slices.ContainsFunc(awaitedFinalizers(owner), func(name string) bool {
+		return p.Protection(name) != config.Unprotected
+	})
+	misconfigured := n.Policies.Mode(p, owner.Namespace) == config.Misconfigured
+	return p.ReleaseFinalizers && !paused && !protected && !misconfigured
 }

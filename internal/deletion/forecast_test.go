@@ -27,7 +27,7 @@ type ending struct {
 // playOut plans only when a write or the plan's own alarm calls for it, and makes every write.
 func (d *scenario) playOut(t *rapid.T) ending {
 	end := ending{deleted: map[types.UID]time.Duration{}, released: map[string]time.Duration{}}
-	// Nothing changes by itself, so of the alarms to look at the operator, only those near a deadline are worth the time.
+	// Nothing changes by itself, so only the looks at the operator that are near a deadline are worth the time.
 	for plans, elapsed := 0, time.Duration(0); ; plans++ {
 		s := d.at(elapsed)
 		if plans > 500 {
@@ -36,7 +36,7 @@ func (d *scenario) playOut(t *rapid.T) ending {
 		for _, write := range s.Writes {
 			d.make(write, elapsed, &end)
 		}
-		if changed := slices.ContainsFunc(s.Writes, func(w deletion.Write) bool { _, dry := w.(deletion.DryRun); return !dry }); changed {
+		if len(s.Writes) > len(deletion.All[deletion.DryRun](s.Writes)) {
 			elapsed += time.Nanosecond
 			continue
 		}
@@ -44,7 +44,8 @@ func (d *scenario) playOut(t *rapid.T) ending {
 		if s.Wake.IsZero() || due.IsZero() && (d.Owner.Gone || !d.Owner.HasFinalizer(ours) || d.operatorHolds()) {
 			break
 		}
-		if elapsed = max(s.Wake.Sub(start), elapsed+time.Millisecond); !due.IsZero() && d.operatorHolds() {
+		elapsed = max(s.Wake.Sub(start), elapsed+time.Millisecond)
+		if !due.IsZero() && d.operatorHolds() {
 			elapsed = max(elapsed, due.Sub(start)-20*time.Second)
 		}
 	}
@@ -54,7 +55,8 @@ func (d *scenario) playOut(t *rapid.T) ending {
 func nextDeadline(status v1alpha1.CleanupStatus, now time.Time) (next time.Time) {
 	for _, f := range status.Finalizers {
 		// A dependent's finalizer may get a moment more than its owner's.
-		if f.ReleaseAt != nil && f.ReleaseAt.Add(time.Minute).After(now) && (next.IsZero() || f.ReleaseAt.Time.Before(next)) {
+		ahead := f.ReleaseAt != nil && f.ReleaseAt.Add(time.Minute).After(now)
+		if ahead && (next.IsZero() || f.ReleaseAt.Time.Before(next)) {
 			next = f.ReleaseAt.Time
 		}
 	}
@@ -67,14 +69,16 @@ func (d *scenario) make(write deletion.Write, elapsed time.Duration, end *ending
 	i := slices.IndexFunc(d.Dependents, func(x deletion.Dependent) bool { return x.UID == m.UID })
 	switch write := write.(type) {
 	case deletion.Detach:
-		end.detached, d.Stakes = true, nil
+		end.detached = true
+		d.Stakes = nil
 	case deletion.RemoveFinalizer:
 		d.change(fixture.Finalizers(m.FinalizersWithout(ours)...))
 		d.Owner.Gone = len(d.Owner.Finalizers) == 0
 	case deletion.Unlink:
 		d.Dependents = slices.Delete(slices.Clone(d.Dependents), i, i+1)
 	case deletion.Delete:
-		end.deleted[m.UID], d.Dependents = elapsed, slices.Delete(slices.Clone(d.Dependents), i, i+1)
+		end.deleted[m.UID] = elapsed
+		d.Dependents = slices.Delete(slices.Clone(d.Dependents), i, i+1)
 	case deletion.Release:
 		end.released[string(m.UID)+" "+write.Finalizer] = elapsed
 		if without := fixture.Finalizers(m.FinalizersWithout(write.Finalizer)...); i < 0 {
@@ -96,14 +100,18 @@ func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 	fixture.Check(t, func(t *rapid.T) {
 		state := rapid.IntRange(0, 3).Draw(t, "operator")
 		d := drawDeletion(t).operatedBy(operators[state])
-		owner, dependents, deadline := d.Owner.Meta, d.Dependents, time.Duration(0)
-		collects := d.Seen == v1alpha1.PropagationCascade && !owner.HasFinalizer("orphan") && !owner.HasFinalizer(guarded)
+		owner := d.Owner.Meta
+		dependents := d.Dependents
+		deadline := time.Duration(0)
+		cascades := d.Seen == v1alpha1.PropagationCascade && !owner.HasFinalizer("orphan")
+		collects := cascades && !owner.HasFinalizer(guarded)
 
 		end := d.playOut(t)
 
 		if owner.HasFinalizer(theirs) {
 			deadline = deadlines[state]
-			if at, released := end.released[string(owner.UID)+" "+theirs]; !released || at.Round(time.Millisecond) != deadline {
+			at, released := end.released[string(owner.UID)+" "+theirs]
+			if !released || at.Round(time.Millisecond) != deadline {
 				t.Fatalf("want a release after %v, got %+v", deadline, end)
 			}
 		}
@@ -111,10 +119,12 @@ func TestWhatMayBeReleasedOrCollectedIsByItsDeadline(t *testing.T) {
 			if !collects || hasReasonToStay(x) {
 				continue
 			}
-			if at, deleted := end.deleted[x.UID]; !x.Terminating() && (!deleted || at.Round(time.Millisecond) > deadline) {
+			at, deleted := end.deleted[x.UID]
+			if !x.Terminating() && (!deleted || at.Round(time.Millisecond) > deadline) {
 				t.Fatalf("want %s deleted after %v, got %+v", x, deadline, end)
 			}
-			if at, released := end.released[string(x.UID)+" "+theirs]; x.Terminating() && owner.HasFinalizer(theirs) && (!released || at.Round(time.Millisecond) > deadline) {
+			at, released := end.released[string(x.UID)+" "+theirs]
+			if x.Terminating() && owner.HasFinalizer(theirs) && (!released || at.Round(time.Millisecond) > deadline) {
 				t.Fatalf("want %s released after %v, got %+v", x, deadline, end)
 			}
 		}

@@ -1,5 +1,5 @@
 // Package operator finds the facts about whoever should remove a finalizer: its
-// accounts, their rights and workloads, and its progress. plan judges them.
+// accounts, their rights and workloads, and its progress. health.go judges the facts, and does no I/O.
 package operator
 
 import (
@@ -42,9 +42,16 @@ type finalizerOfKind struct {
 }
 
 // New makes a Finder.
-func New(clients *kube.Clients, policies func() *config.Set, objects *store.Tables, self string, clock clock.PassiveClock) *Finder {
+func New(
+	clients *kube.Clients, policies func() *config.Set, objects *store.Tables, self string, clock clock.PassiveClock,
+) *Finder {
 	return &Finder{
-		Progress: newProgress(clock), clients: clients, policies: policies, objects: objects, self: self, clock: clock,
+		Progress: newProgress(clock),
+		clients:  clients,
+		policies: policies,
+		objects:  objects,
+		self:     self,
+		clock:    clock,
 
 		accounts:  kube.NewTTLCache[config.Account, presence](clock),
 		workloads: kube.NewTTLCache[string, map[string][]string](clock),
@@ -56,53 +63,77 @@ func New(clients *kube.Clients, policies func() *config.Set, objects *store.Tabl
 
 // Find looks up whoever should remove one of an owner's finalizers.
 // Failures are part of the answer, where they lead to Unknown.
-func (f *Finder) Find(ctx context.Context, owner *object.Meta, p *config.Policy, finalizer string, fresh kube.Freshness) Facts {
-	operator := f.of(owner, finalizer)
-	poll := MaxAge(p)
-	consider := func(c Candidate) (steady bool) {
-		if !slices.ContainsFunc(operator.Candidates, func(other Candidate) bool { return other.Account == c.Account }) &&
-			(c.Named || c.Account.Username() != f.self) {
-			operator.Candidates = append(operator.Candidates, f.Inspect(ctx, c, owner, fresh, poll))
+func (f *Finder) Find(
+	ctx context.Context, owner *object.Meta, p *config.Policy, finalizer string, fresh kube.Freshness,
+) Facts {
+	facts := f.of(owner, finalizer)
+	maxAge := MaxAge(p)
+	// consider adds a candidate, and reports whether no further one could change the verdict.
+	consider := func(c Candidate) bool {
+		known := slices.ContainsFunc(facts.Candidates, func(other Candidate) bool { return other.Account == c.Account })
+		if !known && (c.Named || c.Account.Username() != f.self) {
+			facts.Candidates = append(facts.Candidates, f.Inspect(ctx, c, owner, fresh, maxAge))
 		}
-		return operator.Judge(f.clock.Now()).Steady()
+		return facts.Judge(f.clock.Now()).Steady()
 	}
 
-	for _, account := range p.OperatorsOf(finalizer) {
-		if consider(Candidate{Account: account, Named: true, InCluster: true}) {
-			return operator
-		}
-	}
-	for _, note := range link.FinalizerSources(owner) {
-		if account, err := config.ParseAccount(note.Account); err == nil && note.Finalizer == finalizer &&
-			consider(Candidate{Account: account, Named: !link.AddedByPipeline(owner, finalizer), InCluster: note.InPod}) {
-			return operator
+	for _, c := range namedCandidates(owner, p, finalizer) {
+		if consider(c) {
+			return facts
 		}
 	}
 
 	// These can only delay a release, which looks at them live, so in between they may be older.
-	others := f.findPeers(ctx, finalizerOfKind{owner.Resource.GroupKind(), finalizer}, fresh.MaxAge(poll))
-	granted, err := f.Granted(ctx, owner, fresh.MaxAge(3*poll))
+	peers := f.findPeers(ctx, finalizerOfKind{owner.Resource.GroupKind(), finalizer}, fresh.MaxAge(maxAge))
+	granted, err := f.Granted(ctx, owner, fresh.MaxAge(3*maxAge))
 	if err != nil {
-		operator.Failure = err.Error()
+		facts.Failure = err.Error()
 	}
-	for _, account := range slices.Concat(others, granted) {
+	for _, account := range slices.Concat(peers, granted) {
 		if consider(Candidate{Account: account}) {
 			break
 		}
 	}
-	return operator
+	return facts
+}
+
+// namedCandidates lists the accounts that the settings declare, and then those that were seen adding the finalizer.
+func namedCandidates(owner *object.Meta, p *config.Policy, finalizer string) []Candidate {
+	var candidates []Candidate
+	for _, account := range p.OperatorsOf(finalizer) {
+		candidates = append(candidates, Candidate{Account: account, Named: true, InCluster: true})
+	}
+	return append(candidates, addersOf(owner, finalizer)...)
+}
+
+// addersOf lists the accounts that were seen adding a finalizer to an owner.
+func addersOf(owner *object.Meta, finalizer string) []Candidate {
+	var candidates []Candidate
+	for _, source := range link.FinalizerSources(owner) {
+		account, err := config.ParseAccount(source.Account)
+		if err == nil && source.Finalizer == finalizer {
+			named := !link.AddedByPipeline(owner, finalizer)
+			candidates = append(candidates, Candidate{Account: account, Named: named, InCluster: source.InPod})
+		}
+	}
+	return candidates
 }
 
 // Inspect fills in a candidate's rights and presence.
-func (f *Finder) Inspect(ctx context.Context, c Candidate, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration) Candidate {
+func (f *Finder) Inspect(
+	ctx context.Context, c Candidate, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration,
+) Candidate {
 	maxAge = fresh.MaxAge(maxAge)
 	var err error
-	if c.MayUpdate, err = f.mayUpdate(ctx, c.Account, owner, fresh, maxAge); err == nil && (c.Named || c.MayUpdate) {
+	c.MayUpdate, err = f.mayUpdate(ctx, c.Account, owner, fresh, maxAge)
+	if err == nil && (c.Named || c.MayUpdate) {
 		var found presence
 		found, err = f.accounts.Get(ctx, c.Account, maxAge, func(ctx context.Context) (presence, error) {
 			return f.presence(ctx, c.Account, maxAge)
 		})
-		c.Exists, c.Pods, c.Workloads = found.exists, found.pods, found.workloads
+		c.Exists = found.exists
+		c.Pods = found.pods
+		c.Workloads = found.workloads
 	}
 	if err != nil {
 		c.Failure = err.Error()
@@ -117,13 +148,11 @@ func (f *Finder) findPeers(ctx context.Context, key finalizerOfKind, maxAge time
 		var accounts []config.Account
 		read := map[string]bool{}
 		f.objects.OfKind(key.kind, func(m *object.Meta) bool {
-			// Most owners of a kind carry the very same notes.
+			// Most owners of a kind carry the very same annotation.
 			if text := m.Annotations[v1alpha1.AddedByKey]; !read[text] {
 				read[text] = true
-				for _, note := range link.FinalizerSources(m) {
-					if account, err := config.ParseAccount(note.Account); err == nil && note.Finalizer == key.finalizer {
-						accounts = append(accounts, account)
-					}
+				for _, c := range addersOf(m, key.finalizer) {
+					accounts = append(accounts, c.Account)
 				}
 			}
 			return true

@@ -1,0 +1,208 @@
+package deletion
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/record"
+)
+
+// This file has what a release needs besides a deadline that has passed: no hold, and room in the limits.
+
+// Hold says why a finalizer is not released at any time. The state is empty if it may be.
+func (s *Snapshot) Hold(name string) (v1alpha1.FinalizerState, object.Explanation) {
+	if why := s.whyProtected(name); why.Message != "" {
+		why.Reason = v1alpha1.Reason(v1alpha1.FinalizerProtected)
+		return v1alpha1.FinalizerProtected, why
+	}
+	if why := s.whyHeld(name); why.Message != "" {
+		why.Reason = v1alpha1.Reason(v1alpha1.FinalizerHeld)
+		return v1alpha1.FinalizerHeld, why
+	}
+	return "", object.Explanation{}
+}
+
+// whyProtected explains what protects a finalizer on every owner of the kind, if anything does.
+func (s *Snapshot) whyProtected(name string) object.Explanation {
+	var why object.Explanation
+	switch s.Policy.Protection(name) {
+	case config.ProtectedByKubernetes:
+		why.Message = "it is Kubernetes' own"
+	case config.ProtectedBySetting:
+		why.Message = "it is listed in " + v1alpha1.ProtectFinalizersKey
+	case config.ProtectedByDefault:
+		why.Message = "it is protected by default, as one that often guards data or billed infrastructure. " +
+			"To allow it, add it to " + v1alpha1.AllowFinalizersKey + ":"
+		if s.Policy.BuiltIn {
+			why.Message += " in defaults, or wherever " + v1alpha1.OperatorFinalizersKey + " names it"
+		} else {
+			why.Fix = object.Kubectl("annotate", "crd", s.Policy.Name(), v1alpha1.AllowFinalizersKey+"="+name)
+		}
+	case config.Unprotected:
+	}
+	return why
+}
+
+// whyHeld explains what keeps a finalizer on this owner, if anything does.
+func (s *Snapshot) whyHeld(name string) object.Explanation {
+	var why object.Explanation
+	switch {
+	case s.OwnersUnread != nil && !s.IgnorePause:
+		why.Message = object.Clip("nothing shows that its owner is not paused: " + s.OwnersUnread.Error())
+	case s.Policy.Restraint != "" && !s.IgnorePause:
+		why.Message = s.Policy.Restraint
+	case s.Paused():
+		key, _ := s.Policy.PauseMark(s.Owner.Meta)
+		why.Message = "the owner is paused (" + key + ")"
+	case s.Owner.Protected && !s.Owner.Gone && !s.IgnorePause:
+		why.Message = v1alpha1.ProtectIfKey + " is true of the owner, or cannot be evaluated. " +
+			"Turn its deletion protection off, or overrule it:"
+		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
+	case s.Owner.RestoredFrom() != "" && !s.IgnorePause:
+		why.Message = "the owner was restored so that its operator can clean up. To give that up:"
+		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
+	case !s.Policy.ReleaseFinalizers:
+		why.Message = s.Policy.Says(v1alpha1.ReleaseFinalizersKey, "false")
+	case s.Policy.LacksFinalizerOwner(name) && !s.Forced:
+		why.Message = "this is no custom resource, and no " + v1alpha1.OperatorFinalizersKey + " names it"
+	}
+	return why
+}
+
+// due reports whether a finalizer's deadline has passed, and Sexton enforces.
+func (p *planner) due(entry *v1alpha1.FinalizerStatus) bool {
+	return p.Mode == config.Enforce && entry.ReleaseAt != nil && !p.now.Before(entry.ReleaseAt.Time)
+}
+
+// mayRelease reports whether the plan may have one more release.
+func (p *planner) mayRelease() bool {
+	if p.readOnly || p.StakesUnread != nil {
+		return false
+	}
+	if len(p.releases) < p.Allowance {
+		return true
+	}
+	p.wake(p.now.Add(time.Second))
+	return false
+}
+
+// releaseFrom releases a finalizer that holds a terminating dependent, if it
+// was on the owner too and its deadline has passed. It returns that finalizer.
+func (p *planner) releaseFrom(d Dependent) (string, bool) {
+	for i := range p.Status.Finalizers {
+		entry := &p.Status.Finalizers[i]
+		if !p.answersFor(d, entry.Name) || !p.due(entry) {
+			continue
+		}
+		// The deadline may have passed on the owner, so an operator that may still be there gets a moment.
+		grace := min(recordAfter, time.Duration(p.Policy.ReleaseAfter)/10)
+		graceEnds := d.Deleted.Add(time.Second + grace)
+		if mayBeAlive(entry.OperatorState) && !p.Forced && p.now.Before(graceEnds) {
+			p.wake(graceEnds)
+			continue
+		}
+		if !p.mayRelease() {
+			break
+		}
+		if entry.State != v1alpha1.FinalizerReleased {
+			entry.ReleasedBy = p.AskedBy
+		}
+		p.releases = append(p.releases, Release{On: On{d.Meta}, Finalizer: entry.Name})
+		return entry.Name, true
+	}
+	return "", false
+}
+
+// answersFor reports whether a finalizer on a dependent is the very one that was on the owner.
+// The same name from another writer is another finalizer.
+func (s *Snapshot) answersFor(d Dependent, finalizer string) bool {
+	_, paused := config.PauseMark(d.Meta)
+	if !d.HasFinalizer(finalizer) || d.OwnPolicy || d.NeverReleased || paused && !s.IgnorePause {
+		return false
+	}
+	theirs := d.ManagerOf(finalizer)
+	ours := link.OperatorManagers(s.Owner.Meta)
+	if adder := s.adder(finalizer); adder != "" {
+		ours = []string{adder}
+	}
+	if config.SharedFinalizer(finalizer) {
+		// Its name says nothing of who wrote it, so the field manager has to.
+		return slices.Contains(ours, theirs) && config.OperatorManager(theirs) && !config.SharedManager(theirs)
+	}
+	return theirs == "" || len(ours) == 0 || slices.Contains(ours, theirs)
+}
+
+// adder names the field manager that added a finalizer to the owner, which forgets that along with the finalizer.
+func (s *Snapshot) adder(finalizer string) string {
+	if previous := record.EntryOf(s.Previous, finalizer); previous != nil && previous.Manager != "" {
+		return previous.Manager
+	}
+	return link.Adder(s.Owner.Meta, finalizer)
+}
+
+// Counted says until when each released owner of a kind counts toward its release-limit.
+type Counted map[types.UID]time.Time
+
+// CountedIn reads from records what counts toward the limit of one CRD's kind.
+func CountedIn(records []*v1alpha1.Cleanup, crd string, now time.Time) Counted {
+	counted := Counted{}
+	for _, cleanup := range records {
+		if cleanup.Spec.CRD == crd && record.CountsTowardLimit(cleanup, now) {
+			counted[cleanup.Spec.Owner.UID] = cleanup.Status.CountsUntil.Time
+		}
+	}
+	return counted
+}
+
+// RoomAt is when a limit next has room for an owner. It is zero if it has now. Only the
+// others are counted, so an owner whose release has begun goes on with all its finalizers.
+func (c Counted) RoomAt(owner types.UID, limit config.Limit, now time.Time) time.Time {
+	var ends []time.Time
+	for uid, until := range c {
+		if uid != owner && now.Before(until) {
+			ends = append(ends, until)
+		}
+	}
+	if limit.Count == 0 || len(ends) < limit.Count {
+		return time.Time{}
+	}
+	slices.SortFunc(ends, time.Time.Compare)
+	return ends[len(ends)-limit.Count]
+}
+
+// Limited reports whether release-limit applies to the deletion. A person's release is neither limited nor counted.
+func (s *Snapshot) Limited() bool {
+	return s.Policy.ReleaseLimit.Count > 0 && s.Mode == config.Enforce && !s.Forced
+}
+
+// applyLimit puts a finalizer's release off until the kind's limit has room.
+func (p *planner) applyLimit(entry *v1alpha1.FinalizerStatus) {
+	if !p.Limited() || entry.ReleaseAt == nil || !p.RoomAt.After(entry.ReleaseAt.Time) || !p.RoomAt.After(p.now) {
+		return
+	}
+	p.Status.OverLimit = p.Status.OverLimit || p.due(entry)
+	entry.ReleaseAt = microTime(p.RoomAt)
+	entry.Reason = "at the earliest: " + v1alpha1.ReleaseLimitKey + " is " +
+		p.Policy.ReleaseLimit.String() + ", and is used up"
+}
+
+// countReleases has the record that announces a release count toward the limit, so that no crash comes between the two.
+func (p *planner) countReleases() {
+	if p.Limited() && len(p.releases) > 0 {
+		p.Status.CountsUntil = microTime(p.now.Add(p.Policy.ReleaseLimit.Period))
+	}
+}
+
+// mayHaveReleased reports whether any release among some writes went through, or may have.
+func mayHaveReleased(results []Result) bool {
+	return slices.ContainsFunc(results, func(result Result) bool {
+		_, releases := result.Write.(Release)
+		return releases && !result.Refused
+	})
+}
