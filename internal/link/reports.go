@@ -123,6 +123,11 @@ func Uncovered(m *object.Meta, policies *config.Set) []OwnerHint {
 	if hints := slices.Concat(annotationHints(m, policies), sdkHints(m, policies)); len(hints) > 0 {
 		return slices.DeleteFunc(hints, func(hint OwnerHint) bool { return hint.Policy.Covers(m.Resource.GroupKind()) })
 	}
+	return UncoveredByRule(m, policies)
+}
+
+// UncoveredByRule returns the owners whose rule an object matches, although the rule does not cover its kind.
+func UncoveredByRule(m *object.Meta, policies *config.Set) []OwnerHint {
 	var hints []OwnerHint
 	for _, p := range policies.Active() {
 		if p.HasRule() && !p.RuleCovers(m.Resource.GroupKind()) {

@@ -28,15 +28,31 @@ const (
 )
 
 var styles = map[report.Reason]style{
-	report.WillRelease: green, report.WillBypass: green,
-	report.Protected: yellow, report.Held: yellow, report.NotEnforced: yellow, report.NotInstalled: yellow, report.NotRunning: yellow,
-	report.APIServiceUnavailable: red, report.Failure: red, report.BadSettings: red,
-	report.WillHang: red, report.RestoreUnfinished: red, report.Overwritten: red, report.ManifestMissing: red,
+	report.WillRelease: green,
+	report.WillBypass:  green,
 
-	report.Reason(v1alpha1.BlockedDeadWebhook): red, report.Reason(v1alpha1.BlockedWebhookDenied): red,
-	report.Reason(v1alpha1.BlockedConversionFailed): red, report.Reason(v1alpha1.BlockedValidationFailed): red,
-	report.Reason(v1alpha1.BlockedForbidden): red, report.Reason(v1alpha1.BlockedNamespaceGone): red,
-	report.Reason(v1alpha1.BlockedConfined): red, report.Reason(v1alpha1.BlockedWriteUndone): red,
+	report.Protected:    yellow,
+	report.Held:         yellow,
+	report.NotEnforced:  yellow,
+	report.NotInstalled: yellow,
+	report.NotRunning:   yellow,
+
+	report.APIServiceUnavailable: red,
+	report.Failure:               red,
+	report.BadSettings:           red,
+	report.WillHang:              red,
+	report.RestoreUnfinished:     red,
+	report.Overwritten:           red,
+	report.ManifestMissing:       red,
+
+	report.Reason(v1alpha1.BlockedDeadWebhook):      red,
+	report.Reason(v1alpha1.BlockedWebhookDenied):    red,
+	report.Reason(v1alpha1.BlockedConversionFailed): red,
+	report.Reason(v1alpha1.BlockedValidationFailed): red,
+	report.Reason(v1alpha1.BlockedForbidden):        red,
+	report.Reason(v1alpha1.BlockedNamespaceGone):    red,
+	report.Reason(v1alpha1.BlockedConfined):         red,
+	report.Reason(v1alpha1.BlockedWriteUndone):      red,
 }
 
 // namesShown is how many objects a finding names, unless the format is Wide.
@@ -110,13 +126,15 @@ func (p *page) objects(all []v1alpha1.ObjectReference) string {
 	first := all[0]
 	kind := first.Kind
 	// A custom kind may share its name with a built-in one.
-	if group := schema.FromAPIVersionAndKind(first.APIVersion, kind).Group; strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io") {
+	group := schema.FromAPIVersionAndKind(first.APIVersion, kind).Group
+	if strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io") {
 		kind += "." + group
 	}
 	if len(all) == 1 {
 		return kind + " " + object.Key{Namespace: first.Namespace, Name: first.Name}.Path()
 	}
-	together := !slices.ContainsFunc(all, func(o v1alpha1.ObjectReference) bool { return o.Namespace != first.Namespace })
+	elsewhere := func(o v1alpha1.ObjectReference) bool { return o.Namespace != first.Namespace }
+	together := !slices.ContainsFunc(all, elsewhere)
 	var names []string
 	for i, o := range all {
 		if i == namesShown && p.Format != Wide {
@@ -136,11 +154,13 @@ func (p *page) objects(all []v1alpha1.ObjectReference) string {
 
 // paragraph wraps text between words. A word is never split, so that names can be copied.
 func (p *page) paragraph(first, rest, text string, s style) {
-	prefix, line := first, ""
+	prefix := first
+	line := ""
 	for word := range strings.FieldsSeq(Line(text)) {
 		if line != "" && utf8.RuneCountInString(prefix+line+" "+word) > p.Width {
 			p.line(prefix, line, s)
-			prefix, line = rest, ""
+			prefix = rest
+			line = ""
 		}
 		line = strings.TrimPrefix(line+" "+word, " ")
 	}

@@ -52,17 +52,22 @@ func Write(w io.Writer, r *report.Report, options Options) error {
 		return err
 	}
 	data, err := json.MarshalIndent(r, "", "  ")
-	if data = append(data, '\n'); err == nil && options.Format == YAML {
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	if options.Format == YAML {
 		data, err = toYAML(escape(data))
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		_, err = w.Write(escape(data))
-	}
+	_, err = w.Write(escape(data))
 	return err
 }
 
-// toYAML keeps the order of the fields, and the double quotes around strings,
-// between which alone a character can be escaped.
+// toYAML keeps the order of the fields, and the double quotes around strings, between which alone a character can
+// be escaped. sigs.k8s.io/yaml would sort the fields, with the summary last, and drop the quotes.
 func toYAML(data []byte) ([]byte, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal(data, &document); err != nil {
@@ -72,7 +77,8 @@ func toYAML(data []byte) ([]byte, error) {
 	unfold = func(node *yaml.Node) {
 		node.Style &^= yaml.FlowStyle
 		for i, child := range node.Content {
-			if unfold(child); node.Kind == yaml.MappingNode && i%2 == 0 {
+			unfold(child)
+			if isKey := node.Kind == yaml.MappingNode && i%2 == 0; isKey {
 				child.Style = 0
 			}
 		}

@@ -18,23 +18,34 @@ import (
 var noon = time.Date(2030, time.January, 1, 12, 0, 0, 0, time.UTC)
 
 func stuckOwners(count int) *report.Report {
+	down := report.Finding{
+		Reason:        report.Operator,
+		OperatorState: v1alpha1.OperatorDown,
+		Message:       "its operator is Down: Deployment ops/memcached-operator has no ready pod (CrashLoopBackOff)",
+	}
 	var findings []report.Finding
 	for i := range count {
-		findings = append(findings, report.Finding{
-			Reason:  report.Terminating,
-			Objects: []v1alpha1.ObjectReference{{APIVersion: "cache.example.com/v1", Kind: "Memcached", Namespace: "shop", Name: fmt.Sprint("c", i), UID: "1"}},
-			Details: []report.Finding{{
-				Reason: report.Finalizer, Message: "finalizer cache.example.com/cleanup", Finalizer: "cache.example.com/cleanup",
-				Details: []report.Finding{
-					{Reason: report.Operator, OperatorState: v1alpha1.OperatorDown, Message: "its operator is Down: Deployment ops/memcached-operator has no ready pod (CrashLoopBackOff)"},
-					{Reason: report.WillRelease, Message: "Sexton releases it", ReleaseAt: noon.Add(time.Duration(i+1) * time.Second)},
-				},
-			}},
-		})
+		owner := v1alpha1.ObjectReference{
+			APIVersion: "cache.example.com/v1",
+			Kind:       "Memcached",
+			Namespace:  "shop",
+			Name:       fmt.Sprint("c", i),
+			UID:        "1",
+		}
+		deadline := report.Factf(report.WillRelease, "Sexton releases it")
+		deadline.ReleaseAt = noon.Add(time.Duration(i+1) * time.Second)
+		findings = append(findings, report.AboutReference(owner, report.Terminating, "", report.Finding{
+			Reason:    report.Finalizer,
+			Message:   "finalizer cache.example.com/cleanup",
+			Finalizer: "cache.example.com/cleanup",
+			Details:   []report.Finding{down, deadline},
+		}))
 	}
 	return &report.Report{
-		Summary: "Namespace shop has been terminating for 12m.", Findings: report.Merge(findings),
-		Unread: []string{"secrets: forbidden"}, Next: []report.Step{{Purpose: "Release now", Command: "kubectl sexton release namespace/shop"}},
+		Summary:  "Namespace shop has been terminating for 12m.",
+		Findings: report.Merge(findings),
+		Unread:   []string{"secrets: forbidden"},
+		Next:     report.Steps{{Purpose: "Release now", Command: "kubectl sexton release namespace/shop"}},
 	}
 }
 
@@ -101,17 +112,26 @@ next:
 }
 
 func TestNoControlCharacterReachesTheTerminalAndProgramsGetTheTextAsItWas(t *testing.T) {
+	likelyHarmful := rapid.RuneFrom([]rune("\x1b\a\r\n\x7f\u0085\u009b\u202e a"))
+	isControl := func(r rune) bool { return r != '\n' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) }
 	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.StringOf(rapid.OneOf(rapid.RuneFrom([]rune("\x1b\a\r\n\x7f\u0085\u009b\u202e a")), rapid.Rune())).Draw(t, "text")
-		r := &report.Report{Summary: text, Notes: []string{text}, Unread: []string{text}, Next: []report.Step{{Purpose: text, Command: text}},
-			Findings: []report.Finding{{Message: text, Command: text, Objects: []v1alpha1.ObjectReference{{Kind: text, Name: text}}}}}
+		text := rapid.StringOf(rapid.OneOf(likelyHarmful, rapid.Rune())).Draw(t, "text")
+		objects := []v1alpha1.ObjectReference{{Kind: text, Name: text}}
+		r := &report.Report{
+			Summary:  text,
+			Notes:    []string{text},
+			Unread:   []string{text},
+			Next:     report.Steps{{Purpose: text, Command: text}},
+			Findings: []report.Finding{{Message: text, Command: text, Objects: objects}},
+		}
 		for _, format := range []Format{Text, JSON, YAML} {
 			output := rendered(t, r, format)
-			if strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) }) {
+			if strings.ContainsFunc(output, isControl) {
 				t.Fatalf("format %q lets a control character through: %q", format, output)
 			}
 			var decoded report.Report
-			if err := yaml.Unmarshal([]byte(output), &decoded); format != Text && (err != nil || decoded.Summary != text) {
+			err := yaml.Unmarshal([]byte(output), &decoded)
+			if format != Text && (err != nil || decoded.Summary != text) {
 				t.Fatalf("got %q (%v)", decoded.Summary, err)
 			}
 		}

@@ -18,7 +18,7 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 	// Unread says what could not be read. The answer is partial unless it is empty.
 	Unread []string `json:"unread,omitempty"`
-	Next   []Step   `json:"next,omitempty"`
+	Next   Steps    `json:"next,omitempty"`
 }
 
 // Finding is one fact, with those that explain it.
@@ -49,6 +49,9 @@ type Finding struct {
 	Command string    `json:"command,omitempty"`
 	Details []Finding `json:"details,omitempty"`
 }
+
+// Steps are in the order in which to try them.
+type Steps []Step
 
 // Step is something for a person to do.
 type Step struct {
@@ -145,20 +148,3 @@ const (
 	Kind              Reason = "Kind"
 	Audited           Reason = "Audited"
 )
-
-// EditCommands replaces every command in the report.
-func (r *Report) EditCommands(edit func(string) string) {
-	var walk func([]Finding)
-	walk = func(findings []Finding) {
-		for i := range findings {
-			if f := &findings[i]; f.Command != "" {
-				f.Command = edit(f.Command)
-			}
-			walk(findings[i].Details)
-		}
-	}
-	walk(r.Findings)
-	for i := range r.Next {
-		r.Next[i].Command = edit(r.Next[i].Command)
-	}
-}

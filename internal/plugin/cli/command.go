@@ -1,0 +1,254 @@
+// Package cli is what the commands of kubectl sexton share: the global flags and the terminal, a session that reads
+// the cluster with the controller's own code, and the findings that several commands word alike.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plugin/render"
+	"sexton.dev/sexton/internal/version"
+)
+
+// An ExitStatus ends the program without a message, because the report has said it all.
+type ExitStatus int //nolint:errname // It is an outcome more than an error.
+
+// The exit statuses. Any other error is 1 too. The last two are for --exit-code.
+const (
+	ErrUnfinished     ExitStatus = 1
+	ErrFoundSomething ExitStatus = 2
+	ErrCouldNotSeeAll ExitStatus = 3
+)
+
+func (e ExitStatus) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+// App is one run of the program: its streams, its clock and its global flags.
+type App struct {
+	genericiooptions.IOStreams
+	Clock clock.Clock
+
+	kubeFlags       *genericclioptions.ConfigFlags
+	output          Choice
+	sextonNamespace string
+	sextonConfig    string
+}
+
+// NewApp makes an App.
+func NewApp(streams genericiooptions.IOStreams, clock clock.Clock) *App {
+	kubeFlags := genericclioptions.NewConfigFlags(false)
+	kubeFlags.CacheDir = nil // Discovery is always read afresh.
+	return &App{IOStreams: streams, Clock: clock, kubeFlags: kubeFlags, output: Choice{Allowed: Formats()}}
+}
+
+// AddGlobalFlags adds the flags that every command takes.
+func (a *App) AddGlobalFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	a.kubeFlags.AddFlags(flags)
+	flags.StringVar(&a.sextonNamespace, "sexton-namespace", "",
+		"Namespace of Sexton's controller (default: where it is found)")
+	flags.StringVar(&a.sextonConfig, "sexton-config", "",
+		"The controller's --config file (default: read from its ConfigMap)")
+	mustComplete(root, "namespace", a.CompleteNames(kube.Namespaces))
+	mustComplete(root, "sexton-namespace", a.CompleteNames(kube.Namespaces))
+	mustComplete(root, "context", a.completeContext)
+}
+
+// NamespaceFlag is --sexton-namespace, or else --namespace. It is empty if neither was given.
+func (a *App) NamespaceFlag() string { return cmp.Or(a.sextonNamespace, *a.kubeFlags.Namespace) }
+
+// Connect makes the clients that the flags describe.
+func (a *App) Connect() (*kube.Clients, error) {
+	restConfig, err := a.kubeFlags.ToRESTConfig()
+	if err != nil {
+		return nil, err
+	}
+	// A command reads hundreds of resources, a few at a time. The API server has its own limits.
+	restConfig.QPS = -1
+	restConfig.UserAgent = "kubectl-sexton/" + version.String()
+	// Listing every resource draws a warning for each one that is deprecated.
+	restConfig.WarningHandler = rest.NoWarnings{}
+	return kube.New(restConfig)
+}
+
+// Open connects to the cluster, and reads the settings.
+func (a *App) Open(ctx context.Context) (*Session, error) {
+	file, err := a.readConfigFlag()
+	if err != nil {
+		return nil, err
+	}
+	clients, err := a.Connect()
+	if err != nil {
+		return nil, err
+	}
+	namespace, _, err := a.kubeFlags.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return nil, err
+	}
+	if !object.ValidNamespace(namespace) {
+		return nil, fmt.Errorf("%q is not the name of a namespace", namespace)
+	}
+	session := &Session{Clients: clients, Clock: a.Clock, Namespace: namespace}
+	if err := session.open(ctx, a.sextonNamespace, file); err != nil {
+		return nil, ShortenUnreachable(err)
+	}
+	return session, nil
+}
+
+// readConfigFlag returns the file that --sexton-config names, or nil without that flag.
+func (a *App) readConfigFlag() (*config.File, error) {
+	if a.sextonConfig == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(a.sextonConfig)
+	if err != nil {
+		return nil, fmt.Errorf("--sexton-config: %w", err)
+	}
+	file, err := config.ParseFile(data)
+	if err != nil {
+		return nil, fmt.Errorf("--sexton-config %s: %w", a.sextonConfig, err)
+	}
+	return &file, nil
+}
+
+// ShortenUnreachable shortens the error of a request that got no answer.
+func ShortenUnreachable(err error) error {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		if at, parseErr := url.Parse(failure.URL); parseErr == nil {
+			return fmt.Errorf("cannot reach the cluster at %s: %w", at.Host, failure.Err)
+		}
+	}
+	return err
+}
+
+// OnCluster completes a command that takes no argument, and gives it --output.
+func (a *App) OnCluster(command *cobra.Command, run func(context.Context, *Session) error) *cobra.Command {
+	command.Args = cobra.NoArgs
+	command.ValidArgsFunction = cobra.NoFileCompletions
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		session, err := a.Open(command.Context())
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), session)
+	}
+	a.AddOutputFlag(command)
+	return command
+}
+
+// OnTarget completes a command that works on one object, and gives it --output.
+func (a *App) OnTarget(command *cobra.Command, run func(context.Context, *Session, Target) error) *cobra.Command {
+	command.ValidArgsFunction = a.completeTarget
+	command.RunE = func(command *cobra.Command, args []string) error {
+		target, err := ParseTarget(args)
+		if err != nil {
+			return err
+		}
+		session, err := a.Open(command.Context())
+		if err != nil {
+			return err
+		}
+		return run(command.Context(), session, target)
+	}
+	a.AddOutputFlag(command)
+	return command
+}
+
+// Target is an object as the user named it.
+type Target struct{ Type, Name string }
+
+// ParseTarget reads TYPE/NAME or TYPE NAME. cli-runtime's builder would not do: its errors suggest flags that these
+// commands lack, and it needs the type to be served, while why also answers for an owner whose CRD has gone.
+func ParseTarget(args []string) (Target, error) {
+	parts := strings.Split(strings.Join(args, "/"), "/")
+	if len(parts) != 2 || parts[0] == "" || parts[1] == "" {
+		return Target{}, errors.New("name one object, as TYPE/NAME or TYPE NAME")
+	}
+	return Target{Type: parts[0], Name: parts[1]}, nil
+}
+
+// A completion that fails offers nothing, since the shell has nowhere to show an error.
+
+func mustComplete(command *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	utilruntime.Must(command.RegisterFlagCompletionFunc(flag, complete))
+}
+
+// CompleteNames completes the names of a resource's objects.
+func (a *App) CompleteNames(resource *object.Resource) cobra.CompletionFunc {
+	return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return Completions(a.objectNames(command.Context(), resource.String(), ""), typed)
+	}
+}
+
+func (a *App) completeContext(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	kubeconfig, _ := a.kubeFlags.ToRawKubeConfigLoader().RawConfig()
+	return Completions(slices.Collect(maps.Keys(kubeconfig.Contexts)), typed)
+}
+
+func (a *App) completeTarget(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	ctx := command.Context()
+	typeName, _, hasSlash := strings.Cut(typed, "/")
+	var words []string
+	switch {
+	case len(args) == 1 && !strings.Contains(args[0], "/"):
+		words = a.objectNames(ctx, args[0], "")
+	case len(args) == 0 && hasSlash:
+		words = a.objectNames(ctx, typeName, typeName+"/")
+	case len(args) == 0:
+		words = a.typeNames(ctx)
+	}
+	return Completions(words, typed)
+}
+
+func (a *App) typeNames(ctx context.Context) (names []string) {
+	session, err := a.Open(ctx)
+	if err != nil {
+		return nil
+	}
+	for _, listed := range session.Policies.Catalog() {
+		names = append(names, listed.Resource.String())
+	}
+	return names
+}
+
+func (a *App) objectNames(ctx context.Context, typeName, prefix string) (names []string) {
+	session, err := a.Open(ctx)
+	if err != nil {
+		return nil
+	}
+	resource, err := session.Resource(typeName)
+	if err != nil {
+		return nil
+	}
+	_ = session.Reader.Live.Each(ctx, resource, session.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
+		names = append(names, prefix+m.Name)
+		return nil
+	})
+	return names
+}
+
+// Completions offers the words that begin with what was typed, and are safe for a terminal.
+func Completions(words []string, typed string) ([]string, cobra.ShellCompDirective) {
+	words = slices.DeleteFunc(words, func(word string) bool {
+		return !strings.HasPrefix(word, typed) || render.Line(word) != word
+	})
+	slices.Sort(words)
+	return words, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/object"
+)
+
+// A DryRunner finds what would refuse the next write to an object. It changes nothing. One object answers for all
+// that are like it, since a dead webhook may take seconds for each.
+type DryRunner struct {
+	// Inconclusive is true once a dry run has failed for a reason of the user's own, such as a missing right.
+	Inconclusive bool
+
+	session *Session
+	writer  *kube.Writer
+	known   map[string][]*Refusal
+}
+
+// NewDryRunner makes a DryRunner.
+func (s *Session) NewDryRunner() *DryRunner {
+	return &DryRunner{session: s, writer: kube.NewWriter(s.Clients), known: map[string][]*Refusal{}}
+}
+
+// Refusals are those of an object's deletion if that has not begun, and else of a finalizer's removal.
+func (d *DryRunner) Refusals(ctx context.Context, m *object.Meta) []*Refusal {
+	likeness := fmt.Sprint(m.Resource, m.Namespace, m.Terminating(), m.Finalizers)
+	refusals, known := d.known[likeness]
+	if known {
+		return refusals
+	}
+	s := d.session
+	if m.Namespace != "" && s.Hidden.Namespaces == nil && s.Policies.Namespace(m.Namespace).Gone {
+		return []*Refusal{{Blocker: *bypass.NamespaceGone(m.Namespace)}}
+	}
+	for _, err := range []error{d.tryNextWrite(ctx, m), d.tryOtherVersions(ctx, m)} {
+		refusal := s.RefusalOf(ctx, err, m)
+		sameReason := func(other *Refusal) bool { return other.Reason == refusal.Reason }
+		if refusal != nil && !slices.ContainsFunc(refusals, sameReason) {
+			refusals = append(refusals, refusal)
+		}
+		if refusal == nil && err != nil && !kube.IsAbsent(err, m.Name) {
+			d.Inconclusive = true
+			s.NoteUnread("what a dry run would show of webhooks", err)
+		}
+	}
+	d.known[likeness] = refusals
+	return refusals
+}
+
+func (d *DryRunner) tryNextWrite(ctx context.Context, m *object.Meta) error {
+	if !m.Terminating() {
+		return d.writer.DryRun(ctx, m)
+	}
+	if len(m.Finalizers) == 0 || !config.Collectable(m.Resource.GroupKind()) {
+		return nil
+	}
+	// Writer.DryRun would send an empty patch, which passes a webhook or a rule that refuses only the removal of a
+	// finalizer. The controller learns of those from its real write.
+	first := slices.Concat(config.OperatorFinalizers(m), m.Finalizers)[0]
+	patch, err := json.Marshal(map[string]object.Edit{"metadata": {Finalizers: new(m.FinalizersWithout(first))}})
+	if err != nil {
+		return err
+	}
+	options := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}, FieldManager: v1alpha1.FieldManager}
+	_, err = d.session.Clients.Objects(m.Resource, m.Namespace).Patch(ctx, m.Name, types.MergePatchType, patch, options)
+	return err
+}
+
+// tryOtherVersions returns the error with which a custom resource cannot be converted to another version.
+// Kubernetes' own controllers need not use the stored one.
+func (d *DryRunner) tryOtherVersions(ctx context.Context, m *object.Meta) error {
+	p := d.session.Policies.Kind(m.Resource.GroupKind())
+	if p == nil {
+		return nil
+	}
+	for _, served := range p.Served {
+		if served == m.Resource.Version {
+			continue
+		}
+		other := *m.Resource
+		other.Version = served
+		_, err := d.session.Clients.Objects(&other, m.Namespace).Get(ctx, m.Name, metav1.GetOptions{})
+		if kube.IsConversionFailure(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// RefusalOf returns what stands behind an error, unless that is the user's own lack of rights.
+func (s *Session) RefusalOf(ctx context.Context, err error, m *object.Meta) *Refusal {
+	diagnosis := s.Reader.Diagnoser.Diagnose(ctx, err, "patch", m)
+	if diagnosis.Blocker == nil || diagnosis.Blocker.Reason == v1alpha1.BlockedForbidden {
+		return nil
+	}
+	return &Refusal{Blocker: *diagnosis.Blocker, Webhooks: diagnosis.Webhooks}
+}
+
+// EndExemptions takes a command's exemptions out of the dead webhooks that it has passed.
+func EndExemptions(ctx context.Context, writer *bypass.Writer) error {
+	if err := writer.Exemptions.End(ctx); err != nil {
+		return fmt.Errorf("a match condition named %s* is left in a webhook; please remove it: %w",
+			v1alpha1.BypassPrefix, err)
+	}
+	return nil
+}

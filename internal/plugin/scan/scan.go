@@ -1,0 +1,241 @@
+package scan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/link"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/plugin/report"
+)
+
+// scanResult is what a scan has found.
+type scanResult struct {
+	cli.ClusterState
+	// namespace is empty for the whole cluster.
+	namespace string
+	objects   int
+	// stuck have been terminating for longer than stuckAfter.
+	stuck      []*object.Meta
+	stuckAfter time.Duration
+	// held have a finalizer of Sexton's, and may have it without cause.
+	held []*object.Meta
+	// references are those that have a fault.
+	references []reference
+	// ownerGone have a link to an owner that does not exist, and kindGone to one whose CRD does not.
+	ownerGone, kindGone []*object.Meta
+	// notCovered have outlived an owner whose settings do not cover them.
+	notCovered []leftover
+	// wanted have a keep mark or several owners, so nobody is told to delete them.
+	wanted map[types.UID]bool
+	// deadWebhooks fail closed, and have no backend.
+	deadWebhooks []bypass.Webhook
+	apis         []cli.UnavailableAPI
+	// unlisted are the refusals to list a resource.
+	unlisted []*cli.Refusal
+	// kinds are those whose settings matter here.
+	kinds []kindSettings
+}
+
+// A leftover is an object with the kind of the owner that left it.
+type leftover struct {
+	*object.Meta
+	ownerKind string
+}
+
+// kindSettings is a kind with all its warnings.
+type kindSettings struct {
+	*config.Policy
+	warnings []string
+}
+
+// A reference is an owner reference with what it leads to.
+type reference struct {
+	metav1.OwnerReference
+	from *object.Meta
+	// served is the resource that the reference's apiVersion and kind name, or nil.
+	served *object.Resource
+	// owner is the object that has the reference's UID, or nil.
+	owner *object.Meta
+}
+
+// fault says what is wrong with the reference. It is empty if nothing is.
+func (r reference) fault() report.Reason {
+	crossesNamespaces := r.owner != nil && !link.Legal(r.from, r.owner)
+	leavesClusterScope := r.served != nil && r.served.Namespaced && r.from.Namespace == ""
+	switch {
+	case crossesNamespaces || leavesClusterScope:
+		return report.IllegalReference
+	case r.owner == nil && r.served == nil:
+		return report.KindGone
+	case r.owner == nil:
+		return report.OwnerGone
+	case r.served == nil || !cli.Is(r.owner, r.served) || r.Name != r.owner.Name:
+		return report.MalformedReference
+	}
+	return ""
+}
+
+// describeFault words the fault of a reference that has one.
+func (r reference) describeFault() string {
+	const neverCollected = ", so Kubernetes never collects it"
+	switch fault := r.fault(); {
+	case fault == report.IllegalReference && r.from.Namespace == "":
+		return "it is cluster-scoped and references a namespaced " + r.Kind + neverCollected
+	case fault == report.IllegalReference:
+		return "it references a " + r.Kind + " in another namespace, for which Kubernetes may delete it at any time"
+	case fault == report.KindGone:
+		return fmt.Sprintf("it references a %s of %s, which the cluster does not serve", r.Kind, r.APIVersion) +
+			neverCollected
+	case fault == report.OwnerGone:
+		return "the " + r.Kind + " that it references has gone"
+	case r.served != nil:
+		return "its reference has the UID of a " + r.owner.Resource.Kind +
+			", but names another object, so Kubernetes may delete it at any time"
+	}
+	actual := r.owner.Resource
+	return fmt.Sprintf("its reference says %s %s for a %s %s", r.APIVersion, r.Kind, actual.APIVersion(), actual.Kind) +
+		neverCollected
+}
+
+// sort undoes the order in which parallel requests were answered.
+func (s *scanResult) sort() {
+	for _, objects := range [][]*object.Meta{s.stuck, s.held, s.ownerGone, s.kindGone} {
+		slices.SortFunc(objects, cli.Compare)
+	}
+	slices.SortStableFunc(s.references, func(a, b reference) int { return cli.Compare(a.from, b.from) })
+	slices.SortFunc(s.notCovered, func(a, b leftover) int { return cli.Compare(a.Meta, b.Meta) })
+}
+
+// explain lists what is wrong in a namespace or a cluster.
+func (s *scanResult) explain() *report.Report {
+	findings := slices.Concat(s.stuckObjects(), s.leaks(), s.brokenAPIs(), s.strayFinalizers(), s.badSettings())
+	r := s.NewReport(nil, "", findings)
+	where := "the cluster"
+	if s.namespace != "" {
+		where = "namespace " + s.namespace
+	}
+	r.Summary = fmt.Sprintf("Scanned %s in %s: %s.",
+		report.Count(s.objects, "object"), where, report.Count(len(r.Findings), "finding"))
+	return r
+}
+
+func (s *scanResult) stuckObjects() (findings []report.Finding) {
+	for _, m := range s.stuck {
+		message := "terminating for more than " + duration.HumanDuration(s.stuckAfter)
+		if len(m.Finalizers) > 0 {
+			message += ", with finalizer " + strings.Join(m.Finalizers, ", ")
+		}
+		findings = append(findings, report.About(m, report.Stuck, message).WithCommand(cli.Command(m, "sexton why")))
+	}
+	return findings
+}
+
+func (s *scanResult) leaks() (findings []report.Finding) {
+	for _, r := range s.references {
+		f := s.leak(r.from, r.fault(), r.describeFault())
+		// While its owner lives, or may, the object is no leak yet.
+		if r.owner != nil {
+			f.Command = cli.Command(r.owner, "sexton preview")
+		} else if r.fault() == report.IllegalReference && len(s.Unread) > 0 {
+			f.Command = cli.Command(r.from, "get", "-o", "yaml")
+		}
+		findings = append(findings, f)
+	}
+	for _, m := range s.ownerGone {
+		findings = append(findings, s.leak(m, report.OwnerGone, "the owner that it is linked to has gone"))
+	}
+	for _, m := range s.kindGone {
+		findings = append(findings, s.leak(m, report.KindGone, "the CRD of the owner that it is linked to has gone"))
+	}
+	for _, m := range s.notCovered {
+		message := fmt.Sprintf("its %s has gone, and %s did not name %s",
+			m.ownerKind, v1alpha1.ExtraDependentsKey, m.Resource.Plural)
+		findings = append(findings, s.leak(m.Meta, report.NotCovered, message))
+	}
+	return findings
+}
+
+// leak is a finding with the object's age, and the command that deletes the object.
+func (s *scanResult) leak(m *object.Meta, reason report.Reason, message string) report.Finding {
+	f := report.About(m, reason, message)
+	f.Since = m.Created
+	// Whatever a Namespace, a CRD or a volume holds goes with it.
+	if s.wanted[m.UID] || !config.Collectable(m.Resource.GroupKind()) {
+		return f.WithCommand(cli.Command(m, "get", "-o", "yaml"))
+	}
+	return f.WithCommand(cli.Command(m, "delete"))
+}
+
+func (s *scanResult) brokenAPIs() (findings []report.Finding) {
+	for _, w := range s.deadWebhooks {
+		configuration := &object.Meta{Resource: w.Configuration, Name: w.Object}
+		message := fmt.Sprintf("webhook %s fails closed, and %s", w.Name, cli.MissingBackend(w))
+		f := report.About(configuration, report.Reason(v1alpha1.BlockedDeadWebhook), message)
+		findings = append(findings, f.WithCommand(bypass.WebhookFix(w)))
+	}
+	for _, api := range s.apis {
+		findings = append(findings, api.Finding())
+	}
+	for _, r := range s.unlisted {
+		findings = append(findings, r.Finding("listing").WithCommand(r.Fix))
+	}
+	return findings
+}
+
+func (s *scanResult) strayFinalizers() (findings []report.Finding) {
+	for _, m := range s.held {
+		name := v1alpha1.Finalizer
+		if !m.HasFinalizer(name) {
+			name = v1alpha1.NeededFinalizer
+		}
+		var cause string
+		fix := cli.RemoveFinalizerCommand(m, name)
+		switch p := s.Policies.Kind(m.Resource.GroupKind()); {
+		case s.Sexton == cli.PresenceUnknown:
+		case s.Sexton == cli.Absent:
+			cause = "Sexton is not installed"
+			fix = object.Kubectl("sexton", "uninstall")
+		case p == nil:
+			cause = "it is not a custom resource"
+		case s.Mode != v1alpha1.ModeEnforce || s.Policies.Mode(p, m.Namespace) < config.Misconfigured:
+			cause = s.WhyNotEnforced(m)
+		}
+		if cause != "" {
+			f := report.About(m, report.StrayFinalizer, "it has "+name+", but "+cause)
+			findings = append(findings, f.WithCommand(fix))
+		}
+	}
+	return findings
+}
+
+func (s *scanResult) badSettings() (findings []report.Finding) {
+	for _, kind := range s.kinds {
+		for _, problem := range kind.Problems() {
+			findings = append(findings, report.Factf(report.BadSettings, "CRD %s: %s", kind.Name(), problem))
+		}
+		for _, warning := range kind.warnings {
+			findings = append(findings, report.Factf(report.SettingsWarning, "CRD %s: %s", kind.Name(), warning))
+		}
+	}
+	namespaces := []string{s.namespace}
+	if s.namespace == "" {
+		namespaces = s.Policies.BadNamespaces()
+	}
+	for _, name := range namespaces {
+		if problem := s.Policies.Namespace(name).Problem; problem != "" {
+			findings = append(findings, report.Factf(report.BadSettings, "Namespace %s: %s", name, problem))
+		}
+	}
+	return findings
+}
