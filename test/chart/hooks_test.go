@@ -9,6 +9,7 @@ import (
 
 // Argo CD up to 3.3 waits for a delete hook to become healthy, which only a Job or a Pod does.
 func TestEveryHookRunsToAnEnd(t *testing.T) {
+	t.Parallel()
 	hooks := 0
 	for name, object := range render(t, everything) {
 		if hook := object.GetAnnotations()["helm.sh/hook"]; hook != "" {
@@ -24,6 +25,7 @@ func TestEveryHookRunsToAnEnd(t *testing.T) {
 }
 
 func TestUninstallHookPurgesOnlyIfAsked(t *testing.T) {
+	t.Parallel()
 	for values, want := range map[string]bool{"{}": false, "uninstallHook: {purge: true}": true} {
 		containers, _, err := unstructured.NestedSlice(render(t, values)["Job/sexton-uninstall"].Object, "spec", "template", "spec", "containers")
 		must(t, err)

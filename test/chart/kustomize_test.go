@@ -25,6 +25,7 @@ func kustomize(t *testing.T, dir string) manifest {
 }
 
 func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
+	t.Parallel()
 	helmsOwn := regexp.MustCompile(`^(helm\.sh/|argocd\.argoproj\.io/|app\.kubernetes\.io/(instance|managed-by)$)`)
 	ignoreHelmsOwn := cmpopts.IgnoreMapEntries(func(key string, _ any) bool { return helmsOwn.MatchString(key) })
 
@@ -49,6 +50,7 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 }
 
 func TestChartHasTheGeneratedFiles(t *testing.T) {
+	t.Parallel()
 	for copied, generated := range map[string]string{
 		"crd.yaml": "crd/bases/sexton.dev_cleanups.yaml", "role.yaml": "rbac/role.yaml", "confinement.yaml": "rbac/confinement.yaml",
 	} {

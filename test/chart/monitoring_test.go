@@ -25,6 +25,7 @@ func metricNames() []string {
 }
 
 func TestAlertsDashboardAndManualUseOnlyMetricsThatExist(t *testing.T) {
+	t.Parallel()
 	names := metricNames()
 	for _, path := range []string{chartDir + "/files/alerts.yaml", chartDir + "/files/dashboard.json", "../../docs/monitoring.md"} {
 		for _, name := range metricName.FindAllString(read(t, path), -1) {
@@ -36,6 +37,7 @@ func TestAlertsDashboardAndManualUseOnlyMetricsThatExist(t *testing.T) {
 }
 
 func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
+	t.Parallel()
 	manual := read(t, "../../docs/monitoring.md")
 	alerts := regexp.MustCompile(`Sexton[A-Z]\w+`).FindAllString(read(t, chartDir+"/files/alerts.yaml"), -1)
 	for _, name := range slices.Concat(metricNames(), alerts) {

@@ -15,11 +15,13 @@ import (
 )
 
 func TestChartPassesLint(t *testing.T) {
+	t.Parallel()
 	_, err := helm(t, everything, "lint", "--strict", chartDir, "--set", "image.repository=sexton,image.tag=dev")
 	must(t, err)
 }
 
 func TestRenderingTwiceGivesTheSameText(t *testing.T) {
+	t.Parallel()
 	for _, values := range []string{"tls: {source: self-signed}", everything} {
 		first, err := template(t, values)
 		must(t, err)
@@ -32,6 +34,7 @@ func TestRenderingTwiceGivesTheSameText(t *testing.T) {
 }
 
 func TestWebhooksFailOpenAndLeaveTheirScopeToSexton(t *testing.T) {
+	t.Parallel()
 	m := render(t, everything)
 	webhooks := as[admissionv1.MutatingWebhookConfiguration](t, m, "MutatingWebhookConfiguration/sexton").Webhooks
 	for _, w := range as[admissionv1.ValidatingWebhookConfiguration](t, m, "ValidatingWebhookConfiguration/sexton").Webhooks {
@@ -59,6 +62,7 @@ func rules(t *testing.T, m manifest) []rbacv1.PolicyRule {
 }
 
 func TestRolesGrantNoVerbThatRaisesPrivileges(t *testing.T) {
+	t.Parallel()
 	allowed := []string{"get", "list", "watch", "create", "update", "patch", "delete"}
 	for _, rule := range rules(t, render(t, "")) {
 		for _, verb := range rule.Verbs {
@@ -70,6 +74,7 @@ func TestRolesGrantNoVerbThatRaisesPrivileges(t *testing.T) {
 }
 
 func TestAPIGroupsNarrowTheWideRule(t *testing.T) {
+	t.Parallel()
 	var wide [][]string
 	for _, rule := range rules(t, render(t, `rbac: {apiGroups: ["", cache.example.com]}`)) {
 		if slices.Contains(rule.Resources, "*") || slices.Contains(rule.APIGroups, "*") {
@@ -82,6 +87,7 @@ func TestAPIGroupsNarrowTheWideRule(t *testing.T) {
 }
 
 func TestEveryPodIsRestrictedWithNoFixedUser(t *testing.T) {
+	t.Parallel()
 	for name, pod := range pods(t, render(t, "")) {
 		outer, inner := pod.Spec.SecurityContext, pod.Spec.Containers[0].SecurityContext
 		if !*outer.RunAsNonRoot || outer.SeccompProfile.Type != corev1.SeccompProfileTypeRuntimeDefault ||
@@ -95,6 +101,7 @@ func TestEveryPodIsRestrictedWithNoFixedUser(t *testing.T) {
 }
 
 func TestSelectorsMatchTheControllerAndNoHook(t *testing.T) {
+	t.Parallel()
 	m := render(t, everything+"podLabels: {app.kubernetes.io/component: mine}")
 	for _, selector := range []map[string]string{
 		as[corev1.Service](t, m, "Service/sexton").Spec.Selector,
@@ -111,6 +118,7 @@ func TestSelectorsMatchTheControllerAndNoHook(t *testing.T) {
 }
 
 func TestUninstallHookNeedsNothingThatCouldHaveKilledThePods(t *testing.T) {
+	t.Parallel()
 	hook := pods(t, render(t, everything+"extraArgs: [--no-such-flag]"))["uninstall"].Spec
 	if len(hook.Volumes) > 0 || slices.Contains(hook.Containers[0].Args, "--no-such-flag") {
 		t.Errorf("the hook shares the controller's volumes or arguments: %+v", hook)
@@ -118,6 +126,7 @@ func TestUninstallHookNeedsNothingThatCouldHaveKilledThePods(t *testing.T) {
 }
 
 func TestCRDIsUpgradedWithTheChartAndKept(t *testing.T) {
+	t.Parallel()
 	const crd = "CustomResourceDefinition/cleanups.sexton.dev"
 	if got := render(t, "", "--is-upgrade")[crd]; got == nil || got.GetAnnotations()["helm.sh/resource-policy"] != "keep" {
 		t.Errorf("want a CRD that Helm keeps, got %v", got)
@@ -128,6 +137,7 @@ func TestCRDIsUpgradedWithTheChartAndKept(t *testing.T) {
 }
 
 func TestCertificateSourceFollowsTheValuesAndTheCluster(t *testing.T) {
+	t.Parallel()
 	withCertManager := []string{"--api-versions", "cert-manager.io/v1"}
 	for name, c := range map[string]struct {
 		values         string

@@ -32,14 +32,17 @@ func checkRules(t *testing.T, rules any) {
 }
 
 func TestPromtoolAcceptsTheRenderedRules(t *testing.T) {
+	t.Parallel()
 	checkRules(t, render(t, everything)["PrometheusRule/sexton"].Object["spec"])
 }
 
 func TestPromtoolSeesEachAlertFireAndStayQuiet(t *testing.T) {
+	t.Parallel()
 	promtool(t, "test", "rules", "testdata/alerts.yaml")
 }
 
 func TestPromtoolAcceptsTheDashboardsQueries(t *testing.T) {
+	t.Parallel()
 	var dashboard struct {
 		Panels []struct {
 			Targets []struct{ Expr string }

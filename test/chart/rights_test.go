@@ -13,6 +13,7 @@ import (
 )
 
 func TestConfinementIsOnUnlessTurnedOff(t *testing.T) {
+	t.Parallel()
 	m := render(t, "")
 	condition := as[admissionv1.ValidatingAdmissionPolicy](t, m, "ValidatingAdmissionPolicy/sexton").Spec.MatchConditions[0]
 	binding := as[admissionv1.ValidatingAdmissionPolicyBinding](t, m, "ValidatingAdmissionPolicyBinding/sexton").Spec
@@ -27,6 +28,7 @@ func TestConfinementIsOnUnlessTurnedOff(t *testing.T) {
 }
 
 func TestReadOnlyGrantsNoWriteOnUsersObjects(t *testing.T) {
+	t.Parallel()
 	own := []string{"cleanups", "events", "tokenreviews", "subjectaccessreviews"}
 	var readsAll bool
 	for _, rule := range as[rbacv1.ClusterRole](t, render(t, "{mode: audit, rbac: {readOnly: true}}"), "ClusterRole/sexton").Rules {
@@ -43,6 +45,7 @@ func TestReadOnlyGrantsNoWriteOnUsersObjects(t *testing.T) {
 }
 
 func TestNamingTheCoreGroupGrantsNoNodeAndNoSubresource(t *testing.T) {
+	t.Parallel()
 	var granted []string
 	for _, rule := range rules(t, render(t, `rbac: {apiGroups: [""]}`)) {
 		if len(rule.APIGroups) == 0 || slices.Contains(rule.APIGroups, "") || slices.Contains(rule.APIGroups, "*") {
@@ -55,6 +58,7 @@ func TestNamingTheCoreGroupGrantsNoNodeAndNoSubresource(t *testing.T) {
 }
 
 func TestDeclaredOperatorsReachSexton(t *testing.T) {
+	t.Parallel()
 	m := render(t, `operators: {tailscale: {operator: tailscale/operator, operator-finalizers: ["tailscale.com/*"]}}`)
 	cfg, err := config.ParseFile([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
 	must(t, err)

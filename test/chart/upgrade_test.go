@@ -16,6 +16,7 @@ import (
 )
 
 func TestValuesOfTheFirstReleaseStillWork(t *testing.T) {
+	t.Parallel()
 	values := read(t, "testdata/first-values.yaml")
 	m := render(t, values)
 

@@ -17,6 +17,7 @@ import (
 )
 
 func TestMistakesAreRefusedByName(t *testing.T) {
+	t.Parallel()
 	for values, want := range map[string]string{
 		"replicaCount: 3":                                            "replicaCount",
 		"mode: on":                                                   "mode",
@@ -52,6 +53,7 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 }
 
 func TestSettingsReachSextonAsTextEvenAnUnquotedOff(t *testing.T) {
+	t.Parallel()
 	m := render(t, `
 mode: off
 defaults: {release-after: never}
@@ -96,6 +98,7 @@ kinds:
 }
 
 func TestSchemaKnowsEverySetting(t *testing.T) {
+	t.Parallel()
 	_, block, _ := strings.Cut(read(t, "../../api/v1alpha1/keys.go"), "// Annotations on a CRD")
 	block, _, _ = strings.Cut(block, "\n)")
 	want := []string{"mode"}
@@ -113,6 +116,7 @@ func TestSchemaKnowsEverySetting(t *testing.T) {
 }
 
 func TestGoMemLimitFollowsTheMemoryLimit(t *testing.T) {
+	t.Parallel()
 	for values, want := range map[string][]corev1.EnvVar{
 		"resources: {limits: {memory: 1.5Gi}}":        {{Name: "GOMEMLIMIT", Value: "1382MiB"}},
 		"resources: {limits: {memory: 200M}}":         {{Name: "GOMEMLIMIT", Value: "171MiB"}},
@@ -126,6 +130,7 @@ func TestGoMemLimitFollowsTheMemoryLimit(t *testing.T) {
 }
 
 func TestGracePeriodOutlastsTheShutdown(t *testing.T) {
+	t.Parallel()
 	for _, values := range []string{"shutdown: {timeoutSeconds: 120}", "shutdown: {delaySeconds: 120}"} {
 		if got := *pods(t, render(t, values))["controller"].Spec.TerminationGracePeriodSeconds; got < 130 {
 			t.Errorf("%s: the grace period is %d s", values, got)
@@ -134,6 +139,7 @@ func TestGracePeriodOutlastsTheShutdown(t *testing.T) {
 }
 
 func TestHooksRunWhereverTheControllerMay(t *testing.T) {
+	t.Parallel()
 	m := render(t, `
 image: {digest: "sha256:`+strings.Repeat("a", 64)+`"}
 imagePullSecrets: [{name: registry}]
@@ -168,6 +174,7 @@ podAnnotations: {sidecar.istio.io/inject: "false"}
 }
 
 func TestSchedulingValuesMayBeBlank(t *testing.T) {
+	t.Parallel()
 	for name, pod := range pods(t, render(t, "{affinity: null, nodeSelector: null, tolerations: null}")) {
 		if pod.Spec.Affinity != nil {
 			t.Errorf("%s has the affinity %+v", name, pod.Spec.Affinity)
@@ -176,6 +183,7 @@ func TestSchedulingValuesMayBeBlank(t *testing.T) {
 }
 
 func TestHostNetworkRollsWithoutASpareNode(t *testing.T) {
+	t.Parallel()
 	m := render(t, "{hostNetwork: true, webhook: {port: 10260}}")
 	spec := as[appsv1.Deployment](t, m, "Deployment/sexton").Spec
 	if !spec.Template.Spec.HostNetwork || spec.Strategy.RollingUpdate.MaxSurge.IntValue() != 0 {

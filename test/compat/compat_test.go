@@ -44,6 +44,7 @@ func TestNothingGoesWorseThanWithoutSexton(t *testing.T) {
 }
 
 func TestCompatibilityPageHasEveryHabitAndItsProfile(t *testing.T) {
+	t.Parallel()
 	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
 	if err != nil {
 		t.Fatal(err)

@@ -41,6 +41,8 @@ func newOperator(t *testing.T, env *harness.Env, h habit, outside *cloud) *opera
 	options := []harness.KindOption{
 		harness.InGroup(cmp.Or(h.group, h.id+".example.com")),
 		harness.Set("release-after-gone", "2s"),
+		// While an operator is stopped, Sexton's finalizer waits this long for the children that have the operator's.
+		harness.Set("collect-timeout", "5s"),
 	}
 	// Any other operator ends the hold on a deleted namespace by finishing.
 	if h.refuses || h.slow {
@@ -108,7 +110,8 @@ func (o *operator) start() {
 		})
 	}
 	var err error
-	if o.controller, err = startController(o.t.Context(), o); err != nil {
+	o.controller, err = startController(o.t.Context(), o)
+	if err != nil {
 		o.t.Fatalf("starting the operator %s: %v", o.id, err)
 	}
 }

@@ -26,6 +26,9 @@ func (s *stage) settleWith(alsoPending func(*world) []string) *world {
 	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(pause) {
 		w := s.look()
 		pending := slices.Concat(s.pendingForOperators(w), s.pendingForKubernetes(w), alsoPending(w))
+		if len(pending) > 0 && time.Now().Unix()%4 == 0 {
+			s.t.Logf("TEMP %s %d %q", time.Now().Format("04:05"), len(pending), pending[:min(4, len(pending))])
+		}
 		if len(pending) == 0 {
 			s.CatchUp()
 		}

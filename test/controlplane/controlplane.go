@@ -61,7 +61,8 @@ func Start(ctx context.Context, options Options) (*ControlPlane, error) {
 	}
 	c := &ControlPlane{Dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), tools: tools, options: options}
 	// The second lets the other watchdogs end what writes there.
-	if c.dismissWatchdog, err = afterOurDeath(`sleep 1; rm -rf -- "$0"`, dir); err != nil {
+	c.dismissWatchdog, err = startWatchdog(`sleep 1; rm -rf -- "$0"`, dir)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting a watchdog: %w", err), os.Remove(dir))
 	}
 	if err := c.start(ctx); err != nil {
@@ -100,6 +101,9 @@ func (c *ControlPlane) Kubectl() string {
 
 // Servers returns the running API server and etcd.
 func (c *ControlPlane) Servers() []*Process { return []*Process{c.apiServer, c.etcd} }
+
+// APIServerLog is the path of the file with the API server's output.
+func (c *ControlPlane) APIServerLog() string { return c.path("kube-apiserver.log") }
 
 // StopAPIServer kills the API server. The data stays.
 func (c *ControlPlane) StopAPIServer() {
@@ -198,7 +202,8 @@ func (c *ControlPlane) writeCredentials() error {
 	if err != nil {
 		return err
 	}
-	if _, c.apiPort, err = net.SplitHostPort(address); err != nil {
+	_, c.apiPort, err = net.SplitHostPort(address)
+	if err != nil {
 		return err
 	}
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)

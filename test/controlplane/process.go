@@ -3,11 +3,15 @@ package controlplane
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -36,7 +40,7 @@ func StartProcess(path string, args, env []string, logPath string) (*Process, er
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", path, err)
 	}
-	dismiss, err := afterOurDeath(`kill -KILL "$0"`, strconv.Itoa(cmd.Process.Pid))
+	dismiss, err := startWatchdog(`kill -KILL "$0"`, strconv.Itoa(cmd.Process.Pid))
 	if err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -51,10 +55,10 @@ func StartProcess(path string, args, env []string, logPath string) (*Process, er
 	return p, nil
 }
 
-// afterOurDeath leaves a watchdog that runs a shell command, with argument as $0,
+// startWatchdog leaves a watchdog that runs a shell command, with argument as $0,
 // if this program ends before it calls dismiss. The watchdog waits for its input
 // to close, which works after SIGKILL and, unlike Pdeathsig, on macOS too.
-func afterOurDeath(command, argument string) (dismiss func(), err error) {
+func startWatchdog(command, argument string) (dismiss func(), err error) {
 	cmd := detached("/bin/sh", "-c", "read -r _; "+command, argument)
 	if _, err := cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -129,9 +133,9 @@ func (p *Process) Await(ctx context.Context, check func(context.Context) error) 
 		}
 		select {
 		case <-p.done:
-			return fmt.Errorf("%s ended (%s):\n%s", p.name(), p.cmd.ProcessState, p.lastWords())
+			return fmt.Errorf("%s ended (%s):\n%s", p.name(), p.cmd.ProcessState, p.endOfLog())
 		case <-ctx.Done():
-			return fmt.Errorf("%s is not ready: %w\n%s", p.name(), err, p.lastWords())
+			return fmt.Errorf("%s is not ready: %w\n%s", p.name(), err, p.endOfLog())
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
@@ -141,11 +145,54 @@ func (p *Process) name() string {
 	return filepath.Base(p.cmd.Path)
 }
 
-func (p *Process) lastWords() string {
+func (p *Process) endOfLog() string {
 	log, err := os.ReadFile(p.logPath)
 	if err != nil {
 		return err.Error()
 	}
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+}
+
+// These ports lie below the kernel's ephemeral range, so no outgoing
+// connection can take one while its server is starting or restarting.
+const firstPort, portCount = 12000, 20000
+
+var portsGiven sync.Map
+
+// FreeAddress returns a loopback host:port on which nothing listens, and never
+// the same one twice.
+func FreeAddress() (string, error) {
+	var err error
+	for range 100 {
+		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
+		if _, given := portsGiven.LoadOrStore(address, true); given {
+			continue
+		}
+		var listener net.Listener
+		listener, err = net.Listen("tcp", address)
+		if err == nil {
+			return address, listener.Close()
+		}
+	}
+	return "", fmt.Errorf("finding a free port on loopback: %w", err)
+}
+
+// Answers is a check for [Process.Await] that passes when url answers 200.
+func Answers(url string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return err
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			return fmt.Errorf("%s answers %s", url, response.Status)
+		}
+		return nil
+	}
 }

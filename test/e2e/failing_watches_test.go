@@ -1,13 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -17,48 +11,16 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
 
-// refusing is a proxy before the API server. It answers a request itself if refuse gives an error for it.
-func refusing(t *testing.T, upstream *rest.Config, refuse func(*http.Request) *apierrors.StatusError) *rest.Config {
-	t.Helper()
-	address, err := url.Parse(upstream.Host)
-	if err != nil {
-		t.Fatal(err)
-	}
-	proxy := httputil.NewSingleHostReverseProxy(address)
-	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
-	proxy.Transport, err = rest.TransportFor(upstream)
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		refusal := refuse(r)
-		if refusal == nil {
-			proxy.ServeHTTP(w, r)
-			return
-		}
-		status := refusal.Status()
-		status.APIVersion, status.Kind = "v1", "Status"
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(int(status.Code))
-		_ = json.NewEncoder(w).Encode(status)
-	}))
-	t.Cleanup(func() {
-		_ = server.Config.Close() // Close would wait for the watches.
-	})
-	return &rest.Config{Host: server.URL}
-}
-
 func TestEveryWatchThatCannotProceedSaysSo(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName, labelLinksOnly)
 	var throttling atomic.Bool
 	throttling.Store(true)
-	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+	s.Sexton.Kube = harness.RefusingProxy(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
 		resource := path.Base(r.URL.Path)
 		neededToStart := resource == "secrets" || strings.HasSuffix(resource, "webhookconfigurations")
 		switch {
@@ -122,8 +84,8 @@ func TestListsOutliveTheirContinueTokens(t *testing.T) {
 		}
 		return nil
 	}
-	admin := refusing(t, s.Plane.Config, expiring)
-	s.Sexton.Kube = refusing(t, s.Sexton.Kube, expiring)
+	admin := harness.RefusingProxy(t, s.Plane.Config, expiring)
+	s.Sexton.Kube = harness.RefusingProxy(t, s.Sexton.Kube, expiring)
 	for i := range 60 {
 		s.Create(harness.ConfigMap(s.namespace, "a-"+strconv.Itoa(i)))
 	}

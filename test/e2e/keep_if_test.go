@@ -105,7 +105,7 @@ func TestWiderSettingsNeverDeleteWhatAFinishedDeletionKept(t *testing.T) {
 func TestOwnerThatCannotBeReadForKeepIfIsReadAgain(t *testing.T) {
 	s := openShop(harness.Private(t), harness.Set("keep-if", "self.?spec.?keep.orValue(false)"))
 	var failing, failed atomic.Bool
-	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+	s.Sexton.Kube = harness.RefusingProxy(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
 		whole := !strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")
 		readsOwner := r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/memcacheds/cache")
 		if whole && readsOwner && failing.Swap(false) {

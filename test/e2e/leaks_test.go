@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -254,39 +251,22 @@ func (s memcachedShop) expectHandedBack(t *testing.T, namespace, name, id string
 	return owner
 }
 
-// proxy passes requests on to the API server, as the administrator's.
-func (s memcachedShop) proxy(t *testing.T) http.Handler {
-	t.Helper()
-	upstream, err := url.Parse(s.Config.Host)
-	if err != nil {
-		t.Fatal(err)
-	}
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	proxy.Transport, err = rest.TransportFor(s.Config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return proxy
-}
-
 // failingAfter is a way to the API server that breaks for good with a write, whose reply is lost.
 func (s memcachedShop) failingAfter(t *testing.T, writes int) (server string) {
 	t.Helper()
-	proxy := s.proxy(t)
 	var made atomic.Int64
-	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	proxy := harness.Proxy(t, s.Config, func(w http.ResponseWriter, r *http.Request, apiServer http.Handler) {
 		write := r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "reviews")
 		if made.Load() < int64(writes) {
 			if !write || made.Add(1) < int64(writes) {
-				proxy.ServeHTTP(w, r)
+				apiServer.ServeHTTP(w, r)
 				return
 			}
-			proxy.ServeHTTP(httptest.NewRecorder(), r)
+			apiServer.ServeHTTP(httptest.NewRecorder(), r)
 		}
 		http.Error(w, "the connection is lost", http.StatusBadGateway)
-	}))
-	t.Cleanup(listener.Close)
-	return listener.URL
+	})
+	return proxy.Host
 }
 
 // refusal runs a command that must fail, and returns the fix with which its error ends.

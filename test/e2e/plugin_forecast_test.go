@@ -126,6 +126,30 @@ func (s memcachedShop) finish(object *harness.Object, holdsToo bool) (begun, gon
 	return true, false
 }
 
+// expectMostlySure bounds the objects that the previews call uncertain, since any end is right for those.
+func expectMostlySure(t *testing.T, trials []*forecastTrial) {
+	t.Helper()
+	var sure, uncertain int
+	for _, trial := range trials {
+		doubts := len(trial.in(report.Uncertain))
+		if doubts > 0 && trial.cascade == harness.Orphan {
+			t.Errorf("seed %d: the preview of an orphaning deletion has doubts:\n%s", trial.seed, trial.preview.text)
+		}
+		uncertain += doubts
+		for _, object := range trial.in(report.Collected, report.Deferred) {
+			if object.GetUID() != trial.subject.GetUID() {
+				sure++
+			}
+		}
+	}
+	// A single foreground deletion can be all races, so a replay of a few seeds has no bound.
+	const enough = 6
+	if len(trials) >= enough && (sure == 0 || 2*uncertain > sure) {
+		t.Errorf("the previews are sure that %d dependents go, and uncertain of %d; want at most half as many",
+			sure, uncertain)
+	}
+}
+
 // SEXTON_PREVIEW_SEEDS=FIRST-LAST tries other seeds.
 func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
 	var first, last uint64
@@ -136,7 +160,7 @@ func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
 	settings := []harness.KindOption{
 		childrenByName,
 		harness.Set("collect-timeout", "3s"),
-		harness.Set("teardown-timeout", "2s"),
+		briefHold,
 		harness.Set("protect-finalizers", thirdPartys),
 	}
 	s := openShop(harness.Shared(t), settings...)
@@ -163,6 +187,7 @@ func TestPreviewOfRandomNamespacesIsWhatThenHappens(t *testing.T) {
 			}
 		}
 	}
+	expectMostlySure(t, trials)
 	for _, trial := range trials {
 		s.Delete(trial.subject, trial.cascade)
 	}

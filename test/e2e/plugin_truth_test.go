@@ -90,7 +90,9 @@ func TestPreviewOfANamespaceForeseesWhatBecomesOfTheOperator(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			env := harness.Shared(t)
-			s := memcachedShop{Env: env, namespace: env.Namespace("shop"), memcached: env.Kind("Memcached", patient...)}
+			s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
+			// By default the namespace would wait for the operator, and nothing would hang.
+			s.memcached = env.Kind("Memcached", append(patient, unordered)...)
 			home := s.namespace
 			if !c.inside {
 				home = env.PlainNamespace("ops")

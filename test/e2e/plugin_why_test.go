@@ -22,7 +22,7 @@ func TestWhyNamesTheOperatorThatWentWithItsNamespaceAndItsCommandFreesIt(t *test
 	env := harness.Shared(t)
 	s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
 	s.operator = env.Operator(s.namespace, "memcached-operator")
-	s.memcached = env.Kind("Memcached", append(patient, harness.Declare(s.operator))...)
+	s.memcached = env.Kind("Memcached", append(patient, briefHold, harness.Declare(s.operator))...)
 	cache := s.finalizedOwner("cache")
 	child := s.child("settings", harness.OwnedBy(cache), harness.Finalizer(memcachedFinalizer))
 	abroad := s.Create(harness.ConfigMap(env.Namespace("elsewhere"), "settings", harness.NamesOwner(cache)))
@@ -48,7 +48,8 @@ func TestWhyNamesTheOperatorThatWentWithItsNamespaceAndItsCommandFreesIt(t *test
 
 func TestWhyNamesTheRightThatWentWithTheNamespace(t *testing.T) {
 	env := harness.Shared(t)
-	s := memcachedShop{Env: env, namespace: env.Namespace("shop"), memcached: env.Kind("Memcached", patient...)}
+	s := memcachedShop{Env: env, namespace: env.Namespace("shop")}
+	s.memcached = env.Kind("Memcached", append(patient, briefHold)...)
 	s.operator = s.localOperator(env.PlainNamespace("ops"))
 	cache := s.finalizedOwner("cache")
 	namespace := s.deleteNamespace(cache)

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -157,8 +156,7 @@ func TestRefusedOrInterruptedReleaseLeavesNoAnnouncement(t *testing.T) {
 	term.askWithStatus(1, target("release", refused, "--yes")...)
 
 	arrived, signalled := make(chan struct{}), make(chan struct{})
-	proxy := s.proxy(t)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	proxy := harness.Proxy(t, s.Config, func(w http.ResponseWriter, r *http.Request, apiServer http.Handler) {
 		patch := r.Method == http.MethodPatch && !r.URL.Query().Has("dryRun")
 		if patch && strings.HasSuffix(r.URL.Path, "/interrupted") {
 			select {
@@ -167,10 +165,9 @@ func TestRefusedOrInterruptedReleaseLeavesNoAnnouncement(t *testing.T) {
 			case <-signalled:
 			}
 		}
-		proxy.ServeHTTP(w, r)
-	}))
-	t.Cleanup(server.Close)
-	release := term.start(target("release", interrupted, "--yes", "--server", server.URL)...)
+		apiServer.ServeHTTP(w, r)
+	})
+	release := term.start(target("release", interrupted, "--yes", "--server", proxy.Host)...)
 	select {
 	case <-arrived:
 	case <-time.After(harness.Patience):

@@ -59,6 +59,8 @@ func (s memcachedShop) child(name string, edits ...harness.Edit) *harness.Object
 var (
 	releaseAtOnce  = releaseAfter("1s")
 	childrenByName = harness.Set("dependent-names", "{name}-*")
+	// With briefHold, a namespace waits for its operator as usual, and then takes it along.
+	briefHold = harness.Set("teardown-timeout", "2s")
 	// With unordered, a namespace takes the operator and its rights along, finished or not.
 	unordered = harness.Set("order-teardown", "false")
 	// With label links Kubernetes' collector can do nothing, so what goes was deleted by Sexton.

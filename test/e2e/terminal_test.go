@@ -133,7 +133,7 @@ func (a answer) next(prefix string) string {
 const releaseCommand = "kubectl sexton release"
 
 // patient keeps the controller from releasing anything while a test runs, so that only the plugin can have.
-var patient = []harness.KindOption{unordered, releaseAfterGone("30m"), releaseAfterDown("40m")}
+var patient = []harness.KindOption{releaseAfterGone("30m"), releaseAfterDown("40m")}
 
 // deleteNamespace returns once the deletion has reached an object in it.
 func (s memcachedShop) deleteNamespace(reached *harness.Object) *harness.Object {

@@ -153,7 +153,7 @@ func TestCrossNamespaceReferenceIsDisarmedWhileTheAPIServerIsBusy(t *testing.T) 
 	// While the server is busy, open watches go on, but no read of an owner or a Secret is answered.
 	var busy, stalled atomic.Bool
 	calm := make(chan struct{})
-	s.Sexton.Kube = refusing(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+	s.Sexton.Kube = harness.RefusingProxy(t, s.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
 		slow := strings.Contains(r.URL.Path, "/memcacheds") || strings.Contains(r.URL.Path, "/secrets")
 		if slow && busy.Load() && r.Method == http.MethodGet && !r.URL.Query().Has("watch") {
 			stalled.Store(true)
@@ -165,7 +165,6 @@ func TestCrossNamespaceReferenceIsDisarmedWhileTheAPIServerIsBusy(t *testing.T) 
 		return nil
 	})
 	elsewhere := s.Namespace("elsewhere")
-	s.Sexton.WebhookTimeout = 0 // As shipped.
 	s.startSexton()
 	s.AwaitCollector(s.memcached)
 	s.AwaitWebhook(s.memcached, elsewhere)

@@ -94,8 +94,9 @@ func TestSuggestionsForAGroupAreValuesThatTheChartTakes(t *testing.T) {
 	env := harness.Shared(t)
 	s := memcachedShop{Env: env, namespace: env.PlainNamespace("shop")}
 	s.operator = env.Operator(env.PlainNamespace("ops"), "postgres-operator")
-	s.memcached = env.Kind("Postgres", harness.NotOptedIn(), harness.ManagedBy(s.operator))
-	pooler := env.Kind("Pooler", harness.NotOptedIn(), harness.ManagedBy(s.operator))
+	ownGroup := harness.InGroup("postgres.example.com")
+	s.memcached = env.Kind("Postgres", ownGroup, harness.NotOptedIn(), harness.ManagedBy(s.operator))
+	pooler := env.Kind("Pooler", ownGroup, harness.NotOptedIn(), harness.ManagedBy(s.operator))
 	s.operator.SetStatus(s.owner("orders", harness.Field("spec.instances", int64(2))),
 		map[string]any{"phase": "Running"})
 	child := s.child("settings", harness.Label("cluster-name", "orders"))

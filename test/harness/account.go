@@ -84,17 +84,27 @@ func (a *Account) bind(role *Object) *Object {
 	if role.GetNamespace() == "" {
 		return a.env.Create(Build(&rbacv1.ClusterRoleBinding{RoleRef: ref, Subjects: subjects}, "", role.GetName()))
 	}
-	return a.env.Create(Build(&rbacv1.RoleBinding{RoleRef: ref, Subjects: subjects}, role.GetNamespace(), role.GetName()))
+	return a.env.Create(Build(&rbacv1.RoleBinding{
+		RoleRef:  ref,
+		Subjects: subjects,
+	}, role.GetNamespace(), role.GetName()))
 }
 
 func (a *Account) awaitRight(namespace string, rule rbacv1.PolicyRule) {
 	a.t.Helper()
-	right := authorizationv1.ResourceAttributes{Namespace: namespace, Group: rule.APIGroups[0], Resource: rule.Resources[0], Verb: rule.Verbs[0]}
+	right := authorizationv1.ResourceAttributes{
+		Namespace: namespace,
+		Group:     rule.APIGroups[0],
+		Resource:  rule.Resources[0],
+		Verb:      rule.Verbs[0],
+	}
 	if len(rule.ResourceNames) > 0 {
 		right.Name = rule.ResourceNames[0]
 	}
 	a.Eventually(a.ID()+" may "+right.Verb+" "+right.Resource, func() bool {
-		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: a.User(), ResourceAttributes: &right}}
+		review := &authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{User: a.User(), ResourceAttributes: &right},
+		}
 		must(a.t, a.env.API.Create(a.t.Context(), review), "reviewing a right")
 		return review.Status.Allowed
 	})

@@ -17,25 +17,31 @@ const watchVersion = "sexton_watch_resource_version"
 // done the work that they called for, and has done the same for its own writes.
 // Work that Sexton has put off until a later time is not waited for.
 //
+// It fails if the writes never end. A test that causes such writes on purpose
+// cannot catch up, and uses [Client.Throughout].
+//
 // It returns false, at once, if there is no Sexton to ask.
 func (e *Env) CatchUp() bool {
 	e.t.Helper()
-	// A write of Sexton's leads to at most a few more, but a test may write without end.
-	const rounds = 5
 	var seen versions
-	for range rounds {
-		if !e.Sexton.Running() {
-			return false
-		}
+	for deadline := time.Now().Add(Patience); e.Sexton.Running(); {
 		written := e.written()
 		if seen != nil && !written.beyond(seen) {
-			break
+			return true
 		}
-		if seen = e.awaitWatches(written); seen == nil || !e.awaitQueues() {
+		if time.Now().After(deadline) {
+			e.t.Fatalf("Sexton cannot catch up, because it or the test keeps writing to %s", written.awaited(seen))
+		}
+		seen = e.awaitWatches(written)
+		if seen == nil {
 			return false
 		}
+		// One Reconciler hands work to another, whose queue may have been idle until then.
+		if wasBusy := e.awaitQueues(); wasBusy {
+			e.awaitQueues()
+		}
 	}
-	return true
+	return false
 }
 
 func (e *Env) written() versions {
@@ -53,7 +59,9 @@ func (v versions) beyond(watches versions) bool {
 }
 
 func (v versions) awaited(watches versions) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(watches)), func(watch string) bool { return watches[watch] >= v.at(watch) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(watches)), func(watch string) bool {
+		return watches[watch] >= v.at(watch)
+	})
 }
 
 // awaitWatches returns the writes that Sexton has queued the work for, or nil if it does not tell.
@@ -84,8 +92,8 @@ func (e *Env) awaitWatches(written versions) versions {
 	return reached
 }
 
-// awaitQueues waits until each queue has worked off what it holds. It returns false if Sexton ends first.
-func (e *Env) awaitQueues() bool {
+// awaitQueues waits until each queue has worked off what it holds. It reports whether any held something.
+func (e *Env) awaitQueues() (wasBusy bool) {
 	e.t.Helper()
 	var busy []string
 	backlogs := map[string]*backlog{}
@@ -105,17 +113,18 @@ func (e *Env) awaitQueues() bool {
 				busy = append(busy, queue)
 			}
 		}
+		wasBusy = wasBusy || len(busy) > 0
 		return len(busy) == 0
 	}) {
 		e.t.Fatalf("gave up waiting until Sexton has worked off the queues %s", busy)
 	}
-	return e.Sexton.Running()
+	return wasBusy
 }
 
 // A backlog is what a queue held at some time. On a busy machine a queue of
-// waiting owners is never idle, since each is due again when its step ends. So
-// it is enough that the workers go round twice: a key that was in a worker's
-// hands when it was added is queued only after that step.
+// waiting owners or namespaces is never idle, since each is due again when its step
+// ends. So it is enough that the workers go round twice: a key that was in a
+// worker's hands when it was added is queued only after that step.
 type backlog struct {
 	laps  int
 	added float64
@@ -131,7 +140,9 @@ func (b *backlog) workedOff(metrics Metrics, queue string) bool {
 	case done >= added:
 		b.laps = 0
 	case done >= b.added && oldestStep < (time.Since(b.since)-gaugeLag).Seconds():
-		b.laps, b.added, b.since = b.laps-1, added, time.Now()
+		b.laps--
+		b.added = added
+		b.since = time.Now()
 	}
 	return b.laps <= 0
 }
@@ -141,7 +152,11 @@ func (e *Env) metricsUnlessEnded() Metrics {
 	e.t.Helper()
 	var metrics Metrics
 	var err error
-	if !e.poll(Patience, func() bool { metrics, err = e.Sexton.scrape(e.t.Context()); return err == nil || !e.Sexton.Running() }) {
+	answered := e.poll(Patience, func() bool {
+		metrics, err = e.Sexton.scrape(e.t.Context())
+		return err == nil || !e.Sexton.Running()
+	})
+	if !answered {
 		e.t.Fatalf("scraping Sexton: %v", err)
 	}
 	return metrics
@@ -151,7 +166,8 @@ func (e *Env) metricsUnlessEnded() Metrics {
 func (e *Env) catchUpCollector() {
 	e.t.Helper()
 	if e.Plane.Collecting() {
-		e.AwaitGone(e.Create(ConfigMap(metav1.NamespaceDefault, e.Unique("canary-"+string(uuid.NewUUID())), ownedByNobody)))
+		e.AwaitGone(e.Create(ConfigMap(metav1.NamespaceDefault,
+			e.Unique("canary-"+string(uuid.NewUUID())), ownedByNobody)))
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Root is the top directory of the repository.
@@ -38,7 +40,8 @@ func Binary(t T, name string) string {
 		return filepath.Join(dir, name)
 	}
 	dir, race := "test", "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		dir, race = "race", "-race"
 	}
 	path := filepath.Join(Root(t), "bin", dir, name)
@@ -70,7 +73,7 @@ func (e *Env) Exec(path string, args ...string) Result {
 	cmd := exec.CommandContext(e.t.Context(), path, args...)
 	cmd.Dir = Root(e.t)
 	cmd.Env = append(os.Environ(), raceOptions,
-		"KUBECONFIG="+e.Plane.Kubeconfig, "KUBERC=off", "KUBECACHEDIR="+filepath.Join(e.Plane.Dir, e.Unique("kubectl-cache")))
+		"KUBECONFIG="+e.Plane.Kubeconfig, "KUBERC=off", "KUBECACHEDIR="+filepath.Join(e.dir, e.Unique("kubectl-cache")))
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
 		must(e.t, err, "running "+path)
@@ -86,4 +89,20 @@ func (e *Env) Kubectl(args ...string) Result {
 		e.t.Fatalf("kubectl %q exited with %d:\n%s", args, result.Status, result.Stderr)
 	}
 	return result
+}
+
+// WriteChart makes an empty directory a Helm chart of these objects, and returns it.
+func WriteChart(t T, dir string, objects ...*Object) string {
+	t.Helper()
+	var manifests []byte
+	for _, object := range objects {
+		manifest, err := yaml.Marshal(object.Object)
+		must(t, err, "encoding "+Describe(object))
+		manifests = slices.Concat(manifests, []byte("---\n"), manifest)
+	}
+	must(t, os.Mkdir(filepath.Join(dir, "templates"), 0o700), "writing a chart")
+	must(t, os.WriteFile(filepath.Join(dir, "templates", "all.yaml"), manifests, 0o600), "writing a chart")
+	must(t, os.WriteFile(filepath.Join(dir, "Chart.yaml"),
+		[]byte("apiVersion: v2\nname: shop\nversion: 1.0.0\n"), 0o600), "writing a chart")
+	return dir
 }

@@ -45,7 +45,8 @@ func (o *Operator) Cloud(kind *Kind, namespace string) *Cloud {
 	o.t.Helper()
 	c := &Cloud{Operator: o, Kind: kind, api: o.API, databases: map[types.UID]string{}}
 	o.Grant(namespace, kind.Rights(), Rights("", "secrets", "get"))
-	if c.Credentials = o.env.Find(Secret(namespace, "credentials")); c.Credentials == nil {
+	c.Credentials = o.env.Find(Secret(namespace, "credentials"))
+	if c.Credentials == nil {
 		c.Credentials = o.env.Create(Secret(namespace, "credentials"))
 	}
 	ctx, stop := context.WithCancel(o.t.Context())
@@ -61,7 +62,10 @@ func (o *Operator) Cloud(kind *Kind, namespace string) *Cloud {
 			}
 		}
 	})
-	o.t.Cleanup(func() { stop(); working.Wait() })
+	o.t.Cleanup(func() {
+		stop()
+		working.Wait()
+	})
 	return c
 }
 
@@ -112,7 +116,8 @@ func (c *Cloud) reconcile(ctx context.Context) {
 	}
 	for i := range owners.Items {
 		owner := &owners.Items[i]
-		if Terminating(owner) && controllerutil.ContainsFinalizer(owner, CloudFinalizer) && (!c.runs(ctx) || c.cleanUp(ctx, owner) != nil) {
+		waits := Terminating(owner) && controllerutil.ContainsFinalizer(owner, CloudFinalizer)
+		if waits && (!c.runs(ctx) || c.cleanUp(ctx, owner) != nil) {
 			return
 		}
 	}
@@ -122,11 +127,17 @@ func (c *Cloud) reconcile(ctx context.Context) {
 func (c *Cloud) runs(ctx context.Context) bool {
 	o := c.Operator
 	var pods corev1.PodList
-	return o.env.API.Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: o.Name}, &corev1.ServiceAccount{}) == nil &&
-		o.env.API.List(ctx, &pods, client.InNamespace(o.Namespace), client.MatchingFields{"spec.serviceAccountName": o.Name}) == nil &&
-		slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-			return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool { return status.Ready })
-		})
+	if o.env.API.Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: o.Name}, &corev1.ServiceAccount{}) != nil {
+		return false
+	}
+	ofAccount := client.MatchingFields{"spec.serviceAccountName": o.Name}
+	if o.env.API.List(ctx, &pods, client.InNamespace(o.Namespace), ofAccount) != nil {
+		return false
+	}
+	ready := func(status corev1.ContainerStatus) bool { return status.Ready }
+	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+		return slices.ContainsFunc(pod.Status.ContainerStatuses, ready)
+	})
 }
 
 func (c *Cloud) cleanUp(ctx context.Context, owner *Object) error {

@@ -32,7 +32,7 @@
 //     unique part, so always use the names that the helpers return.
 //   - [Interruptible] is nearly as cheap, and allows [Env.WhileSextonIsDown].
 //   - [Private] is a control plane for this test alone, with Sexton not yet
-//     started. It costs several seconds of CPU. Use it to stop Sexton, give it
+//     started. It is an earlier test's, reset, and few run at once. Use it to stop Sexton, give it
 //     flags, count its requests, or break something cluster-wide, such as discovery.
 //   - [New] is the same outside of a parallel test, as under [Run] in a program.
 //
@@ -42,4 +42,7 @@
 //
 // Kubernetes' garbage collector ignores a new kind for up to 30 seconds. A test
 // that relies on it (orphan and foreground deletion do) calls [Env.AwaitCollector].
+// That is quick for a plain kind named Memcached, whose CRD is made in advance.
+//
+// The webhooks have the chart's timeout. A failed test says so if one ran out of time.
 package harness

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -44,6 +45,11 @@ type Env struct {
 	journal  *journal
 	// recordNames has the name of a record for the UID of its owner.
 	recordNames sync.Map
+	// dir has Sexton's files and kubectl's caches.
+	dir string
+	// pool has a CRD for each of the next scopes, and pooledCRD is the one that this scope got.
+	pool      chan *Object
+	pooledCRD *Object
 	// lane is nil unless the test may lend its place.
 	lane *lane
 }
@@ -53,18 +59,28 @@ type Env struct {
 func New(t T, options controlplane.Options) *Env {
 	t.Helper()
 	env := Bare(t, options)
-	env.Sexton = install(env)
+	env.Sexton = newSexton(env, install(env))
 	return env
 }
 
 // Bare starts a control plane with nothing of Sexton's in it. env.Sexton is nil.
 func Bare(t T, options controlplane.Options) *Env {
 	t.Helper()
-	plane, err := controlplane.Start(t.Context(), options)
-	must(t, err, "starting the control plane")
+	plane := startPlane(t, options)
 	t.Cleanup(plane.Stop)
+	return envOn(t, plane)
+}
+
+// envOn is a view of a control plane that knows nothing of its past.
+func envOn(t T, plane *controlplane.ControlPlane) *Env {
+	t.Helper()
+	revision, err := plane.Revision(t.Context())
+	must(t, err, "reading etcd's revision")
 	env := Attach(t, plane.Config)
-	env.Plane, env.journal = plane, &journal{}
+	env.Plane = plane
+	env.journal = newJournal(revision)
+	env.dir, err = os.MkdirTemp(plane.Dir, "env-")
+	must(t, err, "making a directory")
 	return env
 }
 
@@ -76,28 +92,46 @@ func Attach(t T, config *rest.Config) *Env {
 	must(t, err, "making an HTTP client")
 	mapper, err := apiutil.NewDynamicRESTMapper(config, httpClient)
 	must(t, err, "making a REST mapper")
-	return &Env{Client: newClient(t, config, mapper, "kubectl"), Plane: &controlplane.ControlPlane{Config: config}, mapper: mapper}
+	return &Env{
+		Client: newClient(t, config, mapper, "kubectl"),
+		Plane:  &controlplane.ControlPlane{Config: config},
+		mapper: mapper,
+	}
 }
 
 var scopes atomic.Int64
+
+func scopeName(number int64) string { return fmt.Sprintf("t%04d", number) }
 
 // Scope is a view of the same control plane for t, in which Namespace and Kind
 // make names that no other scope has. Nothing is deleted when t ends.
 func (e *Env) Scope(t T) *Env {
 	t.Helper()
-	scope := fmt.Sprintf("t%04d", scopes.Add(1))
+	var scope string
+	var pooledCRD *Object
+	select {
+	case pooledCRD = <-e.pool:
+		scope = scopeMark.FindString(pooledCRD.GetName())
+	default:
+		scope = scopeName(poolSize + scopes.Add(1))
+	}
+	if e.Sexton != nil {
+		explainTimeouts(t, e)
+	}
 	t.Cleanup(func() {
 		if t.Failed() && e.Sexton != nil {
 			t.Logf("Sexton's log about %s:\n%s", scope, lastLines(e.Sexton.Log(), scope))
 		}
 	})
 	return &Env{
-		Client:  newClient(t, e.Plane.Config, e.mapper, "kubectl"),
-		Plane:   e.Plane,
-		Sexton:  e.Sexton,
-		mapper:  e.mapper,
-		scope:   scope,
-		journal: e.journal,
+		Client:    newClient(t, e.Plane.Config, e.mapper, "kubectl"),
+		Plane:     e.Plane,
+		Sexton:    e.Sexton,
+		mapper:    e.mapper,
+		scope:     scope,
+		journal:   e.journal,
+		dir:       e.dir,
+		pooledCRD: pooledCRD,
 	}
 }
 

@@ -27,8 +27,8 @@ const SystemNamespace = "sexton-system"
 // probeNamespace is always in enforce mode, and sees only dry runs.
 const probeNamespace = "harness-probe"
 
-// install does what the chart would, for a Sexton outside the cluster.
-func install(e *Env) *Sexton {
+// install does what the chart would, for a Sexton outside the cluster. It returns Sexton's credentials.
+func install(e *Env) *rest.Config {
 	e.t.Helper()
 	e.Create(Namespace(SystemNamespace))
 	e.Namespace(probeNamespace)
@@ -44,7 +44,7 @@ func install(e *Env) *Sexton {
 	e.awaitServed(v1alpha1.GroupVersion.WithKind("Cleanup"))
 	credentials := account.credentials()
 	confine(e, credentials)
-	return newSexton(e, credentials)
+	return credentials
 }
 
 // confine installs the admission policy that ships, and waits until it refuses something.
@@ -63,7 +63,9 @@ func confine(e *Env, credentials *rest.Config) {
 func (a *Account) credentials() *rest.Config {
 	a.t.Helper()
 	const week = 7 * 24 * 60 * 60
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(week))}}
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(week))},
+	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: a.Namespace, Name: a.Name}}
 	must(a.t, a.env.API.SubResource("token").Create(a.t.Context(), account, request), "requesting a token")
 	config := rest.CopyConfig(a.env.Plane.Config)

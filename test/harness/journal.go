@@ -29,12 +29,19 @@ type journal struct {
 // versions has a resourceVersion for each value of the label `resource` in sexton_watch_resource_version.
 type versions map[string]int64
 
+// newJournal leaves out the writes up to a revision.
+func newJournal(revision int64) *journal {
+	return &journal{read: revision, latest: map[string]versions{}}
+}
+
 // of brings the journal up to the present, and returns what bears on a scope.
 func (j *journal) of(ctx context.Context, plane *controlplane.ControlPlane, scope string) (versions, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.latest == nil || j.restores != plane.Restores() {
-		j.restores, j.read, j.latest = plane.Restores(), 0, map[string]versions{}
+	if j.restores != plane.Restores() {
+		j.restores = plane.Restores()
+		j.read = 0
+		clear(j.latest)
 	}
 	changes, err := plane.ChangesSince(ctx, j.read)
 	if err != nil {
@@ -76,7 +83,8 @@ func concerns(mark, scope string) bool {
 	return mark == "" || scope == "" || mark == scope
 }
 
-// resourceOf gives PLURAL.GROUP for an etcd key, or only PLURAL where the key has no group, as those of built-in kinds do not.
+// resourceOf gives PLURAL.GROUP for an etcd key, or only PLURAL where the key has no group, as
+// those of built-in kinds do not.
 func resourceOf(key string) string {
 	first, rest, _ := strings.Cut(key, "/")
 	second, _, _ := strings.Cut(rest, "/")

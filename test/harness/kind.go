@@ -4,8 +4,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -113,7 +116,15 @@ func (e *Env) Kind(name string, options ...KindOption) *Kind {
 	if e.scope != "" {
 		spec.Group = e.scope + "." + spec.Group
 	}
-	stored := slices.IndexFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Storage })
+	pooled := e.pooledCRD != nil && e.pooledCRD.GetName() == spec.Names.Plural+"."+spec.Group
+	if pooled && !equality.Semantic.DeepEqual(*spec, pooledDefinition(e.scope).Spec) {
+		// The API server takes up a change of schema only after a while, and refuses one of scope.
+		spec.Group = "custom." + spec.Group
+		pooled = false
+	}
+	stored := slices.IndexFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
+		return v.Storage
+	})
 	kind := &Kind{
 		GroupVersionKind: schema.GroupVersionKind{Group: spec.Group, Version: spec.Versions[stored].Name, Kind: name},
 		Plural:           spec.Names.Plural,
@@ -123,7 +134,11 @@ func (e *Env) Kind(name string, options ...KindOption) *Kind {
 	for _, operator := range request.managers {
 		operator.Grant("", kind.Rights())
 	}
-	kind.CRD = e.Create(Build(&request.crd, "", kind.Name))
+	if pooled {
+		kind.CRD = e.Update(e.pooledCRD, func(crd *Object) { crd.SetAnnotations(request.crd.Annotations) })
+	} else {
+		kind.CRD = e.establish(e.Create(Build(&request.crd, "", kind.Name)))
+	}
 	e.kinds.add(kind)
 	e.awaitServed(kind.GroupVersionKind)
 	if e.Sexton.Running() {
@@ -142,13 +157,66 @@ func openCRD(name string) apiextensionsv1.CustomResourceDefinition {
 			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: name, Plural: plural.Resource},
 			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
 				Name: "v1", Served: true, Storage: true,
-				Subresources: &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
+				Subresources: &apiextensionsv1.CustomResourceSubresources{
+					Status: &apiextensionsv1.CustomResourceSubresourceStatus{},
+				},
 				Schema: &apiextensionsv1.CustomResourceValidation{
-					OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)},
+					OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{
+						Type:                   "object",
+						XPreserveUnknownFields: new(true),
+					},
 				},
 			}},
 		},
 	}
+}
+
+// establish waits until a CRD is established, and makes that look long ago. Otherwise the API server
+// would delay each create of the next seconds by two seconds, for the sake of its other replicas.
+func (e *Env) establish(crd *Object) *Object {
+	e.t.Helper()
+	if e.dir == "" {
+		return crd // Somebody else's cluster may have those replicas.
+	}
+	e.Eventually(crd.GetName()+" is established", func() bool {
+		var current apiextensionsv1.CustomResourceDefinition
+		must(e.t, e.API.Get(e.t.Context(), client.ObjectKeyFromObject(crd), &current), "reading "+Describe(crd))
+		if !apihelpers.IsCRDConditionTrue(&current, apiextensionsv1.Established) {
+			return false
+		}
+		established := apihelpers.FindCRDCondition(&current, apiextensionsv1.Established)
+		established.LastTransitionTime = metav1.NewTime(time.Now().Add(-time.Minute))
+		return e.API.Status().Update(e.t.Context(), &current) == nil
+	})
+	return e.Get(crd)
+}
+
+// poolSize is how many scopes of a control plane find a CRD waiting.
+const poolSize = 32
+
+// pooledDefinition is the CRD that most tests begin with, not opted in.
+func pooledDefinition(scope string) *apiextensionsv1.CustomResourceDefinition {
+	spec := openCRD("Memcached").Spec
+	spec.Group = scope + "." + spec.Group
+	return &apiextensionsv1.CustomResourceDefinition{Spec: spec}
+}
+
+// fillPool makes a CRD for each of the first scopes, and starts a garbage collector that knows them all.
+// The names are the same on every control plane, so admission still knows them on one that was reset.
+func (e *Env) fillPool() {
+	e.t.Helper()
+	var created []*Object
+	for i := range int64(poolSize) {
+		crd := pooledDefinition(scopeName(i + 1))
+		created = append(created, e.Create(Build(crd, "", crd.Spec.Names.Plural+"."+crd.Spec.Group)))
+	}
+	e.pool = make(chan *Object, poolSize)
+	for _, crd := range created {
+		e.pool <- e.establish(crd)
+	}
+	last := pooledDefinition(scopeName(poolSize)).Spec
+	e.awaitServed(schema.GroupVersionKind{Group: last.Group, Version: last.Versions[0].Name, Kind: last.Names.Kind})
+	must(e.t, e.Plane.RestartControllerManager(), "starting the controller manager")
 }
 
 func (e *Env) awaitServed(kind schema.GroupVersionKind) {
@@ -179,7 +247,8 @@ func (e *Env) AwaitKind(kind *Kind) {
 	var metrics Metrics
 	e.Eventually("Sexton runs the workers of "+kind.Name, func() bool {
 		metrics = e.Metrics()
-		return metrics.Has("sexton_kind_workers", "kind", kind.Name) && metrics.Has("sexton_kind_info", "kind", kind.Name)
+		return metrics.Has("sexton_kind_workers", "kind", kind.Name) &&
+			metrics.Has("sexton_kind_info", "kind", kind.Name)
 	})
 	enforced := metrics.Has("sexton_kind_info", "kind", kind.Name, "mode", string(v1alpha1.ModeEnforce))
 	if enforced && settings[v1alpha1.InjectFinalizerKey] == "" {
@@ -216,13 +285,14 @@ func (e *Env) AwaitWebhook(kind *Kind, namespace string) {
 			return true
 		}
 		metrics := e.Metrics()
-		return metrics.Sum(watchVersion, "resource", kind.Name) > 0 || metrics.Has("sexton_watch_failing", "resource", kind.Name)
+		return metrics.Sum(watchVersion, "resource", kind.Name) > 0 ||
+			metrics.Has("sexton_watch_failing", "resource", kind.Name)
 	})
 }
 
-// AwaitCollector waits until Kubernetes' garbage collector knows the kinds. In
-// a scope that takes up to 30 seconds, so make every kind first. Otherwise it
-// restarts the controller manager, which is quicker.
+// AwaitCollector waits until Kubernetes' garbage collector knows the kinds. It
+// knows a scope's plain Memcached from the start. Any other kind of a scope takes up to
+// 30 seconds, so make them all first. Outside of a scope it restarts the controller manager.
 func (e *Env) AwaitCollector(kinds ...*Kind) {
 	e.t.Helper()
 	if ownsPlane := e.scope == "" && e.Plane.Dir != ""; ownsPlane {

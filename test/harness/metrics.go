@@ -114,7 +114,11 @@ func (m Metrics) matching(name string, labels []string) Metrics {
 func (e *Env) AwaitMetric(want float64, name string, labels ...string) {
 	e.t.Helper()
 	var got float64
-	if !e.poll(Patience, func() bool { got = e.Metrics().Sum(name, labels...); return got == want }) {
+	reached := e.poll(Patience, func() bool {
+		got = e.Metrics().Sum(name, labels...)
+		return got == want
+	})
+	if !reached {
 		e.t.Fatalf("%s%q stays at %v, want %v", name, labels, got, want)
 	}
 }

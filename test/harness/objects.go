@@ -79,13 +79,17 @@ func Claim(namespace, name string, edits ...Edit) *Object {
 // Deployment builds one that has no labels of its own.
 func Deployment(namespace, name string, edits ...Edit) *Object {
 	selector, template := pods(name)
-	return Build(&appsv1.Deployment{Spec: appsv1.DeploymentSpec{Selector: selector, Template: template}}, namespace, name, edits...)
+	return Build(&appsv1.Deployment{
+		Spec: appsv1.DeploymentSpec{Selector: selector, Template: template},
+	}, namespace, name, edits...)
 }
 
 // StatefulSet builds one that has no labels of its own.
 func StatefulSet(namespace, name string, edits ...Edit) *Object {
 	selector, template := pods(name)
-	return Build(&appsv1.StatefulSet{Spec: appsv1.StatefulSetSpec{Selector: selector, Template: template}}, namespace, name, edits...)
+	return Build(&appsv1.StatefulSet{
+		Spec: appsv1.StatefulSetSpec{Selector: selector, Template: template},
+	}, namespace, name, edits...)
 }
 
 func pods(name string) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
@@ -131,7 +135,12 @@ func Field(path string, value any) Edit {
 
 // ReferenceTo is a correct owner reference, without controller or blockOwnerDeletion.
 func ReferenceTo(owner *Object) metav1.OwnerReference {
-	return metav1.OwnerReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Name: owner.GetName(), UID: owner.GetUID()}
+	return metav1.OwnerReference{
+		APIVersion: owner.GetAPIVersion(),
+		Kind:       owner.GetKind(),
+		Name:       owner.GetName(),
+		UID:        owner.GetUID(),
+	}
 }
 
 // Reference adds an owner reference as given.

@@ -21,7 +21,8 @@ var sharedOutage = sync.OnceValues(func() (*outage, error) {
 	o := &outage{}
 	o.changed = sync.NewCond(&o.mu)
 	return o, suite.do(func(t T) {
-		o.env = newForTests(t)
+		o.env = borrowPlane(t)
+		o.env.fillPool()
 		o.env.Sexton.detectRaces()
 		o.env.Sexton.Start()
 	})
@@ -66,7 +67,8 @@ func (o *outage) begin() {
 
 func (o *outage) end() {
 	o.step(func() {
-		if o.inside--; o.isOver() {
+		o.inside--
+		if o.isOver() {
 			o.restartErr = suite.do(func(T) { o.env.Sexton.Start() })
 		}
 	}, o.isOver)

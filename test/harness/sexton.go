@@ -3,19 +3,13 @@ package harness
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
-	"time"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,11 +28,8 @@ type Sexton struct {
 	Env []string
 	// Config, unless empty, is the text of the --config file.
 	Config string
-	// Kube is how Sexton reaches the API server. To put a proxy between them, give
-	// the proxy this configuration, and set Kube to &rest.Config{Host: proxyURL}.
+	// Kube is how Sexton reaches the API server. A test may replace it with a [Proxy].
 	Kube *rest.Config
-	// WebhookTimeout, unless zero, is what Start sets as the chart's webhook.timeoutSeconds would.
-	WebhookTimeout time.Duration
 	// Where it listens, on loopback. Metrics are plain HTTP.
 	WebhookAddress, HealthAddress, MetricsAddress string
 
@@ -55,7 +46,7 @@ type Sexton struct {
 
 func newSexton(e *Env, credentials *rest.Config) *Sexton {
 	e.t.Helper()
-	s := &Sexton{Kube: credentials, t: e.t, dir: e.Plane.Dir, admin: e.API}
+	s := &Sexton{Kube: credentials, t: e.t, dir: e.dir, admin: e.API}
 	for _, address := range []*string{&s.WebhookAddress, &s.HealthAddress, &s.MetricsAddress} {
 		var err error
 		*address, err = controlplane.FreeAddress()
@@ -74,31 +65,7 @@ func (s *Sexton) Start(flags ...string) {
 	s.t.Helper()
 	s.Launch(flags...)
 	must(s.t, s.process.Load().Await(s.t.Context(), s.Ready), "starting Sexton")
-	if s.WebhookTimeout > 0 {
-		must(s.t, s.setWebhookTimeout(), "setting the webhooks' timeout")
-	}
-}
-
-func (s *Sexton) setWebhookTimeout() error {
-	for _, kind := range []string{"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"} {
-		configuration := &Object{}
-		configuration.SetGroupVersionKind(registrationv1.SchemeGroupVersion.WithKind(kind))
-		if err := s.admin.Get(s.t.Context(), client.ObjectKey{Name: "sexton"}, configuration); apierrors.IsNotFound(err) {
-			continue // Sexton may lack the right to make the validating one.
-		} else if err != nil {
-			return err
-		}
-		webhooks, _, _ := unstructured.NestedSlice(configuration.Object, "webhooks")
-		var edits []string
-		for i := range webhooks {
-			edits = append(edits, fmt.Sprintf(`{"op": "add", "path": "/webhooks/%d/timeoutSeconds", "value": %.0f}`, i, s.WebhookTimeout.Seconds()))
-		}
-		patch := client.RawPatch(types.JSONPatchType, []byte("["+strings.Join(edits, ",")+"]"))
-		if err := s.admin.Patch(s.t.Context(), configuration, patch); err != nil {
-			return err
-		}
-	}
-	return nil
+	must(s.t, s.setWebhookTimeout(chartTimeout(s.t)), "setting the webhooks' timeout")
 }
 
 // Launch is Start without the wait.
@@ -200,12 +167,6 @@ func (s *Sexton) finish() {
 		}
 	}
 	if s.t.Failed() && log != "" {
-		s.t.Logf("Sexton's log:\n%s", lastLines(log, ""))
+		s.t.Logf("Sexton's log:\n%s", lastLines(log))
 	}
-}
-
-// lastLines returns the last few lines of log that contain text.
-func lastLines(log, text string) string {
-	lines := slices.DeleteFunc(slices.Collect(strings.Lines(log)), func(line string) bool { return !strings.Contains(line, text) })
-	return strings.Join(lines[max(0, len(lines)-60):], "")
 }

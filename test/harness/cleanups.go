@@ -1,9 +1,13 @@
 package harness
 
 import (
+	"bytes"
+	"compress/gzip"
+	"io"
 	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,7 +54,11 @@ func (e *Env) Record(owner *Object) *v1alpha1.Cleanup {
 func (e *Env) AwaitRecord(owner *Object, what string, holds func(*v1alpha1.Cleanup) bool) *v1alpha1.Cleanup {
 	e.t.Helper()
 	var record *v1alpha1.Cleanup
-	if !e.poll(Patience, func() bool { record = e.Record(owner); return record != nil && holds(record) }) {
+	held := e.poll(Patience, func() bool {
+		record = e.Record(owner)
+		return record != nil && holds(record)
+	})
+	if !held {
 		e.t.Fatalf("gave up waiting until the record of %s %s:\n%s", Describe(owner), what, show(record))
 	}
 	return record
@@ -59,7 +67,9 @@ func (e *Env) AwaitRecord(owner *Object, what string, holds func(*v1alpha1.Clean
 // AwaitPhase returns the owner's record once it is in that phase.
 func (e *Env) AwaitPhase(owner *Object, phase v1alpha1.Phase) *v1alpha1.Cleanup {
 	e.t.Helper()
-	return e.AwaitRecord(owner, "is "+string(phase), func(record *v1alpha1.Cleanup) bool { return record.Status.Phase == phase })
+	return e.AwaitRecord(owner, "is "+string(phase), func(record *v1alpha1.Cleanup) bool {
+		return record.Status.Phase == phase
+	})
 }
 
 // FinalizerIn returns a record's entry for a finalizer, or an empty one.
@@ -86,7 +96,9 @@ func DependentIn(record *v1alpha1.Cleanup, dependent *Object) v1alpha1.Dependent
 func (e *Env) Events(regarding *Object) []eventsv1.Event {
 	e.t.Helper()
 	var list eventsv1.EventList
-	err := e.API.List(e.t.Context(), &list, client.InNamespace(metav1.NamespaceAll), client.MatchingFields{"regarding.uid": string(regarding.GetUID())})
+	err := e.API.List(e.t.Context(), &list, client.InNamespace(metav1.NamespaceAll), client.MatchingFields{
+		"regarding.uid": string(regarding.GetUID()),
+	})
 	must(e.t, err, "listing Events")
 	return list.Items
 }
@@ -96,8 +108,13 @@ func (e *Env) AwaitEvent(regarding *Object, reason string) eventsv1.Event {
 	e.t.Helper()
 	var events []eventsv1.Event
 	wanted := func(event eventsv1.Event) bool { return event.Reason == reason }
-	if !e.poll(Patience, func() bool { events = e.Events(regarding); return slices.ContainsFunc(events, wanted) }) {
-		e.t.Fatalf("gave up waiting for an Event %s about %s. There are:\n%s", reason, Describe(regarding), show(events))
+	found := e.poll(Patience, func() bool {
+		events = e.Events(regarding)
+		return slices.ContainsFunc(events, wanted)
+	})
+	if !found {
+		e.t.Fatalf("gave up waiting for an Event %s about %s. There are:\n%s",
+			reason, Describe(regarding), show(events))
 	}
 	return events[slices.IndexFunc(events, wanted)]
 }
@@ -108,7 +125,8 @@ func (e *Env) AwaitWitness(owner *Object) *Object {
 	e.t.Helper()
 	var witness *Object
 	e.Eventually(Describe(owner)+" has a sealed witness", func() bool {
-		for _, lease := range e.List(Build(&coordinationv1.Lease{}, "", ""), client.MatchingLabels{v1alpha1.WitnessKey: string(owner.GetUID())}) {
+		ofOwner := client.MatchingLabels{v1alpha1.WitnessKey: string(owner.GetUID())}
+		for _, lease := range e.List(Build(&coordinationv1.Lease{}, "", ""), ofOwner) {
 			if lease.GetAnnotations()[v1alpha1.WitnessSealKey] == string(lease.GetUID()) {
 				witness = &lease
 			}
@@ -116,4 +134,30 @@ func (e *Env) AwaitWitness(owner *Object) *Object {
 		return witness != nil
 	})
 	return witness
+}
+
+// Manifest returns the JSON in the Secret that a record names and owns. It is empty if the record names none.
+func (e *Env) Manifest(record *v1alpha1.Cleanup) string {
+	e.t.Helper()
+	at := record.Spec.ManifestSecret
+	if at == nil {
+		return ""
+	}
+	var secret corev1.Secret
+	must(e.t, e.API.Get(e.t.Context(), client.ObjectKey{
+		Namespace: at.Namespace,
+		Name:      at.Name,
+	}, &secret), "reading a manifest")
+	if !ownedBy(secret.OwnerReferences, record) {
+		e.t.Errorf("record %s does not own its Secret: %+v", record.Name, secret.OwnerReferences)
+	}
+	reader, err := gzip.NewReader(bytes.NewReader(secret.Data[v1alpha1.ManifestSecretKey]))
+	must(e.t, err, "unpacking a manifest")
+	text, err := io.ReadAll(reader)
+	must(e.t, err, "unpacking a manifest")
+	return string(text)
+}
+
+func ownedBy(references []metav1.OwnerReference, record *v1alpha1.Cleanup) bool {
+	return len(references) == 1 && references[0].UID == record.UID && references[0].Kind == "Cleanup"
 }

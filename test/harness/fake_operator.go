@@ -1,11 +1,15 @@
 package harness
 
 import (
+	"context"
+	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -86,8 +90,10 @@ func (o *Operator) setPodStatus(ready corev1.ConditionStatus, since time.Time, c
 	o.t.Helper()
 	container.Name = "main"
 	o.env.SetStatus(o.Pod, map[string]any{
-		"phase":             corev1.PodRunning,
-		"conditions":        []corev1.PodCondition{{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.NewTime(since)}},
+		"phase": corev1.PodRunning,
+		"conditions": []corev1.PodCondition{
+			{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.NewTime(since)},
+		},
 		"containerStatuses": []corev1.ContainerStatus{container},
 	})
 }
@@ -97,7 +103,10 @@ func (o *Operator) ShutDown() {
 	o.t.Helper()
 	// Only a pod on a node gets a grace period.
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Pod.GetName()}}
-	binding := &corev1.Binding{ObjectMeta: pod.ObjectMeta, Target: corev1.ObjectReference{Kind: "Node", Name: "imaginary"}}
+	binding := &corev1.Binding{
+		ObjectMeta: pod.ObjectMeta,
+		Target:     corev1.ObjectReference{Kind: "Node", Name: "imaginary"},
+	}
 	must(o.t, o.env.API.SubResource("binding").Create(o.t.Context(), pod, binding), "putting the pod on a node")
 	o.env.Delete(o.Pod, client.GracePeriodSeconds(3600))
 }
@@ -135,4 +144,24 @@ func (o *Operator) remove(objects ...*Object) {
 		err := o.env.API.Delete(o.t.Context(), object.DeepCopy(), client.GracePeriodSeconds(0))
 		must(o.t, client.IgnoreNotFound(err), "deleting "+Describe(object))
 	}
+}
+
+// FollowReplicas stands in for the Deployment controller and the kubelet: once the
+// Deployment is scaled to zero, the present pod goes. No new one comes before StartPod.
+func (o *Operator) FollowReplicas() {
+	ctx, cancel := context.WithCancel(o.t.Context())
+	api, deployment, pod := o.env.API, client.ObjectKeyFromObject(o.Deployment), o.Pod.DeepCopy()
+	var follower sync.WaitGroup
+	follower.Go(func() {
+		// It ends with the test, and a failed request is tried again.
+		_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+			var current appsv1.Deployment
+			return api.Get(ctx, deployment, &current) == nil && *current.Spec.Replicas == 0 &&
+				client.IgnoreNotFound(api.Delete(ctx, pod, client.GracePeriodSeconds(0))) == nil, nil
+		})
+	})
+	o.t.Cleanup(func() {
+		cancel()
+		follower.Wait()
+	})
 }

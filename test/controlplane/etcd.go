@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// everyKey is the range of all keys, in etcd's JSON API.
+const everyKey = `"key": "AA==", "range_end": "AA=="`
+
 // Change is one write to etcd.
 type Change struct {
 	// Key is the object's, without /registry/: "configmaps/shop/settings".
@@ -20,7 +23,7 @@ type Change struct {
 	Stored []byte
 }
 
-// These are the parts of etcd's JSON API that ChangesSince reads.
+// These are the parts of etcd's JSON API that this file reads.
 type (
 	keyValue struct {
 		Key      []byte `json:"key"`
@@ -36,34 +39,42 @@ type (
 	}
 )
 
-func (c *ControlPlane) latestRevision(ctx context.Context) (int64, error) {
-	body, err := c.askEtcd(ctx, "kv/range", `{"key": "AA=="}`)
+// readRange returns the keys that a question selects, and etcd's revision.
+func (c *ControlPlane) readRange(ctx context.Context, question string) ([]keyValue, int64, error) {
+	body, err := c.askEtcd(ctx, "kv/range", question)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	defer body.Close()
 	var answer struct {
 		Header struct {
 			Revision int64 `json:"revision,string"`
 		} `json:"header"`
+		Found []keyValue `json:"kvs"`
 	}
 	if err := json.NewDecoder(body).Decode(&answer); err != nil {
-		return 0, fmt.Errorf("reading etcd's revision: %w", err)
+		return nil, 0, fmt.Errorf("reading from etcd: %w", err)
 	}
-	return answer.Header.Revision, nil
+	return answer.Found, answer.Header.Revision, nil
+}
+
+// Revision is that of the latest write.
+func (c *ControlPlane) Revision(ctx context.Context) (int64, error) {
+	_, revision, err := c.readRange(ctx, `{"key": "AA=="}`)
+	return revision, err
 }
 
 // ChangesSince returns every write after a revision that is not yet compacted,
 // up to the present. The API server cannot tell that much: it orders writes
 // only within a resource, and does not say at which version an object went.
 func (c *ControlPlane) ChangesSince(ctx context.Context, revision int64) ([]Change, error) {
-	latest, err := c.latestRevision(ctx)
+	latest, err := c.Revision(ctx)
 	if err != nil || latest <= revision {
 		return nil, err
 	}
-	const everyKey = `"key": "AA==", "range_end": "AA=="`
 	// Without fragments, a few large objects make a message that etcd's JSON API drops.
-	question := fmt.Sprintf(`{"create_request": {%s, "start_revision": %d, "prev_kv": true, "fragment": true}}`, everyKey, revision+1)
+	question := fmt.Sprintf(`{"create_request": {%s, "start_revision": %d, "prev_kv": true, "fragment": true}}`,
+		everyKey, revision+1)
 	body, err := c.askEtcd(ctx, "watch", question)
 	if err != nil {
 		return nil, err
@@ -107,4 +118,22 @@ func (c *ControlPlane) askEtcd(ctx context.Context, call, question string) (io.R
 		return nil, fmt.Errorf("etcd answers %s to %s", response.Status, call)
 	}
 	return response.Body, nil
+}
+
+// Plant writes an object's JSON straight into etcd, under a key without /registry/.
+// So it keeps what the API server would replace: its UID, its times and its field managers.
+func (c *ControlPlane) Plant(ctx context.Context, key string, object []byte) error {
+	return c.writeEtcd(ctx, "kv/put", map[string][]byte{"key": []byte("/registry/" + key), "value": object})
+}
+
+func (c *ControlPlane) writeEtcd(ctx context.Context, call string, request any) error {
+	question, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	answer, err := c.askEtcd(ctx, call, string(question))
+	if err != nil {
+		return err
+	}
+	return answer.Close()
 }
