@@ -19,7 +19,9 @@ LDFLAGS := -w -X sexton.dev/sexton/internal/version.stamp=$(VERSION)
 HARNESS := KUBEBUILDER_ASSETS='$(KUBERNETES)' SEXTON_BIN='$(CURDIR)/bin'
 GO_TEST = go test -vet=off -count=1 -timeout=40m $(TEST_FLAGS)
 # These packages start no goroutine, so the race detector would only slow their tests down.
-DECISIONS := /internal/(object|policy|link|plan|redact|plugin/explain)$$
+DECISIONS := /api/|/charts/|/internal/(object|config|link|redact|version|plugin/(render|report))$$
+# This one has a few tests with goroutines, and many slow property tests without.
+MOSTLY_DECISIONS := ./internal/deletion
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 
 .PHONY: help build generate lint test test-race test-unit soak fuzz bench demo dev tools
@@ -49,9 +51,12 @@ test-race: build-race tools ## Run the behaviour tests, all with the race detect
 build-race:
 	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
 
+# At a low priority, because the webhooks of the behaviour tests beside it have five seconds to answer.
 test-code:
-	$(RACE) $(HARNESS) $(GO_TEST) -race $$(go list ./... | grep -vE '/test/|$(DECISIONS)')
-	$(GO_TEST) $$(go list ./... | grep -E '$(DECISIONS)')
+	$(RACE) $(HARNESS) nice -n 5 $(GO_TEST) -race \
+		$$(go list ./... | grep -vE '/test/|$(DECISIONS)' | grep -vxF "$$(go list $(MOSTLY_DECISIONS))")
+	$(RACE) RAPID_CHECKS=1 nice -n 5 $(GO_TEST) -race $(MOSTLY_DECISIONS)
+	nice -n 5 $(GO_TEST) $(MOSTLY_DECISIONS) $$(go list ./... | grep -E '$(DECISIONS)')
 
 # The packages under test/ run Sexton as a program, so in them the race detector would find nothing of Sexton's.
 test-behaviour:

@@ -11,7 +11,10 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"sexton.dev/sexton/internal/config"
 )
 
 func TestChartPassesLint(t *testing.T) {
@@ -37,7 +40,8 @@ func TestWebhooksFailOpenAndLeaveTheirScopeToSexton(t *testing.T) {
 	t.Parallel()
 	m := render(t, everything)
 	webhooks := as[admissionv1.MutatingWebhookConfiguration](t, m, "MutatingWebhookConfiguration/sexton").Webhooks
-	for _, w := range as[admissionv1.ValidatingWebhookConfiguration](t, m, "ValidatingWebhookConfiguration/sexton").Webhooks {
+	validating := as[admissionv1.ValidatingWebhookConfiguration](t, m, "ValidatingWebhookConfiguration/sexton")
+	for _, w := range validating.Webhooks {
 		webhooks = append(webhooks, admissionv1.MutatingWebhook{
 			Name: w.Name, FailurePolicy: w.FailurePolicy, ClientConfig: w.ClientConfig,
 			Rules: w.Rules, MatchConditions: w.MatchConditions, NamespaceSelector: w.NamespaceSelector,
@@ -58,7 +62,8 @@ func TestWebhooksFailOpenAndLeaveTheirScopeToSexton(t *testing.T) {
 
 func rules(t *testing.T, m manifest) []rbacv1.PolicyRule {
 	t.Helper()
-	return slices.Concat(as[rbacv1.ClusterRole](t, m, "ClusterRole/sexton").Rules, as[rbacv1.Role](t, m, "Role/sexton").Rules)
+	return slices.Concat(as[rbacv1.ClusterRole](t, m, "ClusterRole/sexton").Rules,
+		as[rbacv1.Role](t, m, "Role/sexton").Rules)
 }
 
 func TestRolesGrantNoVerbThatRaisesPrivileges(t *testing.T) {
@@ -91,7 +96,8 @@ func TestEveryPodIsRestrictedWithNoFixedUser(t *testing.T) {
 	for name, pod := range pods(t, render(t, "")) {
 		outer, inner := pod.Spec.SecurityContext, pod.Spec.Containers[0].SecurityContext
 		if !*outer.RunAsNonRoot || outer.SeccompProfile.Type != corev1.SeccompProfileTypeRuntimeDefault ||
-			*inner.AllowPrivilegeEscalation || !*inner.ReadOnlyRootFilesystem || !slices.Contains(inner.Capabilities.Drop, "ALL") {
+			*inner.AllowPrivilegeEscalation || !*inner.ReadOnlyRootFilesystem ||
+			!slices.Contains(inner.Capabilities.Drop, "ALL") {
 			t.Errorf("%s is not restricted: %+v, %+v", name, outer, inner)
 		}
 		if outer.RunAsUser != nil || outer.RunAsGroup != nil || outer.FSGroup != nil || inner.RunAsUser != nil {
@@ -110,7 +116,8 @@ func TestSelectorsMatchTheControllerAndNoHook(t *testing.T) {
 		as[networkingv1.NetworkPolicy](t, m, "NetworkPolicy/sexton").Spec.PodSelector.MatchLabels,
 	} {
 		for name, pod := range pods(t, m) {
-			if matches := labels.SelectorFromSet(selector).Matches(labels.Set(pod.Labels)); matches != (name == "controller") {
+			matches := labels.SelectorFromSet(selector).Matches(labels.Set(pod.Labels))
+			if matches != (name == "controller") {
 				t.Errorf("selector %v matches %s: %t", selector, name, matches)
 			}
 		}
@@ -128,7 +135,8 @@ func TestUninstallHookNeedsNothingThatCouldHaveKilledThePods(t *testing.T) {
 func TestCRDIsUpgradedWithTheChartAndKept(t *testing.T) {
 	t.Parallel()
 	const crd = "CustomResourceDefinition/cleanups.sexton.dev"
-	if got := render(t, "", "--is-upgrade")[crd]; got == nil || got.GetAnnotations()["helm.sh/resource-policy"] != "keep" {
+	got := render(t, "", "--is-upgrade")[crd]
+	if got == nil || got.GetAnnotations()["helm.sh/resource-policy"] != "keep" {
 		t.Errorf("want a CRD that Helm keeps, got %v", got)
 	}
 	if render(t, "crds: {install: false}")[crd] != nil {
@@ -148,7 +156,11 @@ func TestCertificateSourceFollowsTheValuesAndTheCluster(t *testing.T) {
 		"auto with cert-manager":    {cluster: withCertManager, secret: "sexton-tls", issuer: "sexton"},
 		"auto with a Secret":        {values: "tls: {secretName: mine}", cluster: withCertManager, secret: "mine"},
 		"self-signed":               {values: "tls: {source: self-signed}", cluster: withCertManager},
-		"a given issuer":            {values: "tls: {certManager: {issuerRef: {kind: ClusterIssuer, name: company}}}", secret: "sexton-tls", issuer: "company"},
+		"a given issuer": {
+			values: "tls: {certManager: {issuerRef: {kind: ClusterIssuer, name: company}}}",
+			secret: "sexton-tls",
+			issuer: "company",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := render(t, c.values, c.cluster...)
@@ -164,9 +176,104 @@ func TestCertificateSourceFollowsTheValuesAndTheCluster(t *testing.T) {
 			if secret != c.secret || issuer != c.issuer || (m["Issuer/sexton"] != nil) != (c.issuer == "sexton") {
 				t.Errorf("got Secret %q, issuer %q and own Issuer %v", secret, issuer, m["Issuer/sexton"])
 			}
-			if args := strings.Join(controller(t, m).Args, " "); strings.Contains(args, "--tls-cert-dir") != (c.secret != "") {
+			args := strings.Join(controller(t, m).Args, " ")
+			if strings.Contains(args, "--tls-cert-dir") != (c.secret != "") {
 				t.Errorf("arguments: %s", args)
 			}
 		})
+	}
+}
+
+// Argo CD up to 3.3 waits for a delete hook to become healthy, which only a Job or a Pod does.
+func TestEveryHookRunsToAnEnd(t *testing.T) {
+	t.Parallel()
+	hooks := 0
+	for name, object := range render(t, everything) {
+		if hook := object.GetAnnotations()["helm.sh/hook"]; hook != "" {
+			hooks++
+			if kind := object.GetKind(); kind != "Job" && kind != "Pod" {
+				t.Errorf("%s is a %s hook", name, hook)
+			}
+		}
+	}
+	if hooks == 0 {
+		t.Error("the chart has no hook")
+	}
+}
+
+func TestUninstallHookPurgesOnlyIfAsked(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]bool{"{}": false, "uninstallHook: {purge: true}": true} {
+		containers, _, err := unstructured.NestedSlice(render(t, values)["Job/sexton-uninstall"].Object,
+			"spec", "template", "spec", "containers")
+		must(t, err)
+		args, _, err := unstructured.NestedStringSlice(containers[0].(map[string]any), "args")
+		must(t, err)
+		if slices.Contains(args, "--purge") != want {
+			t.Errorf("with %s the hook runs %q", values, args)
+		}
+	}
+}
+
+func TestConfinementIsOnUnlessTurnedOff(t *testing.T) {
+	t.Parallel()
+	m := render(t, "")
+	policy := as[admissionv1.ValidatingAdmissionPolicy](t, m, "ValidatingAdmissionPolicy/sexton")
+	condition := policy.Spec.MatchConditions[0]
+	binding := as[admissionv1.ValidatingAdmissionPolicyBinding](t, m, "ValidatingAdmissionPolicyBinding/sexton").Spec
+	namesSexton := strings.Contains(condition.Expression, ":sexton-system:sexton'")
+	if !namesSexton || !slices.Contains(binding.ValidationActions, admissionv1.Deny) {
+		t.Errorf("the condition is %+v, and the binding %+v", condition, binding)
+	}
+	for key := range render(t, "rbac: {confine: false}") {
+		if strings.HasPrefix(key, "ValidatingAdmissionPolicy") {
+			t.Errorf("%s is still there", key)
+		}
+	}
+}
+
+func TestReadOnlyGrantsNoWriteOnUsersObjects(t *testing.T) {
+	t.Parallel()
+	own := []string{"cleanups", "events", "tokenreviews", "subjectaccessreviews"}
+	var readsAll bool
+	m := render(t, "{mode: audit, rbac: {readOnly: true}}")
+	for _, rule := range as[rbacv1.ClusterRole](t, m, "ClusterRole/sexton").Rules {
+		writes := slices.ContainsFunc(rule.Verbs, func(verb string) bool {
+			return verb != "get" && verb != "list" && verb != "watch"
+		})
+		foreign := slices.ContainsFunc(rule.Resources, func(resource string) bool {
+			return !slices.Contains(own, resource)
+		})
+		if writes && foreign && !slices.Equal(rule.ResourceNames, []string{"sexton"}) {
+			t.Errorf("%+v writes", rule)
+		}
+		readsAll = readsAll || slices.Contains(rule.Resources, "*") && slices.Contains(rule.Verbs, "watch")
+	}
+	if !readsAll {
+		t.Error("Sexton cannot watch what it audits")
+	}
+}
+
+func TestNamingTheCoreGroupGrantsNoNodeAndNoSubresource(t *testing.T) {
+	t.Parallel()
+	var granted []string
+	for _, rule := range rules(t, render(t, `rbac: {apiGroups: [""]}`)) {
+		if len(rule.APIGroups) == 0 || slices.Contains(rule.APIGroups, "") || slices.Contains(rule.APIGroups, "*") {
+			granted = append(granted, rule.Resources...)
+		}
+	}
+	tooWide := strings.ContainsAny(strings.Join(granted, ""), "*/") || slices.Contains(granted, "nodes")
+	if tooWide || !slices.Contains(granted, "configmaps") {
+		t.Errorf("the core group's resources are %q", granted)
+	}
+}
+
+func TestDeclaredOperatorsReachSexton(t *testing.T) {
+	t.Parallel()
+	m := render(t, `operators: {tailscale: {operator: tailscale/operator, operator-finalizers: ["tailscale.com/*"]}}`)
+	cfg, err := config.ParseFile([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
+	must(t, err)
+	if !config.NewSet(config.Options{File: cfg}, nil, nil).IsOperatorFinalizer("tailscale.com/finalizer") {
+		t.Error("its finalizer is not claimed")
 	}
 }

@@ -17,7 +17,8 @@ import (
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	if output, err := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("PROMTOOL"), "promtool"), args...).CombinedOutput(); err != nil {
+	output, err := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("PROMTOOL"), "promtool"), args...).CombinedOutput()
+	if err != nil {
 		t.Errorf("promtool %s: %v\n%s", strings.Join(args, " "), err, output)
 	}
 }
@@ -48,11 +49,15 @@ func TestPromtoolAcceptsTheDashboardsQueries(t *testing.T) {
 			Targets []struct{ Expr string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(as[corev1.ConfigMap](t, render(t, everything), "ConfigMap/sexton-dashboard").Data["sexton.json"]), &dashboard))
+	configMap := as[corev1.ConfigMap](t, render(t, everything), "ConfigMap/sexton-dashboard")
+	must(t, json.Unmarshal([]byte(configMap.Data["sexton.json"]), &dashboard))
 	variables := strings.NewReplacer("$kind", ".*", "$__rate_interval", "5m")
 	var rules []map[string]string
 	for i, panel := range dashboard.Panels {
-		rules = append(rules, map[string]string{"record": fmt.Sprint("panel_", i), "expr": variables.Replace(panel.Targets[0].Expr)})
+		rules = append(rules, map[string]string{
+			"record": fmt.Sprint("panel_", i),
+			"expr":   variables.Replace(panel.Targets[0].Expr),
+		})
 	}
 	if len(rules) == 0 {
 		t.Fatal("the dashboard has no panels")

@@ -56,9 +56,12 @@ func helm(t *testing.T, values string, args ...string) (string, error) {
 	if err != nil {
 		t.Fatalf("Helm is missing; `make test` fetches it: %v", err)
 	}
-	cmd := exec.CommandContext(t.Context(), program, append(args, "--values", "-", "--namespace", harness.SystemNamespace, "--kube-version", "1.30.0")...)
+	cmd := exec.CommandContext(t.Context(), program,
+		append(args, "--values", "-", "--namespace", harness.SystemNamespace, "--kube-version", "1.30.0")...)
 	var stderr bytes.Buffer
-	cmd.Env, cmd.Stdin, cmd.Stderr = []string{"HOME=" + t.TempDir()}, strings.NewReader(values), &stderr
+	cmd.Env = []string{"HOME=" + t.TempDir()}
+	cmd.Stdin = strings.NewReader(values)
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%w: %s%s", err, &stderr, output)
@@ -68,7 +71,9 @@ func helm(t *testing.T, values string, args ...string) (string, error) {
 
 func template(t *testing.T, values string, args ...string) (string, error) {
 	t.Helper()
-	return helm(t, values, append([]string{"template", "sexton", chartDir, "--set", "image.repository=sexton,image.tag=dev"}, args...)...)
+	return helm(t, values, append([]string{
+		"template", "sexton", chartDir, "--set", "image.repository=sexton,image.tag=dev",
+	}, args...)...)
 }
 
 func render(t *testing.T, values string, args ...string) manifest {

@@ -3,6 +3,8 @@ package chart
 import (
 	"encoding/json"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/test/fixture"
 )
 
 func TestMistakesAreRefusedByName(t *testing.T) {
@@ -78,7 +81,11 @@ kinds:
 		"*.example.com":  {"keep-if": "!has(self.spec)"},
 		"cs.example.com": {"keep-if": ""},
 		"as.example.com": {"mode": "off", "workers": "4", "inject-finalizer": "false"},
-		"bs.example.com": {"mode": "enforce", "protect-finalizers": "*.example.com/*, legacy", "dependent-names": "{name}\n{name}-*\n"},
+		"bs.example.com": {
+			"mode":               "enforce",
+			"protect-finalizers": "*.example.com/*, legacy",
+			"dependent-names":    "{name}\n{name}-*\n",
+		},
 	}}
 	file := []byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"])
 	var got cfg
@@ -149,20 +156,31 @@ priorityClassName: high
 affinity:
   podAntiAffinity: {}
   nodeAffinity:
-    requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: Exists}]}]}
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: Exists}]}]
 commonLabels: {team: platform}
 podLabels: {tier: system}
 podAnnotations: {sidecar.istio.io/inject: "false"}
 `)
 	for name, pod := range pods(t, m) {
 		spec := pod.Spec
-		if len(spec.ImagePullSecrets) != 1 || spec.NodeSelector["pool"] != "system" || len(spec.Tolerations) != 1 || spec.PriorityClassName != "high" ||
-			spec.Affinity == nil || spec.Affinity.NodeAffinity == nil ||
-			!strings.HasPrefix(spec.Containers[0].Image, "sexton:dev@sha256:") ||
-			pod.Labels["team"] != "platform" || pod.Labels["tier"] != "system" || pod.Annotations["sidecar.istio.io/inject"] != "false" {
-			t.Errorf("%s lacks a value: %+v", name, pod)
+		for value, present := range map[string]bool{
+			"imagePullSecrets":  len(spec.ImagePullSecrets) == 1,
+			"nodeSelector":      spec.NodeSelector["pool"] == "system",
+			"tolerations":       len(spec.Tolerations) == 1,
+			"priorityClassName": spec.PriorityClassName == "high",
+			"affinity":          spec.Affinity != nil && spec.Affinity.NodeAffinity != nil,
+			"image":             strings.HasPrefix(spec.Containers[0].Image, "sexton:dev@sha256:"),
+			"commonLabels":      pod.Labels["team"] == "platform",
+			"podLabels":         pod.Labels["tier"] == "system",
+			"podAnnotations":    pod.Annotations["sidecar.istio.io/inject"] == "false",
+		} {
+			if !present {
+				t.Errorf("%s lacks the value %s: %+v", name, value, pod)
+			}
 		}
-		if antiAffinity := spec.Affinity != nil && spec.Affinity.PodAntiAffinity != nil; antiAffinity != (name == "controller") {
+		antiAffinity := spec.Affinity != nil && spec.Affinity.PodAntiAffinity != nil
+		if antiAffinity != (name == "controller") {
 			t.Errorf("%s has anti-affinity: %t", name, antiAffinity)
 		}
 	}
@@ -189,7 +207,46 @@ func TestHostNetworkRollsWithoutASpareNode(t *testing.T) {
 	if !spec.Template.Spec.HostNetwork || spec.Strategy.RollingUpdate.MaxSurge.IntValue() != 0 {
 		t.Errorf("want the host's network and no surge: %+v", spec)
 	}
-	if c := controller(t, m); c.Ports[0].ContainerPort != 10260 || !slices.Contains(c.Args, "--webhook-bind-address=:10260") {
+	c := controller(t, m)
+	if c.Ports[0].ContainerPort != 10260 || !slices.Contains(c.Args, "--webhook-bind-address=:10260") {
 		t.Errorf("the port is not used: %+v", c)
+	}
+}
+
+func TestValuesOfTheFirstReleaseStillWork(t *testing.T) {
+	t.Parallel()
+	values := read(t, "testdata/first-values.yaml")
+	m := render(t, values)
+
+	cfg, err := config.ParseFile([]byte(as[corev1.ConfigMap](t, m, "ConfigMap/sexton-config").Data["config.yaml"]))
+	must(t, err)
+	p := fixture.Cluster(config.Options{File: cfg},
+		fixture.Definition(fixture.Memcached)).Kind(fixture.Memcached.GroupKind())
+	neverReleases := p.ReleaseAfter == config.Never && !p.ReleaseFinalizers
+	if p.Mode != config.Enforce || !neverReleases || !p.HasRule() || p.Workers != 4 {
+		t.Errorf("the settings came out as %+v, with the errors %v", p.Settings, p.Errors)
+	}
+	args := controller(t, m).Args
+	for _, want := range []string{"--mode=audit", "--workers=16", "--webhook-bind-address=:10260"} {
+		if !slices.Contains(args, want) {
+			t.Errorf("the arguments lack %s: %q", want, args)
+		}
+	}
+	if replicas := *as[appsv1.Deployment](t, m, "Deployment/sexton").Spec.Replicas; replicas != 3 {
+		t.Errorf("%d replicas", replicas)
+	}
+
+	// With --reuse-values, no value that has been added since has its default.
+	chart := t.TempDir()
+	must(t, os.CopyFS(chart, os.DirFS(chartDir)))
+	must(t, os.WriteFile(filepath.Join(chart, "values.yaml"), []byte(read(t, "testdata/first-defaults.yaml")), 0o600))
+	text, err := helm(t, values, "template", "sexton", chart)
+	must(t, err)
+	reused := parse(t, text)
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(m)), slices.Sorted(maps.Keys(reused))); diff != "" {
+		t.Fatalf("with --reuse-values, the objects differ:\n%s", diff)
+	}
+	if diff := cmp.Diff(m, reused); diff != "" {
+		t.Errorf("with --reuse-values:\n%s", diff)
 	}
 }

@@ -63,9 +63,11 @@ func TestKillingTheLeaderDuringACollectionLosesNothing(t *testing.T) {
 	for i := range 20 {
 		owner := c.Create(c.memcached.New(c.shop, fmt.Sprint("cache-", i)))
 		owners = append(owners, owner)
-		slowOnes = append(slowOnes, c.Create(harness.ConfigMap(c.shop, owner.GetName(), harness.NamesOwner(owner), harness.Finalizer(slow))))
+		slowOnes = append(slowOnes,
+			c.Create(harness.ConfigMap(c.shop, owner.GetName(), harness.NamesOwner(owner), harness.Finalizer(slow))))
 		for j := range 10 {
-			others = append(others, c.Create(harness.ConfigMap(c.shop, fmt.Sprint(owner.GetName(), "-", j), harness.NamesOwner(owner))))
+			others = append(others,
+				c.Create(harness.ConfigMap(c.shop, fmt.Sprint(owner.GetName(), "-", j), harness.NamesOwner(owner))))
 		}
 	}
 	bystander := c.Create(harness.ConfigMap(c.shop, "bystander"))

@@ -141,7 +141,8 @@ func (c *cluster) renew(api *cmclient.CertmanagerV1Client) {
 		if err != nil {
 			return err
 		}
-		cmutil.SetCertificateCondition(certificate, certificate.Generation, cmapi.CertificateConditionIssuing, cmmeta.ConditionTrue, "ManuallyTriggered", "")
+		cmutil.SetCertificateCondition(certificate, certificate.Generation,
+			cmapi.CertificateConditionIssuing, cmmeta.ConditionTrue, "ManuallyTriggered", "")
 		_, err = api.Certificates(system).UpdateStatus(c.t.Context(), certificate, metav1.UpdateOptions{})
 		return err
 	}))
@@ -170,7 +171,10 @@ func (c *cluster) createCAIssuer(api *cmclient.CertmanagerV1Client, name string)
 	c.Eventually("the issuer is ready", func() bool {
 		issuer, err := api.Issuers(system).Get(c.t.Context(), name, metav1.GetOptions{})
 		must(c.t, err)
-		return cmutil.IssuerHasCondition(issuer, cmapi.IssuerCondition{Type: cmapi.IssuerConditionReady, Status: cmmeta.ConditionTrue})
+		return cmutil.IssuerHasCondition(issuer, cmapi.IssuerCondition{
+			Type:   cmapi.IssuerConditionReady,
+			Status: cmmeta.ConditionTrue,
+		})
 	})
 }
 
@@ -183,9 +187,11 @@ func (c *cluster) ensureCertManager() *cmclient.CertmanagerV1Client {
 	if c.Find(harness.Build(&apiextensionsv1.CustomResourceDefinition{}, "", "certificates.cert-manager.io")) != nil {
 		return api
 	}
-	module, err := exec.CommandContext(c.t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/cert-manager/cert-manager").Output()
+	module, err := exec.CommandContext(c.t.Context(), "go", "list", "-m",
+		"-f", "{{.Dir}}", "github.com/cert-manager/cert-manager").Output()
 	must(c.t, err)
-	pattern, err := filepath.Rel(harness.Root(c.t), filepath.Join(strings.TrimSpace(string(module)), "deploy", "crds", "*.yaml"))
+	pattern, err := filepath.Rel(harness.Root(c.t),
+		filepath.Join(strings.TrimSpace(string(module)), "deploy", "crds", "*.yaml"))
 	must(c.t, err)
 	c.deleteAfterwards(c.CreateFrom(pattern)...)
 	c.Eventually("cert-manager's API is served", func() bool {

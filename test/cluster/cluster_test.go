@@ -112,7 +112,8 @@ func (c *cluster) showPodsIfFailed() {
 }
 
 func ready(pod corev1.Pod) bool {
-	return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].Ready && pod.DeletionTimestamp == nil
+	return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].Ready &&
+		pod.DeletionTimestamp == nil
 }
 
 func restarted(pod corev1.Pod) bool {

@@ -37,7 +37,9 @@ func TestStartPageAndHowTosDoWhatTheySay(t *testing.T) {
 
 	t.Run("with Helm", func(t *testing.T) {
 		c := connect(t)
-		c.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}}}, c.shop, "cloud"))
+		c.Create(harness.Build(&corev1.Pod{
+			Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}},
+		}, c.shop, "cloud"))
 		// Other tests' kinds are named Memcached too.
 		start := c.open("start.md", "memcached/", "memcacheds.cache.example.com/")
 		start.leaveOut("docker push")
@@ -61,7 +63,8 @@ func TestStartPageAndHowTosDoWhatTheySay(t *testing.T) {
 // howTo opens a page with the test's own namespace and kind in place of the page's. names come first.
 func (c *cluster) howTo(name string, names ...string) *page {
 	c.t.Helper()
-	return c.open("how-to/"+name, append(names, "shop", c.shop, "cache.example.com", c.memcached.Group, "memcached/", c.memcached.Name+"/")...)
+	return c.open("how-to/"+name,
+		append(names, "shop", c.shop, "cache.example.com", c.memcached.Group, "memcached/", c.memcached.Name+"/")...)
 }
 
 func (c *cluster) awaitHeld(owner *harness.Object) *harness.Object {
@@ -85,10 +88,14 @@ func (c *cluster) unblockAfterwards(owners ...*harness.Object) {
 }
 
 func finishSampleDeletion(p *page) {
-	sample := &harness.Kind{GroupVersionKind: schema.GroupVersionKind{Group: "cache.example.com", Version: "v1", Kind: "Memcached"}, Namespaced: true}
+	sample := &harness.Kind{
+		GroupVersionKind: schema.GroupVersionKind{Group: "cache.example.com", Version: "v1", Kind: "Memcached"},
+		Namespaced:       true,
+	}
 	p.run("kubectl apply")
 	cache := p.awaitHeld(sample.New("shop", "cache"))
-	settings, statistics := p.awaitLink(harness.ConfigMap("shop", "settings"), cache), p.Get(harness.ConfigMap("shop", "statistics"))
+	settings := p.awaitLink(harness.ConfigMap("shop", "settings"), cache)
+	statistics := p.Get(harness.ConfigMap("shop", "statistics"))
 
 	p.run("sexton why", "Down", "release")
 	p.run("sexton leaks", "statistics", operatorFinalizer)
@@ -126,7 +133,9 @@ func rollOut(t *testing.T, name string, _ corev1.Pod) {
 
 	p.run("sexton status", c.memcached.Name)
 	c.awaitHeld(cache)
-	c.Await(deployment, "has its reference repaired", func(o *harness.Object) bool { return harness.References(o, cache) })
+	c.Await(deployment, "has its reference repaired", func(o *harness.Object) bool {
+		return harness.References(o, cache)
+	})
 
 	p.run("mode=off")
 	c.Await(cache, "has lost Sexton's finalizer", func(o *harness.Object) bool { return !harness.Held(o) })
@@ -154,7 +163,9 @@ func tearDownCINamespace(t *testing.T, name string, cloud corev1.Pod) {
 
 func (s tenant) awaitOperatorPod(home string) {
 	s.t.Helper()
-	s.Eventually("the operator is ready", func() bool { return every(s.pods(home, client.MatchingLabels{"app": cloudOperator}), ready) })
+	s.Eventually("the operator is ready", func() bool {
+		return every(s.pods(home, client.MatchingLabels{"app": cloudOperator}), ready)
+	})
 }
 
 func uninstallAnOperator(t *testing.T, name string, cloud corev1.Pod) {
@@ -169,7 +180,9 @@ func uninstallAnOperator(t *testing.T, name string, cloud corev1.Pod) {
 
 	p.run("guard-operator=refuse")
 	s.awaitNeeded()
-	s.Eventually("the operator is guarded", func() bool { return s.API.Delete(t.Context(), deployment.DeepCopy(), client.DryRunAll) != nil })
+	s.Eventually("the operator is guarded", func() bool {
+		return s.API.Delete(t.Context(), deployment.DeepCopy(), client.DryRunAll) != nil
+	})
 
 	p.run("sexton preview", owners[0].GetName())
 	s.AwaitGone(append(owners, deployment)...)
@@ -180,7 +193,9 @@ func uninstallAnOperator(t *testing.T, name string, cloud corev1.Pod) {
 	s.Delete(stuck)
 	p.run("sexton release")
 	s.AwaitGone(stuck)
-	s.AwaitRecord(stuck, "shows the release", func(record *v1alpha1.Cleanup) bool { return record.Status.Totals.Released == 1 })
+	s.AwaitRecord(stuck, "shows the release", func(record *v1alpha1.Cleanup) bool {
+		return record.Status.Totals.Released == 1
+	})
 }
 
 func protectData(t *testing.T, name string, _ corev1.Pod) {
@@ -198,7 +213,9 @@ func protectData(t *testing.T, name string, _ corev1.Pod) {
 
 	p.run("keep-if")
 	for _, object := range []*harness.Object{settings, statistics, data} {
-		c.Await(object, "has lost its reference", func(o *harness.Object) bool { return len(o.GetOwnerReferences()) == 0 })
+		c.Await(object, "has lost its reference", func(o *harness.Object) bool {
+			return len(o.GetOwnerReferences()) == 0
+		})
 	}
 	c.AwaitWitness(plain)
 	c.Delete(plain)
@@ -208,7 +225,8 @@ func protectData(t *testing.T, name string, _ corev1.Pod) {
 
 	// The declared operator's account does not exist, so it is Gone.
 	c.Update(c.memcached.CRD, harness.Annotation(v1alpha1.OperatorKey, c.shop+"/memcached-operator"))
-	cache, other := owner("cache", harness.Finalizer(operatorFinalizer)), owner("other", harness.Finalizer(operatorFinalizer))
+	cache := owner("cache", harness.Finalizer(operatorFinalizer))
+	other := owner("other", harness.Finalizer(operatorFinalizer))
 	c.unblockAfterwards(cache, other)
 	p.run("release-after-gone=4h")
 	for _, stuck := range []*harness.Object{cache, other} {
@@ -256,7 +274,9 @@ func afterARelease(t *testing.T, name string, cloud corev1.Pod) {
 	p.set("RECORD", byHand.Name)
 	p.run("sexton resolve")
 	for _, owner := range owners {
-		s.AwaitRecord(owner, "is resolved", func(record *v1alpha1.Cleanup) bool { return record.Status.Resolution != nil })
+		s.AwaitRecord(owner, "is resolved", func(record *v1alpha1.Cleanup) bool {
+			return record.Status.Resolution != nil
+		})
 	}
 }
 

@@ -39,7 +39,9 @@ func (c *cluster) deployOperator(cleanupTime string) operator {
 }
 
 func operatorDeployment(account *harness.Account, args ...string) *harness.Object {
-	podSpec := harness.Build(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{imitation(args...)}}}, "", "").Object["spec"]
+	podSpec := harness.Build(&corev1.Pod{
+		Spec: corev1.PodSpec{Containers: []corev1.Container{imitation(args...)}},
+	}, "", "").Object["spec"]
 	return harness.Deployment(account.Namespace, account.Name,
 		harness.Field("spec.template.spec", podSpec),
 		harness.Field("spec.template.spec.serviceAccountName", account.Name),
@@ -49,9 +51,10 @@ func operatorDeployment(account *harness.Account, args ...string) *harness.Objec
 // managedCache returns a Memcached that the operator has taken on, and its Deployment.
 func (c *cluster) managedCache(name string) (cache, deployment *harness.Object) {
 	c.t.Helper()
-	cache = c.Await(c.Create(c.memcached.New(c.shop, name)), "has the operator's finalizer", func(o *harness.Object) bool {
-		return controllerutil.ContainsFinalizer(o, operatorFinalizer)
-	})
+	cache = c.Await(c.Create(c.memcached.New(c.shop, name)),
+		"has the operator's finalizer", func(o *harness.Object) bool {
+			return controllerutil.ContainsFinalizer(o, operatorFinalizer)
+		})
 	return cache, c.Get(harness.Deployment(c.shop, name))
 }
 
@@ -93,7 +96,8 @@ func TestDeletionsFinishWhileAnOperatorWorksCrashesAndIsUninstalled(t *testing.T
 		return every(c.pods(c.shop, client.MatchingLabels{"app": operator.Name}), restarted)
 	})
 	c.Delete(cache)
-	if down := c.awaitOperatorState(cache, v1alpha1.OperatorDown); down.ReleasedAt != nil || !strings.Contains(down.Evidence, operator.Name) {
+	down := c.awaitOperatorState(cache, v1alpha1.OperatorDown)
+	if down.ReleasedAt != nil || !strings.Contains(down.Evidence, operator.Name) {
 		t.Errorf("want an unreleased finalizer, and evidence that names the operator: %+v", down)
 	}
 	c.Survive(deployment)

@@ -70,7 +70,8 @@ func (p *page) set(variable, value string) {
 func (p *page) next(words string) string {
 	p.t.Helper()
 	if len(p.blocks) == 0 || !strings.Contains(p.blocks[0], words) {
-		p.t.Fatalf("the next block of %s should have %q, but these are left:\n%s", p.name, words, strings.Join(p.blocks, "\n"))
+		p.t.Fatalf("the next block of %s should have %q, but these are left:\n%s",
+			p.name, words, strings.Join(p.blocks, "\n"))
 	}
 	block := p.blocks[0]
 	p.blocks = p.blocks[1:]
@@ -93,7 +94,8 @@ func (p *page) run(words string, wanted ...string) {
 func (p *page) leaveOut(words string) {
 	p.t.Helper()
 	before, _, _ := strings.Cut(p.text, "\n\n```sh\n"+p.next(words))
-	if paragraph := before[strings.LastIndex(before, "\n\n")+1:]; !strings.Contains(paragraph, "No test runs this block") {
+	paragraph := before[strings.LastIndex(before, "\n\n")+1:]
+	if !strings.Contains(paragraph, "No test runs this block") {
 		p.t.Errorf("%s does not say that no test runs the block with %q", p.name, words)
 	}
 }

@@ -53,7 +53,8 @@ func (r *release) upgrade(values ...string) {
 
 func (r *release) withChart(verb, version string, values []string) []string {
 	r.t.Helper()
-	r.helm("package", filepath.Join(harness.Root(r.t), "charts", "sexton"), "--version", version, "--destination", r.home)
+	r.helm("package", filepath.Join(harness.Root(r.t), "charts", "sexton"),
+		"--version", version, "--destination", r.home)
 	repository, tag := splitImage()
 	args := []string{
 		verb, "sexton", filepath.Join(r.home, "sexton-"+version+".tgz"), "--wait",
@@ -79,7 +80,8 @@ func (r *release) helm(args ...string) {
 
 // tryHelm passes on none of the caller's environment, where HELM_KUBEAPISERVER could name another cluster.
 func (r *release) tryHelm(args ...string) (string, error) {
-	cmd := exec.CommandContext(r.afterwards(), r.program, append(args, "--namespace", cmp.Or(r.namespace, system), "--kubeconfig", *kubeconfig)...)
+	cmd := exec.CommandContext(r.afterwards(), r.program,
+		append(args, "--namespace", cmp.Or(r.namespace, system), "--kubeconfig", *kubeconfig)...)
 	cmd.Env = []string{"HOME=" + r.home, "PATH=" + os.Getenv("PATH")}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
@@ -154,7 +156,10 @@ func (c *cluster) crashEveryReplica() (repair func()) {
 func (c *cluster) underLoad(change func()) {
 	c.t.Helper()
 	stop, done := make(chan struct{}), make(chan struct{})
-	defer func() { close(stop); <-done }()
+	defer func() {
+		close(stop)
+		<-done
+	}()
 	go func() {
 		defer close(done)
 		for created := 0; ; created++ {

@@ -18,11 +18,14 @@ func (c *cluster) scrapeAs(account string) string {
 	c.t.Helper()
 	var service corev1.Service
 	must(c.t, c.API.Get(c.t.Context(), client.ObjectKey{Namespace: system, Name: "sexton-metrics"}, &service))
-	container := imitation("prometheus", "https://"+net.JoinHostPort(service.Spec.ClusterIP, "8443")+"/metrics", "sexton."+system+".svc")
+	container := imitation("prometheus",
+		"https://"+net.JoinHostPort(service.Spec.ClusterIP, "8443")+"/metrics", "sexton."+system+".svc")
 	container.Env = []corev1.EnvVar{{Name: "CA", Value: string(c.authorityIn("sexton-ca"))}}
 	c.Account(c.shop, account)
 	c.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
-		ServiceAccountName: account, RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{container},
+		ServiceAccountName: account,
+		RestartPolicy:      corev1.RestartPolicyNever,
+		Containers:         []corev1.Container{container},
 	}}, c.shop, account, harness.Label("scraper", account)))
 	c.Eventually("the scrape has ended", func() bool {
 		return every(c.pods(c.shop, client.MatchingLabels{"scraper": account}), func(pod corev1.Pod) bool {
@@ -34,9 +37,11 @@ func (c *cluster) scrapeAs(account string) string {
 
 func TestOnlyNamedReadersMayScrapeMetrics(t *testing.T) {
 	c := connect(t)
-	c.install(*helm4, "tls.source=self-signed", "metrics.readers[0].namespace="+c.shop, "metrics.readers[0].name=prometheus")
+	c.install(*helm4, "tls.source=self-signed",
+		"metrics.readers[0].namespace="+c.shop, "metrics.readers[0].name=prometheus")
 
-	if reply := c.scrapeAs("prometheus"); !strings.HasPrefix(reply, "200") || !strings.Contains(reply, "sexton_build_info") {
+	reply := c.scrapeAs("prometheus")
+	if !strings.HasPrefix(reply, "200") || !strings.Contains(reply, "sexton_build_info") {
 		t.Errorf("the reader got:\n%.500s", reply)
 	}
 	if reply := c.scrapeAs("stranger"); !strings.HasPrefix(reply, "403") {

@@ -27,7 +27,9 @@ type tenant struct {
 
 func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 	c := connect(t)
-	c.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}}}, c.shop, "cloud"))
+	c.Create(harness.Build(&corev1.Pod{
+		Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}},
+	}, c.shop, "cloud"))
 	c.install(*helm4)
 	c.Eventually("the cloud runs", func() bool { return every(c.pods(c.shop, nil), ready) })
 	cloud := c.pods(c.shop, nil)[0]
@@ -74,7 +76,9 @@ func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 		chart := s.installChart(operator, s.credentials(), owners)
 		s.awaitDatabases(owners)
 		s.awaitNeeded()
-		s.Eventually("the operator is guarded", func() bool { return s.API.Delete(s.t.Context(), operator[0].DeepCopy(), client.DryRunAll) != nil })
+		s.Eventually("the operator is guarded", func() bool {
+			return s.API.Delete(s.t.Context(), operator[0].DeepCopy(), client.DryRunAll) != nil
+		})
 		if _, err := chart.tryHelm("uninstall", "shop"); err == nil {
 			s.t.Fatal("helm uninstall was not refused")
 		}
@@ -96,22 +100,30 @@ func (s tenant) operator(home string) []*harness.Object {
 	account := &harness.Account{Namespace: home, Name: cloudOperator}
 	return []*harness.Object{
 		harness.Build(&corev1.ServiceAccount{}, home, cloudOperator),
-		harness.Build(&rbacv1.Role{Rules: []rbacv1.PolicyRule{s.memcached.Rights(), harness.Rights("", "secrets", "get")}}, s.shop, cloudOperator),
+		harness.Build(&rbacv1.Role{
+			Rules: []rbacv1.PolicyRule{s.memcached.Rights(), harness.Rights("", "secrets", "get")},
+		}, s.shop, cloudOperator),
 		harness.Build(&rbacv1.RoleBinding{
 			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: cloudOperator},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: home, Name: cloudOperator}},
 		}, s.shop, cloudOperator),
-		operatorDeployment(account, "cloud-operator", s.memcached.Group, s.shop, "http://"+s.cloud.Status.PodIP+":8080"),
+		operatorDeployment(account, "cloud-operator", s.memcached.Group,
+			s.shop, "http://"+s.cloud.Status.PodIP+":8080"),
 	}
 }
 
 func (s tenant) credentials() []*harness.Object {
-	return []*harness.Object{harness.Build(&corev1.Secret{Data: map[string][]byte{"password": []byte(cloudPassword)}}, s.shop, "credentials")}
+	return []*harness.Object{
+		harness.Build(&corev1.Secret{
+			Data: map[string][]byte{"password": []byte(cloudPassword)},
+		}, s.shop, "credentials"),
+	}
 }
 
 func (s tenant) owners(count int) (owners []*harness.Object) {
 	for i := range count {
-		owners = append(owners, s.memcached.New(s.shop, fmt.Sprint("cache-", i), harness.Field("spec.credentials.name", "credentials")))
+		owners = append(owners,
+			s.memcached.New(s.shop, fmt.Sprint("cache-", i), harness.Field("spec.credentials.name", "credentials")))
 	}
 	return owners
 }
@@ -126,19 +138,24 @@ func (s tenant) createAll(groups ...[]*harness.Object) {
 func (s tenant) installChart(groups ...[]*harness.Object) *release {
 	s.t.Helper()
 	r := &release{cluster: s.cluster, program: *helm4, home: s.t.TempDir(), namespace: s.shop}
-	r.helm("install", "shop", harness.WriteChart(s.t, s.t.TempDir(), slices.Concat(groups...)...), "--disable-openapi-validation")
+	r.helm("install", "shop",
+		harness.WriteChart(s.t, s.t.TempDir(), slices.Concat(groups...)...), "--disable-openapi-validation")
 	return r
 }
 
 func (s tenant) awaitNeeded() {
 	s.t.Helper()
-	s.Await(s.credentials()[0], "is marked as needed", func(o *harness.Object) bool { return controllerutil.ContainsFinalizer(o, v1alpha1.NeededFinalizer) })
+	s.Await(s.credentials()[0], "is marked as needed", func(o *harness.Object) bool {
+		return controllerutil.ContainsFinalizer(o, v1alpha1.NeededFinalizer)
+	})
 }
 
 func (s tenant) awaitDatabases(owners []*harness.Object) {
 	s.t.Helper()
 	for _, owner := range owners {
-		s.Await(owner, "has the operator's finalizer", func(o *harness.Object) bool { return controllerutil.ContainsFinalizer(o, operatorFinalizer) })
+		s.Await(owner, "has the operator's finalizer", func(o *harness.Object) bool {
+			return controllerutil.ContainsFinalizer(o, operatorFinalizer)
+		})
 	}
 	if got := s.databases(); len(got) != len(owners) {
 		s.t.Fatalf("the cloud has %d databases for %d owners", len(got), len(owners))
@@ -148,7 +165,8 @@ func (s tenant) awaitDatabases(owners []*harness.Object) {
 // databases are the tenant's, by the cloud's own log.
 func (s tenant) databases() map[string]bool {
 	s.t.Helper()
-	ledger, err := s.typed.CoreV1().Pods(s.cloud.Namespace).GetLogs(s.cloud.Name, &corev1.PodLogOptions{}).DoRaw(s.t.Context())
+	logs := s.typed.CoreV1().Pods(s.cloud.Namespace).GetLogs(s.cloud.Name, &corev1.PodLogOptions{})
+	ledger, err := logs.DoRaw(s.t.Context())
 	must(s.t, err)
 	existing := map[string]bool{}
 	for line := range strings.Lines(string(ledger)) {

@@ -70,7 +70,12 @@ func (c *cluster) marksOn(objects []*harness.Object) []string {
 		harness.Annotation(v1alpha1.OwnerKey, "")(object) // That one is the user's.
 		// Only a purge removes the note.
 		harness.Annotation(v1alpha1.AddedByKey, "")(object)
-		left, err := json.Marshal([]any{object.GetFinalizers(), object.GetLabels(), object.GetAnnotations(), object.GetOwnerReferences()})
+		left, err := json.Marshal([]any{
+			object.GetFinalizers(),
+			object.GetLabels(),
+			object.GetAnnotations(),
+			object.GetOwnerReferences(),
+		})
 		must(c.t, err)
 		if strings.Contains(string(left), v1alpha1.Prefix) || len(object.GetOwnerReferences()) > 0 {
 			marks = append(marks, fmt.Sprintf("%s: %s", harness.Describe(object), left))
@@ -96,7 +101,9 @@ func (c *cluster) expectNoTrace(objects []*harness.Object) {
 	} {
 		example := harness.Build(kind, system, "")
 		c.Eventually("no "+example.GetKind()+" of Sexton's is left", func() bool {
-			return !slices.ContainsFunc(c.List(example), func(o harness.Object) bool { return strings.HasPrefix(o.GetName(), "sexton") })
+			return !slices.ContainsFunc(c.List(example), func(o harness.Object) bool {
+				return strings.HasPrefix(o.GetName(), "sexton")
+			})
 		})
 	}
 	c.Survive(objects...)
@@ -143,7 +150,9 @@ func TestPluginUninstallsWhereTheHookCannotRun(t *testing.T) {
 	r := c.install(*helm4)
 	objects := c.marked()
 
-	if output, err := exec.CommandContext(t.Context(), *plugin, "uninstall", "--yes", "--kubeconfig", *kubeconfig).CombinedOutput(); err != nil {
+	output, err := exec.CommandContext(t.Context(), *plugin, "uninstall",
+		"--yes", "--kubeconfig", *kubeconfig).CombinedOutput()
+	if err != nil {
 		t.Fatalf("kubectl sexton uninstall: %v\n%s", err, output)
 	}
 	r.helm("uninstall", "sexton", "--wait", "--no-hooks")
@@ -167,11 +176,13 @@ func TestOffSwitchTakesEveryMarkBack(t *testing.T) {
 
 func (c *cluster) kustomize(dir string) []*harness.Object {
 	c.t.Helper()
-	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), filepath.Join(harness.Root(c.t), "config", dir))
+	kustomizer := krusty.MakeKustomizer(krusty.MakeDefaultOptions())
+	built, err := kustomizer.Run(filesys.MakeFsOnDisk(), filepath.Join(harness.Root(c.t), "config", dir))
 	must(c.t, err)
 	manifest, err := built.AsYaml()
 	must(c.t, err)
-	objects, err := harness.ParseObjects(strings.NewReader(strings.ReplaceAll(string(manifest), "image: sexton\n", "image: "+*image+"\n")))
+	withImage := strings.ReplaceAll(string(manifest), "image: sexton\n", "image: "+*image+"\n")
+	objects, err := harness.ParseObjects(strings.NewReader(withImage))
 	must(c.t, err)
 	return objects
 }

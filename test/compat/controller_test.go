@@ -47,7 +47,8 @@ func startController(ctx context.Context, o *operator) (*controller, error) {
 	}
 	for _, kind := range o.kinds {
 		resource := kind.GroupVersion().WithResource(kind.Plural)
-		informer := dynamicinformer.NewFilteredDynamicInformer(watcher, resource, metav1.NamespaceAll, 0, nil, nil).Informer()
+		informer := dynamicinformer.NewFilteredDynamicInformer(watcher,
+			resource, metav1.NamespaceAll, 0, nil, nil).Informer()
 		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(object any) { c.handle(object, false) },
 			UpdateFunc: func(_, object any) { c.handle(object, false) },

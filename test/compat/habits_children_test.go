@@ -83,7 +83,8 @@ var createsItsOwnResources = habit{
 	},
 	proof: func(t *trial) {
 		t.create()
-		t.expect("the operator made a NodeClaim with a machine", hasFinalizer(t.Get(t.child())) && t.provisioned("machine"))
+		t.expect("the operator made a NodeClaim with a machine",
+			hasFinalizer(t.Get(t.child())) && t.provisioned("machine"))
 	},
 }
 

@@ -103,7 +103,8 @@ var overwritesFinalizers = habit{
 	},
 	proof: func(t *trial) {
 		owner := t.create(harness.Finalizer(strangersFinalizer))
-		t.expect("only the operator's finalizer is left", slices.Equal(owner.GetFinalizers(), []string{finalizerOf(owner)}))
+		t.expect("only the operator's finalizer is left",
+			slices.Equal(owner.GetFinalizers(), []string{finalizerOf(owner)}))
 	},
 }
 

@@ -26,9 +26,6 @@ func (s *stage) settleWith(alsoPending func(*world) []string) *world {
 	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(pause) {
 		w := s.look()
 		pending := slices.Concat(s.pendingForOperators(w), s.pendingForKubernetes(w), alsoPending(w))
-		if len(pending) > 0 && time.Now().Unix()%4 == 0 {
-			s.t.Logf("TEMP %s %d %q", time.Now().Format("04:05"), len(pending), pending[:min(4, len(pending))])
-		}
 		if len(pending) == 0 {
 			s.CatchUp()
 		}
@@ -122,7 +119,9 @@ func (w *world) losesAFinalizer(object *metav1.PartialObjectMetadata) bool {
 	case slices.Contains(object.Finalizers, metav1.FinalizerDeleteDependents):
 		return !w.isBlocked(object)
 	}
-	return !slices.ContainsFunc(object.Finalizers, func(name string) bool { return !strings.HasPrefix(name, v1alpha1.Prefix) })
+	return !slices.ContainsFunc(object.Finalizers, func(name string) bool {
+		return !strings.HasPrefix(name, v1alpha1.Prefix)
+	})
 }
 
 // isBlocked tells whether a foreground deletion waits for a dependent.

@@ -1,7 +1,7 @@
 // Command imitation plays the other pods of the cluster tests.
 //
 //	imitation operator GROUP CLEANUP-TIME   a Memcached operator that writes malformed owner references
-//	imitation cloud-operator GROUP NS URL   one that keeps a database in the cloud at URL for each Memcached of a namespace
+//	imitation cloud-operator GROUP NS URL   one that keeps a database at URL for each Memcached in NS
 //	imitation cloud PASSWORD                that make-believe cloud
 //	imitation crash                         an operator after a bad release
 //	imitation memcached                     what the operator deploys
@@ -64,7 +64,9 @@ func run(args []string) error {
 func scrape(ctx context.Context, url, serverName, token string) error {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(os.Getenv("CA")))
-	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: serverName}}}
+	client := http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: serverName}},
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err

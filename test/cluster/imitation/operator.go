@@ -39,7 +39,9 @@ func operate(ctx context.Context, config *rest.Config, group string, cleanupTime
 	return nil
 }
 
-func reconcile(ctx context.Context, api client.Client, cache *unstructured.Unstructured, cleanupTime time.Duration) error {
+func reconcile(
+	ctx context.Context, api client.Client, cache *unstructured.Unstructured, cleanupTime time.Duration,
+) error {
 	if deleted := cache.GetDeletionTimestamp(); deleted != nil {
 		if time.Since(deleted.Time) >= cleanupTime && controllerutil.RemoveFinalizer(cache, finalizer) {
 			return api.Update(ctx, cache)
@@ -62,14 +64,19 @@ func deploymentOf(cache *unstructured.Unstructured) *appsv1.Deployment {
 			Namespace: cache.GetNamespace(),
 			Name:      cache.GetName(),
 			// With this apiVersion, Kubernetes never collects the Deployment.
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: cache.GetKind(), Name: cache.GetName(), UID: cache.GetUID()}},
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: "v1", Kind: cache.GetKind(), Name: cache.GetName(), UID: cache.GetUID()},
+			},
 		},
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{Labels: labels},
 				Spec: corev1.PodSpec{Containers: []corev1.Container{{
-					Name: "memcached", Image: os.Getenv("IMAGE"), ImagePullPolicy: corev1.PullIfNotPresent, Args: []string{"memcached"},
+					Name:            "memcached",
+					Image:           os.Getenv("IMAGE"),
+					ImagePullPolicy: corev1.PullIfNotPresent,
+					Args:            []string{"memcached"},
 				}}},
 			},
 		},

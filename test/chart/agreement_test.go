@@ -3,13 +3,18 @@ package chart
 import (
 	"maps"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"sexton.dev/sexton/internal/metrics"
 )
 
 func kustomize(t *testing.T, dir string) manifest {
@@ -40,7 +45,8 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 
 			chart := render(t, "tls: {source: "+source+"}", "--skip-tests")
 			unstructured.RemoveNestedField(chart["Job/sexton-uninstall"].Object, "metadata", "annotations")
-			unstructured.RemoveNestedField(chart["Deployment/sexton"].Object, "spec", "template", "metadata", "annotations")
+			unstructured.RemoveNestedField(chart["Deployment/sexton"].Object,
+				"spec", "template", "metadata", "annotations")
 
 			if diff := cmp.Diff(chart, kustomized, ignoreHelmsOwn); diff != "" {
 				t.Errorf("-chart +kustomize:\n%s", diff)
@@ -52,10 +58,53 @@ func TestKustomizeInstallsWhatTheChartDoes(t *testing.T) {
 func TestChartHasTheGeneratedFiles(t *testing.T) {
 	t.Parallel()
 	for copied, generated := range map[string]string{
-		"crd.yaml": "crd/bases/sexton.dev_cleanups.yaml", "role.yaml": "rbac/role.yaml", "confinement.yaml": "rbac/confinement.yaml",
+		"crd.yaml":         "crd/bases/sexton.dev_cleanups.yaml",
+		"role.yaml":        "rbac/role.yaml",
+		"confinement.yaml": "rbac/confinement.yaml",
 	} {
 		if read(t, chartDir+"/files/"+copied) != read(t, "../../config/"+generated) {
 			t.Errorf("the chart's %s is out of date: run `make chart-files`", copied)
+		}
+	}
+}
+
+var metricName = regexp.MustCompile(`sexton_[a-z_]+`)
+
+func metricNames() []string {
+	registry, descriptions := prometheus.NewRegistry(), make(chan *prometheus.Desc)
+	metrics.Register(registry)
+	go func() {
+		registry.Describe(descriptions)
+		close(descriptions)
+	}()
+	var names []string
+	for description := range descriptions {
+		names = append(names, metricName.FindString(description.String()))
+	}
+	return names
+}
+
+func TestAlertsDashboardAndManualUseOnlyMetricsThatExist(t *testing.T) {
+	t.Parallel()
+	names := metricNames()
+	for _, path := range []string{
+		chartDir + "/files/alerts.yaml", chartDir + "/files/dashboard.json", "../../docs/monitoring.md",
+	} {
+		for _, name := range metricName.FindAllString(read(t, path), -1) {
+			if !slices.Contains(names, strings.TrimSuffix(name, "_bucket")) {
+				t.Errorf("%s: there is no metric %s", path, name)
+			}
+		}
+	}
+}
+
+func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
+	t.Parallel()
+	manual := read(t, "../../docs/monitoring.md")
+	alerts := regexp.MustCompile(`Sexton[A-Z]\w+`).FindAllString(read(t, chartDir+"/files/alerts.yaml"), -1)
+	for _, name := range slices.Concat(metricNames(), alerts) {
+		if !strings.Contains(manual, "| `"+name+"` |") {
+			t.Errorf("docs/monitoring.md lacks %s", name)
 		}
 	}
 }
