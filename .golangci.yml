@@ -32,6 +32,7 @@ linters:
     - gocyclo
     - godox
     - intrange
+    - lll
     - loggercheck
     - makezero
     - misspell
@@ -50,6 +51,8 @@ linters:
     presets: [std-error-handling]
     rules:
       - {linters: [forbidigo], path: '(^|/)test/|_test\.go$|(^|/)cmd/[^/]+/main\.go$'}
+      # controller-gen reads a marker from one line.
+      - {linters: [lll], source: '^\s*// \+kubebuilder:'}
 
   settings:
     exhaustive:
@@ -61,6 +64,9 @@ linters:
           msg: there is one clock, and main injects it
     gocyclo:
       min-complexity: 20
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -72,21 +78,25 @@ linters:
           arguments: [disable-checks-on-constants]
     depguard:
       rules:
+        # A file of these packages only decides, unless it is named here. Without a context it cannot call a client.
         decisions:
           files:
-            - "**/internal/object/**"
-            - "**/internal/redact/**"
-            - "**/internal/policy/**"
-            - "**/internal/link/**"
-            - "**/internal/plan/**"
-            - "**/internal/plugin/explain/**"
+            - "**/internal/{object,redact,config,link,deletion,protect,bypass,record,operator,registration}/*.go"
+            - "**/internal/plugin/*/*.go"
+            - "!**/internal/deletion/{read,read_data,apply,runner,memory}.go"
+            - "!**/internal/protect/read.go"
+            - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
+            - "!**/internal/record/{client,client_restore}.go"
+            - "!**/internal/operator/{finder,presence,rights,progress}.go"
+            - "!**/internal/registration/register.go"
             - "!$test"
           deny:
             - {pkg: context$, desc: &no-io "decisions are made without I/O"}
             - {pkg: io/fs, desc: *no-io}
             - {pkg: io/ioutil, desc: *no-io}
             - {pkg: log, desc: *no-io}
-            - {pkg: net, desc: *no-io}
+            - {pkg: net/http, desc: *no-io}
+            - {pkg: net$, desc: *no-io}
             - {pkg: os, desc: *no-io}
             - {pkg: syscall, desc: *no-io}
             - {pkg: github.com/go-logr, desc: *no-io}
@@ -94,37 +104,9 @@ linters:
             - {pkg: k8s.io/client-go, desc: *no-io}
             - {pkg: k8s.io/klog, desc: *no-io}
             - {pkg: sigs.k8s.io/controller-runtime, desc: *no-io}
+            - {pkg: sexton.dev/sexton/internal/metrics, desc: *no-io}
+            - {pkg: sexton.dev/sexton/internal/store, desc: "a decision is given what it needs to know"}
             - {pkg: k8s.io/utils/clock, desc: "a decision is given the time"}
-            - {pkg: sexton.dev/sexton/internal/cluster, desc: *no-io}
-            - {pkg: sexton.dev/sexton/internal/cache, desc: &one-way "data flows one way: observe, plan, act"}
-            - {pkg: sexton.dev/sexton/internal/settings, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/operator, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/blocker, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
-        sources:
-          files: ["**/internal/cache/**", "**/internal/settings/**", "**/internal/operator/**", "**/internal/blocker/**"]
-          deny:
-            - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
-        snapshots:
-          files: ["**/internal/observe/**", "**/internal/plugin/gather/**", "**/webhook/**"]
-          deny:
-            - {pkg: sexton.dev/sexton/internal/act, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
-        writes:
-          files: ["**/internal/act/**"]
-          deny:
-            - {pkg: sexton.dev/sexton/internal/cache, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/settings, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/observe, desc: *one-way}
-            - {pkg: sexton.dev/sexton/internal/engine, desc: *one-way}
-        engine:
-          files: ["**/internal/engine/**", "!$test"]
-          deny:
-            - {pkg: sexton.dev/sexton/internal/cluster, desc: "the engine reads through observe, and writes through act"}
         layers:
           files: ["**/api/**", "**/internal/**"]
           deny:

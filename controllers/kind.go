@@ -109,7 +109,8 @@ func (r *KindReconciler) serve(ctx context.Context, p *config.Policy) (*ownerCon
 	}
 	owners.policy = p
 	metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
-	logr.FromContextOrDiscard(ctx).Info("Serving a kind", "kind", p.Name(), "mode", p.Mode.Shown(), "workers", p.Workers)
+	logr.FromContextOrDiscard(ctx).Info("Serving a kind",
+		"kind", p.Name(), "mode", p.Mode.Shown(), "workers", p.Workers)
 	return owners, true
 }
 

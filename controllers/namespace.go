@@ -25,7 +25,7 @@ import (
 const (
 	// holdPoll is how often a hold is decided again. No watch of Sexton's brings the end of an operator or of a pod.
 	holdPoll = 500 * time.Millisecond
-	// A namespace is searched for built-in objects every quickSearch at first, and after searchEagerly every slowSearch.
+	// A namespace is searched for built-in objects every quickSearch, and after searchEagerly every slowSearch.
 	quickSearch   = 2 * time.Second
 	slowSearch    = 30 * time.Second
 	searchEagerly = 5 * time.Minute

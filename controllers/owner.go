@@ -102,8 +102,9 @@ func (r *OwnerReconciler) changeFinalizer(ctx context.Context, living link.Livin
 	case link.FinalizerIsMissing:
 		key := "add finalizer " + string(owner.UID)
 		missedByWebhook := r.limiter.isFirst(key) && r.justCreated(owner)
+		edit := link.AddFinalizer(owner)
 		return r.limiter.rateLimited(key, func() error {
-			err := r.writer.Write(ctx, owner, nil, func() error { return r.writer.Edit(ctx, owner, link.AddFinalizer(owner)) })
+			err := r.writer.Write(ctx, owner, nil, func() error { return r.writer.Edit(ctx, owner, edit) })
 			if err == nil && missedByWebhook {
 				metrics.WebhookMissed.WithLabelValues(living.Policy.Name()).Inc()
 			}

@@ -157,7 +157,9 @@ func unwatchedPlaces(policies *config.Set) []strayRequest {
 	}
 	for _, resource := range config.BuiltinNeeds {
 		kind := resource.GroupKind()
-		covered := slices.ContainsFunc(policies.Active(), func(p *config.Policy) bool { return !p.Gone && p.Covers(kind) })
+		covered := slices.ContainsFunc(policies.Active(), func(p *config.Policy) bool {
+			return !p.Gone && p.Covers(kind)
+		})
 		if !covered && len(policies.Needing(kind)) == 0 {
 			places = append(places, strayRequest{neededIn: *resource})
 		}

@@ -181,12 +181,15 @@ func (r *run) release(ctx context.Context, w Release) error {
 	}
 	for try := 1; try < tries && apierrors.IsConflict(err); try++ {
 		newer, _ := r.records.ReadManifest(ctx, w.Object) // Without a newer version, the conflict stands.
-		// A new spec may be one that protect-if is true of.
 		if newer == nil || !equality.Semantic.DeepEqual(newer.Object["spec"], r.manifest.Object["spec"]) {
 			return err
 		}
 		live := config.Trim(w.Object.Resource, newer)
-		if live.Generation != w.Object.Generation || !live.SameMetadata(w.Object) {
+		if p := r.Reader.Policies().Kind(w.Object.Resource.GroupKind()); p != nil {
+			live = p.TrimWhole(newer)
+		}
+		newlyProtected := live.Protected && !w.Object.Protected
+		if newlyProtected || !live.SameMetadata(w.Object) {
 			return err
 		}
 		err = r.Writer.Release(ctx, live, w.Finalizer, r.stored)
