@@ -89,6 +89,8 @@ linters:
             - "!**/internal/record/{client,client_restore}.go"
             - "!**/internal/operator/{finder,presence,rights,progress}.go"
             - "!**/internal/registration/register.go"
+            - "!**/internal/plugin/*/{command,read_,write_}*.go"
+            - "!**/internal/plugin/render/*.go"
             - "!$test"
           deny:
             - {pkg: context$, desc: &no-io "decisions are made without I/O"}
