@@ -27,15 +27,24 @@ func Uncovered(m *object.Meta, policies *policy.Set) []Claim {
 	return claims
 }
 
-// LeftBy returns the evidence by which an object is an owner's, although neither Sexton nor
-// Kubernetes will delete it. find looks up the owners that may have a better claim.
+// LeftBy is Outlives for an object that nobody has asked to keep.
 func LeftBy(m *object.Meta, owner Owner, policies *policy.Set, find func(Lookups, *policy.Set) Owners) (v1alpha1.Evidence, bool) {
+	if _, kept := policy.KeepMark(m); kept {
+		return "", false
+	}
+	return Outlives(m, owner, policies, find)
+}
+
+// Outlives returns the evidence by which an object is an owner's, although neither Sexton nor
+// Kubernetes will delete it. find looks up the owners that may have a better claim.
+func Outlives(
+	m *object.Meta, owner Owner, policies *policy.Set, find func(Lookups, *policy.Set) Owners,
+) (v1alpha1.Evidence, bool) {
 	p, claims := policies.Kind(owner.Resource.GroupKind()), Uncovered(m, policies)
-	_, kept := policy.KeepMark(m)
 	ref, referenced := m.ReferenceTo(owner.UID)
 	i := slices.IndexFunc(claims, func(c Claim) bool { return c.Owner == owner.Key() })
 	switch {
-	case kept || m.Terminating():
+	case m.Terminating():
 		return "", false
 	case referenced:
 		followed := Legal(m, owner.Meta) && Wellformed(ref, owner.Meta, p)

@@ -203,7 +203,7 @@ func (q *search) uncovered(claim *object.Meta) bool {
 	if q.snapshot.Policy.Derived {
 		return false
 	}
-	_, left := link.LeftBy(claim, q.owner, q.policies, q.CachedOwners)
+	_, left := link.Outlives(claim, q.owner, q.policies, q.CachedOwners)
 	return left
 }
 

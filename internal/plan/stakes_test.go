@@ -124,7 +124,11 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 			settings: []string{"extra-dependents=clusterroles"}, want: "depot! inside password!",
 		},
 		"named but not covered": {objects: objects{fixture.With(claim("named"), namesCache)}, want: "named password!"},
-		"asked to go":           {objects: objects{volume}, settings: []string{namesClaims}, want: "data!"},
+		"not covered, and kept": {
+			objects: objects{fixture.With(claim("kept"), namesCache, fixture.Annotation(v1alpha1.KeepKey, "true"))},
+			want:    "kept password!",
+		},
+		"asked to go": {objects: objects{volume}, settings: []string{namesClaims}, want: "data!"},
 		"asked to go, but shared": {
 			objects: objects{stranger, claim("shared", cache, stranger)}, settings: []string{namesClaims},
 			want: "shared! password!",
