@@ -90,12 +90,7 @@ func (p *planner) pursue(d Dependent, entry *v1alpha1.DependentStatus, before v1
 	case v1alpha1.ReasonOrphaned, v1alpha1.ReasonDetached:
 		p.part(d, link.Detach)
 	case v1alpha1.ReasonVolume:
-		// A Secret may have come, or been tied to the owner again, since the release.
-		tied := d.Linked || d.Referenced || d.Against == ""
-		if isA(d.Meta, secretResource) && tied && !p.finished() {
-			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
-			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
-		}
+		p.partKept(d, propagation)
 	case v1alpha1.ReasonNamesake:
 		p.part(d, link.Suspend)
 	case v1alpha1.ReasonOtherOwner:
@@ -111,6 +106,22 @@ func (p *planner) pursue(d Dependent, entry *v1alpha1.DependentStatus, before v1
 			p.spare(d, entry)
 		}
 	default:
+	}
+}
+
+// partKept ends what still ties an object that a release has kept to its owner.
+func (p *planner) partKept(d Dependent, propagation v1alpha1.Propagation) {
+	switch {
+	case isA(d.Meta, secretResource):
+		// A Secret may have come, or been tied to the owner again, since the release.
+		if tied := d.Linked || d.Referenced || d.Against == ""; tied && !p.finished() {
+			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
+			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
+		}
+	case propagation == v1alpha1.PropagationOrphan:
+		p.part(d, link.Detach)
+	default:
+		p.part(d, link.Withdraw) // A claim that keep-if holds was in no danger, and so still has its link.
 	}
 }
 

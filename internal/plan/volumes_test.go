@@ -140,3 +140,22 @@ func TestVolumeThatStaysAnywayIsOnRecordOnlyAfterARelease(t *testing.T) {
 		}
 	}
 }
+
+func TestClaimThatAReleaseKeptLosesItsLink(t *testing.T) {
+	settings := []string{"extra-dependents=pvc", "keep-if=true"}
+	policies := fixture.Policies(settings...)
+	claim := fixture.Object(fixture.Claim, "shop/data", namesCache)
+	verdict := link.Decide(link.Input{Object: claim, Policies: policies, Owners: link.Owners{{Meta: cache}}})
+	claim = fixture.With(claim, fixture.Edited(verdict.Edit))
+	d := waiting(goneOperator, settings...)
+	ownership, _ := link.OwnershipOf(claim, d.Owner, nil, policies)
+	d.with(plan.Dependent{Meta: claim, Ownership: ownership, Mode: d.Mode})
+	d.Stakes = map[types.UID][]plan.Stake{cache.UID: {{Meta: claim}}}
+	d.at(time.Hour)
+
+	p := d.change(fixture.Finalizers(ours)).at(time.Hour + time.Second)
+
+	if len(p.Unlinks) != 1 || link.Marked(fixture.With(claim, fixture.Edited(p.Unlinks[0].Edit))) {
+		t.Errorf("got %+v", p)
+	}
+}
