@@ -36,10 +36,10 @@ func TestDeadWebhookIsPassedOnlyOnceItIsOnTheRecordAndOnlyWhileItIsKnownToBeDead
 	if p := d.answer(time.Hour, failing[plan.Release](deadEnd)); p.Status.Blocker != nil {
 		t.Errorf("reported before a bypass was tried: %+v", p.Status)
 	}
-	if got := d.shape(time.Hour + time.Second); got != "Record Exempt Release" {
+	if got := d.shape(time.Hour + time.Second); got != "StoreManifest Record Exempt Release" {
 		t.Errorf("then: %s", got)
 	}
-	if got := d.shape(time.Hour + time.Minute); got != "Record Release" {
+	if got := d.shape(time.Hour + time.Minute); got != "StoreManifest Record Release" {
 		t.Errorf("much later: %s", got)
 	}
 	if p := d.answer(time.Hour+time.Second, failing[plan.Record](denied)); p.Acts() {
