@@ -16,7 +16,7 @@ type failingFinalizer struct {
 }
 
 func (failingFinalizer) introduce() (title, background string) {
-	return "The finalizer that always fails", `A healthy Ansible operator reports a failure on every run of its finalizer,
+	return "The finalizer that always fails", `An Ansible operator keeps running, but a bug fails every run of its finalizer,
 so it never takes the finalizer off.`
 }
 
@@ -47,7 +47,7 @@ func (f failingFinalizer) with(s stage) {
 	s.say("This one is just buggy. One annotation gives it a deadline.")
 	s.kubectl("annotate", "crd", f.database.Name, v1alpha1.ReleaseAfterKey+"="+deadline.String())
 	s.AwaitGone(orders)
-	s.say("It has gone. Sexton stored a record and the manifest before it released the finalizer.")
+	s.say("The Database has gone. Sexton stored a record and the manifest before the release.")
 
 	record := s.AwaitPhase(orders, v1alpha1.PhaseFinished)
 	s.expect(strings.Contains(s.Manifest(record), "drop schema"), "the manifest shows the last status")

@@ -44,7 +44,8 @@ func (l leakedDeployment) with(s stage) {
 	s.expect(slices.Contains(cache.GetFinalizers(), v1alpha1.Finalizer), "the owner got Sexton's finalizer at create time")
 	s.expect(harness.References(deployment, cache), "the reference was repaired at create time")
 	s.AwaitGone(cache, deployment)
-	s.say("Sexton added its finalizer, and repaired the reference, as each was written.")
+	s.say("The operator uses no finalizer, so the Memcached got Sexton's as it was created.")
+	s.say("Sexton also repaired the reference as the Deployment was created.")
 	s.say("Both objects were gone in %s.", since(start))
 	s.kubectl("-n", namespace, "get", "deployments")
 }

@@ -94,6 +94,7 @@ func (n stuckNamespace) handBack(s stage, namespace string, record v1alpha1.Clea
 	s.say("The operator deletes %s in the cloud, and removes its finalizer.", id)
 	operator.RemoveFinalizer(service, "service."+cloudGroup)
 	s.AwaitGone(service)
+	s.say("The same command now only reports how the restore ended.")
 	s.plugin("restore", record.Name)
 	s.expect(!strings.Contains(s.pluginHead(1, "leaks", "-n", namespace), id), "it has left the list of leaks")
 }
