@@ -36,7 +36,7 @@ func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 }
 
 // The fixed histories have every one of model.Cases.
-const shortFirst, shortCount = 87210, 20
+const shortFirst, shortCount = 223179, 20
 
 func chooseSeeds(t *testing.T) (first, count uint64) {
 	first, replay := numberIn(t, "SOAK_SEED")

@@ -35,10 +35,10 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 		})
 	}
 	th.run("spares a dependent that got a keep mark", sparesNewlyKept)
-	th.run("spares a dependent that got a keep mark while Sexton was down", sparesKeptWhileDown)
+	th.run("spares a dependent that got a keep mark while Sexton was down", unheld(sparesKeptWhileDown))
 	th.run("spares the namesake of a dependent", sparesNamesake)
 	th.run("neither releases nor collects for a paused owner", sparesNewlyPaused)
-	th.run("links a child to the namesake of an owner", linksToNamesake)
+	th.run("links a child to the namesake of an owner", unheld(linksToNamesake))
 	th.run("holds up the barrier", barrierOutlastsALaggingWatch)
 	th.run("as a frozen Sexton does", barrierOutlastsAFrozenSexton)
 }
@@ -76,10 +76,21 @@ func sparesNewlyKept(th theatre) {
 	th.Survive(f.child)
 }
 
+// unheld plays with owners that never get Sexton's finalizer. By default that
+// would depend on which owners of the kind this process of Sexton's has seen.
+func unheld(play func(th theatre, namespace string)) func(theatre) {
+	return func(th theatre) {
+		namespace := th.Namespace("shop")
+		th.AwaitWebhook(th.memcached, namespace)
+		th.Configure(th.memcached, "inject-finalizer", "false")
+		defer th.Configure(th.memcached, "inject-finalizer", "")
+		th.CatchUp()
+		play(th, namespace)
+	}
+}
+
 // The owner does not wait for Sexton, which is slow to take its reference back.
-func sparesKeptWhileDown(th theatre) {
-	namespace := th.Namespace("shop")
-	th.AwaitWebhook(th.memcached, namespace)
+func sparesKeptWhileDown(th theatre, namespace string) {
 	owner := th.Create(th.memcached.New(namespace, "cache"))
 	kept := th.Create(harness.ConfigMap(namespace, "kept", harness.NamesOwner(owner)))
 	sibling := th.Create(harness.ConfigMap(namespace, "sibling", harness.NamesOwner(owner)))
@@ -144,16 +155,14 @@ func sparesNewlyPaused(th theatre) {
 	}
 }
 
-func linksToNamesake(th theatre) {
-	namespace := th.Namespace("shop")
-	th.AwaitWebhook(th.memcached, namespace)
+func linksToNamesake(th theatre, namespace string) {
 	old := th.Create(th.memcached.New(namespace, "cache"))
 	th.Create(harness.ConfigMap(namespace, "marker", harness.NamesOwner(old), appliedByArgo))
 	th.AwaitWitness(old) // So the cache has the old UID.
 
 	catchUp := th.proxy.lag(th.t, th.memcached.Plural)
 	th.Delete(old)
-	th.AwaitGone(old) // Other owners of the kind have had an operator's finalizer, so this one never got Sexton's.
+	th.AwaitGone(old)
 	namesake := th.Create(th.memcached.New(namespace, "cache"))
 	child := th.Create(harness.ConfigMap(namespace, "child", harness.NamesOwner(namesake)))
 

@@ -58,6 +58,11 @@ func (s *stage) newHistory(seed uint64) *history {
 
 func (h *history) perform(move model.Move) error {
 	ctx := h.t.Context()
+	if m, restores := move.(model.HandBack); restores {
+		return h.handBack(ctx, m.Owner)
+	}
+	h.stopping.RLock()
+	defer h.stopping.RUnlock()
 	switch m := move.(type) {
 	case model.CreateOwner:
 		return h.createOwner(ctx, m)
@@ -74,8 +79,6 @@ func (h *history) perform(move model.Move) error {
 		h.owners[m.Owner] = exported(h.backups[h.owners[m.Original].GetUID()], h.namespace, m.Owner.Name)
 		h.cloud.provision(h.owners[m.Owner])
 		return h.API.Create(ctx, h.owners[m.Owner])
-	case model.HandBack:
-		return h.handBack(ctx, m.Owner)
 	case model.RestoreDependent:
 		return h.restoreDependent(ctx, m)
 	case model.SetKeep:
@@ -158,14 +161,32 @@ func (h *history) finalize(ctx context.Context, m model.Finalize) error {
 
 // handBack does not wait for the operator, which acts only when the history says so.
 func (h *history) handBack(ctx context.Context, o *model.Owner) (err error) {
+	h.stopping.Lock()
+	defer h.stopping.Unlock()
+	operator, health := h.operators[o.Kind.Operator], h.now.Operators[o.Kind.Operator]
+	if health != model.Uninstalled {
+		operator.FollowReplicas()
+		defer restartPod(operator, health)
+	}
+
 	released := h.owners[o.RestoredFrom]
 	record := h.seen.records[released.GetUID()].Name
-	if result := h.Exec(h.plugin, "restore", record, "--yes", "--wait=false"); result.Status != 0 {
+	result := h.Exec(h.plugin, "restore", record, "--yes", "--wait=false", "--timeout=30s")
+	if result.Status != 0 {
 		return errors.New(result.Stdout + result.Stderr)
 	}
 	h.deletedAt[o] = time.Now()
 	h.owners[o], err = h.read(ctx, released)
 	return err
+}
+
+// restartPod gives an operator a new pod that does as well as the last.
+func restartPod(operator *harness.Operator, health model.Health) {
+	operator.StopPod() // A restore that was refused has left it.
+	operator.StartPod()
+	if health == model.CrashLooping {
+		operator.CrashLoop()
+	}
 }
 
 func (h *history) build(d *model.Dependent, edits []harness.Edit) *harness.Object {

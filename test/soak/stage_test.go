@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,7 +33,9 @@ type stage struct {
 	annex     string
 	plugin    string
 	operators []*harness.Operator
-	kinds     map[string]*harness.Kind
+	// stopping is held by a restore, which stops an operator, and shared by all other moves.
+	stopping sync.RWMutex
+	kinds    map[string]*harness.Kind
 	// parts is the kind of model.Part.
 	parts *harness.Kind
 	// samples show each kind's model.Habit.

@@ -76,7 +76,7 @@ func (w *World) chooseForTeardown(o *Owner) []Move {
 func (w *World) chooseForLiving(o *Owner) []Move {
 	switch w.random.IntN(14) {
 	case 0, 1:
-		return []Move{w.createDependent(o)}
+		return []Move{w.createDependent(o, w.anyResource())}
 	case 2, 3:
 		return w.toggleKeep(o)
 	case 4:
@@ -133,8 +133,10 @@ func (w *World) chooseForTerminating(o *Owner) []Move {
 }
 
 func (w *World) chooseForDeleted(o *Owner) []Move {
+	// A restore stops the operator for a moment. Were that healthy, other histories' owners might be released.
+	mayStop := w.round.Operators[o.Kind.Operator] != Healthy
 	switch {
-	case w.restores && o.restorable && w.admits(o):
+	case w.restores && o.restorable && w.admits(o) && mayStop:
 		return []Move{w.handBack(o)}
 	case w.oneIn(4):
 		return nil
@@ -189,7 +191,11 @@ func (w *World) build(name string) []Move {
 	}
 	moves := []Move{CreateOwner{o, o.Marks, heldAtOnce}}
 	for range 1 + w.random.IntN(3) {
-		moves = append(moves, w.createDependent(o))
+		moves = append(moves, w.createDependent(o, w.anyResource()))
+	}
+	// Chance alone would seldom give a released owner both a volume and its password.
+	if o.Finalized && w.oneIn(3) {
+		moves = append(moves, w.createDependent(o, Claim), w.createDependent(o, Secret))
 	}
 	return moves
 }
@@ -232,8 +238,12 @@ func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
 	return oneOf(w.random, append(users, operators...)...)
 }
 
-func (w *World) createDependent(o *Owner) Move {
-	resource := oneOf(w.random, ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass, Part, Part)
+func (w *World) anyResource() Resource {
+	return oneOf(w.random,
+		ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass, Part, Part)
+}
+
+func (w *World) createDependent(o *Owner, resource Resource) Move {
 	d, owners := w.newDependent(o, resource, w.anyEvidence(o, resource)), []*Owner{o}
 	d.InAnnex, d.Kept = d.Evidence == SDK && resource != PriorityClass, w.oneIn(10)
 	switch d.Evidence {
@@ -243,6 +253,7 @@ func (w *World) createDependent(o *Owner) Move {
 			owners = append(owners, other)
 		}
 		d.References = slices.Clone(owners)
+		d.madeFor = owners
 	case Malformed:
 		d.Broken = o
 	default:

@@ -29,9 +29,11 @@ func (w *World) collect(o *Owner) {
 func (w *World) decide(d *Dependent, o *Owner) {
 	unseen, namesake := o.wentWhile == Stopped, w.latest[o.Name]
 	switch {
-	case o.Keeping || o.Kind.KeepIf && unseen:
+	case o.Keeping || o.Kind.KeepIf && unseen || d.keptFrom == o:
 		d.Link = nil
 		w.spare(d, KeptByKeepIf)
+	case d.Resource == Secret && o.leavesVolume != no:
+		w.keepSecret(d, o) // A mark held it at the time of the release.
 	case unseen && o.Paused != o.seenPaused:
 		// The mark came or went with nobody to see it, and has gone with the owner.
 		d.Fate, d.CollectedFor = Open, o
@@ -73,6 +75,8 @@ func (w *World) sweepUnlinked(o *Owner) {
 			} else if d.Resource == Part {
 				w.spare(d, PartWithoutReference)
 			}
+		case d.Resource == Secret && o.leavesVolume != no:
+			w.keepSecret(d, o)
 		case !o.Paused || w.round.Sexton == Stopped:
 			d.Fate, d.CollectedFor = Open, o
 		case d.Broken == nil:

@@ -9,6 +9,7 @@ const (
 	ClaimDetached             Case = "claims detached before a release"
 	ClaimNotNamed             Case = "claims spared for want of extra-dependents"
 	SecretCollected           Case = "Secrets collected"
+	SecretKeptWithVolume      Case = "Secrets kept with a volume"
 	ClusterScopedCollected    Case = "cluster-scoped objects collected"
 	KeptByKeepIf              Case = "objects spared by keep-if"
 	LinkOutdated              Case = "links withdrawn by narrower settings"
@@ -49,7 +50,7 @@ var Cases = []Case{
 	CleanUpInDeletedNamespace, DeletedWithCRD, Restored, RestoredPastDeadline, RestoreResolved,
 	HeldOnlyWithOperators, MadeWay, BareOwnerStillHeld, FinalizerCameOffEarly, FinalizerStayed, WentWithQuickOperator,
 	SweptAfterwards, SweptAfterDowntime, LeftToNamesake, MarkCameTooLate, ReferenceLiftedByPause, SparedByPause,
-	SparedInForeground, ProtectedPastDeadline, PartCollected, PartReleased, PartWithoutReference,
+	SparedInForeground, ProtectedPastDeadline, PartCollected, PartReleased, PartWithoutReference, SecretKeptWithVolume,
 }
 
 // Count says of how many objects a case has been true, with an outcome that the model does not leave open.

@@ -35,6 +35,8 @@ func (w *World) dropIdleFinalizer(o *Owner) {
 		return
 	}
 	switch {
+	case o.RestoredFrom != nil:
+		// Sexton must see who ends this deletion.
 	case w.hasJob(o):
 		if !o.MayBeUnheld {
 			w.note(FinalizerStayed, o)

@@ -154,11 +154,6 @@ func (w *World) release(o *Owner) {
 		d.Finalized, d.Released = false, true
 		w.note(PartReleased, d)
 	}
-	for _, d := range w.where(func(d *Dependent) bool { return d.Resource == Claim && d.references(o) }) {
-		if !w.covers(o, d) || d.Kept || o.Keeping {
-			d.dropReference(o)
-			w.spare(d, ClaimDetached)
-		}
-	}
+	w.keepData(o)
 	o.Finalized, o.Released, o.restorable = false, true, !o.Guarded
 }

@@ -63,6 +63,8 @@ type Owner struct {
 	abandoned, restorable bool
 	// fromBackup has its finalizers from a user's write, and not from the operator's.
 	fromBackup bool
+	// leavesVolume says whether a volume of its own has survived its release.
+	leavesVolume certainty
 	knowledge
 	// backup is how things stood when the deletion began.
 	backup backup
@@ -159,7 +161,12 @@ type Dependent struct {
 
 	// origin is the owner that it was made for, or last linked to.
 	origin *Owner
-	// detached was orphaned, restored awaits a new link, and of unsure the contract does not say whether it has one.
+	// madeFor are the owners that it referenced at first.
+	madeFor []*Owner
+	// keptFrom is the owner whose release has kept it, whatever keep-if says later.
+	keptFrom *Owner
+	// detached was orphaned or kept by a release, and restored awaits a new link.
+	// Of unsure, the contract does not say whether it has one.
 	detached, restored, unsure bool
 	// fromBackup stays true when restored no longer is.
 	fromBackup bool
