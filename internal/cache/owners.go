@@ -17,14 +17,27 @@ import (
 // while nobody watched and left an open record or a witness.
 func (c *Cache) Owner(uid types.UID) (link.Owner, bool) {
 	if owner, _, found := c.Watched(uid); found {
-		return owner, true
+		return c.withWitness(owner), true
 	}
 	owner, found := c.traced(uid)
 	if !found || !c.Listed(owner.Resource.GroupKind()) {
 		return link.Owner{}, false
 	}
 	record, recorded := c.records.get(uid)
-	return link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now()), true
+	gone := link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now())
+	return c.withWitness(gone), true
+}
+
+// withWitness adds an orphan request that only a gone owner's witness shows, so that no namesake adopts the orphans.
+func (c *Cache) withWitness(owner link.Owner) link.Owner {
+	if !owner.Gone {
+		return owner
+	}
+	if witness := (plan.Witness{Meta: c.Witness(owner.Meta)}); witness.Sealed() {
+		_, attached := witness.ReferenceTo(owner.UID)
+		owner.Orphaning = owner.Orphaning || !attached
+	}
+	return owner
 }
 
 // traced returns the owner that a record or a witness names, which may still exist.
@@ -88,7 +101,7 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *policy.Set) link.Own
 	add := func(found ...link.Owner) {
 		for _, owner := range found {
 			if owner.Meta != nil && !owners.Has(owner.UID) {
-				owners = append(owners, owner)
+				owners = append(owners, c.withWitness(owner))
 			}
 		}
 	}

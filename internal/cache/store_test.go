@@ -8,6 +8,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/test/fixture"
 )
@@ -53,6 +54,32 @@ func TestOnlyAnUnbrokenWatchVouchesForACascade(t *testing.T) {
 		owner, seen, found := s.Watched(living.UID)
 		if !found || seen != c.want || owner.Gone != c.gone || owner.Orphaning != (c.want == orphan) || owner.Gone && !owner.Terminating() {
 			t.Errorf("%s: found %t, saw %q, owner %+v", name, found, seen, owner)
+		}
+	}
+}
+
+func TestNamesakeAdoptsNothingThatAWitnessShowsToBeOrphaned(t *testing.T) {
+	policies, owner := fixture.Policies(), fixture.Object(fixture.Memcached, "shop/cache")
+	child := fixture.Object(fixture.ConfigMap, "depot/child", fixture.Annotation(v1alpha1.OwnerKey, owner.Key().String()))
+	linking := link.Decide(link.Input{Object: child, Policies: policies, Owners: link.Owners{{Meta: owner}}})
+	child = fixture.With(child, fixture.Edited(linking.Edit))
+	stripped := fixture.Object(fixture.Lease, link.WitnessAt(owner, policies).String(),
+		fixture.UID("w"),
+		fixture.Label(v1alpha1.WitnessKey, string(owner.UID)),
+		fixture.Annotation(v1alpha1.WitnessSealKey, "w"),
+		fixture.Annotation(v1alpha1.WitnessOfKey, owner.Key().String()),
+	)
+	for name, earlier := range map[string][]*object.Meta{"before the first list": nil, "in a gap": {owner}} {
+		c := New(nil, clocktesting.NewFakeClock(fixture.Now))
+		c.Use(policies)
+		c.witnesses.Put(stripped)
+		owners := c.table(fixture.Memcached.GroupKind(), true)
+		owners.replace(earlier)
+		owners.replace([]*object.Meta{fixture.With(owner, fixture.UID("reborn"))})
+
+		wanted := link.Lookups{Claims: link.Claims(child, policies), Links: link.Of(child)}
+		if link.Decide(link.Input{Object: child, Policies: policies, Owners: c.CachedOwners(wanted, policies)}).Linked {
+			t.Errorf("the owner went %s, and its orphan is linked to the namesake", name)
 		}
 	}
 }
