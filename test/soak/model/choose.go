@@ -166,6 +166,8 @@ func (w *World) successor(o *Owner) []Move {
 			Name: original.Name, Resource: original.Resource, InAnnex: original.InAnnex, Evidence: original.Evidence,
 			Fate: Survives, origin: restored, restored: true, fromBackup: true,
 		}
+		// If Sexton has yet to learn from a witness that the original owner went, it may take this for a detached one.
+		d.unsure = !o.collected && o.mayBeWitnessed
 		w.Dependents = append(w.Dependents, d)
 		moves = append(moves, RestoreDependent{original, d, !w.admits(o) || w.oneIn(3)})
 	}

@@ -58,7 +58,9 @@ func (w *World) hasJob(o *Owner) bool {
 
 // mayHaveJob is about the objects whose existence, link or evidence the model does not know for sure.
 func (w *World) mayHaveJob(o *Owner) bool {
-	return o.collects() && slices.ContainsFunc(w.Dependents, func(d *Dependent) bool {
+	// A request to orphan that Sexton did not watch may have left no trace.
+	mayCollect := !o.Paused && !o.Keeping && (o.policy != Orphan || !o.watched)
+	return mayCollect && slices.ContainsFunc(w.Dependents, func(d *Dependent) bool {
 		exists := d.Fate != Goes || d.Finalized
 		followed := d.tracked() && d.references(o)
 		return exists && !followed && !d.Kept && w.covers(o, d) && (d.names(o) || d.Link == o || d.Broken == o)
