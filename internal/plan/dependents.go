@@ -35,6 +35,8 @@ func (p *planner) dependents() {
 		if p.decide(d, &entry, before) {
 			delete(previous, d.UID)
 			p.Status.Dependents = append(p.Status.Dependents, entry)
+		} else if p.Previous.Mode != v1alpha1.ModeEnforce && before.Reason != v1alpha1.ReasonVolume {
+			delete(previous, d.UID) // What an audit foresaw must not pass for a decision once the owner has gone.
 		}
 	}
 	for _, entry := range p.Previous.Dependents {

@@ -266,3 +266,18 @@ func TestWhatAFinishedDeletionSparedStaysSpared(t *testing.T) {
 		t.Errorf("%+v\nbecame %+v", finished, p)
 	}
 }
+
+func TestPauseThatOnlyAnAuditSawSparesNothingOnceItHasEnded(t *testing.T) {
+	d := waiting(goneOperator).with(referenced("config"))
+	unpaused := d.Owner.Meta
+	d.change(pausedMark).set("mode=audit").at(time.Minute)
+	d.Owner.Meta = unpaused
+	d.set().at(2 * time.Minute)
+	d.at(time.Hour)
+
+	d.change(fixture.Finalizers()).Owner.Gone = true
+
+	if p := d.at(time.Hour + time.Second); len(p.Deletes) != 1 {
+		t.Errorf("got %+v", p.Status.Dependents)
+	}
+}
