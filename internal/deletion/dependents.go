@@ -42,6 +42,8 @@ func (p *planner) collectDependents() {
 		if p.decideDependent(d, &entry, before) {
 			delete(undecided, d.UID)
 			p.Status.Dependents = append(p.Status.Dependents, entry)
+		} else if p.Previous.Mode != v1alpha1.ModeEnforce && before.Reason != v1alpha1.ReasonVolume {
+			delete(undecided, d.UID) // What an audit foresaw must not pass for a decision once the owner has gone.
 		}
 	}
 	for _, entry := range p.Previous.Dependents {
@@ -130,12 +132,7 @@ func (p *planner) planWrites(
 	case v1alpha1.ReasonOrphaned, v1alpha1.ReasonDetached:
 		p.unlink(d, link.Detach)
 	case v1alpha1.ReasonVolume:
-		// A Secret may have come, or been tied to the owner again, since the release.
-		tied := d.Linked || d.Referenced || d.Against == ""
-		if isA(d.Meta, kube.Secrets) && tied && !p.finished() {
-			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
-			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
-		}
+		p.unlinkKeptData(d, propagation)
 	case v1alpha1.ReasonNamesake:
 		p.unlink(d, link.Suspend)
 	case v1alpha1.ReasonOtherOwner:
@@ -151,6 +148,22 @@ func (p *planner) planWrites(
 			p.waitThenDetach(d, entry)
 		}
 	default:
+	}
+}
+
+// unlinkKeptData ends what still ties an object that a release has kept to its owner.
+func (p *planner) unlinkKeptData(d Dependent, propagation v1alpha1.Propagation) {
+	switch {
+	case isA(d.Meta, kube.Secrets):
+		// A Secret may have come, or been tied to the owner again, since the release.
+		if tied := d.Linked || d.Referenced || d.Against == ""; tied && !p.finished() {
+			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
+			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
+		}
+	case propagation == v1alpha1.PropagationOrphan:
+		p.unlink(d, link.Detach)
+	default:
+		p.unlink(d, link.Withdraw) // A claim that keep-if holds was in no danger, and so still has its link.
 	}
 }
 

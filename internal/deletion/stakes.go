@@ -196,7 +196,7 @@ func (q *search) uncovered(pvc *object.Meta) bool {
 	if q.snapshot.Policy.BuiltIn {
 		return false
 	}
-	_, left := link.LeftBy(pvc, q.owner, q.policies, q.CachedOwners)
+	_, left := link.Outlives(pvc, q.owner, q.policies, q.CachedOwners)
 	return left
 }
 

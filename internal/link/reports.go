@@ -137,12 +137,22 @@ func UncoveredByRule(m *object.Meta, policies *config.Set) []OwnerHint {
 	return hints
 }
 
-// LeftBy returns the evidence by which an object is an owner's, although neither Sexton nor
-// Kubernetes will delete the object. find looks up the other owners to which it may belong.
+// LeftBy is Outlives for an object that nobody has asked to keep.
 func LeftBy(
 	m *object.Meta, owner Owner, policies *config.Set, find func(Lookups, *config.Set) Owners,
 ) (v1alpha1.Evidence, bool) {
-	if _, kept := config.KeepMark(m); kept || m.Terminating() {
+	if _, kept := config.KeepMark(m); kept {
+		return "", false
+	}
+	return Outlives(m, owner, policies, find)
+}
+
+// Outlives returns the evidence by which an object is an owner's, although neither Sexton nor
+// Kubernetes will delete the object. find looks up the other owners to which it may belong.
+func Outlives(
+	m *object.Meta, owner Owner, policies *config.Set, find func(Lookups, *config.Set) Owners,
+) (v1alpha1.Evidence, bool) {
+	if m.Terminating() {
 		return "", false
 	}
 	if ref, referenced := m.ReferenceTo(owner.UID); referenced {

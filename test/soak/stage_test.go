@@ -5,10 +5,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/test/harness"
 	"sexton.dev/sexton/test/soak/model"
 )
@@ -32,7 +34,9 @@ type stage struct {
 	annex     string
 	plugin    string
 	operators []*harness.Operator
-	kinds     map[string]*harness.Kind
+	// stopping is held by a restore, which stops an operator, and shared by all other moves.
+	stopping sync.RWMutex
+	kinds    map[string]*harness.Kind
 	// parts is the kind of model.Part.
 	parts *harness.Kind
 	// samples show each kind's model.Habit.
