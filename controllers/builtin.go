@@ -28,5 +28,9 @@ func (r *BuiltInReconciler) Reconcile(ctx context.Context, key builtin.Key) (rec
 	if !r.store.Cache.RecordsAndWitnessesSynced() {
 		return requeueAfter(deletion.AwaitEvent, nil)
 	}
+	// In a namespace that has just been opted in, the cache may lack an owner whose pause protects the object.
+	if r.store.Cache.Relisting(key.Namespace) {
+		return requeueAfter(deletion.AwaitEvent, nil)
+	}
 	return requeueAfter(r.deletions.StepBuiltIn(ctx, key.Object(), r.since))
 }

@@ -145,9 +145,6 @@ func (r *KindReconciler) revisit(linked bool, namespaces sets.Set[string]) {
 	objects := r.store.Cache.Objects(func(m *object.Meta) bool {
 		return namespaces.Has(m.Namespace) || linked && link.Marked(m)
 	})
-	if len(namespaces) > 0 {
-		objects = append(objects, r.store.Cache.Shelved(namespaces)...)
-	}
 	for _, m := range objects {
 		r.objectChanged(nil, m)
 	}

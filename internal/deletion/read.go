@@ -194,7 +194,7 @@ func (r *Reader) readDependents(
 		return
 	}
 	// Asked first, so that nothing is listed between the two questions and missed by both.
-	s.NotSynced = r.Cache.NotSynced(r.Settings.Reach(s.Policy))
+	s.NotSynced = r.Cache.NotSyncedFor(s.Owner.Meta, r.Settings.Reach(s.Policy))
 	for _, m := range r.Cache.Candidates(s.Owner.Meta) {
 		others, err := r.otherOwners(ctx, m, s.Owner, policies, fresh && kube.Freshness(deciding))
 		d, ours := s.asDependent(m, others, policies)

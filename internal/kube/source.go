@@ -54,6 +54,9 @@ var ErrEnough = errors.New("enough")
 // Each visits every object, a page at a time, and returns the list's resource version.
 // If the list outlives its snapshot it goes on in a later one, and returns no version,
 // since there is none from which a watch would miss nothing. An object may then come twice.
+//
+// client-go's pager will not do. Its pages have a fixed length, so 500 objects with 200 KiB of annotations
+// take 100 MiB at once, and when a continue token expires it fails, or lists everything in one page.
 func (s Source) Each(ctx context.Context, visit func(runtime.Object) error) (string, error) {
 	options := s.selection
 	options.Limit = firstPage

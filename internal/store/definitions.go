@@ -18,11 +18,11 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-func (s *Settings) definitionFeed() Feed[*config.Definition] {
-	return Feed[*config.Definition]{
-		Source: kube.SourceOf(s.clients.Definitions, metav1.ListOptions{}),
-		Sink:   s.definitions,
-		Trim: func(obj runtime.Object) (*config.Definition, bool) {
+func (s *Settings) definitionReflector() *reflector[*config.Definition] {
+	return &reflector[*config.Definition]{
+		source: kube.SourceOf(s.clients.Definitions, metav1.ListOptions{}),
+		sink:   s.definitions,
+		trim: func(obj runtime.Object) (*config.Definition, bool) {
 			crd, _ := obj.(*apiextensionsv1.CustomResourceDefinition)
 			return DefinitionOf(crd), apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
 		},
@@ -33,11 +33,14 @@ func (s *Settings) definitionFeed() Feed[*config.Definition] {
 func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definition {
 	names := crd.Spec.Names
 	resource := &object.Resource{
-		Group: crd.Spec.Group, Plural: names.Plural, Kind: names.Kind,
+		Group:      crd.Spec.Group,
+		Plural:     names.Plural,
+		Kind:       names.Kind,
 		Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
 	}
+	aliases := append([]string{names.Singular}, names.ShortNames...)
 	definition := &config.Definition{
-		CatalogEntry: config.CatalogEntry{Resource: resource, Aliases: append([]string{names.Singular}, names.ShortNames...)},
+		CatalogEntry: config.CatalogEntry{Resource: resource, Aliases: aliases},
 		UID:          crd.UID,
 		Created:      crd.CreationTimestamp.Time,
 		Annotations:  OwnAnnotations(crd),
@@ -79,15 +82,25 @@ func definitionIn(record *v1alpha1.Cleanup) config.Definition {
 	owner := record.Spec.Owner
 	kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
 	plural, _, _ := strings.Cut(record.Spec.CRD, ".")
-	resource := &object.Resource{Group: kind.Group, Version: kind.Version, Plural: plural, Kind: kind.Kind, Namespaced: owner.Namespace != ""}
-	return config.Definition{CatalogEntry: config.CatalogEntry{Resource: resource}, Served: []string{kind.Version}, Annotations: record.Spec.Settings}
+	resource := &object.Resource{
+		Group:      kind.Group,
+		Version:    kind.Version,
+		Plural:     plural,
+		Kind:       kind.Kind,
+		Namespaced: owner.Namespace != "",
+	}
+	return config.Definition{
+		CatalogEntry: config.CatalogEntry{Resource: resource},
+		Served:       []string{kind.Version},
+		Annotations:  record.Spec.Settings,
+	}
 }
 
-func (s *Settings) namespaceFeed() Feed[config.Namespace] {
-	return Feed[config.Namespace]{
-		Source: kube.SourceOf(s.clients.Objects(kube.Namespaces, ""), metav1.ListOptions{}),
-		Sink:   s.namespaces,
-		Trim: func(obj runtime.Object) (config.Namespace, bool) {
+func (s *Settings) namespaceReflector() *reflector[config.Namespace] {
+	return &reflector[config.Namespace]{
+		source: kube.SourceOf(s.clients.Objects(kube.Namespaces, ""), metav1.ListOptions{}),
+		sink:   s.namespaces,
+		trim: func(obj runtime.Object) (config.Namespace, bool) {
 			return config.NamespaceOf(kube.MetadataOf(obj)), true
 		},
 	}
@@ -102,23 +115,41 @@ func (s *Settings) discover() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch", "delete"}}, lists) {
+	deletable := discovery.SupportsAllVerbs{Verbs: []string{"list", "watch", "delete"}}
+	for _, list := range discovery.FilteredBy(deletable, lists) {
 		version, err := schema.ParseGroupVersion(list.GroupVersion)
 		if err != nil {
 			continue
 		}
 		for _, r := range list.APIResources {
-			resource := &object.Resource{Group: version.Group, Version: version.Version, Plural: r.Name, Kind: r.Kind, Namespaced: r.Namespaced}
-			listed := config.CatalogEntry{Resource: resource, Aliases: append([]string{r.SingularName}, r.ShortNames...)}
-			i := slices.IndexFunc(s.discovered, func(l config.CatalogEntry) bool { return l.Resource.GroupKind() == resource.GroupKind() })
-			if i < 0 {
-				s.discovered, s.kindsChanged = append(s.discovered, listed), true
-			} else if *s.discovered[i].Resource != *resource {
-				s.discovered[i], s.kindsChanged = listed, true
-			}
+			s.addDiscovered(version, r)
 		}
 	}
 	return nil
+}
+
+// addDiscovered needs the lock.
+func (s *Settings) addDiscovered(version schema.GroupVersion, r metav1.APIResource) {
+	resource := &object.Resource{
+		Group:      version.Group,
+		Version:    version.Version,
+		Plural:     r.Name,
+		Kind:       r.Kind,
+		Namespaced: r.Namespaced,
+	}
+	entry := config.CatalogEntry{Resource: resource, Aliases: append([]string{r.SingularName}, r.ShortNames...)}
+	i := slices.IndexFunc(s.discovered, func(known config.CatalogEntry) bool {
+		return known.Resource.GroupKind() == resource.GroupKind()
+	})
+	switch {
+	case i < 0:
+		s.discovered = append(s.discovered, entry)
+	case *s.discovered[i].Resource != *resource:
+		s.discovered[i] = entry
+	default:
+		return
+	}
+	s.kindsChanged = true
 }
 
 // textFieldsOf finds where one version of a CRD allows a string, outside lists.
@@ -128,7 +159,8 @@ func textFieldsOf(crd *apiextensionsv1.CustomResourceDefinition, version string)
 		if schema.Type == "string" || schema.Type == "" {
 			fields.Add(path)
 		}
-		if schema.AdditionalProperties != nil || schema.XEmbeddedResource || schema.XPreserveUnknownFields != nil && *schema.XPreserveUnknownFields {
+		keepsUnknown := schema.XPreserveUnknownFields != nil && *schema.XPreserveUnknownFields
+		if schema.AdditionalProperties != nil || schema.XEmbeddedResource || keepsUnknown {
 			fields.AddBelow(path)
 		}
 		for name, property := range schema.Properties {

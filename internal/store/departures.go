@@ -3,6 +3,7 @@ package store
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
@@ -15,7 +16,7 @@ import (
 const (
 	// RememberedFor is how long an owner that went is still known, for dependents that a lagging watch brings late.
 	RememberedFor = 5 * time.Minute
-	// An operator that creates a child this soon after its owner went has not noticed yet.
+	// An operator that creates a child within justWent of its owner's end has not noticed that end yet.
 	justWent = 30 * time.Second
 )
 
@@ -25,26 +26,34 @@ type departure struct {
 	seen v1alpha1.Propagation
 }
 
-// departures remembers the recent ones.
+// departures remembers the owners that went within RememberedFor.
 type departures struct {
-	clock  clock.PassiveClock
-	byUID  map[types.UID]*departure
-	byKey  map[object.Digest]*departure
-	oldest []*departure
+	clock       clock.PassiveClock
+	byUID       map[types.UID]*departure
+	byKey       map[object.Digest]*departure
+	oldestFirst []*departure
+}
+
+func newDepartures(clock clock.PassiveClock) departures {
+	return departures{clock: clock, byUID: map[types.UID]*departure{}, byKey: map[object.Digest]*departure{}}
 }
 
 func (r *departures) add(last *object.Meta, seen v1alpha1.Propagation, settings *config.Set) {
 	r.prune()
 	now := r.clock.Now()
 	d := &departure{Owner: asOwner(last, seen).AsGone(now), seen: seen}
-	d.Went, d.Settings = now, settings
-	r.byUID[last.UID], r.byKey[last.Key().Digest()], r.oldest = d, d, append(r.oldest, d)
+	d.Went = now
+	d.Settings = settings
+	r.byUID[last.UID] = d
+	r.byKey[last.Key().Digest()] = d
+	r.oldestFirst = append(r.oldestFirst, d)
 }
 
 func (r *departures) prune() {
-	for len(r.oldest) > 0 && r.clock.Since(r.oldest[0].Went) > RememberedFor {
-		d := r.oldest[0]
-		r.oldest[0], r.oldest = nil, r.oldest[1:]
+	for len(r.oldestFirst) > 0 && r.clock.Since(r.oldestFirst[0].Went) > RememberedFor {
+		d := r.oldestFirst[0]
+		r.oldestFirst[0] = nil
+		r.oldestFirst = r.oldestFirst[1:]
 		if r.byUID[d.UID] == d {
 			delete(r.byUID, d.UID)
 		}
@@ -54,12 +63,44 @@ func (r *departures) prune() {
 	}
 }
 
-func (r *departures) withUID(uid types.UID) (*departure, bool) {
-	d, found := r.byUID[uid]
-	return d, found && r.clock.Since(d.Went) <= RememberedFor
+// Watched returns an owner that exists or has just gone, with the propagation that was seen.
+func (s *Tables) Watched(uid types.UID) (link.Owner, v1alpha1.Propagation, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.watched(uid)
 }
 
-func (r *departures) justNow(key object.Digest) (*departure, bool) {
-	d, found := r.byKey[key]
-	return d, found && r.clock.Since(d.Went) <= justWent
+func (s *Tables) watched(uid types.UID) (link.Owner, v1alpha1.Propagation, bool) {
+	if m, found := s.byUID.get(string(uid)); found && s.tables[m.Resource.GroupKind()].owners {
+		return asOwner(m, s.seen[uid]), s.seen[uid], true
+	}
+	if d, found := s.departures.byUID[uid]; found && s.clock.Since(d.Went) <= RememberedFor {
+		return d.Owner, d.seen, true
+	}
+	return link.Owner{}, "", false
+}
+
+// Named returns the owner that has a key, and the one that had the key a moment ago, as far as they exist.
+func (s *Tables) Named(kind schema.GroupKind, key object.Digest) link.Owners {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var owners link.Owners
+	if t := s.tables[kind]; t != nil && t.owners && t.objects[key] != nil {
+		m := t.objects[key]
+		owners = append(owners, asOwner(m, s.seen[m.UID]))
+	}
+	if d, found := s.departures.byKey[key]; found && s.clock.Since(d.Went) <= justWent {
+		owners = append(owners, d.Owner)
+	}
+	return owners
+}
+
+// AsOwner is an object that was read live, with what the watch has shown of its deletion.
+func (s *Tables) AsOwner(m *object.Meta) link.Owner {
+	_, seen, _ := s.Watched(m.UID)
+	return asOwner(m, seen)
+}
+
+func asOwner(m *object.Meta, seen v1alpha1.Propagation) link.Owner {
+	return link.Owner{Meta: m, Orphaning: seen == v1alpha1.PropagationOrphan || config.Orphaning(m)}
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,83 +14,100 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// Health shows one feed in the metrics and the log.
-type Health struct {
+// A watchHealth shows one watch in the metrics and the log.
+type watchHealth struct {
 	resource string
 	log      logr.Logger
 	clock    clock.Clock
-	// expected, if set, accepts the errors that call for nobody's attention.
+	tables   *Tables
+	// expected accepts the errors that call for nobody's attention.
 	expected func(error) bool
-	failure  error
-
-	// wake is set if somebody must act on a version before it is shown.
-	wake    func()
-	reached atomic.Value
+	// reached is called once the sink has everything up to a version. By default it is show.
+	reached func(version string)
+	failure error
 }
 
-// NewHealth is for a feed that is about to start.
-func NewHealth(ctx context.Context, resource string, clock clock.Clock) *Health {
-	h := &Health{resource: resource, log: logr.FromContextOrDiscard(ctx).WithValues("resource", resource), clock: clock}
-	h.show("0")
+// newHealth is for a watch that is about to start.
+func (c *Cache) newHealth(ctx context.Context, resource string) *watchHealth {
+	h := &watchHealth{
+		resource: resource,
+		log:      logr.FromContextOrDiscard(ctx).WithValues("resource", resource),
+		clock:    c.clock,
+		tables:   c.Tables,
+		expected: func(error) bool { return false },
+	}
+	h.reached = h.show
+	metrics.WatchVersion.WithLabelValues(resource).Set(0)
 	return h
 }
 
-// Deferred makes the feed call wake when it reaches a version, and leaves showing that to the caller of Reached.
-func (h *Health) Deferred(wake func()) *Health {
-	h.wake = wake
-	return h
-}
-
-// Reached returns a function that shows the version reached by now.
-func (h *Health) Reached() (show func()) {
-	version, _ := h.reached.Load().(string)
-	return func() { h.show(version) }
-}
-
-// reach is called once the sink has everything up to a version.
-func (h *Health) reach(version string) {
-	if h.wake == nil {
-		h.show(version)
-		return
+// show says in the metrics that the work for every write up to a version is queued.
+// A write may have called for a relist, so the version waits until no relist is pending.
+func (h *watchHealth) show(version string) {
+	number, err := strconv.ParseFloat(version, 64)
+	if err != nil {
+		return // An aggregated API's versions need not be numbers.
 	}
-	h.reached.Store(version)
-	h.wake()
+	h.tables.mu.Lock()
+	defer h.tables.mu.Unlock()
+	h.tables.unshown[h.resource] = number
+	h.tables.showVersions()
 }
 
-func (h *Health) show(version string) {
-	// An aggregated API's versions need not be numbers.
-	if number, err := strconv.ParseFloat(version, 64); err == nil {
-		metrics.WatchVersion.WithLabelValues(h.resource).Set(number)
+// showVersions needs the lock. A failing watch has its own metric, and does not hold back the others.
+func (s *Tables) showVersions() {
+	for t := range s.relisting {
+		if t.err == nil {
+			return
+		}
+	}
+	for resource, version := range s.unshown {
+		metrics.WatchVersion.WithLabelValues(resource).Set(version)
+		delete(s.unshown, resource)
 	}
 }
 
-// report takes every error, and nil once they have ended.
-func (h *Health) report(err error) {
-	if err != nil && h.expected != nil && h.expected(err) {
+func (h *watchHealth) hideVersion() {
+	h.tables.mu.Lock()
+	defer h.tables.mu.Unlock()
+	delete(h.tables.unshown, h.resource)
+	metrics.WatchVersion.DeleteLabelValues(h.resource)
+}
+
+// report takes every error, and nil once the errors have ended.
+func (h *watchHealth) report(err error) {
+	if err != nil && h.expected(err) {
 		if apierrors.IsForbidden(err) {
-			metrics.WatchVersion.DeleteLabelValues(h.resource) // It is not behind: it is not watched.
+			h.hideVersion() // A resource that is not watched is not behind.
 		}
 		err = nil
 	}
-	switch {
-	case err == nil && h.failure != nil:
-		h.log.Info("The watch no longer fails")
-		metrics.WatchFailing.DeleteLabelValues(h.resource)
-	case err != nil && (h.failure == nil || apierrors.ReasonForError(err) != apierrors.ReasonForError(h.failure)):
-		h.log.Error(err, "Cannot watch")
-		metrics.WatchFailing.WithLabelValues(h.resource).Set(1)
+	if isOtherFailure(h.failure, err) {
+		if err == nil {
+			h.log.Info("The watch no longer fails")
+			metrics.WatchFailing.DeleteLabelValues(h.resource)
+		} else {
+			h.log.Error(err, "Cannot watch")
+			metrics.WatchFailing.WithLabelValues(h.resource).Set(1)
+		}
 	}
 	h.failure = err
 }
 
-func (h *Health) unreadable(obj runtime.Object, err error) {
+// isOtherFailure reports whether a failure has begun, has ended, or has another reason now.
+func isOtherFailure(before, after error) bool {
+	return (before == nil) != (after == nil) || apierrors.ReasonForError(before) != apierrors.ReasonForError(after)
+}
+
+func (h *watchHealth) unreadable(obj runtime.Object, err error) {
 	m := kube.MetadataOf(obj)
-	h.log.Error(err, "Cannot read all of an object", "object", object.Key{Namespace: m.GetNamespace(), Name: m.GetName()}.Path())
+	key := object.Key{Namespace: m.GetNamespace(), Name: m.GetName()}
+	h.log.Error(err, "Cannot read all of an object", "object", key.Path())
 	metrics.Unreadable.WithLabelValues(h.resource).Inc()
 }
 
-// end removes the series of a feed that has stopped.
-func (h *Health) end() {
+// end removes the series of a watch that has stopped.
+func (h *watchHealth) end() {
 	metrics.WatchFailing.DeleteLabelValues(h.resource)
-	metrics.WatchVersion.DeleteLabelValues(h.resource)
+	h.hideVersion()
 }

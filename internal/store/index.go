@@ -1,9 +1,9 @@
 package store
 
 import (
-	"hash/maphash"
-	"iter"
+	"cmp"
 	"slices"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,106 +14,92 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// An index finds the objects that point at an owner, by its UID or its key.
-// A collision only adds a candidate, whose evidence is weighed like any other's.
-type index[H comparable] struct {
-	// Most digests have one object, and that should not cost a set.
-	one  map[object.Digest]H
-	many map[object.Digest]sets.Set[H]
-}
+// The index finds an object by what the object points at. These are the index values.
 
-func newIndex[H comparable]() index[H] {
-	return index[H]{one: map[object.Digest]H{}, many: map[object.Digest]sets.Set[H]{}}
-}
+func ownerUID(uid types.UID) string { return string(uid) }
 
-var uidSeed = maphash.MakeSeed()
+func ownerKey(key object.Digest) string { return "key/" + strconv.FormatUint(uint64(key), 16) }
 
-func uidDigest(uid types.UID) object.Digest {
-	return object.Digest(maphash.String(uidSeed, string(uid)))
-}
+// ownerName is for a rule's hint, and leaves the kind out. A pattern such as {name}-*
+// matches most names, and an object must not cost an entry for each kind that has one.
+func ownerName(namespace, name string) string { return "name/" + namespace + "/" + name }
 
-// ofAnyKind is the key under which a rule's claim is indexed. A pattern such as
-// {name}-* matches most names, and an object must not cost an entry for each kind that has one.
-func ofAnyKind(owner object.Key) object.Key {
-	return object.Key{Namespace: owner.Namespace, Name: owner.Name}
-}
+func neededKey(key object.Key) string { return "needs/" + key.String() }
 
-func pointers(m *object.Meta, policies *config.Set) iter.Seq[object.Digest] {
-	return func(yield func(object.Digest) bool) {
-		for _, ref := range m.References {
-			if !yield(uidDigest(ref.UID)) {
-				return
-			}
-		}
-		for _, l := range link.Of(m) {
-			if !yield(uidDigest(l.Owner)) || !yield(l.Key) {
-				return
-			}
-		}
-		for _, needed := range neededBy(m, policies) {
-			if !yield(needDigest(needed)) {
-				return
-			}
-		}
-		for _, claim := range link.OwnerHints(m, policies) {
-			if claim.Evidence == v1alpha1.EvidenceRule {
-				claim.Owner = ofAnyKind(claim.Owner)
-			}
-			if !yield(claim.Owner.Digest()) {
-				return
-			}
-		}
+func indexValues(m *object.Meta, policies *config.Set) []string {
+	var values []string
+	for _, ref := range m.References {
+		values = append(values, ownerUID(ref.UID))
 	}
-}
-
-// add enters an object under a handle, by which the caller finds it again.
-func (x index[H]) add(handle H, m *object.Meta, policies *config.Set) {
-	for digest := range pointers(m, policies) {
-		if many := x.many[digest]; many != nil {
-			many.Insert(handle)
-		} else if other, taken := x.one[digest]; taken && other != handle {
-			x.many[digest] = sets.New(other, handle)
-			delete(x.one, digest)
+	for _, l := range link.Of(m) {
+		values = append(values, ownerUID(l.Owner), ownerKey(l.Key))
+	}
+	for _, needed := range neededBy(m, policies) {
+		values = append(values, neededKey(needed))
+	}
+	for _, hint := range link.OwnerHints(m, policies) {
+		if hint.Evidence == v1alpha1.EvidenceRule {
+			values = append(values, ownerName(hint.Owner.Namespace, hint.Owner.Name))
 		} else {
-			x.one[digest] = handle
+			values = append(values, ownerKey(hint.Owner.Digest()))
+		}
+	}
+	return values
+}
+
+func neededBy(m *object.Meta, policies *config.Set) []object.Key {
+	if p := policies.Kind(m.Resource.GroupKind()); p != nil && p.Mode > config.Off {
+		return p.NeededBy(m)
+	}
+	return nil
+}
+
+// reindex builds the index again for the present settings. It needs the lock.
+func (s *Tables) reindex() {
+	policies := s.policies
+	s.byUID = newIndexer(func(m *object.Meta) []string { return indexValues(m, policies) })
+	for _, t := range s.tables {
+		for _, m := range t.objects {
+			s.byUID.items.Add(string(m.UID), m)
 		}
 	}
 }
 
-func (x index[H]) remove(handle H, m *object.Meta, policies *config.Set) {
-	for digest := range pointers(m, policies) {
-		if x.one[digest] == handle {
-			delete(x.one, digest)
-		}
-		if x.many[digest].Delete(handle).Len() == 0 {
-			delete(x.many, digest)
+// Candidates returns the cached objects that may be an owner's dependents.
+func (s *Tables) Candidates(owner *object.Meta) []*object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	key := owner.Key()
+	namesOwner := func(hint link.OwnerHint) bool { return hint.Owner == key }
+
+	found := sets.New(s.byUID.byIndex(ownerUID(owner.UID))...)
+	found.Insert(s.byUID.byIndex(ownerKey(key.Digest()))...)
+	for _, m := range s.byUID.byIndex(ownerName(owner.Namespace, owner.Name)) {
+		if !found.Has(m) && slices.ContainsFunc(link.OwnerHints(m, s.policies), namesOwner) {
+			found.Insert(m)
 		}
 	}
+	return found.UnsortedList()
 }
 
-func (x index[H]) at(digest object.Digest) []H {
-	if handle, found := x.one[digest]; found {
-		return []H{handle}
-	}
-	return x.many[digest].UnsortedList()
+// Needing returns the cached owners whose needs name an object, by name.
+func (s *Tables) Needing(key object.Key) []*object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	owners := s.byUID.byIndex(neededKey(key))
+	slices.SortFunc(owners, func(a, b *object.Meta) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID))
+	})
+	return owners
 }
 
-// pointingAt finds an owner's candidates. get turns a handle into its object.
-func (x index[H]) pointingAt(owner *object.Meta, policies *config.Set, get func(H) *object.Meta) (found []*object.Meta) {
-	if len(x.one)+len(x.many) == 0 {
-		return nil
-	}
-	seen, key := sets.New[H](), owner.Key()
-	for _, handle := range slices.Concat(x.at(uidDigest(owner.UID)), x.at(key.Digest())) {
-		if !seen.Has(handle) {
-			seen.Insert(handle)
-			found = append(found, get(handle))
+// NeededBy returns the cached objects that an owner's needs name.
+func (c *Cache) NeededBy(owner *object.Meta) []*object.Meta {
+	var needed []*object.Meta
+	for _, key := range neededBy(owner, c.current.Load()) {
+		if m := c.At(key); m != nil {
+			needed = append(needed, m)
 		}
 	}
-	for _, handle := range x.at(ofAnyKind(key).Digest()) {
-		if m := get(handle); !seen.Has(handle) && slices.ContainsFunc(link.OwnerHints(m, policies), func(c link.OwnerHint) bool { return c.Owner == key }) {
-			found = append(found, m)
-		}
-	}
-	return found
+	return needed
 }

@@ -22,20 +22,27 @@ func (c *Cache) Owner(uid types.UID) (link.Owner, bool) {
 	if !found || !c.HasSynced(owner.Resource.GroupKind()) {
 		return link.Owner{}, false
 	}
-	record, recorded := c.records.get(uid)
+	record, recorded := c.records.get(string(uid))
 	return link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now()), true
 }
 
 // traced returns the owner that a record or a witness names, which may still exist.
 func (c *Cache) traced(uid types.UID) (*object.Meta, bool) {
-	if record, found := c.records.get(uid); found && open(record) {
-		if p := c.policies.Load().Named(record.Spec.CRD); p != nil {
+	if record, found := c.records.get(string(uid)); found && isOpen(record) {
+		if p := c.current.Load().Named(record.Spec.CRD); p != nil {
 			id := record.Spec.Owner
-			return &object.Meta{Resource: p.Resource, Namespace: id.Namespace, Name: id.Name, UID: uid, Deleted: record.Spec.DeletedAt.Time}, true
+			return &object.Meta{
+				Resource:  p.Resource,
+				Namespace: id.Namespace,
+				Name:      id.Name,
+				UID:       uid,
+				Deleted:   record.Spec.DeletedAt.Time,
+			}, true
 		}
 	}
-	for _, witness := range c.witnesses.of(uid) {
-		if owner, placed := link.WitnessedOwner(witness, c.policies.Load()); placed && (link.Witness{Meta: witness}).Sealed() {
+	for _, witness := range c.witnessesOf(uid) {
+		owner, placed := link.WitnessedOwner(witness, c.current.Load())
+		if placed && (link.Witness{Meta: witness}).Sealed() {
 			return owner, true
 		}
 	}
@@ -49,13 +56,14 @@ func (c *Cache) Known(p *config.Policy) []types.UID {
 		uids = append(uids, m.UID)
 		return true
 	})
-	for _, record := range c.records.Values() {
-		if record.Spec.CRD == p.Name() && open(record) {
+	for _, record := range c.records.all() {
+		if record.Spec.CRD == p.Name() && isOpen(record) {
 			uids = append(uids, record.Spec.Owner.UID)
 		}
 	}
-	for _, witness := range c.witnesses.Values() {
-		if owner, ok := link.WitnessedOwner(witness, c.policies.Load()); ok && owner.Resource.String() == p.Name() {
+	for _, witness := range c.witnesses.all() {
+		owner, placed := link.WitnessedOwner(witness, c.current.Load())
+		if placed && owner.Resource.String() == p.Name() {
 			uids = append(uids, owner.UID)
 		}
 	}
@@ -63,18 +71,19 @@ func (c *Cache) Known(p *config.Policy) []types.UID {
 }
 
 // OwnersSynced reports whether Owner has all that it needs to know the owners of an
-// object's links. Until then, one that orphaned the object is as unknown as one from a backup.
+// object's links. Until then, an owner that orphaned the object is as unknown as one from a backup.
 func (c *Cache) OwnersSynced(m *object.Meta) bool {
 	return !slices.ContainsFunc(link.Of(m), func(l link.Link) bool {
-		p := c.policies.Load().Digested(l.Kind)
-		return p != nil && p.Mode > config.Off && !p.Gone && (!c.HasSynced(p.Resource.GroupKind()) || !c.RecordsAndWitnessesSynced())
+		p := c.current.Load().Digested(l.Kind)
+		optedIn := p != nil && p.Mode > config.Off && !p.Gone
+		return optedIn && (!c.HasSynced(p.Resource.GroupKind()) || !c.RecordsAndWitnessesSynced())
 	})
 }
 
 // RecordsAndWitnessesSynced reports whether the records and the witnesses have been read, or never will be.
 func (c *Cache) RecordsAndWitnessesSynced() bool {
-	for _, state := range []func() (bool, error){c.records.State, c.witnesses.State} {
-		if listed, err := state(); !listed && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+	for _, state := range []func() (bool, error){c.records.state, c.witnesses.state} {
+		if synced, err := state(); !synced && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 			return false
 		}
 	}
@@ -91,8 +100,8 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Own
 			}
 		}
 	}
-	for _, claim := range wanted.Hints {
-		add(c.Named(claim.Owner.Kind, claim.Owner.Digest())...)
+	for _, hint := range wanted.Hints {
+		add(c.Named(hint.Owner.Kind, hint.Owner.Digest())...)
 	}
 	for _, l := range wanted.Links {
 		owner, _ := c.Owner(l.Owner)
@@ -111,16 +120,17 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Own
 	return owners
 }
 
-// Unfinished returns the names of the CRDs that have an open record or a witness, each with the heading of such a record if there is one.
+// Unfinished returns the names of the CRDs that have an open record or a witness,
+// each with the summary of such a record if there is one.
 func (c *Cache) Unfinished() map[string]*v1alpha1.Cleanup {
 	crds := map[string]*v1alpha1.Cleanup{}
-	for _, witness := range c.witnesses.Values() {
-		if owner, ok := link.WitnessedOwner(witness, c.policies.Load()); ok {
+	for _, witness := range c.witnesses.all() {
+		if owner, ok := link.WitnessedOwner(witness, c.current.Load()); ok {
 			crds[owner.Resource.String()] = nil
 		}
 	}
-	for _, record := range c.records.Values() {
-		if open(record) && record.Spec.CRD != "" {
+	for _, record := range c.records.all() {
+		if isOpen(record) && record.Spec.CRD != "" {
 			crds[record.Spec.CRD] = record
 		}
 	}

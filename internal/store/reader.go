@@ -39,7 +39,10 @@ type Reader struct {
 // NewReader makes a Reader.
 func NewReader(clients *kube.Clients, policies func() *config.Set, objects *Cache, clock clock.PassiveClock) *Reader {
 	return &Reader{
-		Clients: clients, Policies: policies, Cache: objects, Clock: clock,
+		Clients:     clients,
+		Policies:    policies,
+		Cache:       objects,
+		Clock:       clock,
 		namespaces:  kube.NewTTLCache[string, config.Namespace](clock),
 		definitions: kube.NewTTLCache[string, map[string]string](clock),
 	}
@@ -57,7 +60,9 @@ func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, 
 }
 
 // get calls read, and tells an object that does not exist from one that could not be read.
-func (r *Reader) get(resource *object.Resource, namespace, name string, read func() (*object.Meta, error)) (*object.Meta, error) {
+func (r *Reader) get(
+	resource *object.Resource, namespace, name string, read func() (*object.Meta, error),
+) (*object.Meta, error) {
 	// The name may come from a reference, and the client would follow a ../ in it.
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%.100q cannot be the name of a %s", name, resource.Kind)
@@ -67,8 +72,9 @@ func (r *Reader) get(resource *object.Resource, namespace, name string, read fun
 		return found, nil
 	}
 	// A version that is no longer served is a 404 too, although its objects exist.
-	if kube.IsAbsent(err, name) || kube.IsNamespaceGone(err) && resource.GroupKind() == kube.Namespaces.GroupKind() ||
-		apierrors.IsNotFound(err) && r.Policies().Gone(resource.GroupKind()) {
+	isGoneNamespace := kube.IsNamespaceGone(err) && resource.GroupKind() == kube.Namespaces.GroupKind()
+	kindIsGone := apierrors.IsNotFound(err) && r.Policies().Gone(resource.GroupKind())
+	if kube.IsAbsent(err, name) || isGoneNamespace || kindIsGone {
 		return nil, nil // Absence is an answer.
 	}
 	return nil, fmt.Errorf("reading %s %s: %w", resource.Kind, object.Key{Namespace: namespace, Name: name}.Path(), err)
@@ -91,8 +97,12 @@ func (r *Reader) GetOwner(ctx context.Context, owner *object.Meta) (*object.Meta
 }
 
 // Each visits the objects of a resource live, a page at a time.
-func (r *Reader) Each(ctx context.Context, resource *object.Resource, namespace string, selection metav1.ListOptions, visit func(*object.Meta) error) error {
-	_, err := kube.SourceOf(r.Clients.Objects(resource, namespace), selection).Each(ctx, func(obj runtime.Object) error {
+func (r *Reader) Each(
+	ctx context.Context, resource *object.Resource, namespace string, selection metav1.ListOptions,
+	visit func(*object.Meta) error,
+) error {
+	source := kube.SourceOf(r.Clients.Objects(resource, namespace), selection)
+	_, err := source.Each(ctx, func(obj runtime.Object) error {
 		return visit(config.Trim(resource, kube.MetadataOf(obj)))
 	})
 	if err != nil {
@@ -140,13 +150,14 @@ func (r *Reader) PoliciesFor(ctx context.Context, namespace string) (*config.Set
 
 // CheckSettings returns ErrBehind if a CRD's settings have changed since its policy was made.
 func (r *Reader) CheckSettings(ctx context.Context, p *config.Policy) error {
-	annotations, err := r.definitions.Get(ctx, p.Name(), kube.Moment, func(ctx context.Context) (map[string]string, error) {
+	read := func(ctx context.Context) (map[string]string, error) {
 		crd, err := r.Clients.Objects(kube.CRDs, "").Get(ctx, p.Name(), metav1.GetOptions{})
 		if err != nil {
 			return nil, fmt.Errorf("reading the settings of %s: %w", p.Name(), err)
 		}
 		return OwnAnnotations(crd), nil
-	})
+	}
+	annotations, err := r.definitions.Get(ctx, p.Name(), kube.Moment, read)
 	if err == nil && !maps.Equal(annotations, p.Annotations) {
 		return ErrBehind
 	}
@@ -154,9 +165,11 @@ func (r *Reader) CheckSettings(ctx context.Context, p *config.Policy) error {
 }
 
 // LiveOwners finds an object's owners, and reads from the API server those for which the cache cannot vouch.
-func (r *Reader) LiveOwners(ctx context.Context, m *object.Meta, wanted link.Lookups, policies *config.Set) (link.Owners, error) {
+func (r *Reader) LiveOwners(
+	ctx context.Context, m *object.Meta, wanted link.Lookups, policies *config.Set,
+) (link.Owners, error) {
 	withoutSets := wanted
-	withoutSets.Sets = nil // One that has gone is no rival, so the cache has nothing to add.
+	withoutSets.Sets = nil // A StatefulSet that has gone owns no PVC, so the cache has nothing to add.
 	cached := r.Cache.CachedOwners(withoutSets, policies)
 	keys := link.Unconfirmed(m, wanted, cached, policies)
 	live, err := r.readAll(ctx, keys, policies)
@@ -218,14 +231,16 @@ func (r *Reader) readAll(ctx context.Context, keys map[object.Key]bool, policies
 }
 
 // search looks for a referenced owner that is too new for the Cache: beside
-// the object, and then anywhere. One broken kind does not end it.
-func (r *Reader) search(ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *config.Set) (link.Owners, error) {
+// the object, and then anywhere. One broken kind does not end the search.
+func (r *Reader) search(
+	ctx context.Context, m *object.Meta, ref metav1.OwnerReference, policies *config.Set,
+) (link.Owners, error) {
 	if !object.ValidName(ref.Name) {
 		return nil, nil
 	}
 	beside := func(resource *object.Resource) (*object.Meta, error) {
 		if m.Namespace == "" && resource.Namespaced {
-			return nil, nil // It has no such place.
+			return nil, nil // A cluster-scoped object has no namespace to look in.
 		}
 		return r.Get(ctx, resource, m.Namespace, ref.Name)
 	}
@@ -242,7 +257,8 @@ func (r *Reader) search(ctx context.Context, m *object.Meta, ref metav1.OwnerRef
 	for _, look := range []func(*object.Resource) (*object.Meta, error){beside, anywhere} {
 		for _, p := range link.Suspects(ref, policies) {
 			// A reference that gives only a kind's name may fit many, and the cache soon knows which.
-			if cached, _, arrived := r.Cache.Watched(ref.UID); arrived && cached.Resource.GroupKind() != p.Resource.GroupKind() {
+			cached, _, arrived := r.Cache.Watched(ref.UID)
+			if arrived && cached.Resource.GroupKind() != p.Resource.GroupKind() {
 				continue
 			}
 			found, err := look(p.Resource)
@@ -257,20 +273,21 @@ func (r *Reader) search(ctx context.Context, m *object.Meta, ref metav1.OwnerRef
 
 // CopiedFrom lists the owners in another namespace that an object of the same name references there.
 func (r *Reader) CopiedFrom(ctx context.Context, m *object.Meta, owners link.Owners) ([]types.UID, error) {
-	var twins []types.UID
+	var sources []types.UID
 	for _, owner := range owners {
-		if _, referenced := m.ReferenceTo(owner.UID); !referenced || link.Legal(m, owner.Meta) || m.Namespace == "" || m.Name == "" {
+		_, referenced := m.ReferenceTo(owner.UID)
+		if !referenced || link.Legal(m, owner.Meta) || m.Namespace == "" || m.Name == "" {
 			continue
 		}
-		twin, err := r.Get(ctx, m.Resource, owner.Namespace, m.Name)
+		original, err := r.Get(ctx, m.Resource, owner.Namespace, m.Name)
 		if err != nil {
 			return nil, err
 		}
-		if twin != nil {
-			if _, referenced := twin.ReferenceTo(owner.UID); referenced {
-				twins = append(twins, owner.UID)
+		if original != nil {
+			if _, referenced := original.ReferenceTo(owner.UID); referenced {
+				sources = append(sources, owner.UID)
 			}
 		}
 	}
-	return twins, nil
+	return sources, nil
 }

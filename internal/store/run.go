@@ -15,13 +15,13 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/metrics"
+	"sexton.dev/sexton/internal/object"
 )
 
 const (
-	// tick is how often Run looks for work that has ended, which no event announces.
-	tick          = 2 * time.Second
-	settlingPause = 20 * time.Millisecond
-	rediscovery   = 5 * time.Minute
+	// gatherUnfinished is how long changes to records and witnesses are gathered, since a mass deletion makes many.
+	gatherUnfinished = time.Second
+	rediscovery      = 5 * time.Minute
 )
 
 // A Leader is told of the kinds that need workers, and of the namespaces whose opt-in
@@ -31,36 +31,28 @@ type Leader func(served []*config.Policy, namespaces []string, queued func())
 // Run keeps the settings and the cache current until ctx ends. Every replica
 // watches the settings and the owners; dependents, witnesses and records wait for Lead.
 func (s *Settings) Run(ctx context.Context) {
-	r := &runner{
-		Settings: s, watches: NewWatches(s.cache),
-		definitionHealth: NewHealth(ctx, kube.CRDs.String(), s.clock).Deferred(s.wake),
-		namespaceHealth:  NewHealth(ctx, kube.Namespaces.String(), s.clock).Deferred(s.wake),
-	}
-	defer r.watches.Wait()
+	r := &runner{Settings: s, watches: &watches{cache: s.cache, running: map[schema.GroupKind]runningWatch{}}}
+	r.definitionWatch.init(ctx, s, kube.CRDs)
+	r.namespaceWatch.init(ctx, s, kube.Namespaces)
+	defer r.watches.group.Wait()
 	var group sync.WaitGroup
 	defer group.Wait()
-	group.Go(func() { s.definitionFeed().Run(ctx, r.definitionHealth) })
-	group.Go(func() { s.namespaceFeed().Run(ctx, r.namespaceHealth) })
+	group.Go(func() { s.definitionReflector().run(ctx, r.definitionWatch.health) })
+	group.Go(func() { s.namespaceReflector().run(ctx, r.namespaceWatch.health) })
 	group.Go(func() { r.keepDiscovering(ctx) })
 
-	for {
-		interval := tick
-		if !r.step(ctx) {
-			interval = settlingPause
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.changed:
-		case <-s.clock.After(interval):
-		}
+	for ctx.Err() == nil {
+		// Asked first, so that no sweep ends unnoticed between the step and the wait.
+		sweepEnd := s.nextSweepEnd()
+		r.step(ctx)
+		r.await(ctx, sweepEnd)
 	}
 }
 
 // Lead makes Run watch everything that the controllers need.
 func (s *Settings) Lead(leader Leader) {
 	s.leader.Store(&leader)
-	s.wake()
+	s.changed.raise()
 }
 
 // Ready returns nil once the settings are known.
@@ -68,37 +60,76 @@ func (s *Settings) Ready() error {
 	if s.settled.Load() {
 		return nil
 	}
-	_, definitions := s.definitions.State()
-	_, namespaces := s.namespaces.State()
+	_, definitions := s.definitions.state()
+	_, namespaces := s.namespaces.state()
 	return errors.Join(errors.New("the CRDs and namespaces have not been read yet"), definitions, namespaces)
-}
-
-func (s *Settings) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
 }
 
 // runner is the state of Run.
 type runner struct {
 	*Settings
-	watches                           *Watches
-	definitionHealth, namespaceHealth *Health
-	hasDiscovered                     atomic.Bool
-	leading                           bool
+	watches         *watches
+	definitionWatch settingsWatch
+	namespaceWatch  settingsWatch
+	hasDiscovered   atomic.Bool
+	leading         bool
 	// untold are the namespaces that have changed since the leader was last told.
 	untold []string
 }
 
-// step acts on what has changed. It returns false while the first lists are not in.
-func (r *runner) step(ctx context.Context) bool {
-	definitions, _ := r.definitions.State()
-	namespaces, _ := r.namespaces.State()
-	if !definitions || !namespaces || !r.hasDiscovered.Load() {
-		return false
+// A settingsWatch holds back the version that a watch has reached, until the leader has queued the work for it.
+type settingsWatch struct {
+	health  *watchHealth
+	reached atomic.Value
+}
+
+func (w *settingsWatch) init(ctx context.Context, s *Settings, resource *object.Resource) {
+	w.health = s.cache.newHealth(ctx, resource.String())
+	w.health.reached = func(version string) {
+		w.reached.Store(version)
+		s.changed.raise()
 	}
-	showDefinitions, showNamespaces := r.definitionHealth.Reached(), r.namespaceHealth.Reached()
+}
+
+// showLater returns a function that shows the version that has been reached by now.
+func (w *settingsWatch) showLater() func() {
+	version, _ := w.reached.Load().(string)
+	return func() { w.health.show(version) }
+}
+
+// await returns once a step may have something to do, and at the latest at a deadline that is not zero.
+func (r *runner) await(ctx context.Context, deadline time.Time) {
+	var due, gathered <-chan time.Time
+	if !deadline.IsZero() {
+		timer := r.clock.NewTimer(kube.Until(r.clock, deadline))
+		defer timer.Stop()
+		due = timer.C()
+	}
+	unfinishedChanged := r.cache.unfinishedChanged
+	for {
+		select {
+		case <-unfinishedChanged:
+			unfinishedChanged = nil
+			gathered = r.clock.After(gatherUnfinished)
+			continue
+		case <-gathered:
+		case <-due:
+		case <-r.changed:
+		case <-r.cache.syncChanged:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+// step acts on what has changed, once the first lists are in.
+func (r *runner) step(ctx context.Context) {
+	definitions, _ := r.definitions.state()
+	namespaces, _ := r.namespaces.state()
+	if !definitions || !namespaces || !r.hasDiscovered.Load() {
+		return
+	}
+	showDefinitions, showNamespaces := r.definitionWatch.showLater(), r.namespaceWatch.showLater()
 	queued := func() {
 		showDefinitions()
 		showNamespaces()
@@ -106,26 +137,26 @@ func (r *runner) step(ctx context.Context) bool {
 	leader := r.leader.Load()
 	if leader != nil && !r.leading {
 		r.leading = true
-		r.watches.StartTraces(ctx)
+		r.watches.startRecordsAndWitnesses(ctx)
 	}
+	// Asked first, so that the answer holds for the unfinished work that is found next.
+	recordsSynced := r.cache.RecordsAndWitnessesSynced()
 	r.rebuild()
 	unfinished := r.cache.Unfinished()
-	r.recall(unfinished)
+	r.restoreGoneKinds(unfinished)
 	served := r.served(unfinished)
-	r.watches.Set(ctx, r.wants(served))
+	r.watches.set(ctx, r.wantedWatches(served))
 	r.settled.Store(true)
-	if leader == nil {
-		queued()
-		return true
-	}
+
 	// Planning without the records would start their clocks again. But a
 	// missing Cleanup CRD must not keep Sexton's finalizer on anything.
-	if !r.cache.RecordsAndWitnessesSynced() {
-		return false
+	switch {
+	case leader == nil:
+		queued()
+	case recordsSynced:
+		(*leader)(served, r.untold, queued)
+		r.untold = nil
 	}
-	(*leader)(served, r.untold, queued)
-	r.untold = nil
-	return true
 }
 
 func (r *runner) rebuild() {
@@ -134,7 +165,7 @@ func (r *runner) rebuild() {
 	if next == previous {
 		return
 	}
-	r.publish(next)
+	r.publish(next, changed...)
 	for _, name := range changed {
 		if r.leading && (previous.Namespace(name).Mode > config.Off || next.Namespace(name).Mode > config.Off) {
 			r.untold = append(r.untold, name)
@@ -142,8 +173,8 @@ func (r *runner) rebuild() {
 	}
 }
 
-// recall brings back, from their records, the CRDs that went before this process started.
-func (r *runner) recall(unfinished map[string]*v1alpha1.Cleanup) {
+// restoreGoneKinds brings back, from their records, the CRDs that went before this process started.
+func (r *runner) restoreGoneKinds(unfinished map[string]*v1alpha1.Cleanup) {
 	for crd, record := range unfinished {
 		if record == nil || r.Policies().Named(crd) != nil {
 			continue
@@ -166,36 +197,43 @@ func (r *runner) served(unfinished map[string]*v1alpha1.Cleanup) []*config.Polic
 	return served
 }
 
-func (r *runner) wants(served []*config.Policy) map[schema.GroupKind]Want {
-	wants := map[schema.GroupKind]Want{}
+func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]watchSpec {
+	wanted := map[schema.GroupKind]watchSpec{}
 	for _, p := range served {
-		wants[p.Resource.GroupKind()] = Want{Resource: p.Resource, Owners: true, Named: true}
+		wanted[p.Resource.GroupKind()] = watchSpec{resource: p.Resource, owners: true, named: true}
+	}
+	if !r.leading {
+		return wanted
 	}
 	for _, p := range served {
-		if !r.leading || p.Mode == config.Off {
-			continue
-		}
-		for _, resource := range r.Reach(p) {
-			kind := resource.GroupKind()
-			if w, wanted := wants[kind]; !wanted || w.Narrow {
-				wants[kind] = Want{Resource: resource, Narrow: !p.FollowsReferences(kind), Named: p.Names(kind)}
-			} else if p.Names(kind) {
-				w.Named = true
-				wants[kind] = w
-			}
-		}
-		for _, resource := range p.NeededResources() {
-			if kind := resource.GroupKind(); !wants[kind].Owners && !r.Policies().Gone(kind) {
-				wants[kind] = Want{Resource: resource, Named: true}
-			}
+		if p.Mode > config.Off {
+			r.addWatchesFor(p, wanted)
 		}
 	}
 	for _, resource := range r.Policies().Searched() {
-		if w, wanted := wants[resource.GroupKind()]; r.leading && (!wanted || w.Narrow) {
-			wants[resource.GroupKind()] = Want{Resource: resource}
+		if spec, found := wanted[resource.GroupKind()]; !found || spec.narrow {
+			wanted[resource.GroupKind()] = watchSpec{resource: resource}
 		}
 	}
-	return wants
+	return wanted
+}
+
+// addWatchesFor adds the resources of a kind's dependents, and of what its owners need.
+func (r *runner) addWatchesFor(p *config.Policy, wanted map[schema.GroupKind]watchSpec) {
+	for _, resource := range r.Reach(p) {
+		kind := resource.GroupKind()
+		spec, found := wanted[kind]
+		if !found || spec.narrow {
+			spec = watchSpec{resource: resource, narrow: !p.FollowsReferences(kind)}
+		}
+		spec.named = spec.named || p.Names(kind)
+		wanted[kind] = spec
+	}
+	for _, resource := range p.NeededResources() {
+		if kind := resource.GroupKind(); !wanted[kind].owners && !r.Policies().Gone(kind) {
+			wanted[kind] = watchSpec{resource: resource, named: true}
+		}
+	}
 }
 
 func (r *runner) keepDiscovering(ctx context.Context) {
@@ -209,7 +247,7 @@ func (r *runner) keepDiscovering(ctx context.Context) {
 		} else {
 			metrics.WatchFailing.DeleteLabelValues(name)
 			r.hasDiscovered.Store(true)
-			r.wake()
+			r.changed.raise()
 		}
 		select {
 		case <-ctx.Done():

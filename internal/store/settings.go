@@ -26,23 +26,23 @@ const (
 	rememberNamespaces = 24 * time.Hour
 )
 
-// Settings gathers what a policy.Set is made of. It remembers CRDs and
-// namespaces that went, because deleting one is not opting out.
+// Settings gathers what a config.Set is made of. It remembers CRDs and namespaces that went,
+// because deleting one is not opting out. Run keeps it current; a command that ends calls Load.
 type Settings struct {
 	clients *kube.Clients
 	options config.Options
 	cache   *Cache
 	clock   clock.Clock
 
-	definitions *Mirror[string, *config.Definition]
-	namespaces  *Mirror[string, config.Namespace]
+	definitions *keyedStore[*config.Definition]
+	namespaces  *keyedStore[config.Namespace]
 	policies    atomic.Pointer[config.Set]
 
 	// settled is true once Run has published the first policies.
 	settled atomic.Bool
 	leader  atomic.Pointer[Leader]
 	// changed wakes Run.
-	changed chan struct{}
+	changed signal
 
 	mu             sync.Mutex
 	discovered     config.Catalog
@@ -54,14 +54,22 @@ type Settings struct {
 	namespacesChanged []string
 }
 
-// NewSettings makes empty Settings, which tell objects of each new set of policies. Run keeps them current; a command that ends calls Load.
-func NewSettings(clients *kube.Clients, options config.Options, objects *Cache, clock clock.Clock) *Settings {
+// newSettings makes empty Settings, which tell the cache of each new set of policies.
+func newSettings(clients *kube.Clients, options config.Options, cache *Cache, clock clock.Clock) *Settings {
 	s := &Settings{
-		clients: clients, options: options, cache: objects, clock: clock, changed: make(chan struct{}, 1),
-		goneKinds: map[string]*config.Definition{}, goneAt: map[string]time.Time{}, goneNamespaces: map[string]config.Namespace{},
+		clients:        clients,
+		options:        options,
+		cache:          cache,
+		clock:          clock,
+		changed:        newSignal(),
+		goneKinds:      map[string]*config.Definition{},
+		goneAt:         map[string]time.Time{},
+		goneNamespaces: map[string]config.Namespace{},
 	}
-	s.definitions = NewMirror((*config.Definition).Name, s.definitionChanged)
-	s.namespaces = NewMirror(func(n config.Namespace) string { return n.Name }, s.namespaceChanged)
+	s.definitions = newKeyedStore((*config.Definition).Name, nil, s.definitionChanged)
+	s.definitions.stateChanged = s.changed
+	s.namespaces = newKeyedStore(func(n config.Namespace) string { return n.Name }, nil, s.namespaceChanged)
+	s.namespaces.stateChanged = s.changed
 	s.publish(config.NewSet(options, nil, nil))
 	return s
 }
@@ -84,13 +92,28 @@ func (s *Settings) swept(p *config.Policy) bool {
 	return s.clock.Since(s.goneAt[p.Name()]) >= afterGone
 }
 
-func (s *Settings) publish(policies *config.Set) {
-	s.cache.Use(policies)
+// nextSweepEnd is when swept next becomes true of some kind. It is zero if there is no such time.
+func (s *Settings) nextSweepEnd() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var next time.Time
+	for name := range s.goneKinds {
+		end := s.goneAt[name].Add(afterGone)
+		if end.After(s.clock.Now()) && (next.IsZero() || end.Before(next)) {
+			next = end
+		}
+	}
+	return next
+}
+
+// publish tells the cache first, so that whoever sees the new policies also sees the relists that they call for.
+func (s *Settings) publish(policies *config.Set, changedNamespaces ...string) {
+	s.cache.use(policies, changedNamespaces...)
 	s.policies.Store(policies)
 }
 
 func (s *Settings) definitionChanged(definition *config.Definition, gone bool) {
-	defer s.wake()
+	defer s.changed.raise()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.kindsChanged = true
@@ -98,15 +121,18 @@ func (s *Settings) definitionChanged(definition *config.Definition, gone bool) {
 		delete(s.goneKinds, definition.Name())
 		return
 	}
-	last, now := *definition, s.clock.Now()
-	if last.Gone = true; last.Deleted.IsZero() {
+	now := s.clock.Now()
+	last := *definition
+	last.Gone = true
+	if last.Deleted.IsZero() {
 		last.Deleted = now
 	}
-	s.goneKinds[last.Name()], s.goneAt[last.Name()] = &last, now
+	s.goneKinds[last.Name()] = &last
+	s.goneAt[last.Name()] = now
 }
 
 func (s *Settings) namespaceChanged(namespace config.Namespace, gone bool) {
-	defer s.wake()
+	defer s.changed.raise()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.goneNamespaces, namespace.Name)
@@ -121,29 +147,35 @@ func (s *Settings) namespaceChanged(namespace config.Namespace, gone bool) {
 func (s *Settings) build(previous *config.Set) (*config.Set, []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next, changed := previous, s.namespacesChanged
+	next := previous
+	changed := s.namespacesChanged
 	if !s.kindsChanged && len(changed) == 0 {
 		return previous, nil
 	}
-	// A mirror changes just before it says so, and the set must not lose the item meanwhile.
+	// A keyedStore changes just before it says so, and the set must not lose the item meanwhile.
 	if s.kindsChanged {
 		definitions := map[string]*config.Definition{}
 		for _, p := range previous.All() {
 			definitions[p.Name()] = p.Definition
 		}
 		maps.Copy(definitions, s.goneKinds)
-		for _, definition := range s.definitions.Values() {
+		for _, definition := range s.definitions.all() {
 			definitions[definition.Name()] = definition
 		}
-		builtin := slices.DeleteFunc(slices.Clone(s.discovered), func(l config.CatalogEntry) bool { return definitions[l.Resource.String()] != nil })
+		builtin := slices.DeleteFunc(slices.Clone(s.discovered), func(entry config.CatalogEntry) bool {
+			return definitions[entry.Resource.String()] != nil
+		})
 		next = config.NewSet(s.options, slices.Collect(maps.Values(definitions)), builtin)
 	}
-	maps.DeleteFunc(s.goneNamespaces, func(_ string, n config.Namespace) bool { return s.clock.Since(n.Deleted) > rememberNamespaces })
+	maps.DeleteFunc(s.goneNamespaces, func(_ string, n config.Namespace) bool {
+		return s.clock.Since(n.Deleted) > rememberNamespaces
+	})
 	namespaces := maps.Clone(s.goneNamespaces)
-	for _, namespace := range s.namespaces.Values() {
+	for _, namespace := range s.namespaces.all() {
 		namespaces[namespace.Name] = namespace
 	}
-	s.kindsChanged, s.namespacesChanged = false, nil
+	s.kindsChanged = false
+	s.namespacesChanged = nil
 	return next.WithNamespaces(namespaces), changed
 }
 
@@ -156,7 +188,7 @@ func (s *Settings) Load(ctx context.Context) error {
 	return cmp.Or(err, hidden.Definitions, hidden.Namespaces)
 }
 
-// LoadVisible is Load for any user: what they may not list is left out.
+// LoadVisible is Load for any user: what the user may not list is left out.
 func (s *Settings) LoadVisible(ctx context.Context) (Hidden, error) {
 	var hidden Hidden
 	var group errgroup.Group
@@ -167,14 +199,15 @@ func (s *Settings) LoadVisible(ctx context.Context) (Hidden, error) {
 				err = fmt.Errorf("listing %s: %w", what, err)
 			}
 			if apierrors.IsForbidden(err) {
-				*refusal, err = err, nil
+				*refusal = err
+				return nil
 			}
 			return err
 		})
 	}
 	group.Go(s.discover)
-	list("CRDs", &hidden.Definitions, s.definitionFeed().Load)
-	list("namespaces", &hidden.Namespaces, s.namespaceFeed().Load)
+	list("CRDs", &hidden.Definitions, s.definitionReflector().load)
+	list("namespaces", &hidden.Namespaces, s.namespaceReflector().load)
 	err := group.Wait()
 	if err == nil {
 		s.Add(nil, nil)
@@ -185,10 +218,10 @@ func (s *Settings) LoadVisible(ctx context.Context) (Hidden, error) {
 // Add makes up for CRDs and namespaces that could not be listed.
 func (s *Settings) Add(definitions []*config.Definition, namespaces []config.Namespace) {
 	for _, definition := range definitions {
-		s.definitions.Put(definition)
+		s.definitions.put(definition)
 	}
 	for _, namespace := range namespaces {
-		s.namespaces.Put(namespace)
+		s.namespaces.put(namespace)
 	}
 	policies, _ := s.build(s.Policies())
 	s.publish(policies)

@@ -1,3 +1,5 @@
+// Package store holds what Sexton has seen of a cluster: the settings in force, the trimmed metadata
+// of owners and of objects with evidence, the records and the witnesses. Reader asks the same live.
 package store
 
 import (
@@ -23,8 +25,8 @@ type Store struct {
 
 // New makes a Store that knows nothing yet. The controller runs its Settings, and a command loads them once.
 func New(clients *kube.Clients, options config.Options, clock clock.Clock) *Store {
-	cache := NewCache(clients, clock)
-	settings := NewSettings(clients, options, cache, clock)
+	cache := newCache(clients, clock)
+	settings := newSettings(clients, options, cache, clock)
 	return &Store{Settings: settings, Cache: cache, Live: NewReader(clients, settings.Policies, cache, clock)}
 }
 
@@ -49,7 +51,7 @@ func (s *Store) LivingOwner(ctx context.Context, owner *object.Meta, fresh kube.
 		Mode:         policies.Mode(p, owner.Namespace),
 		FinalizerUse: s.Cache.FinalizerUse(owner.Resource.GroupKind()),
 	}
-	living.NotSynced = living.Mode == config.Enforce && len(s.Cache.NotSynced(s.Settings.Reach(p))) > 0
+	living.NotSynced = living.Mode == config.Enforce && len(s.Cache.NotSyncedFor(owner, s.Settings.Reach(p))) > 0
 	living.LabelLinked = slices.ContainsFunc(s.Cache.Candidates(owner), func(m *object.Meta) bool {
 		return link.LabelledFor(m, owner.UID)
 	})
@@ -82,9 +84,10 @@ func (s *Store) Witness(ctx context.Context, owner *object.Meta, fresh kube.Fres
 
 // WatchNamed calls changed whenever one cluster-scoped object changes or goes, until ctx ends.
 func (s *Store) WatchNamed(ctx context.Context, resource *object.Resource, name string, changed func()) {
-	Feed[string]{
-		Source: kube.SourceOf(s.Live.Clients.Objects(resource, ""), kube.Named(name)),
-		Trim:   func(obj runtime.Object) (string, bool) { return kube.MetadataOf(obj).GetResourceVersion(), true },
-		Sink:   NewMirror(func(string) string { return name }, func(string, bool) { changed() }),
-	}.Run(ctx, NewHealth(ctx, resource.String()+"/"+name, s.Cache.clock))
+	versions := &reflector[string]{
+		source: kube.SourceOf(s.Live.Clients.Objects(resource, ""), kube.Named(name)),
+		trim:   func(obj runtime.Object) (string, bool) { return kube.MetadataOf(obj).GetResourceVersion(), true },
+		sink:   newKeyedStore(func(string) string { return name }, nil, func(string, bool) { changed() }),
+	}
+	versions.run(ctx, s.Cache.newHealth(ctx, resource.String()+"/"+name))
 }

@@ -1,12 +1,12 @@
 package store
 
 import (
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -15,37 +15,73 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// A table is the part of the store that one feed fills. The store's lock guards it.
+// A table holds the objects of one kind, and is the sink of their reflector. The lock of Tables guards it.
 type table struct {
-	store   *Tables
+	tables *Tables
+	kind   schema.GroupKind
+	role
 	objects map[object.Digest]*object.Meta
-	shelf   shelf
-	// owners is true if its kind is served, so that deletions are remembered.
-	owners bool
 	// finalizerUse only grows, so that one owner's coming and going does not change all the others.
 	finalizerUse link.FinalizerUse
 
-	listed       bool
+	synced       bool
 	err          error
 	failingSince time.Time
-	// onError is told of the first error of each sort in a row, and of nil when they end.
+	// onError is told of the first error of each sort in a row, and of nil when the errors end.
 	onError func(error)
+
+	// requests are those that no list has begun to answer.
+	requests  sets.Set[relistRequest]
+	listing   *listing
+	relistDue signal
+}
+
+// A role says what a table holds.
+type role struct {
+	// owners is true if the kind is served, so that deletions are remembered.
+	owners bool
+	// selective is true if the table holds only objects with evidence.
+	selective bool
+	// narrow is true if, of those, it holds only objects that reference a custom resource.
+	narrow bool
 }
 
 // A change is reported once the lock is released.
 type change struct{ before, after *object.Meta }
 
-// table returns a kind's table, which it makes if need be.
-func (s *Tables) table(kind schema.GroupKind, owners bool) *table {
+// table returns a kind's table, which it makes if need be. It needs the lock.
+func (s *Tables) table(kind schema.GroupKind) *table {
+	if s.tables[kind] == nil {
+		s.tables[kind] = &table{
+			tables:    s,
+			kind:      kind,
+			objects:   map[object.Digest]*object.Meta{},
+			requests:  sets.New[relistRequest](),
+			relistDue: newSignal(),
+		}
+	}
+	return s.tables[kind]
+}
+
+// tableToFill returns a table that holds whatever a single list gives it.
+func (s *Tables) tableToFill(kind schema.GroupKind, owners bool) *table {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := s.tables[kind]
-	if t == nil {
-		t = &table{store: s, objects: map[object.Digest]*object.Meta{}}
-		t.shelf = shelf{objects: map[object.Digest]object.Packed{}, index: newIndex[object.Digest]()}
-		s.tables[kind] = t
-	}
-	t.owners = owners
+	t := s.table(kind)
+	t.role = role{owners: owners}
+	return t
+}
+
+// tableToWatch prepares a table for a new watch.
+func (s *Tables) tableToWatch(kind schema.GroupKind, role role, onError func(*table, error)) *table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.table(kind)
+	t.role = role
+	t.finalizerUse = link.NoFinalizers
+	t.synced = false
+	t.err = nil
+	t.onError = func(err error) { onError(t, err) }
 	return t
 }
 
@@ -53,203 +89,203 @@ func (s *Tables) table(kind schema.GroupKind, owners bool) *table {
 func (s *Tables) drop(kind schema.GroupKind) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key, m := range s.tables[kind].objects {
-		s.tables[kind].forget(key, m)
+	t := s.tables[kind]
+	for _, m := range t.objects {
+		t.forget(m)
 	}
 	delete(s.tables, kind)
+	s.relisting.Delete(t)
+	s.showVersions()
 }
 
-// restart prepares the table for a new feed.
-func (t *table) restart(onError func(error)) {
-	t.store.mu.Lock()
-	defer t.store.mu.Unlock()
-	t.listed, t.err, t.failingSince, t.onError = false, nil, time.Time{}, onError
-	t.finalizerUse = link.NoFinalizers
-}
-
+// update calls apply under the lock, and then tells the listener.
 func (t *table) update(apply func() []change) {
-	t.store.mu.Lock()
-	changes := apply()
-	t.store.mu.Unlock()
-	for _, c := range changes {
-		t.store.changed(c.before, c.after)
+	locked := func() []change {
+		t.tables.mu.Lock()
+		defer t.tables.mu.Unlock()
+		return apply()
+	}
+	for _, c := range locked() {
+		t.tables.changed(c.before, c.after)
 	}
 }
 
-func (t *table) Put(m *object.Meta) {
-	t.update(func() []change { return t.insert(nil, m, true) })
+func (t *table) put(m *object.Meta) {
+	t.update(func() []change {
+		held := t.noteEvent(m)
+		if t.selective && held != nil && isOlder(m.ResourceVersion, held.ResourceVersion) {
+			return nil // A relist has been ahead of the watch.
+		}
+		return t.insert(m, true)
+	})
 }
 
 func (t *table) remove(m *object.Meta) {
 	t.update(func() []change {
-		key := m.Key().Digest()
-		last := t.objects[key]
+		last := t.noteEvent(m)
 		if last == nil || last.UID != m.UID {
 			return nil
 		}
 		// Orphaning takes a finalizer, so an owner that goes in one step was not orphaned.
 		if t.owners && !last.Terminating() && !m.HasFinalizer(metav1.FinalizerOrphanDependents) {
-			t.store.seen[last.UID] = v1alpha1.PropagationCascade
+			t.tables.seen[last.UID] = v1alpha1.PropagationCascade
 		}
-		return []change{t.went(key, last, true)}
+		return []change{t.went(last, true)}
 	})
 }
 
-func (t *table) list() (func(*object.Meta), func()) { return atOnce(t.replace) }
+// noteEvent tells a running relist of a watch event, and returns what the table holds under the object's name.
+func (t *table) noteEvent(m *object.Meta) *object.Meta {
+	key := m.Key().Digest()
+	if t.listing != nil && t.listing.watched != nil {
+		t.listing.watched.Insert(key)
+	}
+	return t.objects[key]
+}
+
+func (t *table) beginList() (accept func(*object.Meta) bool) {
+	t.tables.mu.Lock()
+	defer t.tables.mu.Unlock()
+	t.takeRequests()
+	return func(m *object.Meta) bool {
+		t.tables.mu.Lock()
+		defer t.tables.mu.Unlock()
+		// An object that is held must reach replace, or the loss of its evidence would look like its deletion.
+		return t.admit(m) || t.objects[m.Key().Digest()] != nil
+	}
+}
 
 func (t *table) replace(items []*object.Meta) {
+	var ended *listing
 	t.update(func() (changes []change) {
 		for _, m := range t.objects {
 			// In the gap before this list, a second DELETE may have asked to orphan.
-			if t.store.seen[m.UID] == v1alpha1.PropagationCascade {
-				delete(t.store.seen, m.UID)
+			if t.tables.seen[m.UID] == v1alpha1.PropagationCascade {
+				delete(t.tables.seen, m.UID)
 			}
 		}
-		listed := make(map[*object.Meta]bool, len(items))
 		for _, m := range items {
-			listed[m], changes = true, t.insert(changes, m, false)
+			changes = append(changes, t.insert(m, false)...)
 		}
-		for key, m := range t.objects {
-			if !listed[m] {
-				changes = append(changes, t.went(key, m, false))
+		listed := sets.New(items...)
+		for _, m := range t.objects {
+			if !listed.Has(m) {
+				changes = append(changes, t.went(m, false))
 			}
 		}
-		t.listed = true
+		t.synced = true
+		ended = t.listing
 		return changes
 	})
+	t.endListing(ended)
 }
 
-// vanish empties the table of a kind whose CRD has gone. If its finalizer was
+// vanish empties the table of a kind whose CRD has gone. If the CRD's finalizer was
 // forced, objects that were living, or held by an operator, come back with the next install.
 func (t *table) vanish() {
 	t.update(func() (changes []change) {
-		for key, m := range t.objects {
+		for _, m := range t.objects {
 			if m.Terminating() && len(config.OperatorFinalizers(m)) == 0 {
-				changes = append(changes, t.went(key, m, false))
+				changes = append(changes, t.went(m, false))
 			} else {
-				t.forget(key, m)
+				t.forget(m)
 			}
 		}
-		t.listed = true
+		t.synced = true
 		return changes
 	})
 }
 
-// insert stores m. watched says that no version of it was missed.
-func (t *table) insert(changes []change, m *object.Meta, watched bool) []change {
-	s, key := t.store, m.Key().Digest()
-	changes, before := t.displace(changes, key, m)
-	t.objects[key], s.byUID[m.UID] = m, m
-	s.index.add(m, m, s.indexed)
-	t.finalizerUse = max(t.finalizerUse, link.FinalizerUseOf(m))
+// insert takes in a version of an object. watched says that no earlier version was missed.
+func (t *table) insert(m *object.Meta, watched bool) (changes []change) {
+	key := m.Key().Digest()
+	before := t.objects[key]
+	if before != nil && before.UID != m.UID {
+		changes = append(changes, t.went(before, false))
+		before = nil
+	}
 
-	if t.owners && m.Terminating() {
-		if m.HasFinalizer(metav1.FinalizerOrphanDependents) {
-			s.seen[m.UID] = v1alpha1.PropagationOrphan
-		} else if watched && before != nil && !before.Terminating() {
-			s.seen[m.UID] = v1alpha1.PropagationCascade
-		}
+	admitted := t.admit(m)
+	switch {
+	case admitted:
+		t.objects[key] = m
+		t.tables.byUID.items.Update(string(m.UID), m)
+		t.finalizerUse = max(t.finalizerUse, link.FinalizerUseOf(m))
+	case before != nil:
+		t.forget(before) // The listener still hears of a new version, and not of a deletion.
+	default:
+		return changes
+	}
+	if t.owners {
+		t.ownerChanged(before, m, watched)
 	}
 	return append(changes, change{before, m})
 }
 
-// displace makes room for m, and returns its last version if there is one. A namesake has gone.
-func (t *table) displace(changes []change, key object.Digest, m *object.Meta) ([]change, *object.Meta) {
-	before := t.objects[key]
+func (t *table) ownerChanged(before, owner *object.Meta, watched bool) {
+	s := t.tables
 	switch {
-	case before == nil:
-		if before = t.shelf.take(key, t.store.indexed); before != nil && before.UID != m.UID {
-			return append(changes, change{before: before}), nil
-		}
-	case before.UID != m.UID:
-		return append(changes, t.went(key, before, false)), nil
-	default:
-		t.take(key, before)
+	case !owner.Terminating():
+	case owner.HasFinalizer(metav1.FinalizerOrphanDependents):
+		s.seen[owner.UID] = v1alpha1.PropagationOrphan
+	case watched && before != nil && !before.Terminating():
+		s.seen[owner.UID] = v1alpha1.PropagationCascade
 	}
-	return changes, before
+
+	// Before the first list, the table may have held the object only as somebody's dependent.
+	if before == nil || !t.synced {
+		s.relistForOwner(owner)
+		s.relistForNeeds(nil, owner)
+	} else {
+		s.relistForNeeds(before, owner)
+	}
 }
 
 // went forgets an object that went. watched says that m is known to be its last version.
-func (t *table) went(key object.Digest, m *object.Meta, watched bool) change {
-	if last := *m; t.owners {
+func (t *table) went(m *object.Meta, watched bool) change {
+	if t.owners {
+		last := *m
 		if !watched {
 			last.FalseKeepIf = ""
 		}
-		t.store.went.add(&last, t.store.seen[m.UID], t.store.current)
+		t.tables.departures.add(&last, t.tables.seen[m.UID], t.tables.policies)
 	}
-	t.forget(key, m)
+	t.forget(m)
 	return change{before: m}
 }
 
-func (t *table) forget(key object.Digest, m *object.Meta) {
-	t.take(key, m)
-	delete(t.store.seen, m.UID)
+func (t *table) forget(m *object.Meta) {
+	delete(t.objects, m.Key().Digest())
+	delete(t.tables.seen, m.UID)
+	t.tables.byUID.items.Delete(string(m.UID))
 }
 
-func (t *table) take(key object.Digest, m *object.Meta) {
-	t.store.index.remove(m, m, t.store.indexed)
-	delete(t.objects, key)
-	delete(t.store.byUID, m.UID)
-}
-
-func (t *table) failed(err error) { //nolint:unused // Called through the generic sink.
-	t.store.mu.Lock()
-	turned := (err == nil) != (t.err == nil) || apierrors.ReasonForError(err) != apierrors.ReasonForError(t.err) || apierrors.IsNotFound(err)
+func (t *table) setError(err error) { //nolint:unused // Called through the generic sink.
+	s := t.tables
+	s.mu.Lock()
+	isNews := isOtherFailure(t.err, err) || apierrors.IsNotFound(err)
 	if t.err == nil {
-		t.failingSince = t.store.clock.Now()
+		t.failingSince = s.clock.Now()
 	}
 	t.err = err
 	onError := t.onError
-	t.store.mu.Unlock()
-	if turned && onError != nil {
+	s.showVersions()
+	s.mu.Unlock()
+	if isNews && onError != nil {
 		onError(err)
 	}
 }
 
-// NotSynced lists the resources that are still worth waiting for.
-func (s *Tables) NotSynced(resources []*object.Resource) []string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	var names []string
-	for _, resource := range resources {
-		if t := s.tables[resource.GroupKind()]; t == nil || !t.listed && !t.hopeless() {
-			names = append(names, resource.String())
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// hopeless reports whether the API server keeps refusing this one resource, which must not hold up the rest.
-func (t *table) hopeless() bool {
+// keepsFailing reports whether the API server keeps refusing this one resource, which must not hold up the rest.
+func (t *table) keepsFailing() bool {
 	const patience = 3 * time.Second
-	return apierrors.IsForbidden(t.err) || apierrors.IsMethodNotSupported(t.err) || t.store.clock.Since(t.failingSince) > patience &&
-		(apierrors.IsNotFound(t.err) || apierrors.IsServiceUnavailable(t.err) || apierrors.IsInternalError(t.err) ||
-			apierrors.IsStoreReadError(t.err) || kube.IsConversionFailure(t.err))
-}
-
-// Forbidden reports whether Sexton lacks the right to watch a kind.
-func (s *Tables) Forbidden(kind schema.GroupKind) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	t := s.tables[kind]
-	return t != nil && apierrors.IsForbidden(t.err)
-}
-
-// FinalizerUse is what a kind's owners have shown since its watch began. Until they are listed, any may have a finalizer.
-func (s *Tables) FinalizerUse(kind schema.GroupKind) link.FinalizerUse {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if t := s.tables[kind]; t != nil && t.listed {
-		return t.finalizerUse
+	if apierrors.IsForbidden(t.err) || apierrors.IsMethodNotSupported(t.err) {
+		return true
 	}
-	return link.SomeFinalizers
-}
-
-// HasSynced reports whether a kind's owners have been read.
-func (s *Tables) HasSynced(kind schema.GroupKind) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	t := s.tables[kind]
-	return t != nil && t.owners && t.listed
+	broken := apierrors.IsNotFound(t.err) ||
+		apierrors.IsServiceUnavailable(t.err) ||
+		apierrors.IsInternalError(t.err) ||
+		apierrors.IsStoreReadError(t.err) ||
+		kube.IsConversionFailure(t.err)
+	return broken && t.tables.clock.Since(t.failingSince) > patience
 }

@@ -1,11 +1,13 @@
 package store
 
 import (
-	"cmp"
+	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -14,76 +16,115 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// The Tables holds the trimmed metadata of owners and of possible dependents.
+// Tables hold the trimmed metadata of owners, and of the other objects that show some evidence.
 type Tables struct {
 	// changed is called outside the lock.
 	changed func(before, after *object.Meta)
-
-	clock clock.PassiveClock
+	clock   clock.PassiveClock
+	// records has the summary of each Cleanup, by its owner's UID.
+	records *keyedStore[*v1alpha1.Cleanup]
 
 	mu     sync.RWMutex
 	tables map[schema.GroupKind]*table
-	byUID  map[types.UID]*object.Meta
-	// index is built by the claims that indexed yields.
-	index       index[*object.Meta]
-	indexed     *config.Set
+	// byUID has the objects of all tables, indexed by what they point at.
+	byUID       indexer[*object.Meta]
+	policies    *config.Set
 	fingerprint string
-	// current are the latest settings, which may differ from indexed in what yields no claim.
-	current *config.Set
 	// seen is the propagation that the watch showed for terminating owners.
-	seen map[types.UID]v1alpha1.Propagation
-	went departures
+	seen       map[types.UID]v1alpha1.Propagation
+	departures departures
+
+	// awaited is all that is left of the objects that were skipped.
+	awaited bloomFilter
+	// relistedFor has the owners whose open record has already been reason to look for dependents.
+	relistedFor sets.Set[types.UID]
+	// relisting has the tables with a relist request that has yet to be answered.
+	relisting sets.Set[*table]
+	// unshown has the version that each watch has reached, until the metrics may show that version.
+	unshown map[string]float64
 }
 
-func newTables(changed func(before, after *object.Meta), clock clock.PassiveClock) *Tables {
+func newTables(
+	changed func(before, after *object.Meta), records *keyedStore[*v1alpha1.Cleanup], clock clock.PassiveClock,
+) *Tables {
 	return &Tables{
-		changed: changed, clock: clock, tables: map[schema.GroupKind]*table{}, byUID: map[types.UID]*object.Meta{},
-		index: newIndex[*object.Meta](), seen: map[types.UID]v1alpha1.Propagation{},
-		went: departures{clock: clock, byUID: map[types.UID]*departure{}, byKey: map[object.Digest]*departure{}},
+		changed:     changed,
+		clock:       clock,
+		records:     records,
+		tables:      map[schema.GroupKind]*table{},
+		seen:        map[types.UID]v1alpha1.Propagation{},
+		departures:  newDepartures(clock),
+		relistedFor: sets.New[types.UID](),
+		relisting:   sets.New[*table](),
+		unshown:     map[string]float64{},
 	}
 }
 
-// indexBy builds the index again if the policies would yield other claims.
-func (s *Tables) indexBy(policies *config.Set) {
+// use puts new settings in force. namespaces are those that differ from the last settings.
+func (s *Tables) use(policies *config.Set, namespaces ...string) {
 	fingerprint := policies.Fingerprint()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.current = policies; s.indexed != nil && fingerprint == s.fingerprint {
+	previous := s.policies
+	kindsChanged := fingerprint != s.fingerprint
+	s.policies = policies
+	s.fingerprint = fingerprint
+	if previous == nil {
+		s.reindex()
 		return
 	}
-	s.index, s.indexed, s.fingerprint = newIndex[*object.Meta](), policies, fingerprint
-	for _, m := range s.byUID {
-		s.index.add(m, m, policies)
+
+	if kindsChanged {
+		s.reindex()
+		s.relistForSettings(previous)
 	}
-	for _, t := range s.tables {
-		t.shelf.indexBy(policies)
+	optedOut := false
+	for _, name := range namespaces {
+		was, is := previous.Namespace(name).Mode > config.Off, policies.Namespace(name).Mode > config.Off
+		if is && !was {
+			s.relistForOptIn(name)
+		}
+		optedOut = optedOut || was && !is
+	}
+	if kindsChanged || optedOut {
+		s.evict()
 	}
 }
 
-// Object returns a cached object, unless it is on a shelf.
+// evict forgets the objects that the settings no longer concern. None has changed, so nobody is told.
+func (s *Tables) evict() {
+	for _, t := range s.tables {
+		for _, m := range t.objects {
+			if !t.admit(m) {
+				t.forget(m)
+			}
+		}
+	}
+}
+
+// Object returns a cached object.
 func (s *Tables) Object(uid types.UID) (*object.Meta, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	m, found := s.byUID[uid]
-	return m, found
+	return s.byUID.get(string(uid))
 }
 
 // At returns the object that has a key, or nil if none is cached.
 func (s *Tables) At(key object.Key) *object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if t, digest := s.tables[key.Kind], key.Digest(); t != nil {
-		return cmp.Or(t.objects[digest], t.shelf.get(digest))
+	if t := s.tables[key.Kind]; t != nil {
+		return t.objects[key.Digest()]
 	}
 	return nil
 }
 
-// Objects returns the whole objects that match. match runs under the lock.
+// Objects returns the cached objects that match. match runs under the lock.
 func (s *Tables) Objects(match func(*object.Meta) bool) []*object.Meta {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	var found []*object.Meta
-	for _, m := range s.byUID {
+	for _, m := range s.byUID.all() {
 		if match(m) {
 			found = append(found, m)
 		}
@@ -91,7 +132,7 @@ func (s *Tables) Objects(match func(*object.Meta) bool) []*object.Meta {
 	return found
 }
 
-// OfKind visits a kind's whole objects under the lock, until visit returns false.
+// OfKind visits a kind's cached objects under the lock, until visit returns false.
 func (s *Tables) OfKind(kind schema.GroupKind, visit func(*object.Meta) bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -104,51 +145,55 @@ func (s *Tables) OfKind(kind schema.GroupKind, visit func(*object.Meta) bool) {
 	}
 }
 
-// Candidates returns the cached objects that may be an owner's dependents.
-func (s *Tables) Candidates(owner *object.Meta) []*object.Meta {
+// NotSynced lists the resources of which the cache may lack an object, and that are still worth waiting for.
+func (s *Tables) NotSynced(resources []*object.Resource) []string {
+	return s.notSynced(resources, func(relistRequest) bool { return true })
+}
+
+// NotSyncedFor is NotSynced for one owner's dependents, so that no other kind's or namespace's relist delays it.
+func (s *Tables) NotSyncedFor(owner *object.Meta, resources []*object.Resource) []string {
+	return s.notSynced(resources, func(r relistRequest) bool {
+		return r.concerns(owner.Resource.GroupKind(), owner.Namespace)
+	})
+}
+
+func (s *Tables) notSynced(resources []*object.Resource, counts func(relistRequest) bool) []string {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	found := s.index.pointingAt(owner, s.indexed, func(m *object.Meta) *object.Meta { return m })
-	for _, t := range s.tables {
-		found = append(found, t.shelf.index.pointingAt(owner, s.indexed, t.shelf.get)...)
+	var names []string
+	for _, resource := range resources {
+		t := s.tables[resource.GroupKind()]
+		if t == nil || (!t.synced || t.awaitsRelist(counts)) && !t.keepsFailing() {
+			names = append(names, resource.String())
+		}
 	}
-	return found
+	slices.Sort(names)
+	return names
 }
 
-// Watched returns an owner that exists or has just gone, with the propagation that was seen.
-func (s *Tables) Watched(uid types.UID) (link.Owner, v1alpha1.Propagation, bool) {
+// HasSynced reports whether a kind's owners have been read.
+func (s *Tables) HasSynced(kind schema.GroupKind) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if m, found := s.byUID[uid]; found && s.tables[m.Resource.GroupKind()].owners {
-		return asOwner(m, s.seen[uid]), s.seen[uid], true
-	}
-	if d, found := s.went.withUID(uid); found {
-		return d.Owner, d.seen, true
-	}
-	return link.Owner{}, "", false
+	t := s.tables[kind]
+	return t != nil && t.owners && t.synced
 }
 
-// Named returns the owner that has a key, and the one that had it a moment ago, as far as they exist.
-func (s *Tables) Named(kind schema.GroupKind, key object.Digest) link.Owners {
+// Forbidden reports whether Sexton lacks the right to watch a kind.
+func (s *Tables) Forbidden(kind schema.GroupKind) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var owners link.Owners
-	if t := s.tables[kind]; t != nil && t.owners && t.objects[key] != nil {
-		m := t.objects[key]
-		owners = append(owners, asOwner(m, s.seen[m.UID]))
-	}
-	if d, found := s.went.justNow(key); found {
-		owners = append(owners, d.Owner)
-	}
-	return owners
+	t := s.tables[kind]
+	return t != nil && apierrors.IsForbidden(t.err)
 }
 
-func asOwner(m *object.Meta, seen v1alpha1.Propagation) link.Owner {
-	return link.Owner{Meta: m, Orphaning: seen == v1alpha1.PropagationOrphan || config.Orphaning(m)}
-}
-
-// AsOwner is an object that was read live, with what the watch has shown of its deletion.
-func (s *Tables) AsOwner(m *object.Meta) link.Owner {
-	_, seen, _ := s.Watched(m.UID)
-	return asOwner(m, seen)
+// FinalizerUse is what a kind's owners have shown since their watch began.
+// Until they are listed, any may have a finalizer.
+func (s *Tables) FinalizerUse(kind schema.GroupKind) link.FinalizerUse {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.tables[kind]; t != nil && t.synced {
+		return t.finalizerUse
+	}
+	return link.SomeFinalizers
 }

@@ -3,159 +3,148 @@ package store
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
-	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 )
 
-// Want is a resource that should be watched.
-type Want struct {
-	Resource *object.Resource
-	// Owners is true for a served kind. Narrow keeps only objects that reference a custom resource.
-	Owners, Narrow bool
-	// Named is true if it is a served kind, or if the settings of one name it. The rights to any other may be withheld.
-	Named bool
+// A watchSpec is a resource that should be watched.
+type watchSpec struct {
+	resource *object.Resource
+	// owners is true for a served kind.
+	owners bool
+	// narrow keeps only objects that reference a custom resource.
+	narrow bool
+	// named is true for a served kind, and for one that the settings of a served kind name.
+	// The rights to any other may be withheld.
+	named bool
 }
 
-// Watches runs the feeds that keep a Cache current. One goroutine uses it.
-type Watches struct {
+// watches runs the reflectors that keep a Cache current. One goroutine uses it.
+type watches struct {
 	cache   *Cache
 	group   sync.WaitGroup
-	running map[schema.GroupKind]*running
+	running map[schema.GroupKind]runningWatch
 }
 
-// running is one resource's feed.
-type running struct {
-	spec string
-	stop func()
+type runningWatch struct {
+	// fingerprint sums up the settings whose change calls for a new watch.
+	fingerprint string
+	stop        func()
 }
 
-// NewWatches starts no feed yet.
-func NewWatches(c *Cache) *Watches {
-	return &Watches{cache: c, running: map[schema.GroupKind]*running{}}
-}
-
-// Wait returns once every feed has seen the end of its context.
-func (w *Watches) Wait() { w.group.Wait() }
-
-// StartTraces starts the feeds of the records and the witnesses.
-func (w *Watches) StartTraces(ctx context.Context) {
+// startRecordsAndWitnesses starts their reflectors.
+func (w *watches) startRecordsAndWitnesses(ctx context.Context) {
 	c := w.cache
-	records, witnesses := NewHealth(ctx, kube.Records.String(), c.clock), NewHealth(ctx, "witnesses", c.clock)
-	w.group.Go(func() { c.witnessFeed("").Run(ctx, witnesses) })
-	w.group.Go(func() {
-		c.recordFeed(func(record *v1alpha1.Cleanup, damage error) {
-			if damage != nil {
-				records.unreadable(record, damage)
-			}
-		}).Run(ctx, records)
+	witnessHealth := c.newHealth(ctx, "witnesses")
+	w.group.Go(func() { c.witnessReflector("").run(ctx, witnessHealth) })
+
+	recordHealth := c.newHealth(ctx, kube.Records.String())
+	records := c.recordReflector(func(record *v1alpha1.Cleanup, damage error) {
+		if damage != nil {
+			recordHealth.unreadable(record, damage)
+		}
 	})
+	w.group.Go(func() { records.run(ctx, recordHealth) })
 }
 
-// Set starts, restarts and stops the feeds of objects until they are those wanted.
-func (w *Watches) Set(ctx context.Context, wants map[schema.GroupKind]Want) {
+// set starts, restarts and stops the watches of objects until they are those wanted.
+func (w *watches) set(ctx context.Context, wanted map[schema.GroupKind]watchSpec) {
 	for kind, old := range w.running {
-		if _, wanted := wants[kind]; !wanted {
+		if _, found := wanted[kind]; !found {
 			old.stop()
 			delete(w.running, kind)
 			w.cache.drop(kind)
 		}
 	}
-	for kind, want := range wants {
-		t := w.cache.table(kind, want.Owners)
-		spec := fmt.Sprint(want.Resource.GVR(), want.Narrow, want.Named)
-		if custom := w.cache.policies.Load().Kind(kind); custom != nil {
-			spec += fmt.Sprint(custom.UID, custom.ReadsContent(), custom.Paths(), custom.KeepIf, custom.ProtectIf)
+	for kind, spec := range wanted {
+		fingerprint := fmt.Sprint(spec.resource.GVR(), spec.owners, spec.narrow, spec.named)
+		if p := w.cache.current.Load().Kind(kind); p != nil {
+			fingerprint += fmt.Sprint(p.UID, p.ReadsContent(), p.Paths(), p.KeepIf, p.ProtectIf)
 		}
-		if old := w.running[kind]; old != nil && old.spec == spec {
+		old, found := w.running[kind]
+		if found && old.fingerprint == fingerprint {
 			continue
-		} else if old != nil {
+		}
+		if found {
 			old.stop()
 		}
-		w.running[kind] = &running{spec: spec, stop: w.start(ctx, want, t)}
+		w.running[kind] = runningWatch{fingerprint, w.start(ctx, spec)}
 	}
 }
 
-func (w *Watches) start(ctx context.Context, want Want, t *table) (stop func()) {
+func (w *watches) start(ctx context.Context, spec watchSpec) (stop func()) {
 	c := w.cache
-	vanished := func(err error) bool {
-		return apierrors.IsNotFound(err) && c.policies.Load().Gone(want.Resource.GroupKind())
-	}
-	t.restart(func(err error) {
+	kind := spec.resource.GroupKind()
+	vanished := func(err error) bool { return apierrors.IsNotFound(err) && c.current.Load().Gone(kind) }
+	role := role{owners: spec.owners, selective: !spec.owners, narrow: spec.narrow}
+	t := c.tableToWatch(kind, role, func(t *table, err error) {
 		if vanished(err) {
 			t.vanish()
 		}
 		// A new CRD takes a moment to be served.
-		if err != nil && !want.Narrow && !apierrors.IsNotFound(err) {
-			c.listener.Load().Unreadable(want.Resource, err)
+		if err != nil && !spec.narrow && !apierrors.IsNotFound(err) {
+			c.listener.Load().Unreadable(spec.resource, err)
 		}
 	})
-	h := NewHealth(ctx, want.Resource.String(), c.clock)
-	h.expected = func(err error) bool { return vanished(err) || !want.Named && apierrors.IsForbidden(err) }
-	whole := c.objectFeed(want.Resource, "", t, func(m *object.Meta) bool { return !want.Narrow || c.referencesCustom(m) })
-	feed := Feed[item]{Source: whole.Source, Sink: shelving{t}, Trim: func(obj runtime.Object) (item, bool) {
-		m, keep := whole.Trim(obj)
-		return itemOf(m, c.policies.Load()), keep
-	}}
+	health := c.newHealth(ctx, spec.resource.String())
+	health.expected = func(err error) bool { return vanished(err) || !spec.named && apierrors.IsForbidden(err) }
+	reader := objectReader{c.clients, spec.resource, c.current.Load().Kind(kind)}
+	objects := reader.reflector(scope{}, t, func(*object.Meta) bool { return true })
 
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	w.group.Go(func() {
-		defer close(done)
-		feed.Run(ctx, h)
-	})
+	var running sync.WaitGroup
+	running.Go(func() { objects.run(ctx, health) })
+	if role.selective {
+		running.Go(func() { keepRelisting(ctx, t, reader, objects) })
+	}
+	w.group.Go(running.Wait)
 	return func() {
 		cancel()
-		<-done
-		h.end()
+		running.Wait()
+		health.end()
 	}
 }
 
-// Fill replaces what is held of a resource with the objects that keep accepts,
-// from one list of a namespace or of all. A custom kind is taken for one of owners.
-func (c *Cache) Fill(ctx context.Context, resource *object.Resource, namespace string, keep func(*object.Meta) bool) error {
-	policies, kind := c.policies.Load(), resource.GroupKind()
-	t := c.table(kind, policies.Kind(kind) != nil)
-	if policies.Gone(kind) {
-		t.vanish()
-		return nil
-	}
-	if !resource.Namespaced {
-		namespace = ""
-	}
-	return c.objectFeed(resource, namespace, t, keep).Load(ctx)
-}
-
-// objectFeed reads metadata only, unless the kind's settings need more.
-func (c *Cache) objectFeed(resource *object.Resource, namespace string, t *table, keep func(*object.Meta) bool) Feed[*object.Meta] {
-	custom := c.policies.Load().Kind(resource.GroupKind())
-	f := Feed[*object.Meta]{Source: kube.SourceOf(c.clients.Objects(resource, namespace), metav1.ListOptions{}), Sink: t}
-	if custom != nil && custom.ReadsContent() {
-		f.Source = kube.SourceOf(c.clients.Dynamic.Resource(resource.GVR()).Namespace(namespace), metav1.ListOptions{})
-	}
-	f.Trim = func(obj runtime.Object) (*object.Meta, bool) {
-		m := config.Trim(resource, kube.MetadataOf(obj))
-		if whole, ok := obj.(*unstructured.Unstructured); ok {
-			m = custom.TrimWhole(whole)
+// keepRelisting answers a table's relist requests until ctx ends.
+func keepRelisting(ctx context.Context, t *table, reader objectReader, objects *reflector[*object.Meta]) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.relistDue:
 		}
-		return m, !link.IsWitness(m) && keep(m)
+		l := t.beginRelist()
+		if l == nil {
+			continue
+		}
+		if err := relist(ctx, t, l, reader, objects); err != nil {
+			// A full list takes the requests over, with its retries and its reports of failure.
+			objects.restart()
+			continue
+		}
+		t.endListing(l)
 	}
-	return f
 }
 
-func (c *Cache) referencesCustom(m *object.Meta) bool {
-	return slices.ContainsFunc(m.References, func(ref metav1.OwnerReference) bool {
-		return c.policies.Load().Kind(link.KindOf(ref)) != nil
-	})
+func relist(ctx context.Context, t *table, l *listing, reader objectReader, objects *reflector[*object.Meta]) error {
+	for _, where := range l.scopes() {
+		_, err := reader.source(where).Each(ctx, func(obj runtime.Object) error {
+			m, keep, _ := objects.safelyTrim(obj) // The watch has reported an unreadable object.
+			if keep && !t.offer(l, m) {
+				return kube.ErrEnough
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

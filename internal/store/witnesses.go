@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,49 +16,37 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// witnesses holds every Lease with a witness's label, by its own UID, so that no forgery displaces the real one.
-type witnesses struct {
-	*Mirror[types.UID, *object.Meta]
-
-	indexing sync.Mutex
-	byOwner  map[types.UID][]types.UID
+// newWitnessStore indexes the Leases by the owner that each is labelled with.
+func (c *Cache) newWitnessStore() *keyedStore[*object.Meta] {
+	key := func(lease *object.Meta) string { return string(lease.UID) }
+	index := func(lease *object.Meta) []string { return []string{ownerUID(link.Witnessed(lease))} }
+	witnesses := newKeyedStore(key, index, c.witnessChanged)
+	witnesses.stateChanged = c.syncChanged
+	return witnesses
 }
 
-func newWitnesses(touched func(types.UID)) *witnesses {
-	w := &witnesses{byOwner: map[types.UID][]types.UID{}}
-	w.Mirror = NewMirror(func(m *object.Meta) types.UID { return m.UID }, func(m *object.Meta, gone bool) {
-		defer touched(link.Witnessed(m))
-		w.indexing.Lock()
-		defer w.indexing.Unlock()
-		leases := slices.DeleteFunc(w.byOwner[link.Witnessed(m)], func(uid types.UID) bool { return uid == m.UID })
-		if !gone {
-			leases = append(leases, m.UID)
-		}
-		if w.byOwner[link.Witnessed(m)] = leases; len(leases) == 0 {
-			delete(w.byOwner, link.Witnessed(m))
-		}
-	})
-	return w
-}
-
-// of lists the Leases that claim to be an owner's witness, oldest first.
-func (w *witnesses) of(owner types.UID) (leases []*object.Meta) {
-	w.indexing.Lock()
-	defer w.indexing.Unlock()
-	for _, uid := range w.byOwner[owner] {
-		if m, found := w.get(uid); found && link.Witnessed(m) == owner {
-			leases = append(leases, m)
-		}
+func (c *Cache) witnessChanged(lease *object.Meta, _ bool) {
+	policies := c.current.Load()
+	var p *config.Policy
+	if owner, placed := link.WitnessedOwner(lease, policies); placed {
+		p = policies.Kind(owner.Resource.GroupKind())
 	}
+	c.recordOrWitnessChanged(link.Witnessed(lease), p)
+}
+
+// witnessesOf lists the Leases that claim to be an owner's witness, oldest first.
+func (c *Cache) witnessesOf(owner types.UID) []*object.Meta {
+	leases := c.witnesses.byIndex(ownerUID(owner))
 	slices.SortFunc(leases, func(a, b *object.Meta) int { return a.Created.Compare(b.Created) })
 	return leases
 }
 
-func (c *Cache) witnessFeed(namespace string) Feed[*object.Meta] {
-	return Feed[*object.Meta]{
-		Source: kube.SourceOf(c.clients.Objects(kube.Leases, namespace), metav1.ListOptions{LabelSelector: v1alpha1.WitnessKey}),
-		Sink:   c.witnesses,
-		Trim: func(obj runtime.Object) (*object.Meta, bool) {
+func (c *Cache) witnessReflector(namespace string) *reflector[*object.Meta] {
+	labelled := metav1.ListOptions{LabelSelector: v1alpha1.WitnessKey}
+	return &reflector[*object.Meta]{
+		source: kube.SourceOf(c.clients.Objects(kube.Leases, namespace), labelled),
+		sink:   c.witnesses,
+		trim: func(obj runtime.Object) (*object.Meta, bool) {
 			return config.Trim(kube.Leases, kube.MetadataOf(obj)), true
 		},
 	}
@@ -67,16 +54,16 @@ func (c *Cache) witnessFeed(namespace string) Feed[*object.Meta] {
 
 // FillWitnesses lists the witnesses of a namespace, or of all, once, and returns them.
 func (c *Cache) FillWitnesses(ctx context.Context, namespace string) ([]*object.Meta, error) {
-	err := c.witnessFeed(namespace).Load(ctx)
-	witnesses := c.witnesses.Values()
+	err := c.witnessReflector(namespace).load(ctx)
+	witnesses := c.witnesses.all()
 	slices.SortFunc(witnesses, func(a, b *object.Meta) int { return strings.Compare(a.Name, b.Name) })
 	return witnesses, err
 }
 
 // Witness returns an owner's witness, or nil.
 func (c *Cache) Witness(owner *object.Meta) *object.Meta {
-	for _, witness := range c.witnesses.of(owner.UID) {
-		if link.InPlace(witness, owner, c.policies.Load()) {
+	for _, witness := range c.witnessesOf(owner.UID) {
+		if link.InPlace(witness, owner, c.current.Load()) {
 			return witness
 		}
 	}
@@ -85,14 +72,14 @@ func (c *Cache) Witness(owner *object.Meta) *object.Meta {
 
 // StrayWitnesses lists the Leases that Sexton's finalizer holds although no owner's plan will ever come to them.
 func (c *Cache) StrayWitnesses() []*object.Meta {
-	return slices.DeleteFunc(c.witnesses.Values(), func(witness *object.Meta) bool {
+	return slices.DeleteFunc(c.witnesses.all(), func(witness *object.Meta) bool {
 		if !witness.HasFinalizer(v1alpha1.Finalizer) {
 			return true
 		}
 		if owner, known := c.Owner(link.Witnessed(witness)); known {
-			return link.InPlace(witness, owner.Meta, c.policies.Load())
+			return link.InPlace(witness, owner.Meta, c.current.Load())
 		}
-		owner, placed := link.WitnessedOwner(witness, c.policies.Load())
+		owner, placed := link.WitnessedOwner(witness, c.current.Load())
 		return placed && len(c.NotSynced([]*object.Resource{owner.Resource})) > 0
 	})
 }
