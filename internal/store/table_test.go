@@ -39,19 +39,19 @@ func TestOnlyAnUnbrokenWatchVouchesForACascade(t *testing.T) {
 		want   v1alpha1.Propagation
 		gone   bool
 	}{
-		"a watched deletion":         {events{list(living), watch(dying)}, cascade, false},
-		"watched to its end":         {events{list(living), watch(dying), end(dying)}, cascade, true},
-		"gone in one step":           {events{list(living), end(living)}, cascade, true},
-		"an orphan request":          {events{list(living), watch(orphaning), watch(dying), end(dying)}, orphan, true},
-		"a second, orphaning DELETE": {events{list(living), watch(dying), watch(orphaning), watch(dying)}, orphan, false},
-		"an orphan request, a gap":   {events{list(orphaning), list(dying)}, orphan, false},
-		"deleted before any list":    {events{list(dying), watch(dying), end(dying)}, "", true},
-		"deleted in a gap":           {events{list(living), list(dying), watch(dying)}, "", false},
-		"gone in a gap":              {events{list(living), list()}, "", true},
-		"replaced in a gap":          {events{list(living), list(namesake)}, "", true},
-		"a cascade, then a gap":      {events{list(living), watch(dying), list(dying)}, "", false},
-		"a namesake's end":           {events{list(living), end(namesake)}, "", false},
-		"a cascade, then a rule":     {events{list(living), watch(dying), addRule}, cascade, false},
+		"a watched deletion":       {events{list(living), watch(dying)}, cascade, false},
+		"watched to its end":       {events{list(living), watch(dying), end(dying)}, cascade, true},
+		"gone in one step":         {events{list(living), end(living)}, cascade, true},
+		"an orphan request":        {events{list(living), watch(orphaning), watch(dying), end(dying)}, orphan, true},
+		"a second DELETE orphans":  {events{list(living), watch(dying), watch(orphaning), watch(dying)}, orphan, false},
+		"an orphan request, a gap": {events{list(orphaning), list(dying)}, orphan, false},
+		"deleted before any list":  {events{list(dying), watch(dying), end(dying)}, "", true},
+		"deleted in a gap":         {events{list(living), list(dying), watch(dying)}, "", false},
+		"gone in a gap":            {events{list(living), list()}, "", true},
+		"replaced in a gap":        {events{list(living), list(namesake)}, "", true},
+		"a cascade, then a gap":    {events{list(living), watch(dying), list(dying)}, "", false},
+		"a namesake's end":         {events{list(living), end(namesake)}, "", false},
+		"a cascade, then a rule":   {events{list(living), watch(dying), addRule}, cascade, false},
 	} {
 		s := newTestTables()
 		for _, happen := range c.events {
