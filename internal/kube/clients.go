@@ -5,12 +5,15 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
@@ -24,10 +27,19 @@ import (
 var (
 	Namespaces = &object.Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace"}
 	Secrets    = &object.Resource{Version: "v1", Plural: "secrets", Kind: "Secret", Namespaced: true}
-	PVCs       = &object.Resource{Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true}
-	Leases     = &object.Resource{Group: "coordination.k8s.io", Version: "v1", Plural: "leases", Kind: "Lease", Namespaced: true}
-	CRDs       = &object.Resource{Group: "apiextensions.k8s.io", Version: "v1", Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition"}
-	Records    = &object.Resource{Group: v1alpha1.GroupVersion.Group, Version: v1alpha1.GroupVersion.Version, Plural: "cleanups", Kind: "Cleanup"}
+	PVCs       = &object.Resource{
+		Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true,
+	}
+	Leases = &object.Resource{
+		Group: "coordination.k8s.io", Version: "v1", Plural: "leases", Kind: "Lease", Namespaced: true,
+	}
+	CRDs = &object.Resource{
+		Group: "apiextensions.k8s.io", Version: "v1",
+		Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition",
+	}
+	Records = &object.Resource{
+		Group: v1alpha1.GroupVersion.Group, Version: v1alpha1.GroupVersion.Version, Plural: "cleanups", Kind: "Cleanup",
+	}
 
 	MutatingWebhooks   = webhookConfigurations("mutatingwebhookconfigurations", "MutatingWebhookConfiguration")
 	ValidatingWebhooks = webhookConfigurations("validatingwebhookconfigurations", "ValidatingWebhookConfiguration")
@@ -49,7 +61,7 @@ type Clients struct {
 // New makes the clients. It does not contact the cluster.
 func New(config *rest.Config) (*Clients, error) {
 	config = rest.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bounded{next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return sizeLimiter{next} })
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's credentials: %w", err)
@@ -59,13 +71,16 @@ func New(config *rest.Config) (*Clients, error) {
 	binary.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 
 	c := &Clients{}
-	if c.Kube, err = kubernetes.NewForConfigAndClient(binary, httpClient); err != nil {
+	c.Kube, err = kubernetes.NewForConfigAndClient(binary, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.Metadata, err = metadata.NewForConfigAndClient(config, httpClient); err != nil {
+	c.Metadata, err = metadata.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.Dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+	c.Dynamic, err = dynamic.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
 	extensions, err := apiextensions.NewForConfigAndClient(binary, httpClient)
@@ -92,9 +107,46 @@ func (c *Clients) Whole(ctx context.Context, m *object.Meta) (*unstructured.Unst
 
 // Username asks the API server whom the clients speak for.
 func (c *Clients) Username(ctx context.Context) (string, error) {
-	review, err := c.Kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	reviews := c.Kube.AuthenticationV1().SelfSubjectReviews()
+	review, err := reviews.Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {
 		return "", fmt.Errorf("asking the API server who this is: %w", err)
 	}
 	return review.Status.UserInfo.Username, nil
+}
+
+// Allowed asks the API server whether a user may do what the question's attributes describe.
+func Allowed(
+	ctx context.Context, kube kubernetes.Interface, user authenticationv1.UserInfo,
+	question authorizationv1.SubjectAccessReviewSpec,
+) (bool, error) {
+	question.User = user.Username
+	question.UID = user.UID
+	question.Groups = user.Groups
+	question.Extra = map[string]authorizationv1.ExtraValue{}
+	for key, values := range user.Extra {
+		question.Extra[key] = authorizationv1.ExtraValue(values)
+	}
+	review := &authorizationv1.SubjectAccessReview{Spec: question}
+	review, err := kube.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
+}
+
+// May asks whether a user may use a verb on an object, or on all objects if name is empty.
+func (c *Clients) May(
+	ctx context.Context, user authenticationv1.UserInfo, verb string, resource schema.GroupResource,
+	namespace, name string,
+) (bool, error) {
+	if slices.Contains(user.Groups, "system:masters") {
+		return true, nil // The API server does not ask its authorizers either.
+	}
+	allowed, err := Allowed(ctx, c.Kube, user, authorizationv1.SubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace, Name: name,
+		},
+	})
+	if err != nil {
+		return false, fmt.Errorf("asking whether %s may %s %s: %w", user.Username, verb, resource, err)
+	}
+	return allowed, nil
 }

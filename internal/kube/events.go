@@ -47,10 +47,12 @@ const (
 	RecordEvicted     v1alpha1.Reason = "RecordEvicted"
 )
 
-// NewEvent makes a notice that has no fix.
+// NewEvent makes an Event that has no fix.
 func NewEvent(about *object.Meta, reason v1alpha1.Reason, message string) Event {
 	return Event{about, object.Explanation{Reason: reason, Message: message}}
 }
+
+func (e Event) isNormal() bool { return e.Reason == Collected || e.Reason == WouldLink }
 
 // WithFix adds the command that an Event's message leads up to.
 func (e Event) WithFix(command string) Event {
@@ -59,7 +61,7 @@ func (e Event) WithFix(command string) Event {
 }
 
 // EventRecorder logs what happens, and sends it as Events. client-go's recorder will
-// not do: it cannot put an Event outside its object's dying namespace.
+// not do: it cannot put an Event outside its object's terminating namespace.
 type EventRecorder struct {
 	// Echo, if set, is told each message too. Several goroutines may call it at once.
 	Echo func(message string)
@@ -71,9 +73,9 @@ type EventRecorder struct {
 	home     string
 	instance string
 	queue    chan *eventsv1.Event
-	said     *lru.Cache
-	// routine keeps a mass deletion from doubling its writes with Normal Events.
-	routine *rate.Limiter
+	recorded *lru.Cache
+	// normalLimit keeps a mass deletion from doubling its writes with Normal Events.
+	normalLimit *rate.Limiter
 }
 
 // NewEventRecorder makes an EventRecorder whose Events Send delivers. home is Sexton's namespace.
@@ -82,14 +84,14 @@ func NewEventRecorder(
 ) *EventRecorder {
 	instance, _ := os.Hostname()
 	return &EventRecorder{
-		clients:  clients,
-		policies: policies,
-		clock:    clock,
-		home:     home,
-		instance: "sexton@" + instance,
-		queue:    make(chan *eventsv1.Event, 4096),
-		said:     lru.New(8192),
-		routine:  rate.NewLimiter(5, 50),
+		clients:     clients,
+		policies:    policies,
+		clock:       clock,
+		home:        home,
+		instance:    "sexton@" + instance,
+		queue:       make(chan *eventsv1.Event, 4096),
+		recorded:    lru.New(8192),
+		normalLimit: rate.NewLimiter(5, 50),
 	}
 }
 
@@ -102,42 +104,67 @@ func (e *EventRecorder) Record(ctx context.Context, events ...Event) bool {
 	return news
 }
 
-func (e *EventRecorder) record(ctx context.Context, notice Event) bool {
-	about, reason, message, now := notice.About, notice.Reason, notice.String(), e.clock.Now()
-	namespace := e.policies().Namespace(about.Namespace)
-	dying := namespace.Gone || !namespace.Deleted.IsZero()
-	key := object.DigestOf(string(about.UID), about.Name, string(reason), message)
-	if _, said := e.said.Get(key); said {
+func (e *EventRecorder) record(ctx context.Context, event Event) bool {
+	about := event.About
+	message := event.String()
+	key := object.DigestOf(string(about.UID), about.Name, string(event.Reason), message)
+	if _, found := e.recorded.Get(key); found {
 		return false
 	}
-	e.said.Add(key, nil)
-	logr.FromContextOrDiscard(ctx).Info(string(reason), "resource", about.Resource.String(), "namespace", about.Namespace, "name", about.Name, "message", message)
+	e.recorded.Add(key, nil)
+	logr.FromContextOrDiscard(ctx).Info(string(event.Reason),
+		"resource", about.Resource.String(), "namespace", about.Namespace, "name", about.Name, "message", message)
 	if e.Echo != nil {
 		e.Echo(message)
 	}
-
-	eventType := corev1.EventTypeWarning
-	if reason == Collected || reason == WouldLink {
-		if eventType = corev1.EventTypeNormal; !e.routine.AllowN(now, 1) {
-			return true
-		}
+	if !event.isNormal() || e.normalLimit.AllowN(e.clock.Now(), 1) {
+		e.offer(e.toAPI(event, key))
 	}
-	const longestNote = 1024
-	id := about.Identity()
-	event := &eventsv1.Event{
-		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("sexton.%x.%x", now.UnixNano(), uint32(key>>32)), Namespace: about.Namespace},
-		EventTime:  metav1.NewMicroTime(now), Type: eventType, Reason: string(reason), Action: "Cleanup",
-		Note:                strings.ToValidUTF8(message[:min(len(message), longestNote)], ""),
-		Regarding:           corev1.ObjectReference{APIVersion: id.APIVersion, Kind: id.Kind, Namespace: id.Namespace, Name: id.Name, UID: id.UID},
-		ReportingController: v1alpha1.Prefix + "sexton", ReportingInstance: e.instance,
-	}
-	if about.Namespace == "" {
-		event.Namespace = metav1.NamespaceDefault // The API server takes it nowhere else.
-	} else if dying && e.home != "" {
-		event.Namespace = e.home
-	}
-	e.offer(event)
 	return true
+}
+
+func (e *EventRecorder) toAPI(event Event, key object.Digest) *eventsv1.Event {
+	const longestNote = 1024
+	now := e.clock.Now()
+	id := event.About.Identity()
+	message := event.String()
+	eventType := corev1.EventTypeWarning
+	if event.isNormal() {
+		eventType = corev1.EventTypeNormal
+	}
+	return &eventsv1.Event{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:      fmt.Sprintf("sexton.%x.%x", now.UnixNano(), uint32(key>>32)),
+			Namespace: e.namespaceFor(event.About),
+		},
+		EventTime: metav1.NewMicroTime(now),
+		Type:      eventType,
+		Reason:    string(event.Reason),
+		Action:    "Cleanup",
+		Note:      strings.ToValidUTF8(message[:min(len(message), longestNote)], ""),
+		Regarding: corev1.ObjectReference{
+			APIVersion: id.APIVersion,
+			Kind:       id.Kind,
+			Namespace:  id.Namespace,
+			Name:       id.Name,
+			UID:        id.UID,
+		},
+		ReportingController: v1alpha1.Prefix + "sexton",
+		ReportingInstance:   e.instance,
+	}
+}
+
+// namespaceFor is where the Events about an object go.
+func (e *EventRecorder) namespaceFor(m *object.Meta) string {
+	namespace := e.policies().Namespace(m.Namespace)
+	terminating := namespace.Gone || !namespace.Deleted.IsZero()
+	switch {
+	case m.Namespace == "":
+		return metav1.NamespaceDefault // The API server takes such an Event nowhere else.
+	case terminating && e.home != "":
+		return e.home
+	}
+	return m.Namespace
 }
 
 func (e *EventRecorder) offer(event *eventsv1.Event) {
@@ -165,13 +192,14 @@ func (e *EventRecorder) Send(ctx context.Context) {
 	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	for len(e.queue) > 0 && lastCall.Err() == nil {
-		_ = e.create(lastCall, <-e.queue) // It is in the log.
+		_ = e.create(lastCall, <-e.queue) // The log has the message.
 	}
 }
 
 // create falls back to the home namespace, since the object's may have begun to terminate meanwhile.
 func (e *EventRecorder) create(ctx context.Context, event *eventsv1.Event) error {
-	_, err := e.clients.Kube.EventsV1().Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{FieldManager: v1alpha1.FieldManager})
+	options := metav1.CreateOptions{FieldManager: v1alpha1.FieldManager}
+	_, err := e.clients.Kube.EventsV1().Events(event.Namespace).Create(ctx, event, options)
 	if (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && e.home != "" && event.Namespace != e.home {
 		event.Namespace = e.home
 		return e.create(ctx, event)

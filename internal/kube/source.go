@@ -1,8 +1,11 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
+	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -60,45 +63,64 @@ var ErrEnough = errors.New("enough")
 func (s Source) Each(ctx context.Context, visit func(runtime.Object) error) (string, error) {
 	options := s.selection
 	options.Limit = firstPage
-	expired, restarts := false, 0
+	expired := false
+	restarts := 0
 	for {
-		pageCtx, cancel := context.WithTimeout(ctx, time.Minute)
-		if options.Limit > minPage {
-			pageCtx = AtMost(pageCtx, 2*pageBytes)
-		}
-		page, err := s.list(pageCtx, options)
-		cancel()
+		page, err := s.page(ctx, options)
 		switch {
-		case errors.Is(err, ErrTooLarge):
+		case errors.Is(err, errTooLarge):
 			options.Limit = max(options.Limit/10, minPage)
 			continue
 		case apierrors.IsResourceExpired(err) && options.Continue != "" && restarts < maxRestarts:
 			status, _ := StatusOf(err)
-			if options.Continue, expired = status.Continue, true; status.Continue == "" {
+			options.Continue = status.Continue
+			expired = true
+			if status.Continue == "" {
 				restarts++
 			}
 			continue
 		case err != nil:
 			return "", err
 		}
-		if err := meta.EachListItem(page, visit); errors.Is(err, ErrEnough) {
+
+		err = meta.EachListItem(page, visit)
+		if errors.Is(err, ErrEnough) {
 			return "", nil
-		} else if err != nil {
-			return "", err
 		}
-		list, err := meta.ListAccessor(page)
 		if err != nil {
 			return "", err
 		}
-		if options.Continue = list.GetContinue(); options.Continue == "" && expired {
+		list, err := meta.ListAccessor(page)
+		switch {
+		case err != nil:
+			return "", err
+		case list.GetContinue() == "" && expired:
 			return "", nil
-		} else if options.Continue == "" {
+		case list.GetContinue() == "":
 			return list.GetResourceVersion(), nil
 		}
-		if sized, ok := page.(interface{ Size() int }); ok {
-			options.Limit = min(max(options.Limit*pageBytes/int64(sized.Size()), minPage), 4*options.Limit, maxPage)
-		}
+		options.Continue = list.GetContinue()
+		options.Limit = nextLimit(options.Limit, page)
 	}
+}
+
+func (s Source) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if options.Limit > minPage {
+		ctx = withSizeLimit(ctx, 2*pageBytes)
+	}
+	return s.list(ctx, options)
+}
+
+// nextLimit is the length for the page that follows one of some length.
+func nextLimit(limit int64, page runtime.Object) int64 {
+	sized, ok := page.(interface{ Size() int })
+	if !ok {
+		return limit
+	}
+	fitting := max(limit*pageBytes/int64(sized.Size()), minPage)
+	return min(fitting, 4*limit, maxPage)
 }
 
 // Version returns the resource version that a list would have now.
@@ -121,11 +143,47 @@ func MetadataOf(obj runtime.Object) metav1.Object {
 // Watch follows the selection from a version, with bookmarks, for a while.
 func (s Source) Watch(ctx context.Context, version string, timeout time.Duration) (watch.Interface, error) {
 	options := s.selection
-	options.ResourceVersion, options.AllowWatchBookmarks, options.TimeoutSeconds = version, true, new(int64(timeout.Seconds()))
+	options.ResourceVersion = version
+	options.AllowWatchBookmarks = true
+	options.TimeoutSeconds = new(int64(timeout.Seconds()))
 	return s.watch(ctx, options)
 }
 
 // Named selects the objects with one name.
 func Named(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// errTooLarge says that an answer was given up at the size that withSizeLimit set.
+var errTooLarge = errors.New("the answer is too large")
+
+type sizeKey struct{}
+
+// withSizeLimit bounds the answers to the calls that are made with the returned context. A list's
+// limit counts objects, and the metadata of one can be a thousand times that of another.
+func withSizeLimit(ctx context.Context, size int64) context.Context {
+	return context.WithValue(ctx, sizeKey{}, size)
+}
+
+// sizeLimiter enforces withSizeLimit.
+type sizeLimiter struct{ next http.RoundTripper }
+
+func (b sizeLimiter) WrappedRoundTripper() http.RoundTripper { return b.next }
+
+func (b sizeLimiter) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := b.next.RoundTrip(request)
+	size, set := request.Context().Value(sizeKey{}).(int64)
+	if err != nil || !set {
+		return response, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, size+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(body)) > size {
+		return nil, errTooLarge
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, nil
 }

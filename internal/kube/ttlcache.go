@@ -37,11 +37,11 @@ type TTLCache[K comparable, V any] struct {
 	clock clock.PassiveClock
 
 	mu      sync.Mutex
-	entries map[K]*remembered[V]
+	entries map[K]*ttlEntry[V]
 	pruned  time.Time
 }
 
-type remembered[V any] struct {
+type ttlEntry[V any] struct {
 	began time.Time
 	done  chan struct{}
 	value V
@@ -49,17 +49,19 @@ type remembered[V any] struct {
 }
 
 const (
-	memoLifetime  = 2 * time.Minute
+	entryLifetime = 2 * time.Minute
 	lookupTimeout = 20 * time.Second
 )
 
-// NewTTLCache makes an empty Memo.
+// NewTTLCache makes an empty TTLCache.
 func NewTTLCache[K comparable, V any](clock clock.PassiveClock) *TTLCache[K, V] {
-	return &TTLCache[K, V]{clock: clock, entries: map[K]*remembered[V]{}}
+	return &TTLCache[K, V]{clock: clock, entries: map[K]*ttlEntry[V]{}}
 }
 
 // Get returns a result that is younger than maxAge or still being fetched, or else fetches one.
-func (m *TTLCache[K, V]) Get(ctx context.Context, key K, maxAge time.Duration, fetch func(context.Context) (V, error)) (V, error) {
+func (m *TTLCache[K, V]) Get(
+	ctx context.Context, key K, maxAge time.Duration, fetch func(context.Context) (V, error),
+) (V, error) {
 	now := m.clock.Now()
 	m.mu.Lock()
 	entry, found := m.entries[key]
@@ -67,11 +69,11 @@ func (m *TTLCache[K, V]) Get(ctx context.Context, key K, maxAge time.Duration, f
 		found = false
 	}
 	if !found {
-		if now.Sub(m.pruned) > memoLifetime {
-			maps.DeleteFunc(m.entries, func(_ K, e *remembered[V]) bool { return now.Sub(e.began) > memoLifetime })
+		if now.Sub(m.pruned) > entryLifetime {
+			maps.DeleteFunc(m.entries, func(_ K, e *ttlEntry[V]) bool { return now.Sub(e.began) > entryLifetime })
 			m.pruned = now
 		}
-		entry = &remembered[V]{began: now, done: make(chan struct{})}
+		entry = &ttlEntry[V]{began: now, done: make(chan struct{})}
 		m.entries[key] = entry
 	}
 	m.mu.Unlock()
@@ -94,7 +96,7 @@ func (m *TTLCache[K, V]) Get(ctx context.Context, key K, maxAge time.Duration, f
 }
 
 // usable reports whether the entry is young enough, or is still being fetched.
-func (r *remembered[V]) usable(now time.Time, maxAge time.Duration) bool {
+func (r *ttlEntry[V]) usable(now time.Time, maxAge time.Duration) bool {
 	select {
 	case <-r.done:
 		if r.err != nil {

@@ -4,11 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strconv"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
 )
 
@@ -19,7 +22,9 @@ type WebhookConfiguration struct {
 }
 
 // WebhookConfiguration reads one of either sort.
-func (c *Clients) WebhookConfiguration(ctx context.Context, resource *object.Resource, name string) (WebhookConfiguration, error) {
+func (c *Clients) WebhookConfiguration(
+	ctx context.Context, resource *object.Resource, name string,
+) (WebhookConfiguration, error) {
 	found := WebhookConfiguration{Resource: resource}
 	whole, err := c.Dynamic.Resource(resource.GVR()).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -50,4 +55,25 @@ func (c *Clients) WebhookConfigurations(ctx context.Context) ([]WebhookConfigura
 		}
 	}
 	return all, nil
+}
+
+// CELString is text as a CEL literal. Every escape that Go writes for valid UTF-8 means the same in CEL.
+func CELString(text string) string { return strconv.QuoteToASCII(strings.ToValidUTF8(text, "\uFFFD")) }
+
+// CELList is texts as a CEL list.
+func CELList(texts []string) string {
+	literals := make([]string, len(texts))
+	for i, text := range texts {
+		literals[i] = CELString(text)
+	}
+	return "[" + strings.Join(literals, ", ") + "]"
+}
+
+// CELOwnWrite is a match condition's term for the writes that Sexton makes as
+// a user. The user alone would not do, because outside a cluster Sexton
+// shares it with a person. A delete has no field manager.
+func CELOwnWrite(username string) string {
+	return "(request.userInfo.username == " + CELString(username) +
+		` && (request.operation == "DELETE" || has(request.options.fieldManager) && request.options.fieldManager in ` +
+		CELList([]string{v1alpha1.FieldManager, object.BareManager}) + "))"
 }

@@ -74,7 +74,7 @@ func (s *keyedStore[T]) put(item T) {
 	}
 }
 
-func (s *keyedStore[T]) remove(item T) {
+func (s *keyedStore[T]) remove(item T) { //nolint:unused // Called through the generic sink.
 	if last, had := s.get(s.key(item)); had {
 		s.items.Delete(s.key(item))
 		s.changed(last, true)

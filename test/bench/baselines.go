@@ -49,14 +49,16 @@ func (c *cluster) freeAddress() string {
 func (c *cluster) startBareManager() process {
 	address := c.freeAddress()
 	manager := c.startBaseline("manager", "-metrics-bind-address="+address)
-	c.must(manager.Await(c.Context(), controlplane.Answers("http://"+address+"/metrics")), "starting the bare manager")
+	serving := controlplane.Answers("http://" + address + "/metrics")
+	c.must(manager.Await(c.Context(), serving), "starting the bare manager")
 	return manager
 }
 
 // The baseline's webhook serves each of these namespaces under its name.
 const fixedNamespace, readingNamespace = "fixed", "read"
 
-// startFixedWebhook returns once the webhook patches what is created in both. In the second it first reads an owner.
+// startFixedWebhook returns once the webhook patches what is created in both namespaces.
+// In readingNamespace, the webhook first reads an owner.
 func (c *cluster) startFixedWebhook(owner *harness.Object) process {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	c.must(err, "making a certificate")
@@ -66,18 +68,26 @@ func (c *cluster) startFixedWebhook(owner *harness.Object) process {
 	address := c.freeAddress()
 	_, port, err := net.SplitHostPort(address)
 	c.must(err, "choosing a port")
-	webhook := c.startBaseline("webhook", "-port="+port, "-cert-dir="+c.Plane.Dir,
-		"-read="+path.Join("/apis", owner.GetAPIVersion(), "namespaces", owner.GetNamespace(), c.kind.Plural, owner.GetName()))
+	owners := path.Join("/apis", owner.GetAPIVersion(), "namespaces", owner.GetNamespace(), c.kind.Plural)
+	webhook := c.startBaseline("webhook", "-port="+port, "-cert-dir="+c.Plane.Dir, "-read="+owners+"/"+owner.GetName())
 
 	for _, namespace := range []string{fixedNamespace, readingNamespace} {
 		c.PlainNamespace(namespace)
+		byName := map[string]string{corev1.LabelMetadataName: namespace}
 		c.Create(harness.Build(&admissionv1.MutatingWebhookConfiguration{Webhooks: []admissionv1.MutatingWebhook{{
-			Name:              "baseline.example.com",
-			ClientConfig:      admissionv1.WebhookClientConfig{URL: new("https://" + address + "/" + namespace), CABundle: certificate},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}},
+			Name: "baseline.example.com",
+			ClientConfig: admissionv1.WebhookClientConfig{
+				URL:      new("https://" + address + "/" + namespace),
+				CABundle: certificate,
+			},
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: byName},
 			Rules: []admissionv1.RuleWithOperations{{
 				Operations: []admissionv1.OperationType{admissionv1.Create},
-				Rule:       admissionv1.Rule{APIGroups: []string{"", c.kind.Group}, APIVersions: []string{"*"}, Resources: []string{"configmaps", c.kind.Plural}},
+				Rule: admissionv1.Rule{
+					APIGroups:   []string{"", c.kind.Group},
+					APIVersions: []string{"*"},
+					Resources:   []string{"configmaps", c.kind.Plural},
+				},
 			}},
 			FailurePolicy:           new(admissionv1.Ignore),
 			SideEffects:             new(admissionv1.SideEffectClassNone),

@@ -6,19 +6,21 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"sexton.dev/sexton/test/harness"
 )
 
 // clients is how many requests are in flight wherever the load is concurrent.
 const clients = 32
 
-// bench is what a scene works with.
+// bench is what a benchmark works with.
 type bench struct {
 	harness.T
 	*table
 	scale float64
-	// say shows progress.
-	say func(news string)
+	// progress prints what the benchmark is doing.
+	progress func(news string)
 	// awaitQuietMachine must be called before anything is timed.
 	awaitQuietMachine func()
 }
@@ -34,7 +36,7 @@ func (b *bench) must(err error, doing string) {
 	}
 }
 
-// apart runs part of a scene, and stops whatever that part has started.
+// apart runs part of a benchmark, and stops whatever that part has started.
 func (b *bench) apart(part func(*bench)) {
 	b.must(harness.Run(b.Context(), func(t harness.T) {
 		inner := *b
@@ -73,4 +75,53 @@ func timed(do func()) time.Duration {
 	began := time.Now()
 	do()
 	return time.Since(began)
+}
+
+// usage is what a process has taken of the machine.
+type usage struct {
+	cpu time.Duration
+	// resident includes the pages of the program's own file.
+	resident, peak size
+}
+
+func readUsage(pid int) (usage, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return usage{}, err
+	}
+	stat, err := process.Stat()
+	if err != nil {
+		return usage{}, err
+	}
+	status, err := process.NewStatus()
+	return usage{
+		cpu:      time.Duration(stat.CPUTime() * float64(time.Second)),
+		resident: size(status.VmRSS),
+		peak:     size(status.VmHWM),
+	}, err
+}
+
+// A process is Sexton or one of the baselines.
+type process interface{ PID() int }
+
+func (b *bench) usage(p process) usage {
+	u, err := readUsage(p.PID())
+	b.must(err, "reading a process's usage")
+	return u
+}
+
+// settled is the usage of a process once it has next to nothing left to do.
+func (b *bench) settled(p process) usage {
+	const step, little, patience = time.Second, 30 * time.Millisecond, 120
+	before := b.usage(p)
+	for range patience {
+		b.pass(step)
+		now := b.usage(p)
+		if now.cpu-before.cpu <= little {
+			return now
+		}
+		before = now
+	}
+	b.Fatalf("process %d does not come to rest", p.PID())
+	return usage{}
 }

@@ -39,7 +39,8 @@ func (b *bench) newCluster(options ...harness.KindOption) *cluster {
 	ops := c.PlainNamespace("ops")
 	c.operator = c.Operator(ops, "memcached-operator")
 	c.Plane.StopControllerManager()
-	c.kind = c.Kind("Memcached", append(options, harness.Declare(c.operator), harness.Set("dependent-names", "{name}-*"))...)
+	options = append(options, harness.Declare(c.operator), harness.Set("dependent-names", "{name}-*"))
+	c.kind = c.Kind("Memcached", options...)
 	var err error
 	c.metadata, err = metadata.NewForConfig(c.Config)
 	b.must(err, "making a client")
@@ -72,7 +73,10 @@ func typical(object *harness.Object) {
 		"app.kubernetes.io/version":    "1.6.39",
 		"app.kubernetes.io/managed-by": "Helm",
 	})
-	object.SetAnnotations(map[string]string{"meta.helm.sh/release-name": object.GetName(), "meta.helm.sh/release-namespace": object.GetNamespace()})
+	object.SetAnnotations(map[string]string{
+		"meta.helm.sh/release-name":      object.GetName(),
+		"meta.helm.sh/release-namespace": object.GetNamespace(),
+	})
 }
 
 func newOwner(kind *harness.Kind, namespace, name string, edits ...harness.Edit) *harness.Object {
@@ -128,7 +132,8 @@ func (c *cluster) expectDeletions(resource schema.GroupVersionResource, namespac
 		defer cancel()
 		stalled := time.AfterFunc(harness.Patience, cancel)
 		defer stalled.Stop()
-		_, err := watchtools.Until(ctx, list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: objects.Watch}, func(event watch.Event) (bool, error) {
+		watcher := &cache.ListWatch{WatchFuncWithContext: objects.Watch}
+		_, err := watchtools.Until(ctx, list.ResourceVersion, watcher, func(event watch.Event) (bool, error) {
 			if event.Type == watch.Deleted {
 				stalled.Reset(harness.Patience)
 				n--
@@ -152,7 +157,8 @@ type cost struct {
 // costOf measures what Sexton spends while do runs.
 func (c *cluster) costOf(do func()) cost {
 	const requests = "rest_client_requests_total"
-	before, cpu := c.Metrics(), c.usage(c.Sexton).cpu
+	before := c.Metrics()
+	cpu := c.usage(c.Sexton).cpu
 	do()
 	cpu = c.usage(c.Sexton).cpu - cpu
 	after := c.Metrics()

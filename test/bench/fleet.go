@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	memoryBudget    = 256 * mib
-	budgetPerObject = 3 * kib / 10
+	memoryBudget = 256 * mib
 	// One in objectsPerOwner of a fleet's objects is an owner.
 	objectsPerOwner = 10
 )
@@ -27,33 +26,32 @@ type fleet struct {
 	scanTook time.Duration
 }
 
+func (f *fleet) timePerOwner() time.Duration { return f.took / time.Duration(f.owners) }
+
+func (f *fleet) callsPerOwner() float64 { return f.calls / float64(f.owners) }
+
 func measureFleet(b *bench) {
 	full, tenth := fleet{owners: b.scaled(10_000)}, fleet{owners: b.scaled(1000)}
 	b.apart(full.measure)
 	b.apart(tenth.measure)
 
 	objects := full.owners * objectsPerOwner
-	b.heading("%s owners among %s objects", count(full.owners), count(objects))
+	b.section("%s owners among %s objects", count(full.owners), count(objects))
 	b.add(row{measure: "Time to start", baseline: seconds(tenth.startUp), result: seconds(full.startUp)})
 	each := (full.started.resident - tenth.started.resident) / size(full.owners-tenth.owners)
 	b.add(row{measure: "Resident memory per owner, with its dependents and six others", result: each.String()})
 	b.add(within(memoryBudget, "Peak memory while starting", tenth.started.peak.String(), full.started.peak))
 	b.add(within(memoryBudget, "Peak memory while deleting all owners", tenth.ended.peak.String(), full.ended.peak))
-	b.add(atMost(1.3, "Time to delete, per owner", tenth.took/time.Duration(tenth.owners), full.took/time.Duration(full.owners), millis))
-	b.add(atMost(1.3, "API calls per owner", tenth.calls/float64(tenth.owners), full.calls/float64(full.owners), decimal))
+	b.add(atMost(1.3, "Time to delete, per owner", tenth.timePerOwner(), full.timePerOwner(), millis))
+	b.add(atMost(1.3, "API calls per owner", tenth.callsPerOwner(), full.callsPerOwner(), decimal))
 
 	b.add(within(200*mib, "Peak memory of `kubectl sexton scan -A`", tenth.scanPeak.String(), full.scanPeak))
 	b.add(row{measure: "Time of that scan", baseline: seconds(tenth.scanTook), result: seconds(full.scanTook)})
 }
 
-// perObject is the slope between two sizes, which leaves out what Sexton needs at any size.
-func perObject(measure string, smaller, larger usage, moreObjects int) row {
-	return within(budgetPerObject, measure, "", (larger.resident-smaller.resident)/size(max(1, moreObjects)))
-}
-
 func (f *fleet) measure(b *bench) {
 	c := b.newCluster()
-	b.say("making " + count(f.owners*objectsPerOwner) + " objects")
+	b.progress("making " + count(f.owners*objectsPerOwner) + " objects")
 	owners := c.populate(c.kind, c.Namespace("shop"), f.owners, held)
 	others := c.Namespace("others")
 	b.each(f.owners*(objectsPerOwner-1-dependentsPerOwner), func(i int) {
@@ -63,12 +61,12 @@ func (f *fleet) measure(b *bench) {
 	c.startCollector()
 	b.awaitQuietMachine()
 
-	b.say("starting Sexton")
+	b.progress("starting Sexton")
 	f.startUp = timed(c.startSexton)
 	f.started = b.settled(c.Sexton)
-	b.say("scanning")
+	b.progress("scanning")
 	f.scanTook = timed(func() { f.scanPeak = c.scan(f.owners * objectsPerOwner) })
-	b.say("deleting " + count(f.owners) + " owners")
+	b.progress("deleting " + count(f.owners) + " owners")
 	f.teardown = c.tearDown(owners)
 	f.ended = b.usage(c.Sexton)
 }
@@ -89,7 +87,8 @@ func (c *cluster) scan(objects int) (peak size) {
 	c.must(err, "reading the scan's output")
 	_, summary, _ := strings.Cut(string(output), "Scanned ")
 	var scanned int
-	if _, err := fmt.Sscan(strings.ReplaceAll(summary, ",", ""), &scanned); status != 0 || err != nil || scanned < objects {
+	_, err = fmt.Sscan(strings.ReplaceAll(summary, ",", ""), &scanned)
+	if status != 0 || err != nil || scanned < objects {
 		c.Fatalf("the scan ended with status %d after %d of %d objects:\n%.2000s", status, scanned, objects, output)
 	}
 	return peak

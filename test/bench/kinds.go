@@ -15,7 +15,7 @@ func measureManyKinds(b *bench) {
 	c := b.newCluster()
 	kinds := make([]*harness.Kind, b.scaled(200))
 	operators := make([]*harness.Operator, (len(kinds)+kindsPerOperator-1)/kindsPerOperator)
-	b.say("making " + count(len(kinds)) + " CRDs")
+	b.progress("making " + count(len(kinds)) + " CRDs")
 	b.each(len(operators), func(i int) { operators[i] = c.Operator(c.operator.Namespace, fmt.Sprint("operator-", i)) })
 	// An operator's grants are not safe for concurrent use.
 	b.each(len(operators), func(o int) {
@@ -28,11 +28,11 @@ func measureManyKinds(b *bench) {
 
 	namespace := c.Namespace("shop")
 	b.each(len(kinds), func(i int) { c.AwaitWebhook(kinds[i], namespace) })
-	b.heading("%s opted-in CRDs", count(len(kinds)))
+	b.section("%s opted-in CRDs", count(len(kinds)))
 	b.add(c.conditionsRow())
 	b.add(row{measure: "Resident memory", result: b.settled(c.Sexton).resident.String()})
 
-	b.say("deleting an owner of each")
+	b.progress("deleting an owner of each")
 	var linked [][]*harness.Object
 	for i, kind := range kinds {
 		owner := c.Create(newOwner(kind, namespace, fmt.Sprint("widget", i)))
@@ -46,7 +46,12 @@ func measureManyKinds(b *bench) {
 		c.Delete(linked[i][0])
 		c.AwaitGone(linked[i]...)
 	})
-	b.add(row{measure: "Kinds held and linked at admission, and collected", result: count(len(linked)), target: "all", reached: len(linked) == len(kinds)})
+	b.add(row{
+		measure: "Kinds held and linked at admission, and collected",
+		result:  count(len(linked)),
+		target:  "all",
+		reached: len(linked) == len(kinds),
+	})
 
 	b.awaitQuietMachine()
 	without, with := c.unrelated(c.PlainNamespace("plain")), c.unrelated(namespace)
@@ -58,7 +63,8 @@ func (c *cluster) conditionsRow() row {
 	// Kubernetes' limits, for each webhook and for each CEL expression.
 	const maxConditions, maxLength = 64, 100_000
 	var configuration admissionv1.MutatingWebhookConfiguration
-	c.must(c.API.Get(c.Context(), client.ObjectKey{Name: "sexton"}, &configuration), "reading the webhook configuration")
+	err := c.API.Get(c.Context(), client.ObjectKey{Name: "sexton"}, &configuration)
+	c.must(err, "reading the webhook configuration")
 	var most, longest int
 	for _, webhook := range configuration.Webhooks {
 		most = max(most, len(webhook.MatchConditions))
@@ -67,7 +73,9 @@ func (c *cluster) conditionsRow() row {
 		}
 	}
 	return row{
-		measure: "Match conditions per webhook; characters in the longest", result: count(most) + "; " + count(longest),
-		target: "at most " + count(maxConditions) + "; " + count(maxLength), reached: most <= maxConditions && longest <= maxLength,
+		measure: "Match conditions per webhook; characters in the longest",
+		result:  count(most) + "; " + count(longest),
+		target:  "at most " + count(maxConditions) + "; " + count(maxLength),
+		reached: most <= maxConditions && longest <= maxLength,
 	}
 }

@@ -44,7 +44,8 @@ func (c *cluster) interleave(lanes ...*lane) {
 	for round := range warmUp + c.scaled(1500) {
 		for _, l := range shuffled(lanes) {
 			took := c.sample(l, l.made)
-			if l.made++; round >= warmUp {
+			l.made++
+			if round >= warmUp {
 				l.single = append(l.single, took)
 			}
 		}
@@ -64,7 +65,8 @@ func (c *cluster) crowd(lanes ...*lane) {
 			if l.webhook != nil {
 				l.cpu += c.usage(l.webhook).cpu
 			}
-			l.made, l.parallel = l.made+len(burst), append(l.parallel, burst...)
+			l.made += len(burst)
+			l.parallel = append(l.parallel, burst...)
 		}
 	}
 }
@@ -78,25 +80,29 @@ func measureLatency(b *bench) {
 	baseline := c.startFixedWebhook(parent)
 	b.awaitQuietMachine()
 
-	b.say("creating owners")
+	b.progress("creating owners")
 	owners := func(namespace string, webhook process, check func(*harness.Object) bool) *lane {
 		return &lane{client: c.Client, webhook: webhook, check: check,
 			build: func(name string) *harness.Object { return newOwner(c.kind, namespace, "cache"+name) }}
 	}
 	c.compareWebhooks("Creating an owner", 1.1,
-		owners(plain, nil, unmarked), owners(fixedNamespace, baseline, hasFinalizer), owners(optedIn, c.Sexton, harness.Held))
+		owners(plain, nil, unmarked),
+		owners(fixedNamespace, baseline, hasFinalizer),
+		owners(optedIn, c.Sexton, harness.Held))
 
-	b.say("creating dependents")
+	b.progress("creating dependents")
 	dependents := func(namespace string, webhook process, check func(*harness.Object) bool) *lane {
 		return &lane{client: c.operator.Client, webhook: webhook, check: check,
 			build: func(name string) *harness.Object { return newConfigMap(namespace, parent.GetName()+"-"+name) }}
 	}
 	linked := func(object *harness.Object) bool { return harness.References(object, parent) }
 	c.compareWebhooks("Creating a dependent linked by rule", 1.1,
-		dependents(plain, nil, unmarked), dependents(readingNamespace, baseline, hasFinalizer), dependents(optedIn, c.Sexton, linked))
+		dependents(plain, nil, unmarked),
+		dependents(readingNamespace, baseline, hasFinalizer),
+		dependents(optedIn, c.Sexton, linked))
 
-	b.say("creating unrelated objects")
-	b.heading("An unrelated create in an opted-in namespace")
+	b.progress("creating unrelated objects")
+	b.section("An unrelated create in an opted-in namespace")
 	without, with := c.unrelated(plain), c.unrelated(optedIn)
 	admissions := func() float64 { return c.Metrics().Sum("sexton_admission_requests_total") }
 	before := admissions()
@@ -105,7 +111,12 @@ func measureLatency(b *bench) {
 	calls := int(admissions() - before)
 	b.add(atMost(1.1, "Median", without.single.median(), with.single.median(), millis))
 	b.addTails(without, with)
-	b.add(row{measure: "Calls to Sexton", result: count(calls) + " in " + count(with.made), target: "none", reached: calls == 0})
+	b.add(row{
+		measure: "Calls to Sexton",
+		result:  count(calls) + " in " + count(with.made),
+		target:  "none",
+		reached: calls == 0,
+	})
 }
 
 func unmarked(object *harness.Object) bool {
@@ -124,16 +135,28 @@ func (c *cluster) compareWebhooks(title string, limit float64, none, fixed, sext
 		c.crowd(none, fixed, sexton)
 	})
 	bare := none.single.median()
-	c.heading("%s", title)
-	c.add(atMost(limit, "Added to the median of "+millis(bare), fixed.single.median()-bare, sexton.single.median()-bare, millis))
+	c.section("%s", title)
+	added := func(l *lane) time.Duration { return l.single.median() - bare }
+	c.add(atMost(limit, "Added to the median of "+millis(bare), added(fixed), added(sexton), millis))
 	c.addTails(fixed, sexton)
 	cpu := func(l *lane) string { return millis(l.cpu / time.Duration(len(l.parallel))) }
-	c.add(row{measure: "CPU time, API calls", baseline: cpu(fixed),
-		result: cpu(sexton) + ", " + decimal(spent.calls/float64(sexton.made))})
+	c.add(row{
+		measure:  "CPU time, API calls",
+		baseline: cpu(fixed),
+		result:   cpu(sexton) + ", " + decimal(spent.calls/float64(sexton.made)),
+	})
 }
 
 func (b *bench) addTails(baseline, sexton *lane) {
-	b.add(row{measure: "p99", baseline: millis(baseline.single.percentile(99)), result: millis(sexton.single.percentile(99))})
+	b.add(row{
+		measure:  "p99",
+		baseline: millis(baseline.single.percentile(99)),
+		result:   millis(sexton.single.percentile(99)),
+	})
 	both := func(l *lane) string { return millis(l.parallel.median()) + ", " + millis(l.parallel.percentile(99)) }
-	b.add(row{measure: fmt.Sprintf("With %d clients: median, p99", clients), baseline: both(baseline), result: both(sexton)})
+	b.add(row{
+		measure:  fmt.Sprintf("With %d clients: median, p99", clients),
+		baseline: both(baseline),
+		result:   both(sexton),
+	})
 }

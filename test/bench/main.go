@@ -19,16 +19,16 @@ import (
 	"sexton.dev/sexton/test/harness"
 )
 
-// A scene measures the rows that can share their set-up.
-type scene struct {
+// A benchmark measures the rows that can share their set-up.
+type benchmark struct {
 	name string
 	run  func(*bench)
-	// untimed scenes only count calls and memory, so they run side by side.
+	// untimed benchmarks only count calls and memory, so they run side by side.
 	untimed bool
 }
 
-// scenes are in the order of the table.
-var scenes = []scene{
+// benchmarks are in the order of the table.
+var benchmarks = []benchmark{
 	{name: "latency", run: measureLatency},
 	{name: "collection", run: measureCollection},
 	{name: "backlog", run: measureBacklog},
@@ -44,7 +44,7 @@ var scenes = []scene{
 
 func main() {
 	var names []string
-	for _, s := range scenes {
+	for _, s := range benchmarks {
 		names = append(names, s.name)
 	}
 	all := strings.Join(names, ",")
@@ -66,7 +66,8 @@ func main() {
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	table, err := play(ctx, slices.DeleteFunc(scenes, func(s scene) bool { return !slices.Contains(chosen, s.name) }), *scale)
+	notChosen := func(b benchmark) bool { return !slices.Contains(chosen, b.name) }
+	table, err := runAll(ctx, slices.DeleteFunc(benchmarks, notChosen), *scale)
 	interrupted := ctx.Err() != nil
 	stop()
 	fmt.Print(table)
@@ -83,25 +84,25 @@ func exit(status int, err error) {
 	os.Exit(status)
 }
 
-// play runs the scenes. One that fails keeps the rows that it has, and does not stop the others.
-func play(ctx context.Context, chosen []scene, scale float64) (table, error) {
+// runAll runs the benchmarks. One that fails keeps the rows that it has, and does not stop the others.
+func runAll(ctx context.Context, chosen []benchmark, scale float64) (table, error) {
 	began := time.Now()
 	rows, failures := make([]table, len(chosen)), make([]error, len(chosen))
 	var untimed sync.WaitGroup
 	run := func(i int) {
 		s := chosen[i]
-		say := func(news string) {
+		progress := func(news string) {
 			fmt.Fprintf(os.Stderr, "%4.0fs %s: %s\n", time.Since(began).Seconds(), s.name, news)
 		}
 		err := harness.Run(ctx, func(t harness.T) {
-			s.run(&bench{T: t, table: &rows[i], scale: scale, say: say, awaitQuietMachine: untimed.Wait})
+			s.run(&bench{T: t, table: &rows[i], scale: scale, progress: progress, awaitQuietMachine: untimed.Wait})
 		})
 		if err != nil {
 			failures[i] = fmt.Errorf("%s: %w", s.name, err)
-			say("failed")
+			progress("failed")
 			return
 		}
-		say("done")
+		progress("done")
 	}
 
 	var inTurn []int
@@ -109,7 +110,7 @@ func play(ctx context.Context, chosen []scene, scale float64) (table, error) {
 		switch {
 		case s.untimed:
 			untimed.Go(func() { run(i) })
-		case s.name == "fleet": // Its long set-up fits into the time that the untimed scenes take.
+		case s.name == "fleet": // Its long set-up fits into the time that the untimed benchmarks take.
 			inTurn = slices.Insert(inTurn, 0, i)
 		default:
 			inTurn = append(inTurn, i)

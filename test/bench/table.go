@@ -20,8 +20,8 @@ type row struct {
 
 func (t *table) add(r row) { *t = append(*t, r) }
 
-// heading names the rows that follow.
-func (t *table) heading(format string, args ...any) {
+// section names the rows that follow.
+func (t *table) section(format string, args ...any) {
 	t.add(row{measure: "**" + fmt.Sprintf(format, args...) + "**"})
 }
 
@@ -49,14 +49,23 @@ func (t table) String() string {
 func atMost[V ~int64 | ~float64](limit float64, measure string, baseline, result V, show func(V) string) row {
 	ratio := float64(result) / float64(baseline)
 	return row{
-		measure: measure, baseline: show(baseline), result: fmt.Sprintf("%s (%.2fx)", show(result), ratio),
-		target: fmt.Sprintf("at most %gx", limit), reached: baseline > 0 && ratio <= limit,
+		measure:  measure,
+		baseline: show(baseline),
+		result:   fmt.Sprintf("%s (%.2fx)", show(result), ratio),
+		target:   fmt.Sprintf("at most %gx", limit),
+		reached:  baseline > 0 && ratio <= limit,
 	}
 }
 
 // within is a row whose result must fit into a budget of memory.
 func within(budget size, measure, baseline string, result size) row {
-	return row{measure: measure, baseline: baseline, result: result.String(), target: "at most " + budget.String(), reached: result <= budget}
+	return row{
+		measure:  measure,
+		baseline: baseline,
+		result:   result.String(),
+		target:   "at most " + budget.String(),
+		reached:  result <= budget,
+	}
 }
 
 // size is a number of bytes.

@@ -15,7 +15,8 @@ func main() {
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 
-	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{Metrics: metricsserver.Options{BindAddress: *address}})
+	options := ctrl.Options{Metrics: metricsserver.Options{BindAddress: *address}}
+	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), options)
 	if err == nil {
 		err = manager.Start(ctrl.SetupSignalHandler())
 	}

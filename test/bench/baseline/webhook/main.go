@@ -30,18 +30,18 @@ func main() {
 
 	server := webhook.NewServer(options)
 	api := discovery.NewDiscoveryClientForConfigOrDie(ctrl.GetConfigOrDie()).RESTClient()
-	patch := func() admission.Response {
-		return admission.Patched("", jsonpatch.NewOperation("add", "/metadata/finalizers", []string{"example.com/baseline"}))
+	patch := func(context.Context, admission.Request) admission.Response {
+		finalizers := []string{"example.com/baseline"}
+		return admission.Patched("", jsonpatch.NewOperation("add", "/metadata/finalizers", finalizers))
 	}
-	server.Register("/fixed", &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
-		return patch()
-	})})
-	server.Register("/read", &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, _ admission.Request) admission.Response {
+	readAndPatch := func(ctx context.Context, request admission.Request) admission.Response {
 		if err := api.Get().AbsPath(*read).Do(ctx).Error(); err != nil {
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
-		return patch()
-	})})
+		return patch(ctx, request)
+	}
+	server.Register("/fixed", &admission.Webhook{Handler: admission.HandlerFunc(patch)})
+	server.Register("/read", &admission.Webhook{Handler: admission.HandlerFunc(readAndPatch)})
 	if err := server.Start(ctrl.SetupSignalHandler()); err != nil {
 		log.Fatal(err)
 	}

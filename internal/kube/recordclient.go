@@ -18,31 +18,38 @@ import (
 // would fail a whole list for one record: the schema admits times that Go's types do not.
 type RecordClient struct{ dynamic.ResourceInterface }
 
-// StrictPatch makes a patch fail where a CRD from an earlier version would drop a field of it in silence.
-var StrictPatch = metav1.PatchOptions{FieldManager: v1alpha1.FieldManager, FieldValidation: metav1.FieldValidationStrict}
+// StrictPatch makes a patch fail where a CRD from an earlier version would drop one of its fields in silence.
+var StrictPatch = metav1.PatchOptions{
+	FieldManager:    v1alpha1.FieldManager,
+	FieldValidation: metav1.FieldValidationStrict,
+}
 
 // Get reads what can be read of a record.
 func (c RecordClient) Get(ctx context.Context, name string, options metav1.GetOptions) (*v1alpha1.Cleanup, error) {
-	return answered(c.ResourceInterface.Get(ctx, name, options))
+	return decodeAnswer(c.ResourceInterface.Get(ctx, name, options))
 }
 
 // Create stores a new record.
-func (c RecordClient) Create(ctx context.Context, record *v1alpha1.Cleanup, options metav1.CreateOptions) (*v1alpha1.Cleanup, error) {
+func (c RecordClient) Create(
+	ctx context.Context, record *v1alpha1.Cleanup, options metav1.CreateOptions,
+) (*v1alpha1.Cleanup, error) {
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(record)
 	if err != nil {
 		return nil, err
 	}
 	whole := &unstructured.Unstructured{Object: content}
 	whole.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(Records.Kind))
-	return answered(c.ResourceInterface.Create(ctx, whole, options))
+	return decodeAnswer(c.ResourceInterface.Create(ctx, whole, options))
 }
 
 // Patch changes a record.
-func (c RecordClient) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions) (*v1alpha1.Cleanup, error) {
-	return answered(c.ResourceInterface.Patch(ctx, name, kind, patch, options))
+func (c RecordClient) Patch(
+	ctx context.Context, name string, kind types.PatchType, patch []byte, options metav1.PatchOptions,
+) (*v1alpha1.Cleanup, error) {
+	return decodeAnswer(c.ResourceInterface.Patch(ctx, name, kind, patch, options))
 }
 
-func answered(whole *unstructured.Unstructured, err error) (*v1alpha1.Cleanup, error) {
+func decodeAnswer(whole *unstructured.Unstructured, err error) (*v1alpha1.Cleanup, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +60,8 @@ func answered(whole *unstructured.Unstructured, err error) (*v1alpha1.Cleanup, e
 // DecodeRecord always returns a record. If some values cannot be decoded, it
 // leaves out only those, so that what protects an object stays, and says what was wrong.
 func DecodeRecord(whole *unstructured.Unstructured) (record *v1alpha1.Cleanup, damage error) {
-	if record, damage = decodeRecord(whole.Object); damage == nil {
+	record, damage = decodeRecord(whole.Object)
+	if damage == nil {
 		return record, nil
 	}
 	record, _ = decodeRecord(decodable(whole.Object, func(part any) bool {

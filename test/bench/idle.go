@@ -21,15 +21,19 @@ func measureIdle(b *bench) {
 	manager := c.startBareManager()
 	c.startSexton()
 	b.pass(window)
-	b.heading("At rest")
+	b.section("At rest")
 	b.add(within(64*mib, "Resident memory, idle", b.usage(manager).resident.String(), b.usage(c.Sexton).resident))
 
 	n := b.scaled(1000)
 	c.populate(c.kind, c.Namespace("shop"), n)
 	b.settled(c.Sexton)
 	spent := c.costOf(func() { b.pass(window) })
-	b.add(row{measure: fmt.Sprintf("Writes in %v, with %s owners", window, count(n)),
-		result: fmt.Sprintf("%.0f (%.0f reads)", spent.writes, spent.calls-spent.writes), target: "none", reached: spent.writes == 0})
+	b.add(row{
+		measure: fmt.Sprintf("Writes in %v, with %s owners", window, count(n)),
+		result:  fmt.Sprintf("%.0f (%.0f reads)", spent.writes, spent.calls-spent.writes),
+		target:  "none",
+		reached: spent.writes == 0,
+	})
 }
 
 // measureStrays counts the requests of a Sexton that has nothing to do but search the kinds that are not opted in.
@@ -37,13 +41,19 @@ func measureStrays(b *bench) {
 	const most = 10
 	c, n := b.newCluster(), b.scaled(300)
 	b.each(n, func(i int) {
-		c.Kind(fmt.Sprint("Widget", i), harness.InGroup(fmt.Sprintf("vendor%d.example.com", i/10)), harness.NotOptedIn())
+		group := harness.InGroup(fmt.Sprintf("vendor%d.example.com", i/10))
+		c.Kind(fmt.Sprint("Widget", i), group, harness.NotOptedIn())
 	})
 	c.startSexton()
 	b.settled(c.Sexton)
 	spent := c.costOf(func() { b.pass(time.Minute) })
-	b.heading("At rest, with %s CRDs that are not opted in", count(n))
-	b.add(row{measure: "API calls in a minute", result: count(int(spent.calls)), target: "at most " + count(most), reached: spent.calls <= most})
+	b.section("At rest, with %s CRDs that are not opted in", count(n))
+	b.add(row{
+		measure: "API calls in a minute",
+		result:  count(int(spent.calls)),
+		target:  "at most " + count(most),
+		reached: spent.calls <= most,
+	})
 }
 
 // measureWaiting has owners wait for an operator that is down, which Sexton must keep looking up.
@@ -55,9 +65,10 @@ func measureWaiting(b *bench) {
 
 	waiting := 0
 	growTo := func(n int) cost {
-		b.say(count(n) + " owners wait")
+		b.progress(count(n) + " owners wait")
 		b.each(n-waiting, func(i int) {
-			c.Delete(c.Create(newOwner(c.kind, namespace, fmt.Sprint("cache", waiting+i), harness.Finalizer("cache.example.com/cleanup"))))
+			finalizer := harness.Finalizer("cache.example.com/cleanup")
+			c.Delete(c.Create(newOwner(c.kind, namespace, fmt.Sprint("cache", waiting+i), finalizer)))
 		})
 		waiting = n
 		// Each deletion gets its record once, after half a minute.
@@ -75,8 +86,9 @@ func measureWaiting(b *bench) {
 
 	// A window's edges fall anywhere between two rounds of look-ups, so it may hold one round more or less.
 	const edges = 1.5
-	b.heading("While %s owners wait on a deadline", count(waiting))
-	b.add(atMost(edges, fmt.Sprintf("API calls in %v", window), tenth.calls, full.calls, func(calls float64) string { return count(int(calls)) }))
+	b.section("While %s owners wait on a deadline", count(waiting))
+	whole := func(calls float64) string { return count(int(calls)) }
+	b.add(atMost(edges, fmt.Sprintf("API calls in %v", window), tenth.calls, full.calls, whole))
 	b.add(atMost(2, fmt.Sprintf("CPU time in %v", window), tenth.cpu, full.cpu, millis))
 
 	// A change of settings has every owner planned again.
@@ -84,6 +96,10 @@ func measureWaiting(b *bench) {
 		c.Configure(c.kind, "collect-timeout", "2m")
 		c.CatchUp()
 	})
-	b.add(row{measure: "CPU time, writes when all are planned again", result: fmt.Sprintf("%s, %.0f", millis(again.cpu), again.writes),
-		target: "no write", reached: again.writes == 0})
+	b.add(row{
+		measure: "CPU time, writes when all are planned again",
+		result:  fmt.Sprintf("%s, %.0f", millis(again.cpu), again.writes),
+		target:  "no write",
+		reached: again.writes == 0,
+	})
 }

@@ -1,10 +1,13 @@
 package kube
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -46,6 +49,42 @@ func IsConversionFailure(err error) bool {
 func IsEscalation(err error) bool {
 	// A binding whose role is missing cannot be checked, and is refused with the role's NotFound.
 	status, _ := StatusOf(err)
+	namesRole := status.Details != nil && strings.HasSuffix(strings.ToLower(status.Details.Kind), "role")
 	return apierrors.IsForbidden(err) && escalationMessage.MatchString(status.Message) ||
-		apierrors.IsNotFound(err) && status.Details != nil && strings.HasSuffix(strings.ToLower(status.Details.Kind), "role")
+		apierrors.IsNotFound(err) && namesRole
+}
+
+// The namespace controller says what remains only in words.
+var (
+	remainingFinalizer = regexp.MustCompile(`(\S+) in \d+ resource instances`)
+	remainingResource  = regexp.MustCompile(`(\S+) has \d+ resource instances`)
+)
+
+// Remaining is what the conditions of a terminating namespace name.
+type Remaining struct{ Resources, Finalizers []string }
+
+// Remaining reads a namespace live.
+func (c *Clients) Remaining(ctx context.Context, name string) (Remaining, error) {
+	namespace, err := c.Kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return Remaining{}, fmt.Errorf("reading namespace %s: %w", name, err)
+	}
+	return Remaining{
+		Resources:  namesInCondition(namespace, corev1.NamespaceContentRemaining, remainingResource),
+		Finalizers: namesInCondition(namespace, corev1.NamespaceFinalizersRemaining, remainingFinalizer),
+	}, nil
+}
+
+func namesInCondition(
+	namespace *corev1.Namespace, kind corev1.NamespaceConditionType, pattern *regexp.Regexp,
+) []string {
+	var names []string
+	for _, condition := range namespace.Status.Conditions {
+		if condition.Type == kind && condition.Status == corev1.ConditionTrue {
+			for _, match := range pattern.FindAllStringSubmatch(condition.Message, -1) {
+				names = append(names, strings.TrimSuffix(match[1], ".")) // The core group has no name.
+			}
+		}
+	}
+	return names
 }

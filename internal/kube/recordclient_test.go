@@ -29,7 +29,8 @@ func TestDamagedRecordKeepsWhatProtectsAndEndsNoClock(t *testing.T) {
 		Propagation: v1alpha1.PropagationOrphan, Paused: true, Totals: v1alpha1.Totals{Released: 1},
 		Finalizers: []v1alpha1.FinalizerStatus{{Name: "a", State: v1alpha1.FinalizerWaiting}},
 	}
-	if damage == nil || !reflect.DeepEqual(record.Status, want) || record.Spec.Owner.UID != "1" || !record.Spec.DeletedAt.Equal(&record.CreationTimestamp) {
+	specIsRight := record.Spec.Owner.UID == "1" && record.Spec.DeletedAt.Equal(&record.CreationTimestamp)
+	if damage == nil || !reflect.DeepEqual(record.Status, want) || !specIsRight {
 		t.Errorf("got %+v, with the damage %v", record, damage)
 	}
 }

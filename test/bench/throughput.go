@@ -1,0 +1,168 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"sexton.dev/sexton/test/harness"
+)
+
+// liftedLimit leaves the collector bound by the API server alone.
+var liftedLimit = []string{"--kube-api-qps=100000", "--kube-api-burst=100000"}
+
+func measureCollection(b *bench) {
+	const rounds = 3
+	c, n := b.newCluster(), b.scaled(1000)
+	b.awaitQuietMachine()
+
+	byCollector := func(namespace string, n int, flags ...string) time.Duration {
+		owners := c.populate(c.kind, c.PlainNamespace(namespace), n)
+		c.startCollector(flags...)
+		defer c.Plane.StopControllerManager()
+		return c.collect(c.kind, owners)
+	}
+	var lifted, sexton samples
+	var spent cost
+	var serving, available time.Duration
+	for round := range rounds {
+		b.progress(fmt.Sprintf("round %d of %d", round+1, rounds))
+		lifted = append(lifted, byCollector(fmt.Sprint("lifted-", round), n, liftedLimit...))
+
+		owners := c.populate(c.kind, c.Namespace(fmt.Sprint("sexton-", round)), n, held)
+		c.startCollector()
+		c.startSexton()
+		t := c.tearDown(owners)
+		c.Sexton.Stop()
+		c.Plane.StopControllerManager()
+		serving += t.serving
+		available += t.took * time.Duration(runtime.NumCPU())
+		sexton = append(sexton, t.took)
+		spent.calls += t.calls
+		spent.writes += t.writes
+		spent.cpu += t.cpu
+	}
+	// The default collector is held by its limit, so fewer owners give the same rate.
+	few := b.scaled(50)
+	limited := byCollector("limited", few)
+
+	rate := func(owners int, took time.Duration) float64 {
+		return float64(owners*dependentsPerOwner) / took.Seconds()
+	}
+	result := rate(n, sexton.median())
+	compare := func(measure string, baseline, least float64) {
+		b.add(row{
+			measure:  measure,
+			baseline: fmt.Sprintf("%.0f/s", baseline),
+			result:   fmt.Sprintf("%.0f/s (%.2fx)", result, result/baseline),
+			target:   fmt.Sprintf("at least %gx", least),
+			reached:  result >= least*baseline,
+		})
+	}
+	b.section("Collecting %s owners x %d dependents", count(n), dependentsPerOwner)
+	compare("Against the collector without its limit", rate(n, lifted.median()), 0.8)
+	compare("Against the default collector", rate(few, limited), 20)
+	share := func(cpu time.Duration) float64 { return 100 * cpu.Seconds() / available.Seconds() }
+	b.add(row{
+		measure: "Share of all cores: API server and etcd, Sexton",
+		result:  fmt.Sprintf("%.0f%%, %.0f%%", share(serving), share(spent.cpu)),
+	})
+	owners := float64(rounds * n)
+	cpuPerOwner := millis(spent.cpu / time.Duration(owners))
+	b.add(row{
+		measure: "CPU time, API calls per owner",
+		result:  fmt.Sprintf("%s, %.1f (%.1f writes)", cpuPerOwner, spent.calls/owners, spent.writes/owners),
+	})
+}
+
+// measureBacklog deletes owners of one kind, one at a time, while Sexton works through those of another.
+func measureBacklog(b *bench) {
+	const probes, tolerable = 40, time.Second
+	c, n := b.newCluster(), b.scaled(5000)
+	other := c.Kind("Database", harness.InGroup("db.example.com"))
+	b.progress("making the backlog")
+	crowded := c.Namespace("crowded")
+	// Deleted while Sexton is stopped, all of them are in its queue at once.
+	c.deleteAll(c.populate(c.kind, crowded, n, held))
+	waiting := c.populate(other, c.Namespace("other"), 2*probes+1, held)
+	c.startCollector()
+	b.awaitQuietMachine()
+
+	probe := func() time.Duration {
+		owner := waiting[:1]
+		waiting = waiting[1:]
+		return c.collect(other, owner)
+	}
+	drained := c.expectDeletions(c.kind.GroupVersion().WithResource(c.kind.Plural), crowded, n)
+	var beside, alone samples
+	c.Sexton.Start()
+	took := timed(func() {
+		probe() // This one waits for Sexton's first lists.
+		for len(drained) == 0 && len(beside) < probes {
+			beside = append(beside, probe())
+		}
+		b.must(<-drained, "awaiting the end of the backlog")
+	})
+	if len(beside) == 0 {
+		b.Fatalf("the backlog of %d had gone before anything was deleted beside it; raise -scale", n)
+	}
+	b.settled(c.Sexton)
+	for range probes {
+		alone = append(alone, probe())
+	}
+
+	both := func(s samples) string { return millis(s.median()) + ", " + millis(s.percentile(100)) }
+	b.section("A backlog of %s owners", count(n))
+	b.add(row{measure: "Time to finish it", result: seconds(took)})
+	b.add(row{
+		measure:  "Another kind's deletion meanwhile: median, slowest",
+		baseline: both(alone),
+		result:   both(beside),
+		target:   "under " + seconds(tolerable),
+		reached:  beside.percentile(100) < tolerable,
+	})
+}
+
+func measureTeardown(b *bench) {
+	c, n := b.newCluster(), b.scaled(50)
+	b.awaitQuietMachine()
+	c.startCollector()
+	// remove deletes a namespace, and returns when it went.
+	remove := func(namespace string) time.Time {
+		gone := c.expectDeletions(corev1.SchemeGroupVersion.WithResource("namespaces"), "", 1)
+		c.Delete(harness.Namespace(namespace))
+		c.must(<-gone, "awaiting the namespace's deletion")
+		return time.Now()
+	}
+	ordinary := func(namespace string) time.Duration {
+		c.each(n, func(i int) { c.Create(newConfigMap(namespace, fmt.Sprint("settings", i))) })
+		return timed(func() { remove(namespace) })
+	}
+	ordinary(c.Namespace("warm-up"))
+	without := ordinary(c.Namespace("without"))
+	c.startSexton()
+	with := ordinary(c.Namespace("with"))
+
+	namespace := c.Namespace("held")
+	cloud := c.Account(namespace, "cloud-operator").Deploy().Cloud(c.kind, namespace)
+	c.each(n, func(i int) { cloud.Provision(fmt.Sprint("db", i)) })
+	after := remove(namespace).Sub(cloud.LastCleanup())
+	leaked := len(cloud.Databases())
+
+	b.section("Deleting a namespace with %s objects", count(n))
+	b.add(row{
+		measure:  "With nothing to wait for",
+		baseline: seconds(without),
+		result:   seconds(with),
+		target:   "at most 1 s more",
+		reached:  with-without <= time.Second,
+	})
+	b.add(row{
+		measure: "With its operator inside, from the last clean-up",
+		result:  fmt.Sprintf("%s, %d leaked", seconds(after), leaked),
+		target:  "at most 15 s",
+		reached: after <= 15*time.Second && leaked == 0,
+	})
+}
