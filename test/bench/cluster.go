@@ -47,9 +47,14 @@ func (b *bench) newCluster(options ...harness.KindOption) *cluster {
 	return c
 }
 
-// startSexton returns once Sexton has read everything, which shows in its finishing a deletion.
+// startSexton returns once Sexton has read everything.
 func (c *cluster) startSexton() {
 	c.Sexton.Start()
+	c.awaitFirstLists()
+}
+
+// awaitFirstLists has Sexton finish a deletion. That waits for every list, though only up to collect-timeout.
+func (c *cluster) awaitFirstLists() {
 	c.AwaitKind(c.kind)
 	namespace := c.Namespace(fmt.Sprint("started-", c.Sexton.PID()))
 	c.collect(c.kind, c.populate(c.kind, namespace, 1, held))

@@ -45,11 +45,14 @@ func measureMillion(b *bench) {
 		b.progress("starting on " + count(n) + " objects")
 		secrets.total.Store(int64(n))
 		secrets.annotation.Store(int64(annotation))
-		c.startSexton()
+		secrets.reached.Store(0)
+		c.Sexton.Start()
 		defer c.Sexton.Stop()
-		if served := secrets.served.Swap(0); served < int64(n) {
-			b.Fatalf("Sexton has read only %d of %d objects", served, n)
+		// On a slow machine the list outlasts collect-timeout, so each page is awaited here.
+		for reached := int64(0); reached < int64(n); reached = secrets.reached.Load() {
+			c.Eventually("Sexton reads another page", func() bool { return secrets.reached.Load() > reached })
 		}
+		c.awaitFirstLists()
 		return b.settled(c.Sexton)
 	}
 	const large, budget = 8 * kib, 128 * mib
@@ -66,7 +69,9 @@ func measureMillion(b *bench) {
 
 // invented answers Sexton's lists of Secrets with pages that it makes up.
 type invented struct {
-	total, annotation, served atomic.Int64
+	total, annotation atomic.Int64
+	// reached is how many objects come before the furthest page's end.
+	reached atomic.Int64
 	// version is one from which the real API server can go on with a watch.
 	version string
 }
@@ -126,7 +131,7 @@ func (s *invented) serve(w http.ResponseWriter, query url.Values) {
 			ManagedFields:     []metav1.ManagedFieldsEntry{{Manager: "helm", Time: &now, FieldsV1: fields}},
 		}})
 	}
-	s.served.Add(to - from)
+	s.reached.Store(max(s.reached.Load(), to))
 	w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
 	_ = protobuf.NewSerializer(nil, nil).Encode(page, w) // Sexton hangs up on a page that is too large.
 }
