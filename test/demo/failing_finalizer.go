@@ -16,11 +16,12 @@ type failingFinalizer struct {
 }
 
 func (failingFinalizer) introduce() (title, background string) {
-	return "The finalizer that always fails", `An Ansible operator keeps running, but a bug fails every run of its finalizer,
+	return "The finalizer that always fails",
+		`An Ansible operator keeps running, but a bug fails every run of its finalizer,
 so it never takes the finalizer off.`
 }
 
-func (f failingFinalizer) play(s stage, namespace string) *harness.Object {
+func (f failingFinalizer) play(s shell, namespace string) *harness.Object {
 	orders := s.Create(f.database.New(namespace, "orders"))
 	f.operator.AddFinalizer(orders, "db.example.com/cleanup")
 	s.kubectl("-n", namespace, "delete", "database", "orders", "--wait=false")
@@ -28,14 +29,14 @@ func (f failingFinalizer) play(s stage, namespace string) *harness.Object {
 	return orders
 }
 
-func (f failingFinalizer) without(s stage) {
+func (f failingFinalizer) without(s shell) {
 	namespace := s.PlainNamespace("billing")
 	s.stays(f.play(s, namespace))
 	s.say("%s later it is still terminating, and it always will be.", longEnough)
 	s.kubectl("-n", namespace, "get", "database", "orders", "-o", "jsonpath={.metadata.finalizers}")
 }
 
-func (f failingFinalizer) with(s stage) {
+func (f failingFinalizer) with(s shell) {
 	s.optIn(f.database)
 	namespace := s.optedInNamespace("billing2", f.database)
 	orders := f.play(s, namespace)

@@ -18,7 +18,7 @@ func (leakedDeployment) introduce() (title, background string) {
 with the right name and UID, but with apiVersion v1. Kubernetes cannot follow that.`
 }
 
-func (l leakedDeployment) play(s stage, namespace string) (cache, deployment *harness.Object) {
+func (l leakedDeployment) play(s shell, namespace string) (cache, deployment *harness.Object) {
 	s.say("The operator creates the Deployment for Memcached %s/cache.", namespace)
 	cache = s.Create(l.memcached.New(namespace, "cache"))
 	deployment = l.operator.Create(harness.Deployment(namespace, "cache", harness.MisownedBy(cache)))
@@ -28,7 +28,7 @@ func (l leakedDeployment) play(s stage, namespace string) (cache, deployment *ha
 	return cache, deployment
 }
 
-func (l leakedDeployment) without(s stage) {
+func (l leakedDeployment) without(s shell) {
 	namespace := s.PlainNamespace("shop")
 	_, deployment := l.play(s, namespace)
 	s.stays(deployment)
@@ -36,12 +36,13 @@ func (l leakedDeployment) without(s stage) {
 	s.kubectl("-n", namespace, "get", "deployments")
 }
 
-func (l leakedDeployment) with(s stage) {
+func (l leakedDeployment) with(s shell) {
 	s.optIn(l.memcached)
 	namespace := s.optedInNamespace("shop2", l.memcached)
 	start := time.Now()
 	cache, deployment := l.play(s, namespace)
-	s.expect(slices.Contains(cache.GetFinalizers(), v1alpha1.Finalizer), "the owner got Sexton's finalizer at create time")
+	held := slices.Contains(cache.GetFinalizers(), v1alpha1.Finalizer)
+	s.expect(held, "the owner got Sexton's finalizer at create time")
 	s.expect(harness.References(deployment, cache), "the reference was repaired at create time")
 	s.AwaitGone(cache, deployment)
 	s.say("The operator uses no finalizer, so the Memcached got Sexton's as it was created.")

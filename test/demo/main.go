@@ -9,7 +9,10 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
@@ -26,7 +29,7 @@ func main() {
 		if *dev {
 			develop(t, env)
 		} else {
-			tellStories(stage{t, env})
+			tellStories(shell{t, env})
 		}
 	})
 	interrupted := ctx.Err() != nil
@@ -41,7 +44,7 @@ func main() {
 	}
 }
 
-func tellStories(s stage) {
+func tellStories(s shell) {
 	// The kinds come first, so that a leak is never just the collector being late to learn of one.
 	operator := func(name string) *harness.Operator {
 		return s.Operator(s.PlainNamespace(name+"-system"), name+"-operator")
@@ -72,6 +75,36 @@ func tellStories(s stage) {
 
 type story interface {
 	introduce() (title, background string)
-	without(s stage)
-	with(s stage)
+	without(s shell)
+	with(s shell)
+}
+
+const devInstructions = `Sexton is running. In another terminal, in this directory:
+
+  export KUBECONFIG=%s
+  export PATH=%s:%s:"$PATH"
+
+  kubectl apply -f config/samples/operator.yaml -f config/samples/crd.yaml
+  kubectl apply -f config/samples/shop.yaml
+  kubectl -n shop delete memcached cache --wait=false
+  kubectl sexton why -n shop memcached/cache
+  kubectl -n ops delete deployment memcached-operator
+  kubectl -n shop wait --for=delete memcached/cache
+  kubectl -n shop get configmaps
+  kubectl get cleanups
+
+Log:      %s
+Metrics:  http://%s/metrics
+
+There is no node, so pods do not run. Ctrl-C stops everything and deletes the data.
+`
+
+func develop(t harness.T, env *harness.Env) {
+	env.Sexton.Start()
+	fmt.Printf(devInstructions,
+		shellescape.Quote(env.Plane.Kubeconfig),
+		shellescape.Quote(filepath.Dir(harness.Binary(t, "kubectl-sexton"))),
+		shellescape.Quote(filepath.Dir(env.Plane.Kubectl())),
+		env.Sexton.LogPath(), env.Sexton.MetricsAddress)
+	<-t.Context().Done()
 }

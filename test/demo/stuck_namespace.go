@@ -27,13 +27,13 @@ func (stuckNamespace) introduce() (title, background string) {
 runs out of memory, and somebody uninstalls it. Its finalizers remain.`, cloudPairs)
 }
 
-func (n stuckNamespace) install(s stage, name string) *harness.Operator {
+func (n stuckNamespace) install(s shell, name string) *harness.Operator {
 	operator := s.Operator(s.PlainNamespace(name), "cloud-operator")
 	operator.Grant("", n.services.Rights(), n.bindings.Rights())
 	return operator
 }
 
-func (n stuckNamespace) play(s stage, operator *harness.Operator, namespace string) {
+func (n stuckNamespace) play(s shell, operator *harness.Operator, namespace string) {
 	var last *harness.Object
 	for i := range cloudPairs {
 		name := fmt.Sprintf("db-%02d", i)
@@ -50,7 +50,7 @@ func (n stuckNamespace) play(s stage, operator *harness.Operator, namespace stri
 	operator.Uninstall()
 }
 
-func (n stuckNamespace) without(s stage) {
+func (n stuckNamespace) without(s shell) {
 	namespace := s.PlainNamespace("team")
 	n.play(s, n.install(s, "cloud-system"), namespace)
 	s.stays(harness.Namespace(namespace))
@@ -61,7 +61,7 @@ func (n stuckNamespace) without(s stage) {
 	s.expect(strings.Contains(why, "service."+cloudGroup), "the plugin names the finalizer")
 }
 
-func (n stuckNamespace) with(s stage) {
+func (n stuckNamespace) with(s shell) {
 	operator := n.install(s, "cloud-system2")
 	s.say("The deadline for an operator that is gone is normally two minutes.")
 	s.optIn(n.services, "release-after-gone=3s")
@@ -78,11 +78,11 @@ func (n stuckNamespace) with(s stage) {
 	s.expect(len(withID) == cloudPairs, "each Service has a record with its cloud ID")
 	s.say("Nobody deleted the cloud's side. The records say what may have leaked.")
 	s.expect(strings.Contains(s.pluginHead(9, "leaks", "-n", namespace), "crn:db:7100"), "leaks shows the cloud IDs")
-	n.handBack(s, namespace, withID[0])
+	n.restore(s, namespace, withID[0])
 }
 
-// handBack undoes one of the releases.
-func (n stuckNamespace) handBack(s stage, namespace string, record v1alpha1.Cleanup) {
+// restore undoes one of the releases.
+func (n stuckNamespace) restore(s shell, namespace string, record v1alpha1.Cleanup) {
 	s.say("The operator is installed again, and gets one of its Services back.")
 	operator := n.install(s, "cloud-system3")
 	s.kubectl("create", "namespace", namespace)

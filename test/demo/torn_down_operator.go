@@ -19,7 +19,7 @@ func (tornDownOperator) introduce() (title, background string) {
 Postgres resources, each with a database in a make-believe cloud. It is deleted.`, teamDatabases)
 }
 
-func (o tornDownOperator) play(s stage, namespace string) (cloud *harness.Cloud, last *harness.Object) {
+func (o tornDownOperator) play(s shell, namespace string) (cloud *harness.Cloud, last *harness.Object) {
 	cloud = s.Account(namespace, "postgres-operator").Deploy().Cloud(o.postgres, namespace)
 	for i := range teamDatabases {
 		last = cloud.Provision(fmt.Sprint("db-", i))
@@ -28,7 +28,7 @@ func (o tornDownOperator) play(s stage, namespace string) (cloud *harness.Cloud,
 	return cloud, last
 }
 
-func (o tornDownOperator) without(s stage) {
+func (o tornDownOperator) without(s shell) {
 	namespace := s.PlainNamespace("preview")
 	cloud, last := o.play(s, namespace)
 	s.AwaitGone(cloud.Operator.Pod, cloud.Credentials)
@@ -40,7 +40,7 @@ func (o tornDownOperator) without(s stage) {
 	s.expect(leaked > 0, "databases have leaked")
 }
 
-func (o tornDownOperator) with(s stage) {
+func (o tornDownOperator) with(s shell) {
 	s.optIn(o.postgres)
 	namespace := s.optedInNamespace("preview2", o.postgres)
 	cloud, _ := o.play(s, namespace)

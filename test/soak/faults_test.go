@@ -12,18 +12,19 @@ import (
 // nothing that it could find again. With SOAK_ALL_FAULTS set, every call meets
 // every fault and the kill, and every write the restart.
 func TestDeletionEndsTheSameWhicheverCallFails(t *testing.T) {
-	openTheatre(t).failEveryCall()
+	newFaultEnv(t).failEveryCall()
 }
 
 // Here Sexton's finalizer comes off early, so the owner goes at its release, and nothing waits for the rest.
 func TestDeletionEndsTheSameWhicheverCallFailsAfterTheOwnerHasGone(t *testing.T) {
-	th := openTheatre(t)
-	th.referencesOnly = true
-	th.failEveryCall()
+	e := newFaultEnv(t)
+	e.referencesOnly = true
+	e.failEveryCall()
 }
 
-func (th theatre) failEveryCall() {
-	points, all := th.rehearse(), os.Getenv("SOAK_ALL_FAULTS") != ""
+func (e faultEnv) failEveryCall() {
+	points := e.learnCalls()
+	all := os.Getenv("SOAK_ALL_FAULTS") != ""
 	share := func(points []point, turn, of int) (taken []point) {
 		for i, p := range points {
 			if all || i%of == turn {
@@ -34,12 +35,12 @@ func (th theatre) failEveryCall() {
 	}
 	own := slices.DeleteFunc(slices.Clone(points), point.shared)
 	writes := slices.DeleteFunc(slices.Clone(own), func(p point) bool { return !p.writes() })
-	th.t.Logf("A deletion takes %d calls, of which %d write", len(points), len(writes))
+	e.t.Logf("A deletion takes %d calls, of which %d write", len(points), len(writes))
 
 	var aimed, missed int
-	strike := func(th theatre, points []point, f fault, interrupt func(resume func())) {
+	inject := func(e faultEnv, points []point, f fault, interrupt func(resume func())) {
 		aimed += len(points)
-		missed += th.strike(points, f, interrupt)
+		missed += e.inject(points, f, interrupt)
 	}
 	faults := []struct {
 		name string
@@ -51,46 +52,47 @@ func (th theatre) failEveryCall() {
 		{"with a lost reply", fault{}},
 	}
 	for turn, f := range faults {
-		th.run(f.name, func(th theatre) {
-			strike(th, share(points, turn, len(faults)), f.fault, nil)
+		e.run(f.name, func(e faultEnv) {
+			inject(e, share(points, turn, len(faults)), f.fault, nil)
 		})
 	}
 	// A stop after a refused call is a stop after the call before it.
-	th.run("and Sexton is killed", func(th theatre) {
+	e.run("and Sexton is killed", func(e faultEnv) {
 		stops := writes
 		if all {
 			stops = own
 		}
-		strike(th, stops, fault{halt: true}, func(resume func()) {
-			th.Sexton.Kill()
+		inject(e, stops, fault{halt: true}, func(resume func()) {
+			e.Sexton.Kill()
 			resume()
-			th.startSexton()
+			e.startSexton()
 		})
 	})
-	th.run("and the API server restarts", func(th theatre) {
-		strike(th, share(writes, 0, 3), fault{halt: true}, func(resume func()) {
-			th.Plane.StopAPIServer()
+	e.run("and the API server restarts", func(e faultEnv) {
+		inject(e, share(writes, 0, 3), fault{halt: true}, func(resume func()) {
+			e.Plane.StopAPIServer()
 			resume()
-			if err := th.Plane.StartAPIServer(th.t.Context()); err != nil {
-				th.t.Fatalf("restarting the API server: %v", err)
+			if err := e.Plane.StartAPIServer(e.t.Context()); err != nil {
+				e.t.Fatalf("restarting the API server: %v", err)
 			}
 		})
 	})
 	// How often Sexton repeats a call depends on timing, and Kubernetes may be first to delete by a reference.
 	if missed > aimed/3 {
-		th.t.Errorf("only %d of %d faults struck", aimed-missed, aimed)
+		e.t.Errorf("only %d of %d faults were injected", aimed-missed, aimed)
 	}
 }
 
-// rehearse learns the calls of a deletion. It keeps those that two runs have
+// learnCalls lists the calls of a deletion. It keeps those that two runs have
 // in common, which leaves out housekeeping and most of what depends on timing.
-func (th theatre) rehearse() []point {
+func (e faultEnv) learnCalls() []point {
 	var runs [2][]point
 	for i := range runs {
-		all, observer := th.newScenes(1), newSaboteur(fault{}, nil)
-		th.proxy.intercept(observer.intercept)
-		th.deleteOwners(all)
-		th.expectTheEnd(all, func(*scene) string { return "with no fault" })
+		all := e.newCases(1)
+		observer := newFaultInjector(fault{}, nil)
+		e.proxy.intercept(observer.intercept)
+		e.deleteOwners(all)
+		e.expectTheEnd(all, func(*faultCase) string { return "with no fault" })
 		runs[i] = observer.callsOf(all[0].name)
 	}
 	var points []point
@@ -99,34 +101,38 @@ func (th theatre) rehearse() []point {
 			points = append(points, p)
 		}
 	}
-	if th.t.Failed() || !slices.ContainsFunc(points, point.writes) {
-		th.t.Fatalf("the rehearsal failed, or showed no write: %q", points)
+	if e.t.Failed() || !slices.ContainsFunc(points, point.writes) {
+		e.t.Fatalf("the runs without a fault failed, or showed no write: %q", points)
 	}
 	return points
 }
 
-// strike plays a scene for each point, and counts those that never came to it.
-// If the fault halts them, interrupt runs once all have halted.
-func (th theatre) strike(points []point, f fault, interrupt func(resume func())) (missed int) {
-	all, targets := th.newScenes(len(points)), map[string]point{}
-	for i, s := range all {
-		targets[s.name] = points[i]
+// inject runs a case for each point, and counts the cases that never came to their point.
+// If the fault halts the cases, interrupt runs once all have halted.
+func (e faultEnv) inject(points []point, f fault, interrupt func(resume func())) (missed int) {
+	all := e.newCases(len(points))
+	targets := map[string]point{}
+	for i, c := range all {
+		targets[c.name] = points[i]
 	}
-	saboteur := newSaboteur(f, targets)
-	th.proxy.intercept(saboteur.intercept)
-	th.deleteOwners(all)
+	injector := newFaultInjector(f, targets)
+	e.proxy.intercept(injector.intercept)
+	e.deleteOwners(all)
 	if f.halt {
-		th.Eventually("every scene has halted or ended", func() bool {
-			cluster := th.look()
-			return !slices.ContainsFunc(all, func(s *scene) bool { return !saboteur.hasStruck(s.name) && len(th.judge(cluster, s).awaited) > 0 })
+		e.Eventually("every case has halted or ended", func() bool {
+			cluster := e.look()
+			running := func(c *faultCase) bool {
+				return !injector.hasInjected(c.name) && len(e.judge(cluster, c).awaited) > 0
+			}
+			return !slices.ContainsFunc(all, running)
 		})
-		interrupt(saboteur.resume)
+		interrupt(injector.resume)
 	}
-	th.expectTheEnd(all, func(s *scene) string { return "struck at " + targets[s.name].String() })
+	e.expectTheEnd(all, func(c *faultCase) string { return "with a fault at " + targets[c.name].String() })
 
-	for _, s := range all {
-		if !saboteur.hasStruck(s.name) {
-			th.t.Logf("%s ended without %s", s.name, targets[s.name])
+	for _, c := range all {
+		if !injector.hasInjected(c.name) {
+			e.t.Logf("%s ended without %s", c.name, targets[c.name])
 			missed++
 		}
 	}

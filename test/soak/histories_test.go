@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,7 +25,8 @@ func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 	total := newTally()
 	t.Cleanup(func() {
 		t.Log(total)
-		if missing := total.missing(); first == shortFirst && count == shortCount && !t.Failed() && len(missing) > 0 {
+		fixed := first == shortFirst && count == shortCount
+		if missing := total.missing(); fixed && !t.Failed() && len(missing) > 0 {
 			t.Errorf("the fixed histories have no %q, so choose other seeds", missing)
 		}
 	})
@@ -69,12 +71,12 @@ func numberIn(t *testing.T, variable string) (uint64, bool) {
 
 // A batch is the histories that share a control plane and a schedule.
 type batch struct {
-	*stage
+	*batchEnv
 	histories []*history
 }
 
 func playBatch(t *testing.T, from, to uint64, total *tally) {
-	b := &batch{stage: newStage(t, harness.Private(t))}
+	b := &batch{batchEnv: newBatchEnv(t, harness.Private(t))}
 	for seed := from; seed < to; seed++ {
 		b.histories = append(b.histories, b.newHistory(seed))
 	}
@@ -142,5 +144,52 @@ func (b *batch) passing() []*history {
 
 func (h *history) fail(complaints string) {
 	h.failed = true
-	h.t.Errorf("seed %d: %s\n\n%s\n\nTo replay it: make soak SOAK_SEED=%[1]d SOAK_HISTORIES=1", h.Seed, complaints, strings.Join(h.Log, "\n"))
+	h.t.Errorf("seed %d: %s\n\n%s\n\nTo replay it: make soak SOAK_SEED=%[1]d SOAK_HISTORIES=1",
+		h.Seed, complaints, strings.Join(h.Log, "\n"))
+}
+
+// A tally shows how much the histories that passed have proven.
+type tally struct {
+	mu                                     sync.Mutex
+	histories, owners, releases, deletions int
+	fates                                  map[model.Fate]int
+	cases                                  map[model.Case]int
+}
+
+func newTally() *tally { return &tally{fates: map[model.Fate]int{}, cases: map[model.Case]int{}} }
+
+func (t *tally) add(h *history) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.histories++
+	t.owners += len(h.Owners)
+	for _, o := range h.Owners {
+		t.releases += len(h.proxy.releasesOf(h.owners[o].GetUID()))
+	}
+	for _, d := range h.Dependents {
+		t.fates[d.Fate]++
+		writes := h.proxy.writesTo(h.dependents[d].GetUID())
+		if slices.ContainsFunc(writes, func(done write) bool { return done.finalizer == "" }) {
+			t.deletions++
+		}
+	}
+	for _, c := range model.Cases {
+		t.cases[c] += h.Count(c)
+	}
+}
+
+func (t *tally) missing() []model.Case {
+	return slices.DeleteFunc(slices.Clone(model.Cases), func(c model.Case) bool { return t.cases[c] > 0 })
+}
+
+func (t *tally) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d histories passed, with %d owners and %d releases. ", t.histories, t.owners, t.releases)
+	fmt.Fprintf(&text, "Of their other objects %d had to go, %d had to survive and %d were left open; ",
+		t.fates[model.Goes], t.fates[model.Survives], t.fates[model.Open]+t.fates[model.Exposed])
+	fmt.Fprintf(&text, "Sexton deleted %d. They had:", t.deletions)
+	for _, c := range model.Cases {
+		fmt.Fprintf(&text, "\n%7d %s", t.cases[c], c)
+	}
+	return text.String()
 }

@@ -45,25 +45,29 @@ func (h *history) judgeNamespace(v *verdict, cluster view) {
 	}
 	v.await(h.Namespace != model.Deleted, "the namespace is still there: %v", namespace.Status.Conditions)
 	// Kubernetes writes the conditions after a whole pass, so they show that a hold has been put to the test.
-	v.await(h.Namespace == model.Living || len(namespace.Status.Conditions) > 0, "Kubernetes has not tried to empty the namespace")
+	tried := len(namespace.Status.Conditions) > 0
+	v.await(h.Namespace == model.Living || tried, "Kubernetes has not tried to empty the namespace")
 }
 
 func (h *history) judgeCredentials(v *verdict, cluster view, c *model.Credentials) {
 	uid := h.credentials[c].GetUID()
-	v.forbid(len(h.proxy.deedsTo(uid)) > 0, "wrong deletion: Sexton deleted %s", c)
+	v.forbid(len(h.proxy.writesTo(uid)) > 0, "wrong deletion: Sexton deleted %s", c)
 	found := cluster.objects[uid]
 	if found == nil {
-		// Without a hold, Kubernetes may take longer to get from the Secret to its owner than a living owner's Secret stays.
+		// Without a hold, Kubernetes may take longer to get from the Secret to its owner than a living owner's
+		// Secret stays.
 		v.forbid(c.Life != model.Deleted && !h.Emptied, "%s has gone while a clean-up needs it", c)
 		return
 	}
 	v.await(c.Life != model.Deleted, "%s is still there, with finalizers %v", c, found.Finalizers)
-	v.await(slices.Contains(found.Finalizers, v1alpha1.NeededFinalizer) == c.Needed, "%s has finalizers %v, but needed is %t", c, found.Finalizers, c.Needed)
+	needed := slices.Contains(found.Finalizers, v1alpha1.NeededFinalizer)
+	v.await(needed == c.Needed, "%s has finalizers %v, but needed is %t", c, found.Finalizers, c.Needed)
 }
 
 // judgeDatabase asks only about the last owner that had it, since a restore hands it on.
 func (h *history) judgeDatabase(v *verdict, cluster view, o *model.Owner) {
-	heir := slices.ContainsFunc(h.Owners[slices.Index(h.Owners, o)+1:], func(later *model.Owner) bool { return later.Database == o.Database })
+	later := h.Owners[slices.Index(h.Owners, o)+1:]
+	heir := slices.ContainsFunc(later, func(other *model.Owner) bool { return other.Database == o.Database })
 	if o.Database != nil && !heir && cluster.objects[h.owners[o].GetUID()] == nil {
 		v.forbid(h.cloud.databases[o.Database.ID] && !o.MayLeak(), "leak: %s has gone, and its database has not", o)
 	}
@@ -84,25 +88,33 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 		held = slices.Contains(found.Finalizers, v1alpha1.Finalizer)
 	}
 	var want []string
-	for name, wanted := range map[string]bool{v1alpha1.Finalizer: held, operatorFinalizer: o.Finalized, protectedFinalizer: o.Guarded} {
+	finalizers := map[string]bool{
+		v1alpha1.Finalizer: held,
+		operatorFinalizer:  o.Finalized,
+		protectedFinalizer: o.Guarded,
+	}
+	for name, wanted := range finalizers {
 		if wanted {
 			want = append(want, name)
 		}
 	}
 	slices.Sort(want)
-	v.await(slices.Equal(slices.Sorted(slices.Values(found.Finalizers)), want), "%s has finalizers %v, not %v", o, found.Finalizers, want)
+	got := slices.Sorted(slices.Values(found.Finalizers))
+	v.await(slices.Equal(got, want), "%s has finalizers %v, not %v", o, found.Finalizers, want)
 }
 
 func (h *history) judgeReleases(v *verdict, o *model.Owner) {
-	for _, done := range h.proxy.deedsTo(h.owners[o].GetUID()) {
+	for _, done := range h.proxy.writesTo(h.owners[o].GetUID()) {
 		if done.finalizer == "" {
 			v.wrong = append(v.wrong, "wrong deletion: Sexton deleted "+o.String())
 			continue
 		}
 		v.forbid(o.RestoredFrom != nil, "wrong release: %s was restored, and Sexton released it again", o)
-		v.forbid(done.finalizer != operatorFinalizer || !o.Released, "wrong release: Sexton removed %q from %s", done.finalizer, o)
+		allowed := done.finalizer == operatorFinalizer && o.Released
+		v.forbid(!allowed, "wrong release: Sexton removed %q from %s", done.finalizer, o)
 		v.forbid(!done.recorded, "Sexton released %s without a record", o)
-		v.forbid(done.at.Sub(cmp.Or(h.deletedAt[o], h.closedAt)) < deadline, "Sexton released %s before the deadline", o)
+		waited := done.at.Sub(cmp.Or(h.deletedAt[o], h.closedAt))
+		v.forbid(waited < deadline, "Sexton released %s before the deadline", o)
 	}
 }
 
@@ -116,16 +128,19 @@ func (h *history) judgeBookkeeping(v *verdict, cluster view, o *model.Owner) {
 	}
 	record := cluster.records[uid]
 	if o.Released {
-		v.await(record != nil && harness.FinalizerIn(record, operatorFinalizer).State == v1alpha1.FinalizerReleased, "no record shows %s as released", o)
+		shown := record != nil && harness.FinalizerIn(record, operatorFinalizer).State == v1alpha1.FinalizerReleased
+		v.await(shown, "no record shows %s as released", o)
 	}
 	if record != nil && o.Life == model.Terminating && o.Finalized && h.Enforces(o) {
 		h.judgeDeadline(v, o, harness.FinalizerIn(record, operatorFinalizer))
 	}
 	if o.Resolved {
-		v.await(record != nil && record.Status.Resolution != nil, "the record of %s is not resolved, although its operator has cleaned up", o)
+		resolved := record != nil && record.Status.Resolution != nil
+		v.await(resolved, "the record of %s is not resolved, although its operator has cleaned up", o)
 	}
 	if record != nil && o.Life == model.Deleted && h.Enforces(o) {
-		v.await(record.Status.Phase == v1alpha1.PhaseFinished, "the record of %s is %s: %s", o, record.Status.Phase, record.Status.Message)
+		status := record.Status
+		v.await(status.Phase == v1alpha1.PhaseFinished, "the record of %s is %s: %s", o, status.Phase, status.Message)
 	}
 }
 
@@ -136,19 +151,22 @@ func (h *history) judgeDeadline(v *verdict, o *model.Owner, entry v1alpha1.Final
 		return
 	}
 	// A deletion timestamp is in whole seconds.
-	anHourOn := h.Namespace != model.Living && !entry.ReleaseAt.Time.Before(h.closedAt.Truncate(time.Second).Add(time.Hour))
-	v.await(anHourOn, "the record of %s announces a release at %s, although its operator is healthy", o, entry.ReleaseAt)
+	earliest := h.closedAt.Truncate(time.Second).Add(time.Hour)
+	anHourOn := h.Namespace != model.Living && !entry.ReleaseAt.Time.Before(earliest)
+	v.await(anHourOn, "the record of %s announces a release at %s, although its operator is healthy",
+		o, entry.ReleaseAt)
 }
 
 func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	found := cluster.objects[h.dependents[d].GetUID()]
 	v.forbid(d.Fate == model.Survives && (found == nil || found.DeletionTimestamp != nil),
-		"wrong deletion: %s has gone, but is among the %s", d, cmp.Or(d.SparedAs, "objects that must survive"))
+		"wrong deletion: %s has gone, but is among the %s", d, cmp.Or(d.KeptAs, "objects that must survive"))
 	if found == nil {
 		return
 	}
 	v.await(d.Fate != model.Goes || d.Finalized && found.DeletionTimestamp != nil,
-		"%s is still there, with labels %v, references %v and finalizers %v", d, found.Labels, found.OwnerReferences, found.Finalizers)
+		"%s is still there, with labels %v, references %v and finalizers %v",
+		d, found.Labels, found.OwnerReferences, found.Finalizers)
 	if !d.LinksKnown() {
 		return
 	}
@@ -156,7 +174,8 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	if d.Link != nil {
 		link = h.owners[d.Link].GetUID()
 	}
-	v.await(found.Labels[v1alpha1.OwnerUIDKey] == string(link), "%s has labels %v, but should be linked to %q", d, found.Labels, link)
+	linked := found.Labels[v1alpha1.OwnerUIDKey] == string(link)
+	v.await(linked, "%s has labels %v, but should be linked to %q", d, found.Labels, link)
 
 	var want harness.Object
 	for _, o := range d.References {
@@ -165,20 +184,23 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	if d.Broken != nil {
 		harness.MisownedBy(h.owners[d.Broken])(&want)
 	}
-	v.await(slices.Equal(found.OwnerReferences, want.GetOwnerReferences()), "%s has references %v, not %v", d, found.OwnerReferences, want.GetOwnerReferences())
+	v.await(slices.Equal(found.OwnerReferences, want.GetOwnerReferences()),
+		"%s has references %v, not %v", d, found.OwnerReferences, want.GetOwnerReferences())
 }
 
 // judgeDeletions holds Sexton to its promises even where Kubernetes would have deleted the object anyway.
 func (h *history) judgeDeletions(v *verdict, d *model.Dependent) {
-	for _, done := range h.proxy.deedsTo(h.dependents[d].GetUID()) {
+	for _, done := range h.proxy.writesTo(h.dependents[d].GetUID()) {
 		if done.finalizer != "" {
-			v.forbid(done.finalizer != operatorFinalizer || !d.Released, "wrong release: Sexton removed %q from %s", done.finalizer, d)
+			allowed := done.finalizer == operatorFinalizer && d.Released
+			v.forbid(!allowed, "wrong release: Sexton removed %q from %s", done.finalizer, d)
 			v.forbid(!done.recorded, "Sexton released %s without a record", d)
 			continue
 		}
 		v.forbid(d.CollectedFor == nil || d.Fate == model.Survives, "wrong deletion: Sexton deleted %s", d)
 		if d.CollectedFor != nil && d.Fate == model.Goes {
-			early := slices.ContainsFunc(h.proxy.releasesOf(h.owners[d.CollectedFor].GetUID()), func(release deed) bool { return done.at.Before(release.at) })
+			releases := h.proxy.releasesOf(h.owners[d.CollectedFor].GetUID())
+			early := slices.ContainsFunc(releases, func(release write) bool { return done.at.Before(release.at) })
 			v.forbid(early, "Sexton deleted %s while the operator's finalizer was on %s", d, d.CollectedFor)
 		}
 	}

@@ -24,8 +24,8 @@ import (
 	"sexton.dev/sexton/test/harness"
 )
 
-// A deed is a release or a deletion that the API server accepted from Sexton.
-type deed struct {
+// A write is a release or a deletion that the API server accepted from Sexton.
+type write struct {
 	// finalizer is empty for a deletion.
 	finalizer string
 	// at is when the request came.
@@ -40,8 +40,8 @@ type ledger struct {
 	api client.Client
 	raw rest.Interface
 
-	mu    sync.Mutex
-	deeds map[types.UID][]deed
+	mu     sync.Mutex
+	writes map[types.UID][]write
 	// records has the names of those that Sexton tried to create, by their owner's namespace.
 	records map[string][]string
 }
@@ -52,17 +52,23 @@ func newLedger(t *testing.T, env *harness.Env) *ledger {
 	if err != nil {
 		t.Fatalf("making the ledger's client: %v", err)
 	}
-	return &ledger{t: t, api: env.API, raw: admin.RESTClient(), deeds: map[types.UID][]deed{}, records: map[string][]string{}}
+	return &ledger{
+		t:       t,
+		api:     env.API,
+		raw:     admin.RESTClient(),
+		writes:  map[types.UID][]write{},
+		records: map[string][]string{},
+	}
 }
 
-func (l *ledger) deedsTo(uid types.UID) []deed {
+func (l *ledger) writesTo(uid types.UID) []write {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.deeds[uid])
+	return slices.Clone(l.writes[uid])
 }
 
-func (l *ledger) releasesOf(uid types.UID) []deed {
-	return slices.DeleteFunc(l.deedsTo(uid), func(done deed) bool { return done.finalizer == "" })
+func (l *ledger) releasesOf(uid types.UID) []write {
+	return slices.DeleteFunc(l.writesTo(uid), func(done write) bool { return done.finalizer == "" })
 }
 
 // audit works out what a call would do, sends it, and notes that if it went through.
@@ -70,7 +76,8 @@ func (l *ledger) audit(c call, send forward) (*http.Response, error) {
 	if c.Method == http.MethodPost && strings.HasSuffix(c.URL.Path, "/cleanups") {
 		l.noteRecord(c)
 	}
-	writesFinalizers := (c.Method == http.MethodPatch || c.Method == http.MethodPut) && bytes.Contains(c.body, []byte(`finalizers`))
+	updates := c.Method == http.MethodPatch || c.Method == http.MethodPut
+	writesFinalizers := updates && bytes.Contains(c.body, []byte(`finalizers`))
 	mayBeUsers := strings.Contains(c.URL.Path, "/namespaces/") || strings.Contains(c.URL.Path, "/priorityclasses/")
 	if !mayBeUsers || strings.Contains(c.URL.Path, "/leases/") || c.Method != http.MethodDelete && !writesFinalizers {
 		return send()
@@ -79,7 +86,7 @@ func (l *ledger) audit(c call, send forward) (*http.Response, error) {
 	if c.Method == http.MethodDelete && json.Unmarshal(c.body, &options) == nil && len(options.DryRun) > 0 {
 		return send()
 	}
-	uid, deeds, err := l.foresee(c)
+	uid, writes, err := l.predictWrites(c)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
 	}
@@ -87,7 +94,7 @@ func (l *ledger) audit(c call, send forward) (*http.Response, error) {
 	if err == nil && response.StatusCode < http.StatusMultipleChoices {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.deeds[uid] = append(l.deeds[uid], deeds...)
+		l.writes[uid] = append(l.writes[uid], writes...)
 	}
 	return response, err
 }
@@ -102,8 +109,9 @@ func (l *ledger) noteRecord(c call) {
 	l.records[record.Spec.Owner.Namespace] = append(l.records[record.Spec.Owner.Namespace], record.Name)
 }
 
-func (l *ledger) foresee(c call) (types.UID, []deed, error) {
-	now, ctx := time.Now(), context.WithoutCancel(c.Context())
+func (l *ledger) predictWrites(c call) (types.UID, []write, error) {
+	now := time.Now()
+	ctx := context.WithoutCancel(c.Context())
 	stored, err := l.raw.Get().AbsPath(c.URL.Path).Do(ctx).Raw()
 	if err != nil {
 		return "", nil, err
@@ -113,24 +121,24 @@ func (l *ledger) foresee(c call) (types.UID, []deed, error) {
 		return "", nil, err
 	}
 	if c.Method == http.MethodDelete {
-		return before.UID, []deed{{at: now}}, nil
+		return before.UID, []write{{at: now}}, nil
 	}
 	remaining, err := finalizersAfter(c, stored)
 	if err != nil {
 		l.t.Errorf("the ledger cannot read %s %s: %v", c.Method, c.URL.Path, err)
 		return "", nil, err
 	}
-	var deeds []deed
+	var writes []write
 	for _, name := range before.Finalizers {
 		if name != v1alpha1.Finalizer && name != v1alpha1.NeededFinalizer && !slices.Contains(remaining, name) {
 			recorded, err := l.announced(ctx, &before, name)
 			if err != nil {
 				return "", nil, err
 			}
-			deeds = append(deeds, deed{finalizer: name, at: now, recorded: recorded})
+			writes = append(writes, write{finalizer: name, at: now, recorded: recorded})
 		}
 	}
-	return before.UID, deeds, nil
+	return before.UID, writes, nil
 }
 
 func finalizersAfter(c call, stored []byte) ([]string, error) {
@@ -158,9 +166,10 @@ func (l *ledger) announced(ctx context.Context, object *metav1.PartialObjectMeta
 		}
 		onOwner := record.Spec.Owner.UID == object.UID && record.Spec.ManifestSecret != nil &&
 			harness.FinalizerIn(&record, finalizer).State == v1alpha1.FinalizerReleasing
-		if onOwner || slices.ContainsFunc(record.Status.Dependents, func(d v1alpha1.DependentStatus) bool {
+		onDependent := slices.ContainsFunc(record.Status.Dependents, func(d v1alpha1.DependentStatus) bool {
 			return d.UID == object.UID && slices.Contains(d.ReleasedFinalizers, finalizer)
-		}) {
+		})
+		if onOwner || onDependent {
 			return true, nil
 		}
 	}

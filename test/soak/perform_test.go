@@ -32,7 +32,7 @@ const (
 // A history is a model world and its objects in the cluster. Its methods
 // return errors, where the harness would end the whole batch.
 type history struct {
-	*stage
+	*batchEnv
 	*model.World
 	namespace string
 	cloud     *cloud
@@ -46,20 +46,25 @@ type history struct {
 	failed    bool
 }
 
-func (s *stage) newHistory(seed uint64) *history {
-	namespace := s.Namespace(fmt.Sprint("seed-", seed))
+func (e *batchEnv) newHistory(seed uint64) *history {
+	namespace := e.Namespace(fmt.Sprint("seed-", seed))
 	return &history{
-		stage: s, World: model.New(seed), namespace: namespace, cloud: newCloud(s.Env, namespace),
+		batchEnv:    e,
+		World:       model.New(seed),
+		namespace:   namespace,
+		cloud:       newCloud(e.Env, namespace),
+		owners:      map[*model.Owner]*harness.Object{},
+		dependents:  map[*model.Dependent]*harness.Object{},
 		credentials: map[*model.Credentials]*harness.Object{},
-		owners:      map[*model.Owner]*harness.Object{}, dependents: map[*model.Dependent]*harness.Object{},
-		backups: map[types.UID]*harness.Object{}, deletedAt: map[*model.Owner]time.Time{},
+		backups:     map[types.UID]*harness.Object{},
+		deletedAt:   map[*model.Owner]time.Time{},
 	}
 }
 
 func (h *history) perform(move model.Move) error {
 	ctx := h.t.Context()
-	if m, restores := move.(model.HandBack); restores {
-		return h.handBack(ctx, m.Owner)
+	if m, restores := move.(model.RestoreFromRecord); restores {
+		return h.restoreFromRecord(ctx, m.Owner)
 	}
 	h.stopping.RLock()
 	defer h.stopping.RUnlock()
@@ -112,7 +117,8 @@ func (h *history) perform(move model.Move) error {
 }
 
 func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
-	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name, harness.Field(keepField, m.Keeping), harness.Field(protectField, m.Protected))
+	owner := h.kinds[m.Owner.Kind.Name].New(h.namespace, m.Owner.Name,
+		harness.Field(keepField, m.Keeping), harness.Field(protectField, m.Protected))
 	if db := m.Owner.Database; db != nil {
 		harness.Field(databaseField, db.ID)(owner)
 		if c := db.Credentials; c != nil {
@@ -159,11 +165,12 @@ func (h *history) finalize(ctx context.Context, m model.Finalize) error {
 	return client.IgnoreNotFound(err)
 }
 
-// handBack does not wait for the operator, which acts only when the history says so.
-func (h *history) handBack(ctx context.Context, o *model.Owner) (err error) {
+// restoreFromRecord does not wait for the operator, which acts only when the history says so.
+func (h *history) restoreFromRecord(ctx context.Context, o *model.Owner) (err error) {
 	h.stopping.Lock()
 	defer h.stopping.Unlock()
-	operator, health := h.operators[o.Kind.Operator], h.now.Operators[o.Kind.Operator]
+	operator := h.operators[o.Kind.Operator]
+	health := h.now.Operators[o.Kind.Operator]
 	if health != model.Uninstalled {
 		operator.FollowReplicas()
 		defer restartPod(operator, health)
@@ -193,7 +200,7 @@ func (h *history) build(d *model.Dependent, edits []harness.Edit) *harness.Objec
 	builders := map[model.Resource]func(namespace, name string, edits ...harness.Edit) *harness.Object{
 		model.ConfigMap: harness.ConfigMap,
 		model.Secret:    harness.Secret,
-		model.Claim:     harness.Claim,
+		model.PVC:       harness.Claim,
 		model.Part:      h.parts.New,
 		model.PriorityClass: func(_, name string, edits ...harness.Edit) *harness.Object {
 			return harness.Build(&schedulingv1.PriorityClass{}, "", name, edits...)
@@ -203,8 +210,10 @@ func (h *history) build(d *model.Dependent, edits []harness.Edit) *harness.Objec
 }
 
 func (h *history) createDependent(ctx context.Context, m model.CreateDependent) error {
-	d, o := m.Dependent, m.Owners[0]
-	owner, creator := h.owners[o], h.operatorOf(o)
+	d := m.Dependent
+	o := m.Owners[0]
+	owner := h.owners[o]
+	creator := h.operatorOf(o)
 	edits := []harness.Edit{mark(v1alpha1.KeepKey, m.Kept)}
 	if m.Finalized {
 		edits = append(edits, harness.Finalizer(operatorFinalizer))
@@ -219,9 +228,11 @@ func (h *history) createDependent(ctx context.Context, m model.CreateDependent) 
 	case model.SDK:
 		edits = append(edits, harness.SDKOwner(owner))
 	case model.Annotation:
-		creator, edits = h.Client, append(edits, harness.NamesOwner(owner))
+		creator = h.Client
+		edits = append(edits, harness.NamesOwner(owner))
 	case model.Lookalike:
-		creator, edits = h.Client, append(edits, harness.Label(ownerLabel(o.Kind), o.Name))
+		creator = h.Client
+		edits = append(edits, harness.Label(ownerLabel(o.Kind), o.Name))
 	case model.Rule:
 		edits = append(edits, harness.Label(ownerLabel(o.Kind), o.Name))
 		// Without the webhook, the status is how Sexton tells the operator's objects.
@@ -256,7 +267,8 @@ func (h *history) deleteOwner(ctx context.Context, m model.Delete) error {
 		}
 		for _, object := range objects {
 			var err error
-			if h.backups[object.GetUID()], err = h.read(ctx, object); err != nil {
+			h.backups[object.GetUID()], err = h.read(ctx, object)
+			if err != nil {
 				return err
 			}
 		}
@@ -266,10 +278,11 @@ func (h *history) deleteOwner(ctx context.Context, m model.Delete) error {
 }
 
 func (h *history) awaitGone(ctx context.Context, object *harness.Object) error {
-	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, harness.Patience, true, func(ctx context.Context) (bool, error) {
+	gone := func(ctx context.Context) (bool, error) {
 		_, err := h.read(ctx, object)
 		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
-	})
+	}
+	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, harness.Patience, true, gone)
 }
 
 func (h *history) read(ctx context.Context, object *harness.Object) (*harness.Object, error) {
@@ -284,7 +297,9 @@ func (h *history) edit(ctx context.Context, as *harness.Client, object *harness.
 }
 
 // update returns the object as that write stored it.
-func (h *history) update(ctx context.Context, as *harness.Client, object *harness.Object, edit harness.Edit) (*harness.Object, error) {
+func (h *history) update(
+	ctx context.Context, as *harness.Client, object *harness.Object, edit harness.Edit,
+) (*harness.Object, error) {
 	var current *harness.Object
 	err := retry.RetryOnConflict(wait.Backoff{Steps: 20, Duration: 10 * time.Millisecond}, func() (err error) {
 		current, err = h.read(ctx, object)

@@ -31,7 +31,8 @@ type forward func() (*http.Response, error)
 // An interceptor answers a call. An error cuts the connection.
 type interceptor func(call, forward) (*http.Response, error)
 
-// proxy stands between Sexton and the API server.
+// proxy stands between Sexton and the API server. Unlike a [harness.Proxy], it holds the API server's
+// response before Sexton does, and cuts the connection while the API server is down.
 type proxy struct {
 	*ledger
 	upstream    http.RoundTripper
@@ -40,15 +41,16 @@ type proxy struct {
 	lags sync.Map
 }
 
-// interpose makes Sexton use a proxy from its next start.
-func interpose(t *testing.T, env *harness.Env) *proxy {
+// startProxy makes Sexton use a proxy from its next start.
+func startProxy(t *testing.T, env *harness.Env) *proxy {
 	t.Helper()
 	target, err := url.Parse(env.Sexton.Kube.Host)
 	if err != nil {
 		t.Fatalf("reading the API server's address: %v", err)
 	}
 	p := &proxy{ledger: newLedger(t, env)}
-	if p.upstream, err = rest.TransportFor(env.Sexton.Kube); err != nil {
+	p.upstream, err = rest.TransportFor(env.Sexton.Kube)
+	if err != nil {
 		t.Fatalf("making the proxy's transport: %v", err)
 	}
 	server := httptest.NewServer(&httputil.ReverseProxy{
@@ -77,7 +79,8 @@ func (p *proxy) RoundTrip(request *http.Request) (*http.Response, error) {
 	c := call{Request: request}
 	if request.Body != nil {
 		var err error
-		if c.body, err = io.ReadAll(request.Body); err != nil {
+		c.body, err = io.ReadAll(request.Body)
+		if err != nil {
 			return nil, err
 		}
 	}

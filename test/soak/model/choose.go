@@ -137,18 +137,21 @@ func (w *World) chooseForDeleted(o *Owner) []Move {
 	mayStop := w.round.Operators[o.Kind.Operator] != Healthy
 	switch {
 	case w.restores && o.restorable && w.admits(o) && mayStop:
-		return []Move{w.handBack(o)}
+		return []Move{w.restoreFromRecord(o)}
 	case w.oneIn(4):
 		return nil
 	}
 	return w.successor(o)
 }
 
-func (w *World) handBack(o *Owner) Move {
+func (w *World) restoreFromRecord(o *Owner) Move {
 	restored := w.newOwner(o.Name, Marks{Finalized: true, Keeping: o.Keeping})
-	restored.Life, restored.policy, restored.Database, restored.RestoredFrom = Terminating, o.policy, o.Database, o
+	restored.Life = Terminating
+	restored.policy = o.policy
+	restored.Database = o.Database
+	restored.RestoredFrom = o
 	w.note(Restored, restored)
-	return HandBack{restored}
+	return RestoreFromRecord{restored}
 }
 
 // successor uses a name again: for a restored backup, or for a new owner.
@@ -159,12 +162,19 @@ func (w *World) successor(o *Owner) []Move {
 		return w.build(o.Name)
 	}
 	restored := w.newOwner(o.Name, o.backup.Marks)
-	restored.Database, restored.fromBackup = o.Database, true
+	restored.Database = o.Database
+	restored.fromBackup = true
 	var moves []Move
 	for _, original := range lost {
 		d := &Dependent{
-			Name: original.Name, Resource: original.Resource, InAnnex: original.InAnnex, Evidence: original.Evidence,
-			Fate: Survives, origin: restored, restored: true, fromBackup: true,
+			Name:       original.Name,
+			Resource:   original.Resource,
+			InAnnex:    original.InAnnex,
+			Evidence:   original.Evidence,
+			Fate:       Survives,
+			origin:     restored,
+			restored:   true,
+			fromBackup: true,
 		}
 		// If Sexton has yet to learn from a witness that the original owner went, it may take this for a detached one.
 		d.unsure = !o.collected && o.mayBeWitnessed
@@ -183,7 +193,8 @@ func (w *World) build(name string) []Move {
 		// With a finalizer from the start, an owner would show its operator adding one behind Sexton's.
 		marks.Guarded = kind.Habit != AddsAloneOnceUpgraded && w.oneIn(10)
 	}
-	heldAtOnce := w.admits(&Owner{Kind: kind}) && w.wantsFinalizer(&Owner{Kind: kind, Marks: Marks{Guarded: marks.Guarded}})
+	asCreated := &Owner{Kind: kind, Marks: Marks{Guarded: marks.Guarded}}
+	heldAtOnce := w.admits(asCreated) && w.wantsFinalizer(asCreated)
 	o := w.newOwner(name, marks)
 	if o.Finalized {
 		o.Database = w.newDatabase(name)
@@ -197,7 +208,7 @@ func (w *World) build(name string) []Move {
 	}
 	// Chance alone would seldom give a released owner both a volume and its password.
 	if o.Finalized && w.oneIn(3) {
-		moves = append(moves, w.createDependent(o, Claim), w.createDependent(o, Secret))
+		moves = append(moves, w.createDependent(o, PVC), w.createDependent(o, Secret))
 	}
 	return moves
 }
@@ -205,7 +216,8 @@ func (w *World) build(name string) []Move {
 func (w *World) newOwner(name string, marks Marks) *Owner {
 	o := &Owner{Name: name, Kind: w.kinds[name], Life: Living, Marks: marks}
 	o.Held = o.Held || w.admits(o) && w.wantsFinalizer(o)
-	w.Owners, w.latest[name] = append(w.Owners, o), o
+	w.Owners = append(w.Owners, o)
+	w.latest[name] = o
 	return o
 }
 
@@ -224,14 +236,17 @@ func (w *World) newDependent(o *Owner, resource Resource, evidence Evidence) *De
 }
 
 func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
-	users, operators := []Evidence{Annotation, Annotation, Lookalike}, []Evidence{Reference, Reference, Malformed, SDK, SDK, Rule, Rule}
+	users := []Evidence{Annotation, Annotation, Lookalike}
+	operators := []Evidence{Reference, Reference, Malformed, SDK, SDK, Rule, Rule}
 	switch resource {
-	case Claim:
+	case PVC:
 		operators = []Evidence{Reference, Reference, Reference, Reference, SDK, Rule}
 	case PriorityClass:
-		users, operators = []Evidence{Annotation}, []Evidence{SDK}
+		users = []Evidence{Annotation}
+		operators = []Evidence{SDK}
 	case Part:
-		users, operators = []Evidence{Annotation}, []Evidence{Reference, Reference, Malformed, Malformed, Rule}
+		users = []Evidence{Annotation}
+		operators = []Evidence{Reference, Reference, Malformed, Malformed, Rule}
 	case ConfigMap, Secret:
 	}
 	if !w.operates(o.Kind) {
@@ -242,16 +257,20 @@ func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
 
 func (w *World) anyResource() Resource {
 	return oneOf(w.random,
-		ConfigMap, ConfigMap, ConfigMap, Secret, Secret, Claim, Claim, Claim, PriorityClass, Part, Part)
+		ConfigMap, ConfigMap, ConfigMap, Secret, Secret, PVC, PVC, PVC, PriorityClass, Part, Part)
 }
 
 func (w *World) createDependent(o *Owner, resource Resource) Move {
-	d, owners := w.newDependent(o, resource, w.anyEvidence(o, resource)), []*Owner{o}
-	d.InAnnex, d.Kept = d.Evidence == SDK && resource != PriorityClass, w.oneIn(10)
+	d := w.newDependent(o, resource, w.anyEvidence(o, resource))
+	owners := []*Owner{o}
+	d.InAnnex = d.Evidence == SDK && resource != PriorityClass
+	d.Kept = w.oneIn(10)
 	switch d.Evidence {
 	case Reference:
 		// The fate of a shared claim would depend on whether a release or the other owner's deletion came first.
-		if other := w.latest[oneOf(w.random, ownerNames...)]; other != nil && other != o && other.Life == Living && resource != Claim && resource != Part {
+		other := w.latest[oneOf(w.random, ownerNames...)]
+		shareable := resource != PVC && resource != Part
+		if shareable && other != nil && other != o && other.Life == Living {
 			owners = append(owners, other)
 		}
 		d.References = slices.Clone(owners)
@@ -273,7 +292,9 @@ func (w *World) copyDependent(o *Owner) []Move {
 	}
 	original := oneOf(w.random, originals...)
 	d := w.newDependent(o, original.Resource, Copy)
-	d.Link, d.Kept, d.References = o, original.Kept, slices.Clone(original.References)
+	d.Link = o
+	d.Kept = original.Kept
+	d.References = slices.Clone(original.References)
 	// Only the webhook can save an object whose reference crosses namespaces.
 	d.InAnnex = original.InAnnex || w.admits(o) && w.oneIn(2)
 	return []Move{CopyDependent{original, d}}

@@ -49,7 +49,8 @@ func (w *World) canFinalize(o *Owner) bool {
 	if c := o.credentials(); c != nil && c.Life == Deleted {
 		return false
 	}
-	return o.Finalized && w.round.Operators[o.Kind.Operator] == Healthy && (w.Namespace == Living || !w.Emptied && w.holdsNamespace(o))
+	namespaceIntact := w.Namespace == Living || !w.Emptied && w.holdsNamespace(o)
+	return o.Finalized && w.round.Operators[o.Kind.Operator] == Healthy && namespaceIntact
 }
 
 func (w *World) finalize(o *Owner) []Move {

@@ -5,9 +5,9 @@ type Case string
 
 // The cases, each worded to follow a number.
 const (
-	ClaimCollected            Case = "claims collected with consent"
-	ClaimDetached             Case = "claims detached before a release"
-	ClaimNotNamed             Case = "claims spared for want of extra-dependents"
+	PVCCollected              Case = "claims collected with consent"
+	PVCDetached               Case = "claims detached before a release"
+	PVCNotNamed               Case = "claims spared for want of extra-dependents"
 	SecretCollected           Case = "Secrets collected"
 	SecretKeptWithVolume      Case = "Secrets kept with a volume"
 	ClusterScopedCollected    Case = "cluster-scoped objects collected"
@@ -45,7 +45,7 @@ const (
 
 // Cases lists them all.
 var Cases = []Case{
-	ClaimCollected, ClaimDetached, ClaimNotNamed, SecretCollected, ClusterScopedCollected, KeptByKeepIf, LinkOutdated,
+	PVCCollected, PVCDetached, PVCNotNamed, SecretCollected, ClusterScopedCollected, KeptByKeepIf, LinkOutdated,
 	LeftBeforeWidening, LeftBeforeEnforcing, SecretHeld, CleanUpWithHeldSecret, NamespaceDeleted, NamespaceHeld,
 	CleanUpInDeletedNamespace, DeletedWithCRD, Restored, RestoredPastDeadline, RestoreResolved,
 	HeldOnlyWithOperators, MadeWay, BareOwnerStillHeld, FinalizerCameOffEarly, FinalizerStayed, WentWithQuickOperator,
@@ -63,10 +63,10 @@ func (w *World) note(c Case, object any) {
 	w.cases[c][object] = true
 }
 
-// spare notes why a dependent must stay.
-func (w *World) spare(d *Dependent, c Case) {
+// noteKept notes why a dependent must stay.
+func (w *World) noteKept(d *Dependent, c Case) {
 	if d.Fate == Survives {
-		d.SparedAs = c
+		d.KeptAs = c
 		w.note(c, d)
 	}
 }
@@ -79,8 +79,8 @@ func (w *World) noteCollected(d *Dependent, o *Owner) {
 		w.note(SweptAfterwards, d)
 	}
 	switch d.Resource {
-	case Claim:
-		w.note(ClaimCollected, d)
+	case PVC:
+		w.note(PVCCollected, d)
 	case Secret:
 		w.note(SecretCollected, d)
 	case PriorityClass:

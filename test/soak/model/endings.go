@@ -13,7 +13,8 @@ func (w *World) retiring(o *Owner) bool { return w.round.Closing && o.Kind.Name 
 // closeDown deletes the namespace, if the history ends so. The CRD is deleted for all histories at once.
 func (w *World) closeDown() (moves []Move) {
 	if w.endsWithNamespace {
-		w.Namespace, moves = Terminating, []Move{DeleteNamespace{}}
+		w.Namespace = Terminating
+		moves = []Move{DeleteNamespace{}}
 		w.note(NamespaceDeleted, w)
 	}
 	for _, o := range w.Owners {
@@ -38,7 +39,8 @@ func (w *World) finishUp() []Move {
 		if w.canFinalize(o) {
 			cleanUps = append(cleanUps, w.finalize(o)...)
 		} else if o.Finalized && ending {
-			o.Finalized, o.abandoned = false, true
+			o.Finalized = false
+			o.abandoned = true
 			w.loseOthersFinalizer(o)
 			byHand = append(append(byHand, w.freeParts(o)...), Abandon{o})
 		}

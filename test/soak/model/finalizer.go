@@ -29,7 +29,8 @@ func (w *World) keepFinalizer(o *Owner) {
 	o.Held = wanted
 }
 
-// dropIdleFinalizer takes it off a terminating owner that another's still holds, unless it has a job. It never comes back.
+// dropIdleFinalizer takes it off a terminating owner that another's still holds, unless it has a job.
+// It never comes back.
 func (w *World) dropIdleFinalizer(o *Owner) {
 	if !o.Held || o.Kind.Inject != Auto || !o.waitsForOthers() {
 		return
@@ -77,7 +78,8 @@ func (w *World) loseOthersFinalizer(o *Owner) {
 	o.MayBeUnheld = false
 }
 
-// goesWithLastFinalizer reports whether the write that removes the last finalizer of another's must remove Sexton's too.
+// goesWithLastFinalizer reports whether the write that removes the last finalizer of another's must
+// remove Sexton's too.
 func (w *World) goesWithLastFinalizer(o *Owner) bool {
 	idle := !w.MayNeedWitness(o) && !o.mayBeWitnessed && !o.Paused && !w.retiring(o)
 	return o.Kind.Inject == Auto && w.admits(o) && !o.waitsForOthers() && idle

@@ -5,9 +5,11 @@ import "slices"
 // knowledge is what Sexton can know of a deletion. It matters most for an owner
 // without Sexton's finalizer, which does not wait for Sexton to look at it.
 type knowledge struct {
-	// seen is true if Sexton ran while the owner was terminating, and watched if it has run without a break since before.
+	// seen is true if Sexton ran while the owner was terminating, and watched if it has run without a
+	// break since before.
 	seen, watched bool
-	// witnessed is true if the owner is sure to have a sealed witness, and mayBeWitnessed unless it is sure to have none.
+	// witnessed is true if the owner is sure to have a sealed witness, and mayBeWitnessed unless it is
+	// sure to have none.
 	witnessed, mayBeWitnessed bool
 	// seenPaused is the pause mark as Sexton last saw it.
 	seenPaused bool
@@ -48,7 +50,8 @@ func (w *World) observe(o *Owner) {
 	case !w.Enforces(o):
 		o.witnessed, o.mayBeWitnessed = false, false
 	case o.Life == Living:
-		o.witnessed, o.mayBeWitnessed = w.hasLabelLink(o), w.MayNeedWitness(o)
+		o.witnessed = w.hasLabelLink(o)
+		o.mayBeWitnessed = w.MayNeedWitness(o)
 	default:
 		// A late witness stores what an unbroken watch has shown. A deleted namespace takes no new object.
 		o.witnessed = o.witnessed || o.watched && w.Namespace == Living && w.hasLabelLink(o)

@@ -6,9 +6,11 @@ import "slices"
 func (w *World) beginDeletion(o *Owner, policy Policy) {
 	if o.Life == Living {
 		o.watched = true
-		o.backup = backup{o.Marks, w.where(func(d *Dependent) bool { return d.exportable(o) && d.names(o) && !d.Kept })}
+		linked := w.where(func(d *Dependent) bool { return d.exportable(o) && d.names(o) && !d.Kept })
+		o.backup = backup{o.Marks, linked}
 	}
-	o.Life, o.policy = Terminating, policy
+	o.Life = Terminating
+	o.policy = policy
 	for _, d := range w.where(func(d *Dependent) bool { return d.origin.Name == o.Name || d.references(o) }) {
 		switch {
 		case policy == Orphan:
@@ -18,7 +20,7 @@ func (w *World) beginDeletion(o *Owner, policy Policy) {
 			w.leaveOpen(d, o)
 		case policy != Foreground || !d.references(o):
 		case d.referencedThanksToSexton(o) && o.waitsForOthers() && w.admits(o) && w.round.Sexton == Running:
-			w.spare(d, SparedInForeground)
+			w.noteKept(d, SparedInForeground)
 		case len(d.References) == 1:
 			d.Fate = Exposed
 		case o.waitsForOthers() || w.round.Sexton == Stopped:
@@ -36,16 +38,18 @@ func (w *World) runKubernetes() {
 	}
 	for _, o := range w.Owners {
 		if o.Life == Terminating && !o.Held && !o.waitsForOthers() {
-			w.vanish(o)
+			w.removeOwner(o)
 		}
 	}
 }
 
-// vanish is the moment at which an owner goes.
-func (w *World) vanish(o *Owner) {
-	o.Life, o.wentWhile = Deleted, w.round.Sexton
+// removeOwner is the moment at which an owner goes.
+func (w *World) removeOwner(o *Owner) {
+	o.Life = Deleted
+	o.wentWhile = w.round.Sexton
 	if w.round.Sexton != Stopped {
-		o.seen, o.audited = true, w.mode == Audit
+		o.seen = true
+		o.audited = w.mode == Audit
 		for _, d := range w.where(func(d *Dependent) bool { return d.Link == o }) {
 			w.review(d, o)
 		}
@@ -59,7 +63,8 @@ func (w *World) orphan(o *Owner) {
 	for _, d := range w.where(func(d *Dependent) bool { return d.references(o) || d.Broken == o }) {
 		d.dropReference(o)
 		d.Broken = nil
-		if i := slices.IndexFunc(d.References, func(other *Owner) bool { return other.Life != Living && other.policy != Orphan }); i >= 0 {
+		cascades := func(other *Owner) bool { return other.Life != Living && other.policy != Orphan }
+		if i := slices.IndexFunc(d.References, cascades); i >= 0 {
 			w.leaveOpen(d, d.References[i]) // It depends on which reference the collector comes to first.
 		}
 	}
@@ -71,11 +76,12 @@ func (w *World) cascade(o *Owner) {
 		if d.Fate == Goes || !d.references(o) {
 			continue
 		}
-		w.license(d, o)
+		w.allowDeletion(d, o)
 		if d.Link == o && o.wentWhile == Stopped && (d.Kept || o.Paused) {
 			w.note(MarkCameTooLate, d)
 		}
-		if d.dropReference(o); w.retiring(o) {
+		d.dropReference(o)
+		if w.retiring(o) {
 			d.Fate = Open
 		} else if len(d.References) == 0 && d.Fate != Open {
 			d.Fate = Goes

@@ -5,7 +5,8 @@ import "fmt"
 // Move is one thing that a user or an operator does. It is one of the types in this file.
 type Move interface{ fmt.Stringer }
 
-// CreateOwner is by a user, and so are its credentials. If Finalized, the operator then adds its finalizer and provisions the database.
+// CreateOwner is by a user, and so are its credentials. If Finalized, the operator then adds its
+// finalizer and provisions the database.
 type CreateOwner struct {
 	Owner *Owner
 	Marks
@@ -77,8 +78,8 @@ type DeleteCredentials struct{ Credentials *Credentials }
 // DeleteNamespace is by a user.
 type DeleteNamespace struct{}
 
-// HandBack is kubectl sexton restore, which makes this owner.
-type HandBack struct{ Owner *Owner }
+// RestoreFromRecord is kubectl sexton restore, which makes this owner.
+type RestoreFromRecord struct{ Owner *Owner }
 
 // Finalize is the operator deleting the database, and removing its finalizer.
 type Finalize struct {
@@ -123,7 +124,7 @@ func (m RestoreDependent) String() string {
 
 func (m DeleteCredentials) String() string { return fmt.Sprintf("delete %s", m.Credentials) }
 func (DeleteNamespace) String() string     { return "delete the namespace" }
-func (m HandBack) String() string          { return fmt.Sprintf("restore %s from its record", m.Owner) }
+func (m RestoreFromRecord) String() string { return fmt.Sprintf("restore %s from its record", m.Owner) }
 func (m SetKeeping) String() string        { return fmt.Sprintf("set keep-if on %s to %t", m.Owner, m.On) }
 func (m Abandon) String() string {
 	return fmt.Sprintf("remove the operator's finalizer of %s", m.Owner)

@@ -134,24 +134,29 @@ func Schedule(seed uint64) []Round {
 	rounds := []Round{round}
 	add := func(next Conditions, activity Activity) {
 		if round.steady() != next.steady() && activity != Pause {
-			round.Conditions, round.Activity = next.steady(), Pause
+			round.Conditions = next.steady()
+			round.Activity = Pause
 			rounds = append(rounds, round)
 		}
-		round.Conditions, round.Activity = next, activity
+		round.Conditions = next
+		round.Activity = activity
 		rounds = append(rounds, round)
 	}
 	for _, c := range conditions {
 		add(c, Anything)
 	}
 	last := Usual
-	last.Sexton, last.Upgraded = Crashing, true
+	last.Sexton = Crashing
+	last.Upgraded = true
 	add(last, Teardown)
 	// Sexton stays up from here on: one pass of Kubernetes' without it would end every hold.
-	last.Sexton, round.Closing = Running, true
+	last.Sexton = Running
+	round.Closing = true
 	add(last, CloseDown)
 	add(last, FinishUp)
 	// With no healthy operator left, all that may be released must be.
-	last.Operators[0], last.Operators[1] = CrashLooping, Uninstalled
+	last.Operators[0] = CrashLooping
+	last.Operators[1] = Uninstalled
 	add(last, Pause)
 	return rounds
 }
@@ -162,4 +167,57 @@ func (c Conditions) steady() Conditions {
 		c.Sexton = Running
 	}
 	return c
+}
+
+// Kind is a kind of owner.
+type Kind struct {
+	Name string
+	// Operator is an index into Conditions.Operators.
+	Operator int
+	Inject   Inject
+	Habit    Habit
+	// LabelsOnly is inject-owner-references: "false". KeepIf is a keep-if on a switch in the spec.
+	LabelsOnly, KeepIf bool
+	// Wide starts with extra-dependents that names claims, Secrets and PriorityClasses. The others start with none.
+	Wide bool
+}
+
+func (k Kind) writesReferences() bool { return !k.LabelsOnly && !k.KeepIf }
+
+// Inject is the setting inject-finalizer.
+type Inject string
+
+// Auto is the default, so the setting is left out.
+const (
+	Auto   Inject = ""
+	Always Inject = "true"
+	Never  Inject = "false"
+)
+
+// Habit is what a kind's operator shows of its finalizer. Sexton learns that from every owner of the kind, so
+// each kind has a sample owner outside the histories that shows it first, and no history depends on another.
+type Habit string
+
+const (
+	// AlwaysAdds has had its finalizer on the sample from the start.
+	AlwaysAdds Habit = "always adds"
+	// AddsAloneOnceUpgraded adds none until its upgrade, and then one to a sample that lacks Sexton's.
+	AddsAloneOnceUpgraded Habit = "adds alone once upgraded"
+	// AddsBehindOnceUpgraded does the same behind Sexton's.
+	AddsBehindOnceUpgraded Habit = "adds behind once upgraded"
+)
+
+// Kinds has three for each operator. All are in one API group.
+var Kinds = []Kind{
+	{Name: "Cache", Operator: 0, Habit: AlwaysAdds, Wide: true},
+	{Name: "Queue", Operator: 0, Habit: AlwaysAdds, KeepIf: true},
+	{Name: "Mirror", Operator: 0, Habit: AddsAloneOnceUpgraded},
+
+	{Name: "Broker", Operator: 1, Habit: AlwaysAdds, Inject: Always},
+	{Name: "Ledger", Operator: 1, Habit: AlwaysAdds, LabelsOnly: true, Wide: true},
+	{Name: "Router", Operator: 1, Habit: AlwaysAdds, Inject: Never, Wide: true},
+
+	{Name: "Tunnel", Operator: 2, Habit: AlwaysAdds},
+	{Name: "Bucket", Operator: 2, Habit: AlwaysAdds, Inject: Always, KeepIf: true, Wide: true},
+	{Name: "Stream", Operator: 2, Habit: AddsBehindOnceUpgraded, Wide: true},
 }

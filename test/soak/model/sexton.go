@@ -54,20 +54,21 @@ func (w *World) review(d *Dependent, o *Owner) {
 		}
 	case !w.covers(o, d):
 		// A Secret is still part of the deletion, which may mark it as detached.
-		if d.unsure = d.Resource == Secret && o.Life != Living; racing {
+		d.unsure = d.Resource == Secret && o.Life != Living
+		if racing {
 			w.leaveOpen(d, o)
 		}
-		w.spare(d, LinkOutdated)
+		w.noteKept(d, LinkOutdated)
 	case !d.Kept && d.Evidence != Copy:
-		w.reform(d, o)
+		w.updateLinkForm(d, o)
 		return
 	}
 	d.Link = nil
 	d.dropReference(o)
 }
 
-// reform gives a link a reference wherever it may have one. Kubernetes would follow that in spite of a pause.
-func (w *World) reform(d *Dependent, o *Owner) {
+// updateLinkForm gives a link a reference wherever it may have one. Kubernetes would follow that in spite of a pause.
+func (w *World) updateLinkForm(d *Dependent, o *Owner) {
 	switch {
 	case o.Paused && d.references(o):
 		d.dropReference(o)
@@ -79,7 +80,8 @@ func (w *World) reform(d *Dependent, o *Owner) {
 
 func (w *World) repair(d *Dependent, o *Owner) {
 	if o.Life != Deleted && w.Enforces(o) && !d.Kept && o.Kind.writesReferences() {
-		d.Broken, d.References = nil, []*Owner{o}
+		d.Broken = nil
+		d.References = []*Owner{o}
 		if o.Life == Terminating && (!o.Held || o.MayBeUnheld) && (!o.waitsForOthers() || w.releaseIsDue(o)) {
 			w.leaveOpen(d, o) // Nothing makes the owner wait for the repair.
 		}
@@ -98,19 +100,23 @@ func (w *World) adopt(d *Dependent, o *Owner) {
 		d.unsure = d.restored && d.Evidence == Rule
 		return
 	}
-	if d.unsure = d.Evidence == Rule && (d.origin != o || d.fromBackup && !d.restored); d.unsure {
+	d.unsure = d.Evidence == Rule && (d.origin != o || d.fromBackup && !d.restored)
+	if d.unsure {
 		return
 	}
-	d.Link, d.origin, d.restored, d.SparedAs = o, o, false, ""
-	w.reform(d, o)
+	d.Link = o
+	d.origin = o
+	d.restored = false
+	d.KeptAs = ""
+	w.updateLinkForm(d, o)
 }
 
 // stayFinished is about an object that today's settings would have deleted with its owner.
 func (w *World) stayFinished(d *Dependent, o *Owner) {
-	if d.SparedAs == ClaimNotNamed {
-		w.spare(d, LeftBeforeWidening)
+	if d.KeptAs == PVCNotNamed {
+		w.noteKept(d, LeftBeforeWidening)
 	} else if o.audited {
-		w.spare(d, LeftBeforeEnforcing)
+		w.noteKept(d, LeftBeforeEnforcing)
 	}
 }
 
@@ -151,9 +157,12 @@ func (w *World) releaseIsDue(o *Owner) bool {
 // release never costs a volume without consent. It covers the parts that share the finalizer.
 func (w *World) release(o *Owner) {
 	for _, d := range w.sharingFinalizer(o) {
-		d.Finalized, d.Released = false, true
+		d.Finalized = false
+		d.Released = true
 		w.note(PartReleased, d)
 	}
 	w.keepData(o)
-	o.Finalized, o.Released, o.restorable = false, true, !o.Guarded
+	o.Finalized = false
+	o.Released = true
+	o.restorable = !o.Guarded
 }

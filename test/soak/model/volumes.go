@@ -19,7 +19,7 @@ func (w *World) keepData(o *Owner) {
 		return // Everything stays.
 	}
 	for _, d := range w.Dependents {
-		if d.Resource == Claim {
+		if d.Resource == PVC {
 			o.leavesVolume = max(o.leavesVolume, w.outlivesRelease(d, o))
 			if d.Link == o && o.Keeping && w.Namespace == Living {
 				d.keptFrom = o
@@ -34,16 +34,17 @@ func (w *World) keepData(o *Owner) {
 		}
 		o.leavesVolume = min(o.leavesVolume, maybe)
 	}
-	for _, d := range w.where(func(d *Dependent) bool { return !d.Kept && !o.Keeping || d.references(o) || d.Broken == o }) {
+	atRisk := func(d *Dependent) bool { return !d.Kept && !o.Keeping || d.references(o) || d.Broken == o }
+	for _, d := range w.where(atRisk) {
 		switch {
 		case d.Resource == Secret && d.tiedTo(o):
 			w.keepSecret(d, o)
-		case d.Resource != Claim || !d.references(o) || w.givenUp(d, o):
+		case d.Resource != PVC || !d.references(o) || w.givenUp(d, o):
 		case w.Namespace != Living:
 			w.leaveOpen(d, o)
 		default:
 			d.dropReference(o)
-			w.spare(d, ClaimDetached)
+			w.noteKept(d, PVCDetached)
 		}
 	}
 }
@@ -97,14 +98,15 @@ func (w *World) keepSecret(d *Dependent, o *Owner) {
 	case o.leavesVolume == maybe || otherGoes:
 		w.leaveOpen(d, o)
 		for _, other := range d.References {
-			w.license(d, other)
+			w.allowDeletion(d, other)
 		}
 	default:
 		// Without a link, nothing shows who made a rule's match, and so it may get no mark.
 		d.unsure = d.unsure || d.Link != o && d.Evidence == Rule || d.restored
 		d.detached = d.names(o)
 		d.dropReference(o)
-		d.Link, d.Broken = nil, nil
-		w.spare(d, SecretKeptWithVolume)
+		d.Link = nil
+		d.Broken = nil
+		w.noteKept(d, SecretKeptWithVolume)
 	}
 }

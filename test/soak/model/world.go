@@ -59,7 +59,8 @@ type Owner struct {
 	Resolved bool
 
 	policy Policy
-	// abandoned lost the operator's finalizer to a person, and restorable went with its release, so its record shows its last marks.
+	// abandoned lost the operator's finalizer to a person, and restorable went with its release, so its
+	// record shows its last marks.
 	abandoned, restorable bool
 	// fromBackup has its finalizers from a user's write, and not from the operator's.
 	fromBackup bool
@@ -132,7 +133,7 @@ type Resource string
 const (
 	ConfigMap     Resource = "ConfigMap"
 	Secret        Resource = "Secret"
-	Claim         Resource = "PersistentVolumeClaim"
+	PVC           Resource = "PersistentVolumeClaim"
 	PriorityClass Resource = "PriorityClass"
 	Part          Resource = "Part"
 )
@@ -145,13 +146,14 @@ type Dependent struct {
 	InAnnex  bool
 	Evidence Evidence
 	Kept     bool
-	// Finalized is true while it has the operator's finalizer, as its owner has, and Released once Sexton must have removed that.
+	// Finalized is true while it has the operator's finalizer, as its owner has, and Released once Sexton
+	// must have removed that.
 	Finalized, Released bool
 	Fate                Fate
 	// CollectedFor is the owner for which Sexton may delete it. Without one, only Kubernetes may.
 	CollectedFor *Owner
-	// SparedAs is the last case, if any, that had it survive.
-	SparedAs Case
+	// KeptAs is the last case, if any, that had it survive.
+	KeptAs Case
 
 	// References are those that Kubernetes follows, and Broken one that it cannot.
 	References []*Owner
@@ -179,13 +181,14 @@ func (d *Dependent) Beside() bool { return !d.InAnnex && d.Resource != PriorityC
 
 // needsNaming reports whether its evidence counts only if extra-dependents names its resource.
 func (d *Dependent) needsNaming() bool {
-	return d.Resource == Claim || d.Resource == PriorityClass || d.Resource == Secret && d.Evidence == Rule
+	return d.Resource == PVC || d.Resource == PriorityClass || d.Resource == Secret && d.Evidence == Rule
 }
 
 // LinksKnown reports whether References, Broken and Link are exactly what the object must show.
 func (d *Dependent) LinksKnown() bool { return d.Fate == Survives && !d.unsure && !d.restored }
 
-// exportable reports whether it has a link to the owner that no change of settings can outdate, so that it may be copied or backed up.
+// exportable reports whether it has a link to the owner that no change of settings can outdate, so
+// that it may be copied or backed up.
 func (d *Dependent) exportable(o *Owner) bool {
 	return d.Link == o && d.LinksKnown() && !d.needsNaming()
 }
@@ -238,10 +241,16 @@ var ownerNames = []string{"ash", "birch", "cedar"}
 // New begins a history, in a namespace that enforces.
 func New(seed uint64) *World {
 	w := &World{
-		Seed: seed, Namespace: Living, random: rand.New(rand.NewPCG(seed, 1)), mode: Enforce,
-		latest: map[string]*Owner{}, kinds: map[string]Kind{}, cases: map[Case]map[any]bool{},
+		Seed:      seed,
+		Namespace: Living,
+		random:    rand.New(rand.NewPCG(seed, 1)),
+		mode:      Enforce,
+		latest:    map[string]*Owner{},
+		kinds:     map[string]Kind{},
+		cases:     map[Case]map[any]bool{},
 	}
-	w.endsWithNamespace, w.restores = w.oneIn(7), w.oneIn(4)
+	w.endsWithNamespace = w.oneIn(7)
+	w.restores = w.oneIn(4)
 	for _, name := range ownerNames {
 		w.kinds[name] = oneOf(w.random, Kinds...)
 	}
@@ -299,7 +308,8 @@ func (w *World) Enforces(o *Owner) bool {
 	return w.mode == Enforce && w.round.OptedOut != o.Kind.Name
 }
 
-// covers reports whether the settings of an owner's kind reach a dependent. For a claim, that is the consent without which no volume goes.
+// covers reports whether the settings of an owner's kind reach a dependent. For a claim, that is the
+// consent without which no volume goes.
 func (w *World) covers(o *Owner, d *Dependent) bool {
 	if d.Resource == Part {
 		return d.Evidence == Reference || d.Evidence == Malformed
@@ -312,7 +322,8 @@ func (w *World) admits(o *Owner) bool { return w.round.Sexton != Stopped && w.En
 
 // sharingFinalizer lists the parts that have the operator's finalizer, including those that it alone keeps.
 func (w *World) sharingFinalizer(o *Owner) []*Dependent {
-	return slices.DeleteFunc(slices.Clone(w.Dependents), func(d *Dependent) bool { return !d.Finalized || d.origin != o })
+	unrelated := func(d *Dependent) bool { return !d.Finalized || d.origin != o }
+	return slices.DeleteFunc(slices.Clone(w.Dependents), unrelated)
 }
 
 // where lists the dependents that match, among those that the model still follows.

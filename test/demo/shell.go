@@ -15,24 +15,24 @@ import (
 // longEnough is how long the audience waits to believe that nothing will happen.
 const longEnough = 5 * time.Second
 
-// stage runs real commands, and prints them with their output.
-type stage struct {
+// shell runs real commands, and prints them with their output.
+type shell struct {
 	t harness.T
 	*harness.Env
 }
 
-func (s stage) say(format string, args ...any) {
+func (s shell) say(format string, args ...any) {
 	fmt.Printf("  # "+format+"\n", args...)
 }
 
-func (s stage) kubectl(args ...string) {
+func (s shell) kubectl(args ...string) {
 	fmt.Println("  $ kubectl", shellescape.QuoteCommand(args))
 	result := s.Kubectl(args...)
 	printIndented(result.Stderr + result.Stdout)
 }
 
 // plugin runs kubectl-sexton, and returns its output.
-func (s stage) plugin(args ...string) string {
+func (s shell) plugin(args ...string) string {
 	fmt.Println("  $ kubectl sexton", shellescape.QuoteCommand(args))
 	result := s.Exec(harness.Binary(s.t, "kubectl-sexton"), args...)
 	printIndented(result.Stderr + result.Stdout)
@@ -41,7 +41,7 @@ func (s stage) plugin(args ...string) string {
 }
 
 // pluginHead shows only the first lines, and returns them all.
-func (s stage) pluginHead(lines int, args ...string) string {
+func (s shell) pluginHead(lines int, args ...string) string {
 	fmt.Printf("  $ kubectl sexton %s | head -%d\n", shellescape.QuoteCommand(args), lines)
 	result := s.Exec(harness.Binary(s.t, "kubectl-sexton"), args...)
 	s.expect(result.Status == 0, "the plugin succeeds")
@@ -57,7 +57,7 @@ func printIndented(text string) {
 }
 
 // optIn annotates a CRD with the mode and with settings, each KEY=VALUE.
-func (s stage) optIn(kind *harness.Kind, settings ...string) {
+func (s shell) optIn(kind *harness.Kind, settings ...string) {
 	args := []string{"annotate", "crd", kind.Name, v1alpha1.ModeKey + "=enforce"}
 	fmt.Print("  $ kubectl ", shellescape.QuoteCommand(args))
 	for _, setting := range settings {
@@ -70,18 +70,18 @@ func (s stage) optIn(kind *harness.Kind, settings ...string) {
 }
 
 // optedInNamespace makes a namespace in which the kind's owners get Sexton's finalizer.
-func (s stage) optedInNamespace(name string, kind *harness.Kind) string {
+func (s shell) optedInNamespace(name string, kind *harness.Kind) string {
 	s.PlainNamespace(name)
 	s.kubectl("label", "namespace", name, v1alpha1.ModeKey+"=enforce")
 	s.AwaitWebhook(kind, name)
 	return name
 }
 
-func (s stage) stays(object *harness.Object) {
+func (s shell) stays(object *harness.Object) {
 	s.Consistently(longEnough, harness.Describe(object)+" exists", func() bool { return s.Find(object) != nil })
 }
 
-func (s stage) expect(holds bool, what string) {
+func (s shell) expect(holds bool, what string) {
 	if !holds {
 		s.t.Fatalf("it is not true that %s", what)
 	}
