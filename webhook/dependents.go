@@ -2,53 +2,75 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
+	"maps"
 	"slices"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
 )
 
-// dependent links an object to its owner, and keeps the links that it has.
-func (h handlers) dependent(ctx context.Context, req *admissionv1.AdmissionRequest) (answer, error) {
-	w, err := h.decode(ctx, req, false)
+// dependentsHandler links an object to its owner, and keeps the links that the object has.
+type dependentsHandler struct{ Sources }
+
+func (h dependentsHandler) Handle(ctx context.Context, req admission.Request) admission.Response {
+	// A writer can send any field managers, so the incoming ones prove no link.
+	w, err := h.decodeWrite(ctx, req, false)
 	if err != nil {
-		return answer{}, err
+		return failed(err)
 	}
-	in := link.Input{Object: w.object, Policies: w.policies, Write: &link.Write{Old: w.old, Username: req.UserInfo.Username}}
-	var verdict link.Verdict
-	if isPrompt(req) && in.Write.Quiet(w.object) && len(w.object.References) == len(w.old.References) {
-		verdict, err = h.judgeStored(ctx, w)
-	} else if verdict, err = h.judge(ctx, req, in); err != nil {
-		verdict = h.judgeByCache(in)
+
+	response := admission.Allowed("")
+	verdict, err := h.decide(ctx, req, w)
+	if err != nil {
+		response = failed(err)
 	}
 	if !annotationsFit(w.incoming, verdict.Edit) {
 		verdict = link.Verdict{} // The controller makes the edit, as far as it fits.
 	}
-	if verdict.Linked && !verdict.Edit.Empty() && (req.DryRun == nil || !*req.DryRun) {
+	if verdict.Linked && !verdict.Edit.Empty() && !ptr.Deref(req.DryRun, false) {
 		metrics.Links.WithLabelValues("webhook").Inc()
 	}
-	patch := patchFor(w.incoming, verdict.Edit)
-	if len(patch) > 0 && takesTemplateLabels(req, w) {
-		patch = patchForJob(w, verdict.Edit)
+	response.Patches = patchFor(w.incoming, verdict.Edit)
+	if len(response.Patches) > 0 && createsJobWithTemplateLabels(req, w) {
+		response.Patches = patchForJob(w, verdict.Edit)
 	}
-	return answer{patch: patch, warnings: append(verdict.Warnings, h.mistakes(w)...)}, err
+	return response.WithWarnings(verdict.Warnings...).WithWarnings(h.unknownKeyWarnings(w)...)
 }
 
-// isPrompt reports whether the controller asks for a stored object to be linked.
-// Whoever else asks gets only what the controller would do anyway.
-func isPrompt(req *admissionv1.AdmissionRequest) bool {
-	var options metav1.UpdateOptions
-	return req.Operation == admissionv1.Update && json.Unmarshal(req.Options.Raw, &options) == nil && options.FieldManager == object.PromptManager
+// decide returns a verdict that is safe to apply even if it comes with an error.
+func (h dependentsHandler) decide(ctx context.Context, req admission.Request, w write) (link.Verdict, error) {
+	in := link.Input{
+		Object:   w.object,
+		Policies: w.policies,
+		Write:    &link.Write{Old: w.old, Username: req.UserInfo.Username},
+	}
+	if isTrigger(req) && in.Write.Quiet(w.object) && len(w.object.References) == len(w.old.References) {
+		return h.decideForStored(ctx, w)
+	}
+	verdict, err := h.decideLive(ctx, req, in)
+	if err != nil {
+		return h.decideFromCache(in), err
+	}
+	return verdict, nil
 }
 
-// judgeStored decides as the controller does.
-func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error) {
+// isTrigger reports whether the controller asks for a stored object to be linked.
+// Anybody else who asks gets only what the controller would do anyway.
+func isTrigger(req admission.Request) bool {
+	return req.Operation == admissionv1.Update && fieldManagerOf(req) == object.PromptManager
+}
+
+// decideForStored decides on the stored object, as the controller does.
+func (h dependentsHandler) decideForStored(ctx context.Context, w write) (link.Verdict, error) {
 	if !h.Cache.OwnersSynced(w.old) {
 		return link.Verdict{}, nil
 	}
@@ -56,32 +78,62 @@ func (h handlers) judgeStored(ctx context.Context, w write) (link.Verdict, error
 	if err != nil {
 		return link.Verdict{}, err
 	}
-	if verdict := link.Decide(link.Input{Object: w.old, Policies: w.policies, Owners: owners}); link.NeedsAdmission(w.old, verdict.Edit) {
-		verdict.Edit = link.WithRepairsMarked(w.old, verdict)
-		return verdict, nil
+	verdict := link.Decide(link.Input{Object: w.old, Policies: w.policies, Owners: owners})
+	if !link.NeedsAdmission(w.old, verdict.Edit) {
+		return link.Verdict{}, nil
 	}
-	return link.Verdict{}, nil
+	verdict.Edit = link.WithRepairsMarked(w.old, verdict)
+	return verdict, nil
 }
 
-// judgeByCache does what cannot wait for a look-up that has failed. Without it a
+// decideLive decides on the incoming object, with owners that are read from the API server.
+func (h dependentsHandler) decideLive(ctx context.Context, req admission.Request, in link.Input) (link.Verdict, error) {
+	m := in.Object
+	var err error
+	in.Owners, err = h.Reader.LiveOwners(ctx, m, link.Wanted(m, in.Write, in.Policies), in.Policies)
+	if err != nil {
+		return link.Verdict{}, err
+	}
+	in.Write.CopiedFrom, err = h.Reader.CopiedFrom(ctx, m, in.Owners)
+	if err != nil {
+		return link.Verdict{}, err
+	}
+	verdict := link.Decide(in)
+	if !verdict.NeedsDeleteRight {
+		return verdict, nil
+	}
+
+	mayDelete, err := h.Clients.May(ctx, req.UserInfo, "delete", m.Resource.GVR().GroupResource(), m.Namespace, m.Name)
+	if err != nil {
+		return link.Verdict{}, err
+	}
+	if mayDelete {
+		return verdict, nil
+	}
+	in.Write.Restricted = true
+	return link.Decide(in), nil
+}
+
+// decideFromCache does what cannot wait when a look-up has failed. Otherwise a
 // blind PUT might be refused, or a restored or cross-namespace object deleted.
-func (h handlers) judgeByCache(in link.Input) link.Verdict {
+func (h dependentsHandler) decideFromCache(in link.Input) link.Verdict {
 	// A quiet write may be the garbage collector's, which must not get its reference back.
 	if in.Write.Quiet(in.Object) {
 		return link.Verdict{}
 	}
-	// A reference to a stale UID kills, but these owners can be linked by label only. The
-	// cache is read this late so that it has had time to hear of an owner that is new.
+	// A reference to a stale UID gets its object deleted, so only owners that are linked by label count.
+	// The cache is read this late so that it has had time to hear of an owner that is new.
 	cached := h.Cache.CachedOwners(link.Lookups{References: in.Object.References}, in.Policies)
 	in.Owners = slices.DeleteFunc(cached, func(owner link.Owner) bool { return link.Legal(in.Object, owner.Meta) })
-	// The object may be somebody's copy, so only the operator's gets a link.
+	// The object may be somebody's copy, so it gets a link only if the operator writes it.
 	in.Write.CopiedFrom = nil
-	for _, owner := range in.Owners {
-		if in.Object.Namespace != "" && in.Object.Name != "" {
+	if in.Object.Namespace != "" && in.Object.Name != "" {
+		for _, owner := range in.Owners {
 			in.Write.CopiedFrom = append(in.Write.CopiedFrom, owner.UID)
 		}
 	}
 	in.Write.Restricted = in.Write.Old != nil
+
 	verdict := link.Decide(in)
 	delete(verdict.Edit.Annotations, v1alpha1.OwnerKey)
 	// Decide's warnings would state as a fact what was only assumed.
@@ -92,19 +144,32 @@ func (h handlers) judgeByCache(in link.Input) link.Verdict {
 	return verdict
 }
 
-func (h handlers) judge(ctx context.Context, req *admissionv1.AdmissionRequest, in link.Input) (verdict link.Verdict, err error) {
-	if in.Owners, err = h.Reader.LiveOwners(ctx, in.Object, link.Wanted(in.Object, in.Write, in.Policies), in.Policies); err != nil {
-		return verdict, err
+// createsJobWithTemplateLabels reports whether a request creates a Job whose labels were defaulted.
+// A Job that was given the same labels as its template looks no different by now.
+//
+// Kubernetes defaults a Job that has no labels to the very map of its pod template, and adds job-name
+// and controller-uid to that map after admission. A label of Sexton's would prevent the default,
+// and any patch separates the two maps.
+func createsJobWithTemplateLabels(req admission.Request, w write) bool {
+	if w.old != nil || req.Kind.Group != batchv1.GroupName || req.Kind.Kind != "Job" {
+		return false
 	}
-	if in.Write.CopiedFrom, err = h.Reader.CopiedFrom(ctx, in.Object, in.Owners); err != nil {
-		return verdict, err
+	var job batchv1.Job
+	if json.Unmarshal(req.Object.Raw, &job) != nil {
+		return false
 	}
-	if verdict = link.Decide(in); !verdict.NeedsDeleteRight {
-		return verdict, nil
+	return maps.Equal(job.Labels, job.Spec.Template.Labels) && !link.Marked(w.object)
+}
+
+// patchForJob leaves the Job without labels, so that the API server defaults them again.
+func patchForJob(w write, edit object.Edit) kube.Patch {
+	edit = link.Defer(w.object, edit)
+	if !annotationsFit(w.incoming, edit) {
+		return nil
 	}
-	if mayDelete, err := h.Clients.May(ctx, req.UserInfo, "delete", in.Object.Resource.GVR().GroupResource(), in.Object.Namespace, in.Object.Name); mayDelete || err != nil {
-		return verdict, err
+	patch := patchFor(w.incoming, edit)
+	if w.incoming.Labels != nil {
+		patch = patch.Remove("metadata", "labels")
 	}
-	in.Write.Restricted = true
-	return link.Decide(in), nil
+	return patch
 }

@@ -5,43 +5,58 @@ import (
 	"fmt"
 	"strings"
 
-	admissionv1 "k8s.io/api/admission/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
 )
 
-// guard answers the deletion of a part of an operator whose finalizer owners still hold.
-func (h handlers) guard(ctx context.Context, req *admissionv1.AdmissionRequest) (answer, error) {
-	namespace := req.Namespace
+// maxGuardedKinds is how many kinds one answer names.
+// The API server cuts warnings short once they pass 4096 characters together.
+const maxGuardedKinds = 5
+
+// guardHandler warns of, or refuses, the deletion of a part of an operator whose finalizer is still on owners.
+type guardHandler struct{ Sources }
+
+func (h guardHandler) Handle(ctx context.Context, req admission.Request) admission.Response {
 	if req.Kind.Kind == kube.Namespaces.Kind {
-		namespace = "" // The request gives a Namespace its own name there.
+		req.Namespace = "" // The request gives a Namespace its own name there.
 	}
-	resource := &object.Resource{Group: req.Kind.Group, Version: req.Kind.Version, Kind: req.Kind.Kind, Plural: req.Resource.Resource, Namespaced: namespace != ""}
-	_, m, err := decodeObject(req.OldObject.Raw, resource, namespace, nil, false)
+	_, m, err := decoder{resource: resourceOf(req), namespace: req.Namespace}.decode(req.OldObject.Raw)
 	if err != nil {
-		return answer{}, fmt.Errorf("decoding the object: %w", err)
+		return failed(fmt.Errorf("decoding the object: %w", err))
 	}
 	removal := protect.Removal{Object: m, By: req.UserInfo.Username, Policies: h.Settings.Policies()}
-	if removal.LostAccess, err = protect.ReadLostAccess(ctx, h.Reader, m, req.OldObject.Raw); err != nil {
-		return answer{}, err
+	removal.LostAccess, err = protect.ReadLostAccess(ctx, h.Reader, m, req.OldObject.Raw)
+	if err != nil {
+		return failed(err)
 	}
 
 	var warnings, refusals []string
 	for _, p := range removal.Policies.Guarded() {
-		var owners []*object.Meta
-		h.Cache.OfKind(p.Resource.GroupKind(), func(owner *object.Meta) bool {
-			owners = append(owners, owner)
-			return true
-		})
-		if objection, objects := protect.Guard(removal, p, owners); objection.Refuses {
-			refusals = append(refusals, objection.String())
-		} else if objects {
-			warnings = append(warnings, objection.String())
+		result, matters := protect.Guard(removal, p, h.cachedOwners(p))
+		switch {
+		case result.Refuses:
+			refusals = append(refusals, result.String())
+		case matters:
+			warnings = append(warnings, result.String())
 		}
 	}
-	// The API server cuts warnings short once they pass 4096 characters together.
-	const mostKinds = 5
-	return answer{warnings: warnings[:min(len(warnings), mostKinds)], refusal: strings.Join(refusals[:min(len(refusals), mostKinds)], "\n")}, nil
+	warnings = warnings[:min(len(warnings), maxGuardedKinds)]
+	refusals = refusals[:min(len(refusals), maxGuardedKinds)]
+	if len(refusals) > 0 {
+		return admission.Denied(strings.Join(refusals, "\n")).WithWarnings(warnings...)
+	}
+	return admission.Allowed("").WithWarnings(warnings...)
+}
+
+func (h guardHandler) cachedOwners(p *config.Policy) []*object.Meta {
+	var owners []*object.Meta
+	h.Cache.OfKind(p.Resource.GroupKind(), func(owner *object.Meta) bool {
+		owners = append(owners, owner)
+		return true
+	})
+	return owners
 }

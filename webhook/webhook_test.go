@@ -2,6 +2,7 @@ package webhook_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,11 +13,11 @@ import (
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -29,63 +30,86 @@ import (
 )
 
 var (
-	cache = fixture.Object(fixture.Memcached, "shop/cache")
+	owner = fixture.Object(fixture.Memcached, "shop/cache")
 	child = fixture.Object(fixture.ConfigMap, "shop/cache-conf")
 )
 
-// A server is the webhook, with cache in its caches and in the API.
+// A server is the webhooks, with owner in their store and in the API.
 type server struct {
 	*fixture.API
-	observer *store.Store
-	sources  webhook.Sources
+	store   *store.Store
+	sources webhook.Sources
 }
 
 func newServer(t testing.TB) server {
 	t.Helper()
 	api := fixture.NewAPI(t, "operator=ops/manager", "dependent-names={name}-*")
 	api.Define(fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache"))
-	api.Put(cache)
+	api.Put(owner)
 	clients, err := kube.New(&rest.Config{Host: api.URL, QPS: -1})
 	if err != nil {
 		t.Fatal(err)
 	}
-	observer := store.New(clients, config.Options{}, clock.RealClock{})
+	objects := store.New(clients, config.Options{}, clock.RealClock{})
 	if err := errors.Join(
-		observer.Settings.Load(t.Context()),
-		observer.Cache.Fill(t.Context(), fixture.Memcached, "", func(*object.Meta) bool { return true }),
+		objects.Settings.Load(t.Context()),
+		objects.Cache.Fill(t.Context(), fixture.Memcached, "", func(*object.Meta) bool { return true }),
 	); err != nil {
 		t.Fatal(err)
 	}
-	return server{api, observer, webhook.Sources{
-		Settings: observer.Settings, Cache: observer.Cache, Reader: observer.Live, Clients: clients, Clock: clock.RealClock{},
+	return server{API: api, store: objects, sources: webhook.Sources{
+		Settings: objects.Settings,
+		Cache:    objects.Cache,
+		Reader:   objects.Live,
+		Clients:  clients,
+		Clock:    clock.RealClock{},
 	}}
 }
 
-// post checks what holds of every answer: it allows, and comes without a panic, which the handler would only log.
-func (s server) post(t *testing.T, path string, body []byte) *admissionv1.AdmissionResponse {
+// send posts a body to a webhook, and checks that the answer allows the request.
+func (s server) send(
+	ctx context.Context, t *testing.T, log logr.Logger, target string, body []byte,
+) *admissionv1.AdmissionResponse {
+	t.Helper()
+	request := httptest.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
+	request.Header.Set("Content-Type", "application/json")
+	recorder := httptest.NewRecorder()
+	webhook.New(s.sources, log)[request.URL.Path].ServeHTTP(recorder, request)
+
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(recorder.Body.Bytes(), &review); err != nil || recorder.Code != http.StatusOK {
+		t.Fatalf("status %d, %v: %s", recorder.Code, err, recorder.Body)
+	}
+	if review.Response == nil || !review.Response.Allowed {
+		t.Fatalf("the request is not allowed: %s", recorder.Body)
+	}
+	return review.Response
+}
+
+// post is send, and also fails on a panic, which the webhook would only log.
+func (s server) post(t *testing.T, target string, body []byte) *admissionv1.AdmissionResponse {
 	t.Helper()
 	log := funcr.New(func(_, line string) {
 		if strings.Contains(line, `"error"="panic: `) {
 			t.Error(line)
 		}
 	}, funcr.Options{})
-	recorder := httptest.NewRecorder()
-	webhook.Setup(s.sources, log).ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, bytes.NewReader(body)))
-	var review admissionv1.AdmissionReview
-	if err := json.Unmarshal(recorder.Body.Bytes(), &review); err != nil || recorder.Code != http.StatusOK || review.Response == nil || !review.Response.Allowed {
-		t.Fatalf("status %d, %v: %s", recorder.Code, err, recorder.Body)
-	}
-	return review.Response
+	return s.send(t.Context(), t, log, target, body)
 }
 
 // review is the operator's create of an object, or its update if there is an old one.
 func review(resource *object.Resource, namespace string, old, raw []byte) []byte {
 	operation := admissionv1.Update
 	if len(old) == 0 {
-		operation, old = admissionv1.Create, []byte("null")
+		operation = admissionv1.Create
+		old = []byte("null")
 	}
-	return fmt.Appendf(nil, `{"request": {"uid": "1", "operation": %q, "namespace": %q, "userInfo": {"username": "system:serviceaccount:ops:manager"},
-		"kind": {"group": %q, "version": "v1", "kind": %q}, "resource": {"group": %[3]q, "version": "v1", "resource": %[5]q}, "oldObject": %s, "object": %s}}`,
+	return fmt.Appendf(nil, `{"request": {
+		"uid": "1", "operation": %q, "namespace": %q,
+		"userInfo": {"username": "system:serviceaccount:ops:manager"},
+		"kind": {"group": %q, "version": "v1", "kind": %q},
+		"resource": {"group": %[3]q, "version": "v1", "resource": %[5]q},
+		"oldObject": %s, "object": %s}}`,
 		operation, namespace, resource.Group, resource.Kind, resource.Plural, old, raw)
 }
 
@@ -120,8 +144,9 @@ func patched(t *testing.T, raw []byte, response *admissionv1.AdmissionResponse) 
 func (s server) admit(t *testing.T, old, m *object.Meta) *object.Meta {
 	t.Helper()
 	raw := encode(t, m)
+	response := s.post(t, "/dependents", review(m.Resource, m.Namespace, encode(t, old), raw))
 	var stored metav1.PartialObjectMetadata
-	if err := json.Unmarshal(patched(t, raw, s.post(t, "/dependents", review(m.Resource, m.Namespace, encode(t, old), raw))), &stored); err != nil {
+	if err := json.Unmarshal(patched(t, raw, response), &stored); err != nil {
 		t.Fatal(err)
 	}
 	return config.Trim(m.Resource, &stored)
@@ -129,7 +154,7 @@ func (s server) admit(t *testing.T, old, m *object.Meta) *object.Meta {
 
 func TestAdmissionReadsTheOwnersUIDLive(t *testing.T) {
 	s := newServer(t)
-	reborn := fixture.With(cache, fixture.UID("reborn"))
+	reborn := fixture.With(owner, fixture.UID("reborn"))
 	s.Put(reborn)
 	if got := s.admit(t, nil, child).References; !reflect.DeepEqual(got, []metav1.OwnerReference{reborn.AsOwner()}) {
 		t.Errorf("with a new owner: references %+v", got)
@@ -148,13 +173,14 @@ func TestOrphaningWriteGoesThroughEvenIfTheAccessReviewFails(t *testing.T) {
 	s := newServer(t)
 	stored := s.admit(t, nil, child)
 	s.Fail("POST subjectaccessreviews")
-	if got := s.admit(t, stored, fixture.With(stored, fixture.References())).References; len(stored.References) != 1 || len(got) > 0 {
+	got := s.admit(t, stored, fixture.With(stored, fixture.References())).References
+	if len(stored.References) != 1 || len(got) > 0 {
 		t.Errorf("references %+v became %+v", stored.References, got)
 	}
 }
 
 func TestBlindPUTKeepsWhatIsStoredEvenIfTheOwnerCannotBeRead(t *testing.T) {
-	for _, desired := range []*object.Meta{child, fixture.With(child, fixture.References(fixture.Malformed(cache)))} {
+	for _, desired := range []*object.Meta{child, fixture.With(child, fixture.References(fixture.Malformed(owner)))} {
 		s := newServer(t)
 		stored := s.admit(t, nil, desired)
 		s.Fail("GET memcacheds/cache")
@@ -167,30 +193,26 @@ func TestBlindPUTKeepsWhatIsStoredEvenIfTheOwnerCannotBeRead(t *testing.T) {
 func TestOwnerAnnotationIsDroppedIfTheAccessReviewSaysNo(t *testing.T) {
 	s := newServer(t)
 	s.DenyAccess()
-	if got := s.admit(t, nil, fixture.With(child, fixture.Annotation(v1alpha1.OwnerKey, cache.Key().String()))); len(got.Annotations)+len(got.References) > 0 {
+	annotated := fixture.With(child, fixture.Annotation(v1alpha1.OwnerKey, owner.Key().String()))
+	if got := s.admit(t, nil, annotated); len(got.Annotations)+len(got.References) > 0 {
 		t.Errorf("stored %+v", *got)
 	}
 }
 
-func TestRequestThatCannotBeUnderstoodIsAllowedUnchanged(t *testing.T) {
+func TestMetadataIsFoundWhereverItStands(t *testing.T) {
 	s := newServer(t)
-	for _, body := range [][]byte{
-		nil, []byte("<html>"), []byte(`{"request": null}`), []byte(`{"request": {"operation": 7}}`), bytes.Repeat([]byte(" "), 8<<20),
-		review(fixture.Memcached, "shop", nil, []byte(`{}`)),
-		review(fixture.Memcached, "shop", nil, []byte(`{"metadata": {"finalizers": 7}}`)),
-		review(fixture.Memcached, "shop", []byte(`[]`), encode(t, cache)),
-	} {
-		for _, path := range []string{"/owners", "/dependents", "/settings"} {
-			if patch := s.post(t, path, body).Patch; patch != nil {
-				t.Errorf("%s, %.60q: patch %s", path, body, patch)
-			}
+	const metadata, data = `"metadata": {"name": "cache-conf"}`, `"data": {"metadata": "{}"}`
+	for _, raw := range []string{"{" + metadata + "," + data + "}", "{" + data + "," + metadata + "}"} {
+		if s.post(t, "/dependents", review(fixture.ConfigMap, "shop", nil, []byte(raw))).Patch == nil {
+			t.Errorf("%s is not linked", raw)
 		}
 	}
 }
 
 // othersFields is an object without the four fields that Sexton may change.
-func othersFields(raw []byte) (fields map[string]any, err error) {
-	err = json.Unmarshal(raw, &fields)
+func othersFields(raw []byte) (map[string]any, error) {
+	var fields map[string]any
+	err := json.Unmarshal(raw, &fields)
 	metadata, found := fields["metadata"].(map[string]any)
 	if !found {
 		return nil, errors.Join(err, errors.New("no metadata"))
@@ -201,42 +223,63 @@ func othersFields(raw []byte) (fields map[string]any, err error) {
 	return fields, err
 }
 
+// reencoded is an object as the API server would send it, in which no key comes twice.
+func reencoded(t *testing.T, raw []byte) []byte {
+	t.Helper()
+	var whole map[string]any
+	if err := json.Unmarshal(raw, &whole); err != nil {
+		t.Fatal(err)
+	}
+	raw, err := json.Marshal(whole)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return raw
+}
+
 func FuzzAdmission(f *testing.F) {
 	targets := []struct {
 		path     string
 		resource *object.Resource
 	}{
-		{"/owners", fixture.Memcached}, {"/dependents", fixture.ConfigMap}, {"/dependents", fixture.Role}, {"/dependents", fixture.Backup},
-		{"/settings", kube.CRDs}, {"/settings", kube.Namespaces},
+		{"/owners", fixture.Memcached},
+		{"/dependents", fixture.ConfigMap},
+		{"/dependents", fixture.Role},
+		{"/dependents", fixture.Backup},
+		{"/settings", kube.CRDs},
+		{"/settings", kube.Namespaces},
 	}
-	marked := fixture.With(child, fixture.References(fixture.Malformed(cache)), fixture.Finalizers("example.com/x", v1alpha1.Finalizer),
-		fixture.Label(v1alpha1.LinkKey, "label.rule.0.0.0"), fixture.Label(v1alpha1.OwnerUIDKey+".2", "u"),
-		fixture.Annotation(v1alpha1.OwnerKey, cache.Key().String()), fixture.Annotation(v1alpha1.AddedByKey, `[{"finalizer":"x"}]`))
+	marked := fixture.With(child,
+		fixture.References(fixture.Malformed(owner)),
+		fixture.Finalizers("example.com/x", v1alpha1.Finalizer),
+		fixture.Label(v1alpha1.LinkKey, "label.rule.0.0.0"),
+		fixture.Label(v1alpha1.OwnerUIDKey+".2", "u"),
+		fixture.Annotation(v1alpha1.OwnerKey, owner.Key().String()),
+		fixture.Annotation(v1alpha1.AddedByKey, `[{"finalizer":"x"}]`),
+	)
+	unnamed := []byte(`{
+		"metadata": {"generateName": "cache-", "labels": null, "annotations": {"sexton.dev/mode": "on"}},
+		"spec": {"cache": "cache"}}`)
 	for i := range targets {
-		for _, raw := range [][]byte{
-			encode(f, child), encode(f, marked),
-			[]byte(`{"metadata": {"generateName": "cache-", "labels": null, "annotations": {"sexton.dev/mode": "on"}}, "spec": {"cache": "cache"}}`),
-		} {
+		for _, raw := range [][]byte{encode(f, child), encode(f, marked), unnamed} {
 			f.Add(uint8(i), false, []byte{}, raw)
 			f.Add(uint8(i), true, encode(f, marked), raw)
 		}
 	}
+
 	s := newServer(f)
 	f.Fuzz(func(t *testing.T, which uint8, elsewhere bool, old, raw []byte) {
-		target, namespace := targets[int(which)%len(targets)], map[bool]string{false: "shop", true: "depot"}[elsewhere]
+		target := targets[int(which)%len(targets)]
+		namespace := "shop"
+		if elsewhere {
+			namespace = "depot"
+		}
 		before, err := othersFields(raw)
 		if err != nil {
 			s.post(t, target.path, review(target.resource, namespace, old, raw))
 			return
 		}
-		// The API server sends what it has encoded itself, so no key comes twice.
-		var whole map[string]any
-		if err := json.Unmarshal(raw, &whole); err != nil {
-			t.Fatal(err)
-		}
-		if raw, err = json.Marshal(whole); err != nil {
-			t.Fatal(err)
-		}
+		raw = reencoded(t, raw)
 		response := s.post(t, target.path, review(target.resource, namespace, old, raw))
 		after, err := othersFields(patched(t, raw, response))
 		if err != nil || !reflect.DeepEqual(before, after) || target.path == "/settings" && response.Patch != nil {

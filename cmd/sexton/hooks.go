@@ -18,11 +18,10 @@ import (
 	"sexton.dev/sexton/internal/uninstall"
 )
 
-// These are the commands of the chart's hooks.
+// The chart's hooks run the commands in this file.
 
-func newUninstall(o *options) *cobra.Command {
-	var deployment string
-	var purge bool
+func newUninstallCommand(o *options) *cobra.Command {
+	var installation uninstall.Installation
 	command := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Stop Sexton and take back its finalizers and links",
@@ -31,47 +30,31 @@ func newUninstall(o *options) *cobra.Command {
 			if err := o.completeNamespace(); err != nil {
 				return err
 			}
-			_, clients, err := o.connect(0)
+			_, clients, err := o.connect(noRateLimit)
 			if err != nil {
 				return err
 			}
-			return uninstall.Run(command.Context(), clients, o.clock, uninstall.Installation{
-				Namespace: o.namespace, Deployment: deployment, WebhookConfiguration: o.webhookConfiguration, CASecret: o.caSecret, Purge: purge,
-			}, func(line string) { command.Println(line) })
+			installation.Namespace = o.namespace
+			installation.WebhookConfiguration = o.webhookConfiguration
+			installation.CASecret = o.caSecret
+			report := func(line string) { command.Println(line) }
+			return uninstall.Run(command.Context(), clients, o.clock, installation, report)
 		},
 	}
-	command.Flags().StringVar(&deployment, "deployment", "sexton", "name of Sexton's Deployment")
-	command.Flags().BoolVar(&purge, "purge", false, "also remove the annotation "+v1alpha1.AddedByKey+", which may make operators restart pods")
+	command.Flags().StringVar(&installation.Deployment, "deployment", "sexton", "name of Sexton's Deployment")
+	command.Flags().BoolVar(&installation.Purge, "purge", false,
+		"also remove the annotation "+v1alpha1.AddedByKey+", which may make operators restart pods")
 	return command
 }
 
-func newCheck(o *options) *cobra.Command {
+func newCheckCommand(o *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "check",
 		Short: "Prove that the API server reaches the webhook, which failing open would hide",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			config, err := o.restConfig(0)
-			if err != nil {
+			if err := checkWebhook(command.Context(), o); err != nil {
 				return err
-			}
-			var heard reachedWarning
-			config.WarningHandler = &heard
-			clients, err := kube.New(config)
-			if err != nil {
-				return err
-			}
-			probe := &v1alpha1.Cleanup{
-				ObjectMeta: metav1.ObjectMeta{GenerateName: "check-"},
-				Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.NewTime(o.clock.Now())},
-			}
-			var refusal error
-			if wait.PollUntilContextTimeout(command.Context(), time.Second, time.Minute, true, func(ctx context.Context) (bool, error) {
-				_, refusal = clients.Records.Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-				return heard.Load(), nil
-			}) != nil {
-				return errors.Join(fmt.Errorf("the API server does not reach the webhook: check MutatingWebhookConfiguration %s, "+
-					"Sexton's pods, and any firewall or NetworkPolicy between the control plane and their port", o.webhookConfiguration), refusal)
 			}
 			command.Println("The API server reaches the webhook.")
 			return nil
@@ -79,10 +62,42 @@ func newCheck(o *options) *cobra.Command {
 	}
 }
 
-type reachedWarning struct{ atomic.Bool }
+// checkWebhook creates a Cleanup as a dry run, until the webhook's warning comes back.
+func checkWebhook(ctx context.Context, o *options) error {
+	config, err := o.restConfig(noRateLimit)
+	if err != nil {
+		return err
+	}
+	var warnings warningListener
+	config.WarningHandler = &warnings
+	clients, err := kube.New(config)
+	if err != nil {
+		return err
+	}
 
-func (r *reachedWarning) HandleWarningHeader(_ int, _, text string) {
+	record := &v1alpha1.Cleanup{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "check-"},
+		Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.NewTime(o.clock.Now())},
+	}
+	var createErr error
+	dryRun := func(ctx context.Context) (bool, error) {
+		_, createErr = clients.Records.Create(ctx, record, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return warnings.reached.Load(), nil
+	}
+	if wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, dryRun) == nil {
+		return nil
+	}
+	unreachable := fmt.Errorf("the API server does not reach the webhook: check MutatingWebhookConfiguration %s, "+
+		"Sexton's pods, and any firewall or NetworkPolicy between the control plane and their port",
+		o.webhookConfiguration)
+	return errors.Join(unreachable, createErr)
+}
+
+// warningListener notes the warning with which the webhook says that it was reached.
+type warningListener struct{ reached atomic.Bool }
+
+func (l *warningListener) HandleWarningHeader(_ int, _, text string) {
 	if strings.HasSuffix(text, registration.Reached) {
-		r.Store(true)
+		l.reached.Store(true)
 	}
 }

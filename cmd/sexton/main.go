@@ -4,6 +4,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 
 	"github.com/go-logr/logr"
@@ -35,12 +36,15 @@ func newCommand() *cobra.Command {
 		Version: version.String(),
 		Args:    cobra.NoArgs,
 
-		SilenceUsage: true, SilenceErrors: true,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRun: func(command *cobra.Command, _ []string) {
 			log := zapr.NewLogger(zap.NewRaw(zap.UseFlagOptions(&logging), quietStacks(&logging)))
 			ctrllog.SetLogger(log)
 			klog.SetLogger(log)
+			// The managers' servers report failed handshakes through the standard logger.
+			slog.SetDefault(slog.New(logr.ToSlogHandler(log)))
 			command.SetContext(logr.NewContext(command.Context(), log))
 		},
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -55,7 +59,7 @@ func newCommand() *cobra.Command {
 	command.PersistentFlags().AddGoFlagSet(zapFlags)
 	o.bindShared(command.PersistentFlags())
 	o.bind(command.Flags())
-	command.AddCommand(newUninstall(&o), newCheck(&o))
+	command.AddCommand(newUninstallCommand(&o), newCheckCommand(&o))
 	return command
 }
 

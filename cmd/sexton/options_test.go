@@ -3,15 +3,20 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 )
 
 func parse(args string) (*options, error) {
-	o, flags := &options{}, pflag.NewFlagSet("sexton", pflag.ContinueOnError)
+	o := &options{}
+	flags := pflag.NewFlagSet("sexton", pflag.ContinueOnError)
 	o.bindShared(flags)
 	o.bind(flags)
 	if err := flags.Parse(strings.Fields("--namespace=sexton-system " + args)); err != nil {
@@ -39,7 +44,8 @@ func TestBadFlagStopsTheStartAndNamesItsCause(t *testing.T) {
 		"--config=typo.yaml":              `line 2: defaults: sexton.dev/release-after: "soon" is not a duration`,
 	} {
 		flag, _, _ := strings.Cut(arg, "=")
-		if _, err := parse(arg); err == nil || !strings.Contains(err.Error(), flag) || !strings.Contains(err.Error(), cause) {
+		_, err := parse(arg)
+		if err == nil || !strings.Contains(err.Error(), flag) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want %q", arg, err, cause)
 		}
 	}
@@ -56,23 +62,57 @@ func TestWebhookURLTurnsOffLeaderElectionAndTheDelayUnlessTheyAreAskedFor(t *tes
 		outside: {"127.0.0.1", false, 0},
 		outside + " --leader-elect --shutdown-delay=2s": {"127.0.0.1", true, 2 * time.Second},
 	} {
-		if o, err := parse(args); err != nil || o.webhookHost != want.host || o.leaderElect != want.elect || o.shutdownDelay.Duration != want.delay {
-			t.Errorf("%q: got %+v, %v; want %+v", args, o, err, want)
+		o, err := parse(args)
+		if err != nil {
+			t.Fatalf("%q: %v", args, err)
+		}
+		if o.webhookHost != want.host || o.leaderElect != want.elect || o.shutdownDelay.Duration != want.delay {
+			t.Errorf("%q: got %+v, want %+v", args, o, want)
 		}
 	}
 }
 
 func TestClusterMustBeNamed(t *testing.T) {
 	home := t.TempDir()
-	const kubeconfig = `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}]}`
+	const kubeconfig = `{
+		"current-context": "c",
+		"contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}]}`
 	if err := os.WriteFile(filepath.Join(home, "config"), []byte(kubeconfig), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	for variable, named := range map[string]bool{"": false, filepath.Join(home, "config"): true} {
 		t.Setenv("KUBECONFIG", variable)
-		if _, err := new(options).restConfig(0); (err == nil) != named || err != nil && !strings.Contains(err.Error(), "--kubeconfig is required") {
+		_, err := new(options).restConfig(noRateLimit)
+		if (err == nil) != named || err != nil && !strings.Contains(err.Error(), "--kubeconfig is required") {
 			t.Errorf("KUBECONFIG=%q: got %v", variable, err)
+		}
+	}
+}
+
+func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
+	page, err := os.ReadFile("../../docs/settings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	command := newCommand()
+	command.InitDefaultVersionFlag()
+	exists := map[string]bool{}
+	command.LocalFlags().VisitAll(func(flag *pflag.Flag) { exists["--"+flag.Name] = true })
+	for _, key := range config.Keys() {
+		exists[strings.TrimPrefix(key, v1alpha1.Prefix)] = true
+	}
+
+	for name := range exists {
+		if !strings.Contains(string(page), "`"+name+"`") {
+			t.Errorf("the page lacks %s", name)
+		}
+	}
+	flagOrEntry := regexp.MustCompile("(?m)`(--[a-z-]+)`|^- `([a-z]+-[a-z-]+)`")
+	for _, match := range flagOrEntry.FindAllStringSubmatch(string(page), -1) {
+		if name := match[1] + match[2]; !exists[name] {
+			t.Errorf("the page has %s, which does not exist", name)
 		}
 	}
 }

@@ -2,21 +2,21 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"net/http"
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"sexton.dev/sexton/controllers"
 	"sexton.dev/sexton/internal/certs"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/protect"
@@ -26,118 +26,213 @@ import (
 	"sexton.dev/sexton/webhook"
 )
 
-// serve runs Sexton until ctx ends. Then it turns unready, finishes the work
-// in flight, gives up the lease, and stops serving admission last.
+const (
+	// admissionStopTimeout is how long the requests in flight may take once admission stops.
+	admissionStopTimeout = 3 * time.Second
+	// controllersStopMargin is how long the controllers may take to stop after --graceful-shutdown-timeout.
+	controllersStopMargin = 7 * time.Second
+)
+
+// serve runs Sexton until ctx ends.
+//
+// Sexton has two managers, because a manager gives up its lease only after it has stopped its webhook
+// and probe servers. With one, the next leader would have to wait for the whole of --shutdown-delay.
 func serve(ctx context.Context, o *options) error {
-	log := logr.FromContextOrDiscard(ctx)
-	// Admission, the certificate and the lease must never queue behind the controller's rate limit.
-	config, unlimited, err := o.connect(0)
+	// Admission, the certificate and the lease must never queue behind the controllers' rate limit.
+	config, clients, err := o.connect(noRateLimit)
 	if err != nil {
 		return err
 	}
-	_, limited, err := o.connect(o.qps)
-	if err != nil {
-		return err
-	}
-	self, err := identify(ctx, unlimited, o.namespace)
+	username, err := identify(ctx, clients, o.namespace)
 	if ctx.Err() != nil {
 		return nil // Being told to stop is no failure.
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	log.Info("Starting", "version", version.String(), "user", self, "mode", o.policy.Mode)
+	logr.FromContextOrDiscard(ctx).Info("Starting", "version", version.String(), "user", username, "mode", o.policy.Mode)
+	if err := checkAddresses(ctx, o); err != nil {
+		return err
+	}
 	metrics.Register(ctrlmetrics.Registry)
 	metrics.BuildInfo.WithLabelValues(version.String()).Set(1)
 
-	objects := store.New(limited, o.policy, o.clock)
-	keeper, err := certs.New(certs.Options{
-		Config: config, Clock: o.clock, Namespace: o.namespace, Hosts: []string{o.webhookHost}, WebhookConfiguration: o.webhookConfiguration,
-		CertDir: o.certDir, CASecret: o.caSecret, CALifetime: o.caLifetime.Duration,
-	})
+	c, err := newComponents(ctx, o, config, clients, username)
 	if err != nil {
 		return err
 	}
-	leader := controllers.New(objects, o.clock, controllers.Options{
-		Namespace: o.namespace, Username: self, WebhookConfiguration: o.webhookConfiguration, WebhookURL: o.webhookURL,
-		Workers: o.workers, ReleasesPerMinute: o.releasesPerMinute, RecordTTL: o.recordTTL.Duration, MaxRecords: o.maxRecords,
-		DrainTimeout: o.drainTimeout.Duration,
-	})
-	mgr, err := newManager(config, o, keeper)
-	if err == nil {
-		err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return leader.Start(logr.NewContext(ctx, log)) }))
-	}
+	admissionManager, err := newAdmissionManager(ctx, o, config, c)
 	if err != nil {
-		return fmt.Errorf("setting up the manager: %w", err)
+		return fmt.Errorf("setting up admission: %w", err)
 	}
-
-	var stopping atomic.Bool
-	ready := func() error {
-		switch {
-		case stopping.Load():
-			return errors.New("shutting down")
-		case o.leaderElect:
-			return errors.Join(objects.Settings.Ready(), keeper.Ready())
-		}
-		return errors.Join(objects.Settings.Ready(), keeper.Ready(), leader.Registered())
-	}
-	reader := store.NewReader(unlimited, objects.Settings.Policies, objects.Cache, o.clock)
-	operators := operator.New(unlimited, objects.Settings.Policies, objects.Cache.Tables, self, o.clock)
-	handler := webhook.Setup(webhook.Sources{
-		Settings: objects.Settings, Cache: objects.Cache, Clients: unlimited, Clock: o.clock,
-		Reader: reader, Teardowns: protect.NewTeardownReader(reader, operators),
-	}, log)
-	admission, err := listen("admission", o.webhookAddress, closingOnce(&stopping, handler), keeper.GetCertificate, log)
+	controllerManager, err := newControllerManager(ctx, o, config, c)
 	if err != nil {
-		return fmt.Errorf("--webhook-bind-address: %w", err)
+		return fmt.Errorf("setting up the controllers: %w", err)
 	}
-	probes, err := listen("probes", o.probeAddress, probeHandler(ready), nil, log)
-	if err != nil {
-		return fmt.Errorf("--health-probe-bind-address: %w", err)
-	}
-
-	// What admission needs outlives ctx. If any of it fails, everything stops.
-	lasting, stopLasting := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopLasting()
-	group, lasting := errgroup.WithContext(lasting)
-	group.Go(func() error { objects.Settings.Run(lasting); return nil })
-	group.Go(func() error { return keeper.Start(lasting) })
-	group.Go(func() error { return admission.Start(lasting) })
-	group.Go(func() error { return probes.Start(lasting) })
-
-	leading, stopLeading := context.WithCancel(lasting)
-	defer stopLeading()
-	delayed := make(chan struct{})
-	defer context.AfterFunc(ctx, func() {
-		log.Info("Shutting down")
-		stopping.Store(true)
-		stopLeading()
-		o.clock.AfterFunc(o.shutdownDelay.Duration, func() { close(delayed) })
-	})()
-	// A lost lease ends here at once, with an error: another leader may already be at work.
-	if err := mgr.Start(leading); err != nil && ctx.Err() == nil {
-		return err
-	}
-	select {
-	case <-delayed:
-	case <-lasting.Done():
-	}
-	stopLasting()
-	return group.Wait()
+	return run(ctx, admissionManager, controllerManager, o.clock, o.shutdownDelay.Duration)
 }
 
-// newManager makes the manager, which here holds the lease and serves the metrics.
-func newManager(config *rest.Config, o *options, keeper *certs.Keeper) (manager.Manager, error) {
-	serving := metricsserver.Options{BindAddress: o.metricsAddress, SecureServing: o.metricsSecure}
-	if o.metricsSecure {
-		serving.FilterProvider = onlyScrapers
-		serving.TLSOpts = []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = keeper.GetCertificate }}
+// components are what the managers run.
+type components struct {
+	store       *store.Store
+	controllers *controllers.Controllers
+	webhooks    map[string]http.Handler
+	certs       *certs.Keeper
+}
+
+// newComponents builds the store, the controllers, the webhooks and their certificate. It starts nothing.
+func newComponents(
+	ctx context.Context, o *options, config *rest.Config, clients *kube.Clients, username string,
+) (*components, error) {
+	_, rateLimited, err := o.connect(o.qps)
+	if err != nil {
+		return nil, err
 	}
-	return manager.New(config, manager.Options{
-		Metrics:                       serving,
+	c := &components{store: store.New(rateLimited, o.policy, o.clock)}
+
+	c.controllers = controllers.New(c.store, o.clock, controllers.Options{
+		Namespace:            o.namespace,
+		Username:             username,
+		WebhookConfiguration: o.webhookConfiguration,
+		WebhookURL:           o.webhookURL,
+		Workers:              o.workers,
+		ReleasesPerMinute:    o.releasesPerMinute,
+		RecordTTL:            o.recordTTL.Duration,
+		MaxRecords:           o.maxRecords,
+		DrainTimeout:         o.drainTimeout.Duration,
+	})
+
+	reader := store.NewReader(clients, c.store.Settings.Policies, c.store.Cache, o.clock)
+	operators := operator.New(clients, c.store.Settings.Policies, c.store.Cache.Tables, username, o.clock)
+	c.webhooks = webhook.New(webhook.Sources{
+		Settings:  c.store.Settings,
+		Cache:     c.store.Cache,
+		Reader:    reader,
+		Teardowns: protect.NewTeardownReader(reader, operators),
+		Clients:   clients,
+		Clock:     o.clock,
+	}, logr.FromContextOrDiscard(ctx))
+
+	c.certs, err = certs.New(certs.Options{
+		Config:               config,
+		Clock:                o.clock,
+		Namespace:            o.namespace,
+		Hosts:                []string{o.webhookHost},
+		CertDir:              o.certDir,
+		CASecret:             o.caSecret,
+		CALifetime:           o.caLifetime.Duration,
+		WebhookConfiguration: o.webhookConfiguration,
+	})
+	return c, err
+}
+
+// newAdmissionManager makes the manager of what every replica does: the webhooks,
+// their settings and certificate, and the probes. It turns unready when ctx ends.
+func newAdmissionManager(ctx context.Context, o *options, config *rest.Config, c *components) (manager.Manager, error) {
+	server, err := newWebhookServer(ctx, o.webhookAddress, c.certs)
+	if err != nil {
+		return nil, err
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Logger:                  logr.FromContextOrDiscard(ctx).WithName("admission"),
+		BaseContext:             func() context.Context { return context.WithoutCancel(ctx) },
+		WebhookServer:           server,
+		HealthProbeBindAddress:  o.probeAddress,
+		Metrics:                 noMetrics,
+		GracefulShutdownTimeout: new(admissionStopTimeout),
+	})
+	if err != nil {
+		return nil, err
+	}
+	for path, handler := range c.webhooks {
+		mgr.GetWebhookServer().Register(path, closeConnectionsAfter(ctx, handler))
+	}
+
+	running := func() error {
+		if ctx.Err() != nil {
+			return errors.New("shutting down")
+		}
+		return nil
+	}
+	// With leader election, registering is the job of a leader that may be another replica.
+	registered := c.controllers.Registered
+	if o.leaderElect {
+		registered = func() error { return nil }
+	}
+	return mgr, errors.Join(
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			c.store.Settings.Run(ctx)
+			return nil
+		})),
+		mgr.Add(c.certs),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("running", checker(running)),
+		mgr.AddReadyzCheck("settings", checker(c.store.Settings.Ready)),
+		mgr.AddReadyzCheck("certificate", checker(c.certs.Ready)),
+		mgr.AddReadyzCheck("registration", checker(registered)),
+	)
+}
+
+func checker(check func() error) healthz.Checker {
+	return func(*http.Request) error { return check() }
+}
+
+// newControllerManager makes the manager that holds the lease and runs the controllers.
+// It also serves the metrics, so that the leader's gauges end with its lease.
+func newControllerManager(
+	ctx context.Context, o *options, config *rest.Config, c *components,
+) (manager.Manager, error) {
+	mgr, err := manager.New(config, manager.Options{
+		Logger:                        logr.FromContextOrDiscard(ctx).WithName("controllers"),
+		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
+		Metrics:                       metricsOptions(o, c.certs),
 		LeaderElection:                o.leaderElect,
 		LeaderElectionID:              uninstall.LeaderLease,
 		LeaderElectionNamespace:       o.namespace,
 		LeaderElectionReleaseOnCancel: true,
-		GracefulShutdownTimeout:       new(o.drainTimeout.Duration + 7*time.Second),
+		GracefulShutdownTimeout:       new(o.drainTimeout.Duration + controllersStopMargin),
 	})
+	if err != nil {
+		return nil, err
+	}
+	return mgr, mgr.Add(c.controllers)
+}
+
+// run runs both managers until ctx ends or one fails. The controllers stop first, and give up the lease.
+// Admission stops once they have, and no sooner than delay after ctx has ended.
+func run(
+	ctx context.Context, admission, controllers manager.Runnable, clock clock.WithDelayedExecution, delay time.Duration,
+) error {
+	log := logr.FromContextOrDiscard(ctx)
+	admissionCtx, stopAdmission := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopAdmission()
+	controllersCtx, stopControllers := context.WithCancel(ctx)
+	defer stopControllers()
+
+	delayPassed := make(chan struct{})
+	defer context.AfterFunc(ctx, func() {
+		log.Info("Shutting down")
+		clock.AfterFunc(delay, func() { close(delayPassed) })
+	})()
+
+	admissionEnded := make(chan error, 1)
+	go func() {
+		admissionEnded <- admission.Start(admissionCtx)
+		stopControllers()
+	}()
+	// A lost lease ends Sexton at once, since another leader may already be at work.
+	if err := controllers.Start(controllersCtx); err != nil && controllersCtx.Err() == nil {
+		return err
+	}
+
+	select {
+	case err := <-admissionEnded:
+		return err
+	case <-delayPassed:
+	}
+	stopAdmission()
+	if err := <-admissionEnded; err != nil {
+		log.Error(err, "Closing connections that are still in use")
+	}
+	return nil
 }
