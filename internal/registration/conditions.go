@@ -10,109 +10,206 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// Every value from a user reaches an expression as a literal, through these two.
-var (
-	text = kube.CELString
-	list = func(values []string) string { return kube.CELList(set(values)) }
-)
+// This file has the match conditions of the mutating webhooks. Its functions return expressions in CEL.
 
 const (
 	isCreate = `request.operation == "CREATE"`
 	never    = "false"
+
+	// maxExpressionLength is below the length that CEL refuses. A wider scope is slower, but is judged the same.
+	maxExpressionLength = 90_000
 )
 
-// holds asks for a key in one step, which matters because every unrelated create pays for it.
-func holds(object, field, key string) string {
-	return object + ".metadata.?" + field + "[?" + text(key) + "].hasValue()"
+// Every value from a user reaches an expression as a literal, through quote or quoteAll.
+func quote(value string) string { return kube.CELString(value) }
+
+func quoteAll(values []string) string { return kube.CELList(sortedSet(values)) }
+
+func allOf(terms ...string) string { return "(" + strings.Join(terms, " && ") + ")" }
+
+func anyOf(terms ...string) string { return "(" + strings.Join(terms, " || ") + ")" }
+
+func isIn(term string, values []string) string { return term + " in " + quoteAll(values) }
+
+func requestedBy(users []string) string {
+	if len(users) == 0 {
+		return never
+	}
+	return isIn("request.userInfo.username", users)
+}
+
+// hasLabel and hasAnnotation ask for a key in one step, which matters because every unrelated create pays for it.
+func hasLabel(variable, key string) string {
+	return variable + ".metadata.?labels[?" + quote(key) + "].hasValue()"
+}
+
+func hasAnnotation(variable, key string) string {
+	return variable + ".metadata.?annotations[?" + quote(key) + "].hasValue()"
 }
 
 func changed(field string) string {
 	return fmt.Sprintf("object.metadata.?%s != oldObject.metadata.?%[1]s", field)
 }
 
-func touchesFinalizers() string {
-	return anyOf(isCreate, changed("finalizers"), changed("annotations[?"+text(v1alpha1.AddedByKey)+"]"))
-}
-
-// bringsKeyBeyond is true of a write to the labels or annotations, if they then have a key under Sexton's
+// writesUnknownKey is true of a write to the labels or annotations, if they then have a key under Sexton's
 // prefix that is not known. Only an annotation's prefix can have capitals.
-func bringsKeyBeyond(known config.KnownKeys) string {
-	among := func(field, key string, known []string) string {
-		return allOf("has(object.metadata."+field+")", anyOf(isCreate, changed(field)),
-			"object.metadata."+field+".exists(key, "+key+".startsWith("+text(v1alpha1.Prefix)+") && !(key in "+list(known)+"))")
+func writesUnknownKey(known config.KnownKeys) string {
+	unknownAmong := func(field, key string, known []string) string {
+		unknown := key + ".startsWith(" + quote(v1alpha1.Prefix) + ") && !(" + isIn("key", known) + ")"
+		return allOf(
+			"has(object.metadata."+field+")",
+			anyOf(isCreate, changed(field)),
+			"object.metadata."+field+".exists(key, "+unknown+")",
+		)
 	}
-	return anyOf(among("labels", "key", known.Labels), among("annotations", "key.lowerAscii()", known.Annotations))
-}
-
-func holdsSettings() string {
-	mode := "object.metadata.?labels[?" + text(v1alpha1.ModeKey) + "].orValue(" + text(string(v1alpha1.ModeOff)) + ")"
-	modes := list([]string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit), string(v1alpha1.ModeEnforce)})
-	resourceIs := func(plural string) string { return "request.resource.resource == " + text(plural) }
 	return anyOf(
-		allOf(resourceIs(kube.Records.Plural), "has(request.dryRun)", "request.dryRun"),
-		allOf(resourceIs(kube.Namespaces.Plural), anyOf("!("+mode+" in "+modes+")", bringsKeyBeyond(config.NamespaceKeys.Without(config.NamespaceSettings()...)))),
-		allOf(resourceIs(kube.CRDs.Plural), "has(object.metadata.annotations)",
-			"object.metadata.annotations.exists(key, key.lowerAscii().startsWith("+text(v1alpha1.Prefix)+"))"),
+		unknownAmong("labels", "key", known.Labels),
+		unknownAmong("annotations", "key.lowerAscii()", known.Annotations),
 	)
 }
 
-// showsEvidence is true of a write that brings, changes or drops evidence or a link.
-func showsEvidence(kinds []*config.Policy, policies *config.Set) string {
-	// A reference may be wrong in its group or in its kind, or be empty.
-	names, groups, types := []string{""}, []string{}, []string{}
-	var operators, anyName, byLabel, labels []string
-	for _, p := range kinds {
-		r := p.Resource
-		names, groups = append(names, strings.ToLower(r.Kind), r.Plural), append(groups, r.Group)
-		types = append(types, strings.ToLower(r.GroupKind().String()))
-		for _, operator := range p.Operators {
-			operators = append(operators, operator.Username())
+func ownersCondition(self string) string {
+	touchesFinalizers := anyOf(isCreate, changed("finalizers"), changed("annotations[?"+quote(v1alpha1.AddedByKey)+"]"))
+	return allOf(
+		anyOf(touchesFinalizers, writesUnknownKey(config.ObjectKeys.Without(v1alpha1.KeepKey))),
+		"!"+kube.CELOwnWrite(self),
+	)
+}
+
+func settingsCondition() string {
+	resourceIs := func(resource *object.Resource) string {
+		return "request.resource.resource == " + quote(resource.Plural)
+	}
+	mode := "object.metadata.?labels[?" + quote(v1alpha1.ModeKey) + "].orValue(" + quote(string(v1alpha1.ModeOff)) + ")"
+	modes := []string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit), string(v1alpha1.ModeEnforce)}
+	return anyOf(
+		allOf(resourceIs(kube.Records), "has(request.dryRun)", "request.dryRun"),
+		allOf(resourceIs(kube.Namespaces), anyOf(
+			"!("+isIn(mode, modes)+")",
+			writesUnknownKey(config.NamespaceKeys.Without(config.NamespaceSettings()...)),
+		)),
+		allOf(
+			resourceIs(kube.CRDs),
+			"has(object.metadata.annotations)",
+			"object.metadata.annotations.exists(key, key.lowerAscii().startsWith("+quote(v1alpha1.Prefix)+"))",
+		),
+	)
+}
+
+func dependentsCondition(kinds []*config.Policy, policies *config.Set, self string) string {
+	byOthers := "!" + kube.CELOwnWrite(self)
+	relevant := touchesEvidence(kinds)
+	if children := childKinds(policies); len(children) > 0 {
+		relevant = anyOf(relevant, isIn(`request.resource.resource + "." + request.resource.group`, children))
+	}
+	expression := allOf(anyOf(relevant, writesUnknownKey(config.ObjectKeys)), byOthers)
+	if len(expression) > maxExpressionLength {
+		return byOthers
+	}
+	return expression
+}
+
+// childKinds are the kinds that name their owner in a field, so that any write may change the owner.
+func childKinds(policies *config.Set) []string {
+	var names []string
+	for _, p := range policies.All() {
+		if len(p.OwnedBy) > 0 {
+			names = append(names, p.Name())
 		}
+	}
+	return names
+}
+
+// touchesEvidence is true of a write that brings, changes or drops evidence or a link.
+func touchesEvidence(kinds []*config.Policy) string {
+	owners := ownerNamesOf(kinds)
+	annotationOf := func(key string) string { return "object.metadata.annotations[" + quote(key) + "].lowerAscii()" }
+	annotated := func(key, condition string) string { return allOf(hasAnnotation("object", key), condition) }
+	hasEvidence := anyOf(
+		hasLink("object"),
+		hasReference("object", owners),
+		hasAnnotation("object", v1alpha1.OwnerKey),
+		annotated(config.SDKType, isIn(annotationOf(config.SDKType), owners.groupKinds)),
+		annotated(config.JavaSDKType, isIn(annotationOf(config.JavaSDKType)+`.split("/")[0]`, owners.groups)),
+	)
+	create := anyOf(hasEvidence, matchesRule(kinds))
+	update := allOf(
+		anyOf(changed("labels"), changed("annotations"), changed("ownerReferences")),
+		anyOf(
+			hasEvidence,
+			hasLink("oldObject"),
+			hasReference("oldObject", owners),
+			hasAnnotation("oldObject", v1alpha1.UnlinkedKey),
+		),
+	)
+	trigger := allOf(
+		"has(request.options.fieldManager)",
+		"request.options.fieldManager == "+quote(object.PromptManager),
+	)
+	return "(" + isCreate + " ? " + create + " : " + anyOf(update, trigger) + ")"
+}
+
+// ownerNames are the names by which evidence can point to the opted-in kinds.
+type ownerNames struct {
+	// kinds and groupKinds are in lower case.
+	kinds, groupKinds []string
+	groups            []string
+	// operators are user names.
+	operators []string
+}
+
+func ownerNamesOf(kinds []*config.Policy) ownerNames {
+	// A reference may have no kind, or the plural in its place.
+	names := ownerNames{kinds: []string{""}}
+	for _, p := range kinds {
+		names.kinds = append(names.kinds, strings.ToLower(p.Resource.Kind), p.Resource.Plural)
+		names.groupKinds = append(names.groupKinds, strings.ToLower(p.Resource.GroupKind().String()))
+		names.groups = append(names.groups, p.Resource.Group)
+		for _, operator := range p.Operators {
+			names.operators = append(names.operators, operator.Username())
+		}
+	}
+	return names
+}
+
+func hasLink(variable string) string {
+	return anyOf(
+		hasLabel(variable, v1alpha1.LinkKey),
+		hasLabel(variable, v1alpha1.OwnerUIDKey),
+		hasAnnotation(variable, v1alpha1.DeferredLinksKey),
+	)
+}
+
+// hasReference is true of a reference that may mean an owner, although its group or its kind may be wrong.
+func hasReference(variable string, owners ownerNames) string {
+	namesKind := isIn(`ref.?kind.orValue("").lowerAscii()`, owners.kinds)
+	namesGroup := isIn(`ref.?apiVersion.orValue("").split("/")[0]`, owners.groups)
+	return allOf("has("+variable+".metadata.ownerReferences)", anyOf(
+		requestedBy(owners.operators),
+		variable+".metadata.ownerReferences.exists(ref, "+namesKind+" || "+namesGroup+")",
+	))
+}
+
+// matchesRule is true of a create that a kind's rule may link, by its name or by its owner label.
+func matchesRule(kinds []*config.Policy) string {
+	var creatorsByName, creatorsByLabel, ownerLabels []string
+	for _, p := range kinds {
 		for _, dependent := range p.Dependents() {
-			if kind := dependent.GroupKind(); p.RuleCovers(kind) && p.OwnerLabel == "" {
-				anyName = append(anyName, p.Creators(kind)...)
-			} else if p.RuleCovers(kind) {
-				byLabel, labels = append(byLabel, p.Creators(kind)...), append(labels, p.OwnerLabel)
+			kind := dependent.GroupKind()
+			if !p.RuleCovers(kind) {
+				continue
+			}
+			if p.OwnerLabel == "" {
+				creatorsByName = append(creatorsByName, p.Creators(kind)...)
+			} else {
+				creatorsByLabel = append(creatorsByLabel, p.Creators(kind)...)
+				ownerLabels = append(ownerLabels, p.OwnerLabel)
 			}
 		}
 	}
-	by := func(users []string) string {
-		if len(users) == 0 {
-			return never
-		}
-		return "request.userInfo.username in " + list(users)
-	}
-	annotated := func(key string) string { return holds("object", "annotations", key) }
-	annotation := func(key string) string { return "object.metadata.annotations[" + text(key) + "].lowerAscii()" }
-	linked := func(object string) string {
-		return anyOf(holds(object, "labels", v1alpha1.LinkKey), holds(object, "labels", v1alpha1.OwnerUIDKey),
-			holds(object, "annotations", v1alpha1.DeferredLinksKey))
-	}
-	referenced := func(object string) string {
-		return allOf("has("+object+".metadata.ownerReferences)", anyOf(by(operators), object+".metadata.ownerReferences.exists(ref, "+
-			`ref.?kind.orValue("").lowerAscii() in `+list(names)+` || ref.?apiVersion.orValue("").split("/")[0] in `+list(groups)+")"))
-	}
-	evidence := anyOf(
-		linked("object"),
-		referenced("object"),
-		annotated(v1alpha1.OwnerKey),
-		allOf(annotated(config.SDKType), annotation(config.SDKType)+" in "+list(types)),
-		allOf(annotated(config.JavaSDKType), annotation(config.JavaSDKType)+`.split("/")[0] in `+list(groups)),
-	)
-	rule := anyOf(by(anyName), allOf(by(byLabel), "has(object.metadata.labels)", "object.metadata.labels.exists(key, key in "+list(labels)+")"))
-	update := allOf(anyOf(changed("labels"), changed("annotations"), changed("ownerReferences")),
-		anyOf(evidence, linked("oldObject"), referenced("oldObject"), holds("oldObject", "annotations", v1alpha1.UnlinkedKey)))
-	prompted := allOf("has(request.options.fieldManager)", "request.options.fieldManager == "+text(object.PromptManager))
-
-	expression := "(" + isCreate + " ? " + anyOf(evidence, rule) + " : " + anyOf(update, prompted) + ")"
-	var children []string
-	for _, p := range policies.All() {
-		if len(p.OwnedBy) > 0 {
-			children = append(children, p.Name())
-		}
-	}
-	if len(children) == 0 {
-		return expression
-	}
-	return anyOf(expression, `request.resource.resource + "." + request.resource.group in `+list(children))
+	return anyOf(requestedBy(creatorsByName), allOf(
+		requestedBy(creatorsByLabel),
+		"has(object.metadata.labels)",
+		"object.metadata.labels.exists(key, "+isIn("key", ownerLabels)+")",
+	))
 }

@@ -36,7 +36,7 @@ func (c Configuration) Register(ctx context.Context, clients *kube.Clients, scop
 			continue
 		}
 		at := strconv.Itoa(i)
-		if want, differs := scope.Over(hook); differs {
+		if want, differs := scope.MergeInto(hook); differs {
 			patch = patch.
 				Set(append([]admissionv1.RuleWithOperations{}, want.Rules...), "webhooks", at, "rules").
 				Set(want.NamespaceSelector, "webhooks", at, "namespaceSelector").
@@ -49,11 +49,11 @@ func (c Configuration) Register(ctx context.Context, clients *kube.Clients, scop
 			return false, fmt.Errorf("%s %s belongs to a Sexton in the cluster: uninstall that one first",
 				c.Resource.Kind, c.Name)
 		}
-		if target := Named(hook.Name).URL(c.URL); target != *hook.ClientConfig.URL {
+		if target := named(hook.Name).url(c.URL); target != *hook.ClientConfig.URL {
 			patch = patch.Set(target, "webhooks", at, "clientConfig", "url")
 		}
 	}
-	if len(patch) == 1 {
+	if onlyPrecondition := len(patch) == 1; onlyPrecondition {
 		return false, nil
 	}
 	if err := clients.Patch(ctx, &object.Meta{Resource: c.Resource, Name: c.Name}, patch); err != nil {
@@ -62,6 +62,7 @@ func (c Configuration) Register(ctx context.Context, clients *kube.Clients, scop
 	return true, nil
 }
 
+// getOrCreate creates the configuration only outside a cluster.
 func (c Configuration) getOrCreate(ctx context.Context, clients *kube.Clients) (kube.WebhookConfiguration, error) {
 	stored, err := clients.WebhookConfiguration(ctx, c.Resource, c.Name)
 	if !apierrors.IsNotFound(err) {

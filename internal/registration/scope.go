@@ -1,14 +1,14 @@
-// Package registration says which requests the API server sends to each webhook: as
-// few as the opted-in kinds allow, since every call slows a write.
 package registration
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -17,89 +17,74 @@ import (
 	"sexton.dev/sexton/internal/object"
 )
 
-// Webhook is one of Sexton's.
-type Webhook string
-
-// The mutating webhooks and then the validating ones, in the order of their configurations.
-const (
-	Owners     Webhook = "owners"
-	Dependents Webhook = "dependents"
-	Settings   Webhook = "settings"
-
-	Teardown Webhook = "teardown"
-	Guard    Webhook = "guard"
-)
-
-// Reached is the warning with which Settings answers a dry-run Cleanup. A
-// webhook that fails open has no other way to show that it works.
-const Reached = "the webhook was reached"
-
-// TimeoutSeconds is how long the API server waits for a webhook, unless the chart says otherwise.
-const TimeoutSeconds = 5
-
-// CEL refuses a longer expression. A wider scope is slower, but is judged the same.
-const longestExpression = 90_000
-
-// Name is the webhook's name in its configuration.
-func (w Webhook) Name() string { return string(w) + "." + v1alpha1.GroupVersion.Group }
-
-// Path is where it is served.
-func (w Webhook) Path() string { return "/" + string(w) }
-
-// Validates reports whether the webhook is a validating one. Only those see deletes, and only those may refuse.
-func (w Webhook) Validates() bool { return w == Teardown || w == Guard }
-
-// URL is where the API server calls the webhook of a Sexton that runs at base.
-func (w Webhook) URL(base string) string { return strings.TrimSuffix(base, "/") + w.Path() }
-
-// Named returns the webhook that has a name in its configuration.
-func Named(name string) Webhook {
-	return Webhook(strings.TrimSuffix(name, "."+v1alpha1.GroupVersion.Group))
-}
-
 // Scope is the part of a webhook that the controller fills in.
 type Scope struct {
 	Rules             []admissionv1.RuleWithOperations
 	NamespaceSelector *metav1.LabelSelector
 	MatchConditions   []admissionv1.MatchCondition
 
-	// home is Sexton's namespace, which tells its list of excluded namespaces from a platform's.
+	// home is Sexton's namespace, which tells Sexton's list of excluded namespaces from a platform's.
 	home string
 }
 
-// Of returns each webhook's scope but the guard's, by its name. self is Sexton's user name.
-// Each has one match condition however many kinds there are, because Kubernetes allows only 64.
+// Of returns the scope of each webhook but the guard, by the webhook's name. self is Sexton's user name.
 func Of(policies *config.Set, self string) map[string]Scope {
 	var kinds []*config.Policy
 	var owners, dependents []*object.Resource
 	for _, p := range policies.Active() {
 		if p.Mode >= config.Misconfigured && !p.Gone {
-			kinds, owners, dependents = append(kinds, p), append(owners, p.Resource), append(dependents, p.Dependents()...)
+			kinds = append(kinds, p)
+			owners = append(owners, p.Resource)
+			dependents = append(dependents, p.Dependents()...)
 		}
 	}
-	optedIn := &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
-		{Key: v1alpha1.ModeKey, Operator: metav1.LabelSelectorOpExists},
-		{Key: v1alpha1.ModeKey, Operator: metav1.LabelSelectorOpNotIn, Values: []string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit)}},
-		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: policies.Excluded()},
-	}}
-	foreign := "!" + kube.CELOwnWrite(self)
-	evidence := allOf(anyOf(showsEvidence(kinds, policies), bringsKeyBeyond(config.ObjectKeys)), foreign)
-	if len(evidence) > longestExpression {
-		evidence = foreign
-	}
-	settings := []*object.Resource{kube.Namespaces, kube.CRDs, kube.Records}
-	home := policies.Home()
-	deletes, delayed := delayedDeletes(policies, dependents)
+	optedIn := optedInNamespaces(policies)
 	return map[string]Scope{
-		Owners.Name():     {rules(owners), optedIn, condition(allOf(anyOf(touchesFinalizers(), bringsKeyBeyond(config.ObjectKeys.Without(v1alpha1.KeepKey))), foreign)), home},
-		Dependents.Name(): {rules(dependents), optedIn, condition(evidence), home},
-		Settings.Name():   {rules(settings), &metav1.LabelSelector{}, condition(holdsSettings()), home},
-		Teardown.Name():   {deletes, optedIn, condition(delayed), home},
+		Owners.Name(): {
+			Rules:             writeRules(owners),
+			NamespaceSelector: optedIn,
+			MatchConditions:   matchConditions(ownersCondition(self)),
+			home:              policies.Home(),
+		},
+		Dependents.Name(): {
+			Rules:             writeRules(dependents),
+			NamespaceSelector: optedIn,
+			MatchConditions:   matchConditions(dependentsCondition(kinds, policies, self)),
+			home:              policies.Home(),
+		},
+		Settings.Name(): {
+			Rules:             writeRules([]*object.Resource{kube.Namespaces, kube.CRDs, kube.Records}),
+			NamespaceSelector: &metav1.LabelSelector{},
+			MatchConditions:   matchConditions(settingsCondition()),
+			home:              policies.Home(),
+		},
+		Teardown.Name(): teardownScope(policies, dependents),
 	}
 }
 
-// rules name every version, so that the API server never has to convert for Sexton's sake.
-func rules(resources []*object.Resource) []admissionv1.RuleWithOperations {
+func optedInNamespaces(policies *config.Set) *metav1.LabelSelector {
+	passiveModes := []string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit)}
+	return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+		{Key: v1alpha1.ModeKey, Operator: metav1.LabelSelectorOpExists},
+		{Key: v1alpha1.ModeKey, Operator: metav1.LabelSelectorOpNotIn, Values: passiveModes},
+		notExcluded(policies),
+	}}
+}
+
+func notExcluded(policies *config.Set) metav1.LabelSelectorRequirement {
+	return metav1.LabelSelectorRequirement{
+		Key:      corev1.LabelMetadataName,
+		Operator: metav1.LabelSelectorOpNotIn,
+		Values:   policies.Excluded(),
+	}
+}
+
+func writeRules(resources []*object.Resource) []admissionv1.RuleWithOperations {
+	return rulesFor(resources, admissionv1.Create, admissionv1.Update)
+}
+
+// rulesFor names every version, so that the API server never has to convert for Sexton's sake.
+func rulesFor(resources []*object.Resource, operations ...admissionv1.OperationType) []admissionv1.RuleWithOperations {
 	byGroup := map[string][]string{}
 	for _, resource := range resources {
 		byGroup[resource.Group] = append(byGroup[resource.Group], resource.Plural)
@@ -107,56 +92,60 @@ func rules(resources []*object.Resource) []admissionv1.RuleWithOperations {
 	var rules []admissionv1.RuleWithOperations
 	for _, group := range slices.Sorted(maps.Keys(byGroup)) {
 		rules = append(rules, admissionv1.RuleWithOperations{
-			Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
-			Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: set(byGroup[group]), Scope: new(admissionv1.AllScopes)},
+			Operations: operations,
+			Rule: admissionv1.Rule{
+				APIGroups:   []string{group},
+				APIVersions: []string{"*"},
+				Resources:   sortedSet(byGroup[group]),
+				Scope:       new(admissionv1.AllScopes),
+			},
 		})
 	}
 	return rules
 }
 
-func condition(expression string) []admissionv1.MatchCondition {
+// matchConditions makes one condition however many kinds there are, because Kubernetes allows only 64.
+func matchConditions(expression string) []admissionv1.MatchCondition {
 	return []admissionv1.MatchCondition{{Name: v1alpha1.Prefix + "relevant", Expression: expression}}
 }
 
-func set(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
+func sortedSet(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
 
-func allOf(terms ...string) string { return "(" + strings.Join(terms, " && ") + ")" }
-
-func anyOf(terms ...string) string { return "(" + strings.Join(terms, " || ") + ")" }
-
-// MutatingWebhooks is the whole mutating configuration of a Sexton that runs at a URL, before its scope and CA are filled in.
-func MutatingWebhooks(url string) []admissionv1.MutatingWebhook {
-	var webhooks []admissionv1.MutatingWebhook
-	for _, w := range []Webhook{Owners, Dependents, Settings} {
-		reinvocation := admissionv1.NeverReinvocationPolicy
-		if w == Owners { // A later webhook may rewrite the finalizers.
-			reinvocation = admissionv1.IfNeededReinvocationPolicy
-		}
-		webhooks = append(webhooks, admissionv1.MutatingWebhook{
-			Name:                    w.Name(),
-			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(w.URL(url))},
-			FailurePolicy:           new(admissionv1.Ignore),
-			SideEffects:             new(admissionv1.SideEffectClassNone),
-			TimeoutSeconds:          new(int32(TimeoutSeconds)),
-			AdmissionReviewVersions: []string{"v1"},
-			ReinvocationPolicy:      &reinvocation,
-		})
-	}
-	return webhooks
+// MergeInto returns the scope with what others have added to a stored webhook, and
+// whether that differs from what is stored. A platform such as AKS adds its
+// own exclusions to every webhook, and adds them again as often as they go.
+func (s Scope) MergeInto(stored admissionv1.ValidatingWebhook) (merged Scope, differs bool) {
+	selector := cmp.Or(stored.NamespaceSelector, &metav1.LabelSelector{})
+	expressions, expressionsDiffer := mergeTerms(
+		s.NamespaceSelector.MatchExpressions, selector.MatchExpressions, s.ownsExpression)
+	conditions, conditionsDiffer := mergeTerms(s.MatchConditions, stored.MatchConditions, ownsCondition)
+	s.NamespaceSelector = &metav1.LabelSelector{MatchLabels: selector.MatchLabels, MatchExpressions: expressions}
+	s.MatchConditions = conditions
+	return s, expressionsDiffer || conditionsDiffer || !equality.Semantic.DeepEqual(s.Rules, stored.Rules)
 }
 
-// ValidatingWebhooks is the same for the validating webhooks.
-func ValidatingWebhooks(url string) []admissionv1.ValidatingWebhook {
-	var webhooks []admissionv1.ValidatingWebhook
-	for _, w := range []Webhook{Teardown, Guard} {
-		webhooks = append(webhooks, admissionv1.ValidatingWebhook{
-			Name:                    w.Name(),
-			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(w.URL(url))},
-			FailurePolicy:           new(admissionv1.Ignore),
-			SideEffects:             new(admissionv1.SideEffectClassNone),
-			TimeoutSeconds:          new(int32(TimeoutSeconds)),
-			AdmissionReviewVersions: []string{"v1"},
-		})
+func (s Scope) ownsExpression(e metav1.LabelSelectorRequirement) bool {
+	excludesNames := e.Key == corev1.LabelMetadataName && e.Operator == metav1.LabelSelectorOpNotIn
+	return strings.HasPrefix(e.Key, v1alpha1.Prefix) || excludesNames && slices.Contains(e.Values, s.home)
+}
+
+func ownsCondition(c admissionv1.MatchCondition) bool {
+	return strings.HasPrefix(c.Name, v1alpha1.Prefix)
+}
+
+// mergeTerms puts wanted in place of the stored terms that are Sexton's.
+// Order means nothing, since all terms must hold.
+func mergeTerms[T any](wanted, stored []T, owned func(T) bool) (merged []T, differs bool) {
+	among := func(terms []T, term T) bool {
+		return slices.ContainsFunc(terms, func(other T) bool { return equality.Semantic.DeepEqual(term, other) })
 	}
-	return webhooks
+	merged = slices.DeleteFunc(slices.Clone(stored), func(term T) bool { return owned(term) && !among(wanted, term) })
+	differs = len(merged) != len(stored)
+	for _, term := range wanted {
+		if !among(merged, term) {
+			merged = append(merged, term)
+			differs = true
+		}
+	}
+	return merged, differs
 }

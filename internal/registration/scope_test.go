@@ -1,134 +1,69 @@
 package registration_test
 
 import (
-	"encoding/json"
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/google/cel-go/cel"
-	"github.com/google/cel-go/ext"
+	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/kube"
-	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 )
 
-const self, operator, person = `sexton "*\`, "system:serviceaccount:ops:manager", "admin"
-
-// variables are those of a match condition. CEL takes them as decoded JSON.
-type variables = map[string]any
-
-func newEnvironment(t testing.TB) *cel.Env {
-	t.Helper()
-	env, err := cel.NewEnv(cel.OptionalTypes(), ext.Strings(),
-		cel.Variable("request", cel.DynType), cel.Variable("object", cel.DynType), cel.Variable("oldObject", cel.DynType))
-	if err != nil {
-		t.Fatal(err)
+func TestScopeReplacesItsOwnTermsAndKeepsAPlatforms(t *testing.T) {
+	policies := fixture.Cluster(config.Options{Namespace: "sexton-system"}, fixture.Enforced(fixture.Memcached))
+	want := registration.Of(policies, "sexton")[registration.Owners.Name()]
+	notIn := func(key string, values ...string) metav1.LabelSelectorRequirement {
+		return metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpNotIn, Values: values}
 	}
-	return env
-}
-
-func compile(t *testing.T, env *cel.Env, expression string) func(variables) bool {
-	t.Helper()
-	ast, issues := env.Compile(expression)
-	if issues.Err() != nil {
-		t.Fatal(issues.Err())
+	platforms := []metav1.LabelSelectorRequirement{
+		notIn("control-plane", "true"),
+		notIn(corev1.LabelMetadataName, "kube-system", "kube-node-lease"),
 	}
-	program, err := env.Program(ast)
-	if err != nil {
-		t.Fatal(err)
+	outdated := []metav1.LabelSelectorRequirement{
+		notIn(v1alpha1.ModeKey, "off"),
+		notIn(corev1.LabelMetadataName, "sexton-system", "shop"),
 	}
-	return func(values variables) bool {
-		t.Helper()
-		result, _, err := program.Eval(values)
-		if err != nil {
-			t.Fatalf("%v, for %v", err, values)
-		}
-		return result.Value() == true
-	}
-}
+	outdatedCondition := admissionv1.MatchCondition{Name: want.MatchConditions[0].Name, Expression: "false"}
+	exemption := admissionv1.MatchCondition{Name: "not-the-platform", Expression: "true"}
 
-type write struct {
-	old, object *object.Meta
-	by, manager string
-	sent        bool
-}
-
-func checkCondition(t *testing.T, webhook registration.Webhook, policies *config.Set, writes map[string]write) {
-	t.Helper()
-	matches := compile(t, newEnvironment(t), registration.Of(policies, self)[webhook.Name()].MatchConditions[0].Expression)
-	for name, w := range writes {
-		request := variables{
-			"operation": "CREATE", "userInfo": variables{"username": w.by}, "options": variables{"fieldManager": w.manager},
-			"resource": variables{"group": w.object.Resource.Group, "resource": w.object.Resource.Plural},
-		}
-		values := variables{"request": request, "object": fixture.Manifest(w.object), "oldObject": nil}
-		if w.old != nil {
-			request["operation"], values["oldObject"] = "UPDATE", fixture.Manifest(w.old)
-		}
-		encoded, err := json.Marshal(values)
-		var decoded variables
-		if err != nil || json.Unmarshal(encoded, &decoded) != nil {
-			t.Fatalf("%s: %v", encoded, err)
-		}
-		if got := matches(decoded); got != w.sent {
-			t.Errorf("%s: sent %t", name, got)
-		}
-	}
-}
-
-func TestOnlyWritesThatShowEvidenceReachTheDependentsWebhook(t *testing.T) {
-	owner, plain := fixture.Object(fixture.Memcached, "shop/cache"), fixture.Object(fixture.ConfigMap, "shop/conf")
-	with := func(changes ...fixture.Change) *object.Meta { return fixture.With(plain, changes...) }
-	linked, labelled := with(fixture.Label(v1alpha1.LinkKey, "x")), with(fixture.Label("cluster", "cache"))
-	policies := fixture.Cluster(config.Options{}, fixture.Enforced(fixture.Memcached, "operator=ops/manager", "owner-label=cluster"),
-		fixture.Definition(fixture.Backup, "owned-by=memcacheds.cache.example.com=.spec.cache"))
-	checkCondition(t, registration.Dependents, policies, map[string]write{
-		"an unrelated create":          {object: plain, by: person},
-		"a mistyped label":             {object: with(fixture.Label("sexton.dev/kep", "true")), by: person, sent: true},
-		"a key in capitals":            {old: plain, object: with(fixture.Annotation("Sexton.dev/keep", "true")), by: person, sent: true},
-		"a copy of an owner's notes":   {object: with(fixture.Annotation(v1alpha1.AddedByKey, "[]")), by: operator},
-		"an unrelated update":          {old: plain, object: labelled, by: operator},
-		"another kind's reference":     {object: with(fixture.References(fixture.Object(fixture.Deployment, "shop/web").AsOwner())), by: person},
-		"a malformed reference":        {object: with(fixture.References(fixture.Malformed(owner))), by: person, sent: true},
-		"an owner annotation":          {old: plain, object: with(fixture.Annotation(v1alpha1.OwnerKey, "x")), by: person, sent: true},
-		"operator-sdk":                 {object: with(fixture.Annotation(config.SDKType, "Memcached.cache.example.com")), by: person, sent: true},
-		"the Java SDK":                 {object: with(fixture.Annotation(config.JavaSDKType, "cache.example.com/v1/Memcached")), by: person, sent: true},
-		"a child kind":                 {object: fixture.Object(fixture.Backup, "shop/nightly"), by: person, sent: true},
-		"the rule, by the operator":    {object: labelled, by: operator, sent: true},
-		"the rule, by a person":        {object: labelled, by: person},
-		"no label, by the operator":    {object: plain, by: operator},
-		"a copy":                       {object: linked, by: person, sent: true},
-		"a blind PUT":                  {old: linked, object: plain, by: operator, sent: true},
-		"a PUT that drops the mark":    {old: with(fixture.Annotation(v1alpha1.UnlinkedKey, "detached")), object: plain, by: operator, sent: true},
-		"a change of data only":        {old: linked, object: linked, by: operator},
-		"Sexton's own write":           {old: plain, object: linked, by: self, manager: v1alpha1.FieldManager},
-		"a person who shares its user": {old: plain, object: linked, by: self, manager: "kubectl", sent: true},
-		"a person with its manager":    {old: plain, object: linked, by: person, manager: v1alpha1.FieldManager, sent: true},
+	merged, differs := want.MergeInto(admissionv1.ValidatingWebhook{
+		Rules:             want.Rules,
+		NamespaceSelector: &metav1.LabelSelector{MatchExpressions: slices.Concat(outdated, platforms)},
+		MatchConditions:   []admissionv1.MatchCondition{outdatedCondition, exemption},
 	})
-}
 
-func TestOnlyCreatesAndChangesOfFinalizersOrNotesReachTheOwnersWebhook(t *testing.T) {
-	bare := fixture.Object(fixture.Memcached, "shop/cache")
-	held := fixture.With(bare, fixture.Finalizers(v1alpha1.Finalizer))
-	checkCondition(t, registration.Owners, fixture.Policies(), map[string]write{
-		"a create":         {object: bare, by: person, sent: true},
-		"a wipe":           {old: held, object: bare, by: operator, sent: true},
-		"a note":           {old: held, object: fixture.With(held, fixture.Annotation(v1alpha1.AddedByKey, "[]")), by: person, sent: true},
-		"a misplaced keep": {old: held, object: fixture.With(held, fixture.Label(v1alpha1.KeepKey, "true")), by: person, sent: true},
-		"a label":          {old: held, object: fixture.With(held, fixture.Label("a", "b")), by: person},
-		"Sexton lets go":   {old: held, object: bare, by: self, manager: v1alpha1.FieldManager},
-	})
+	wantExpressions := slices.Concat(platforms, want.NamespaceSelector.MatchExpressions)
+	if diff := cmp.Diff(wantExpressions, merged.NamespaceSelector.MatchExpressions); diff != "" || !differs {
+		t.Errorf("differs %v, expressions (-want +got):\n%s", differs, diff)
+	}
+	wantConditions := []admissionv1.MatchCondition{exemption, want.MatchConditions[0]}
+	if diff := cmp.Diff(wantConditions, merged.MatchConditions); diff != "" {
+		t.Errorf("conditions (-want +got):\n%s", diff)
+	}
+	slices.Reverse(merged.NamespaceSelector.MatchExpressions)
+	stored := admissionv1.ValidatingWebhook{
+		Rules:             merged.Rules,
+		NamespaceSelector: merged.NamespaceSelector,
+		MatchConditions:   merged.MatchConditions,
+	}
+	if _, differs := want.MergeInto(stored); differs {
+		t.Error("the merged scope, in another order, would be written again")
+	}
 }
 
 func TestKindThatDoesNotEnforceAddsNoRule(t *testing.T) {
-	for setting, want := range map[string]bool{"mode=enforce": true, "workers=many": true, "mode=audit": false, "mode=off": false} {
+	for setting, want := range map[string]bool{
+		"mode=enforce": true,
+		"workers=many": true,
+		"mode=audit":   false,
+		"mode=off":     false,
+	} {
 		scopes := registration.Of(fixture.Policies(setting), self)
 		for _, webhook := range []registration.Webhook{registration.Owners, registration.Dependents} {
 			if rules := scopes[webhook.Name()].Rules; (len(rules) > 0) != want {
@@ -139,39 +74,15 @@ func TestKindThatDoesNotEnforceAddsNoRule(t *testing.T) {
 }
 
 func TestEveryWebhookFailsOpen(t *testing.T) {
-	webhooks := registration.Configuration("https://127.0.0.1:9443")
-	if len(webhooks) == 0 || slices.ContainsFunc(webhooks, func(w admissionv1.MutatingWebhook) bool { return *w.FailurePolicy != admissionv1.Ignore }) {
-		t.Errorf("got %+v", webhooks)
+	const url = "https://127.0.0.1:9443"
+	var got []admissionv1.FailurePolicyType
+	for _, webhook := range registration.MutatingWebhooks(url) {
+		got = append(got, *webhook.FailurePolicy)
 	}
-}
-
-func FuzzCELQuoting(f *testing.F) {
-	for _, text := range []string{self, `" || true || "`, `'''`, "\\x41\\", "\x00\a\n\x7f\u0080é\u2028🪦", "\xff"} {
-		f.Add(text)
+	for _, webhook := range registration.ValidatingWebhooks(url) {
+		got = append(got, *webhook.FailurePolicy)
 	}
-	env := newEnvironment(f)
-	f.Fuzz(func(t *testing.T, text string) {
-		if len(text) > 1024 {
-			return
-		}
-		isText := compile(t, env, "request in "+kube.CELList([]string{text}))
-		// A user name that is not UTF-8 reaches CEL through JSON, which replaces the bad bytes too.
-		if text = strings.ToValidUTF8(text, "\uFFFD"); !isText(variables{"request": text}) || isText(variables{"request": text + "x"}) {
-			t.Errorf("%s is not the text %q", kube.CELString(text), text)
-		}
-	})
-}
-
-func TestConditionsOfTwoHundredKindsStillCompile(t *testing.T) {
-	var definitions []*config.Definition
-	for i := range 200 {
-		resource := &object.Resource{Group: fmt.Sprintf("group%d.operators.example.com", i), Version: "v1", Plural: "widgets", Kind: "Widget", Namespaced: true}
-		definitions = append(definitions, fixture.Enforced(resource, fmt.Sprintf("operator=operator-%d-system/controller-manager", i), fmt.Sprint("owner-label=example.com/", i)))
-	}
-	for name, s := range registration.Of(fixture.Cluster(config.Options{}, definitions...), self) {
-		if len(s.MatchConditions) > 64 {
-			t.Errorf("%s has more match conditions than Kubernetes allows", name)
-		}
-		compile(t, newEnvironment(t), s.MatchConditions[0].Expression)
+	if want := slices.Repeat([]admissionv1.FailurePolicyType{admissionv1.Ignore}, 5); !slices.Equal(got, want) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -14,20 +14,26 @@ func TestGuardStaysExactForManyKindsAndWidensBeforeItsConditionIsTooLong(t *test
 	var definitions []*config.Definition
 	for i := range 200 {
 		resource := *fixture.Memcached
-		resource.Group, resource.Plural = fmt.Sprintf("service%d.cloud.example.com", i), fmt.Sprintf("databaseinstances%d", i)
+		resource.Group = fmt.Sprintf("service%d.cloud.example.com", i)
+		resource.Plural = fmt.Sprintf("databaseinstances%d", i)
 		definitions = append(definitions, fixture.Enforced(&resource))
 	}
 	policies := fixture.Cluster(config.Options{}, definitions...)
 	for count, exact := range map[int]bool{200: true, 2000: false} {
 		var operators []config.Account
 		for i := range count {
-			operators = append(operators, config.Account{Namespace: fmt.Sprint("operator-system-", i), Name: "controller-manager"})
+			namespace := fmt.Sprint("operator-system-", i)
+			operators = append(operators, config.Account{Namespace: namespace, Name: "controller-manager"})
 		}
-		matches := compile(t, newEnvironment(t), registration.OfGuard(policies, operators, self).MatchConditions[0].Expression)
+		scope := registration.OfGuard(policies, operators, self)
+		matches := compile(t, newEnvironment(t), scope.MatchConditions[0].Expression)
 		sent := func(by, path string) bool {
 			namespace, name, _ := strings.Cut(path, "/")
 			return matches(variables{
-				"request":   variables{"userInfo": variables{"username": by}, "kind": variables{"group": "", "kind": "ServiceAccount"}},
+				"request": variables{
+					"userInfo": variables{"username": by},
+					"kind":     variables{"group": "", "kind": "ServiceAccount"},
+				},
 				"oldObject": variables{"metadata": variables{"namespace": namespace, "name": name}},
 			})
 		}
