@@ -50,7 +50,8 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
-	logr.FromContextOrDiscard(ctx).Info("Starting", "version", version.String(), "user", username, "mode", o.policy.Mode)
+	log := logr.FromContextOrDiscard(ctx)
+	log.Info("Starting", "version", version.String(), "user", username, "mode", o.policy.Mode)
 	if err := checkAddresses(ctx, o); err != nil {
 		return err
 	}

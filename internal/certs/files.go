@@ -19,13 +19,18 @@ import (
 	"k8s.io/utils/clock"
 )
 
-const caKey = "ca.crt"
+const (
+	caKey = "ca.crt"
+	// rereadInterval is how often the files are compared with what was loaded.
+	rereadInterval = time.Second
+)
 
-// files is a certificate that somebody else renews, usually in a mounted
-// Secret. The three files count only as a matching set, which is why
-// controller-runtime's certwatcher, which knows two of them, is not used.
-type files struct {
-	clock clock.PassiveClock
+// fileSource is a certificate that somebody else renews, usually in a mounted Secret.
+//
+// The three files count only as a matching set. controller-runtime's certwatcher compares only the
+// leaf and the key, so it would never notice a renewed ca.crt, or an intermediate added to tls.crt.
+type fileSource struct {
+	clock clock.Clock
 	dir   string
 	hosts []string
 
@@ -35,9 +40,18 @@ type files struct {
 
 type pemFiles struct{ cert, key, ca string }
 
-func (*files) run(context.Context) error { return nil }
+func (f *fileSource) run(ctx context.Context, notify func()) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-f.clock.After(rereadInterval):
+			notify()
+		}
+	}
+}
 
-func (f *files) newest() (*credential, error) {
+func (f *fileSource) newest() (*credential, error) {
 	certPEM, certErr := os.ReadFile(filepath.Join(f.dir, corev1.TLSCertKey))
 	keyPEM, keyErr := os.ReadFile(filepath.Join(f.dir, corev1.TLSPrivateKeyKey))
 	caPEM, caErr := os.ReadFile(filepath.Join(f.dir, caKey))
@@ -47,17 +61,20 @@ func (f *files) newest() (*credential, error) {
 	if err := errors.Join(certErr, keyErr, caErr); err != nil {
 		return nil, fmt.Errorf("reading the serving certificate: %w", err)
 	}
-	if contents := (pemFiles{string(certPEM), string(keyPEM), string(caPEM)}); f.loaded == nil || contents != f.contents {
-		loaded, err := f.parse(certPEM, keyPEM, caPEM)
-		if err != nil {
-			return nil, fmt.Errorf("the certificate in %s: %w", f.dir, err)
-		}
-		f.loaded, f.contents = loaded, contents
+	contents := pemFiles{cert: string(certPEM), key: string(keyPEM), ca: string(caPEM)}
+	if f.loaded != nil && contents == f.contents {
+		return f.loaded, nil
 	}
-	return f.loaded, nil
+	loaded, err := f.parse(certPEM, keyPEM, caPEM)
+	if err != nil {
+		return nil, fmt.Errorf("the certificate in %s: %w", f.dir, err)
+	}
+	f.loaded = loaded
+	f.contents = contents
+	return loaded, nil
 }
 
-func (f *files) parse(certPEM, keyPEM, caPEM []byte) (*credential, error) {
+func (f *fileSource) parse(certPEM, keyPEM, caPEM []byte) (*credential, error) {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {
 		return nil, err
@@ -75,7 +92,7 @@ func (f *files) parse(certPEM, keyPEM, caPEM []byte) (*credential, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", caKey, err)
 	}
-	authority, err := verify(&pair, roots)
+	authority, err := verifyChain(&pair, roots)
 	if err != nil {
 		return nil, fmt.Errorf("checking it against %s: %w", caKey, err)
 	}

@@ -3,17 +3,13 @@ package certs
 import (
 	"bytes"
 	"crypto/x509"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/controlplane"
 	"sexton.dev/sexton/test/harness"
 )
@@ -54,29 +50,34 @@ func TestKeeper(t *testing.T) {
 		s.expectRotation(func() { issue(t).write(t, dir) }, keeper)
 	})
 
-	t.Run("AValidatingConfigurationThatComesLaterIsTrustedToo", func(t *testing.T) {
-		for _, dir := range []string{"", issue(t).write(t, t.TempDir())} {
-			env := plane.Scope(t)
-			s := &site{Env: env, t: t, name: env.PlainNamespace("certs" + strconv.Itoa(len(dir)))}
-			s.register()
-			keeper := s.replica(dir)
-			s.awaitReady(keeper)
-
-			validating := &admissionv1.ValidatingWebhookConfiguration{Webhooks: registration.ValidatingConfiguration("https://127.0.0.1:1")}
-			validating.Name = s.name
-			must(t, s.API.Create(t.Context(), validating))
-
-			s.Eventually("both configurations have one caBundle", func() bool {
-				must(t, s.API.Get(t.Context(), client.ObjectKeyFromObject(validating), validating))
-				return bytes.Equal(validating.Webhooks[1].ClientConfig.CABundle, s.configuration().Webhooks[0].ClientConfig.CABundle)
-			})
-			s.awaitReady(keeper)
+	t.Run("IsUnreadyAndSaysWhyWhileTheValidatingConfigurationIsMissing", func(t *testing.T) {
+		s := newSite(t, plane)
+		s.registerMutating()
+		keeper := s.replica(issue(t).write(t, t.TempDir()))
+		namesWhatIsMissing := func() bool {
+			err := keeper.Ready()
+			return err != nil && strings.Contains(err.Error(), "ValidatingWebhookConfiguration "+s.name+" is missing")
 		}
+		s.Eventually("the replica names what is missing", namesWhatIsMissing)
+
+		s.registerValidating()
+		s.awaitReady(keeper)
+		want := s.configuration().Webhooks[0].ClientConfig.CABundle
+		if !bytes.Equal(s.validating().Webhooks[1].ClientConfig.CABundle, want) {
+			t.Error("the two configurations have different caBundles")
+		}
+
+		must(t, s.API.Delete(t.Context(), s.validating()))
+		s.Eventually("the replica names what is missing again", namesWhatIsMissing)
 	})
 
 	t.Run("ReplicasWithDifferentAuthoritiesDoNotFight", func(t *testing.T) {
 		s := newSite(t, plane)
-		keepers := []*Keeper{s.replica(""), s.replica(issue(t).write(t, t.TempDir())), s.replica(issue(t).write(t, t.TempDir()))}
+		keepers := []*Keeper{
+			s.replica(""),
+			s.replica(issue(t).write(t, t.TempDir())),
+			s.replica(issue(t).write(t, t.TempDir())),
+		}
 		s.register()
 		s.awaitReady(keepers...)
 		s.expectNoWrite()
@@ -124,6 +125,29 @@ func TestKeeper(t *testing.T) {
 	})
 }
 
+func sourceOf(t *testing.T, contents pemFiles) *fileSource {
+	t.Helper()
+	return &fileSource{dir: contents.write(t, t.TempDir()), hosts: []string{host}, clock: clock.RealClock{}}
+}
+
+func TestAuthorityThatIsSuppliedLaterIsFoundThoughTheLeafIsTheSame(t *testing.T) {
+	good := issue(t)
+	for name, later := range map[string]pemFiles{
+		"in ca.crt":               {ca: good.ca},
+		"at the end of the chain": {cert: good.cert + good.ca},
+	} {
+		source := sourceOf(t, pemFiles{cert: good.cert, key: good.key})
+		before, err := source.newest()
+		must(t, err)
+		later.write(t, source.dir)
+		after, err := source.newest()
+		must(t, err)
+		if before.authority != nil || after.authority == nil {
+			t.Errorf("%s: the authority was not found", name)
+		}
+	}
+}
+
 func TestUnusableFilesAreRefusedWithTheCause(t *testing.T) {
 	good, other := issue(t), issue(t)
 	for want, contents := range map[string]pemFiles{
@@ -134,8 +158,7 @@ func TestUnusableFilesAreRefusedWithTheCause(t *testing.T) {
 		"not for " + host:   issue(t, func(c *x509.Certificate) { c.DNSNames = []string{"example.com"} }),
 		"expired":           issue(t, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) }),
 	} {
-		source := &files{dir: contents.write(t, t.TempDir()), hosts: []string{host}, clock: clock.RealClock{}}
-		if _, err := source.newest(); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := sourceOf(t, contents).newest(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want an error with %q, got %v", want, err)
 		}
 	}
@@ -147,7 +170,7 @@ func TestOnlyTheAuthorityThatSignedIsTrusted(t *testing.T) {
 		"among others in ca.crt":  {cert: good.cert, key: good.key, ca: issue(t).ca + good.ca},
 		"at the end of the chain": {cert: good.cert + good.ca, key: good.key},
 	} {
-		got, err := (&files{dir: contents.write(t, t.TempDir()), hosts: []string{host}, clock: clock.RealClock{}}).newest()
+		got, err := sourceOf(t, contents).newest()
 		must(t, err)
 		if got.authority == nil || encode(t, got.authority) != good.ca {
 			t.Errorf("%s: got another authority", name)
@@ -169,7 +192,14 @@ func TestBundleDropsExpiredRepeatedAndOldestAuthorities(t *testing.T) {
 }
 
 func TestAuthorityTooBriefToRotateIsRefused(t *testing.T) {
-	_, err := New(Options{Config: &rest.Config{}, Namespace: "a", Hosts: []string{host}, CASecret: "ca", CALifetime: time.Second, WebhookConfiguration: "a"})
+	_, err := New(Options{
+		Config:               &rest.Config{},
+		Namespace:            "a",
+		Hosts:                []string{host},
+		CASecret:             "ca",
+		CALifetime:           time.Second,
+		WebhookConfiguration: "a",
+	})
 	if err == nil || !strings.Contains(err.Error(), "at least 1m") {
 		t.Errorf("got %v", err)
 	}

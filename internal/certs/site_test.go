@@ -22,6 +22,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -43,7 +44,11 @@ func issue(t *testing.T, edits ...func(*x509.Certificate)) pemFiles {
 	must(t, err)
 	ca, err := cert.NewSelfSignedCACert(cert.Config{CommonName: "test"}, caKey)
 	must(t, err)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "leaf"}, DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: "leaf"},
+		DNSNames: []string{host},
+		NotAfter: time.Now().Add(time.Hour),
+	}
 	for _, edit := range edits {
 		edit(template)
 	}
@@ -72,7 +77,7 @@ func (p pemFiles) write(t *testing.T, dir string) string {
 	return dir
 }
 
-// site is a namespace and a webhook configuration of one test's own.
+// site is a namespace and two webhook configurations of one test's own.
 type site struct {
 	*harness.Env
 	t    *testing.T
@@ -86,17 +91,36 @@ func newSite(t *testing.T, plane *harness.Env) *site {
 	return &site{Env: env, t: t, name: env.PlainNamespace("certs")}
 }
 
-// register creates webhooks without rules, so the API server never calls them.
+// uncalledURL is for webhooks without rules, which the API server never calls.
+const uncalledURL = "https://127.0.0.1:1"
+
 func (s *site) register() {
 	s.t.Helper()
-	config := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: s.name}}
-	for _, name := range []string{"a.sexton.dev", "b.sexton.dev"} {
-		config.Webhooks = append(config.Webhooks, admissionv1.MutatingWebhook{
-			Name: name, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
-			ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: s.name, Name: "missing"}},
-		})
-	}
-	must(s.t, s.API.Create(s.t.Context(), config))
+	s.registerMutating()
+	s.registerValidating()
+}
+
+func (s *site) registerMutating() {
+	s.t.Helper()
+	must(s.t, s.API.Create(s.t.Context(), &admissionv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: s.name},
+		Webhooks:   registration.MutatingWebhooks(uncalledURL),
+	}))
+}
+
+func (s *site) registerValidating() {
+	s.t.Helper()
+	must(s.t, s.API.Create(s.t.Context(), &admissionv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: s.name},
+		Webhooks:   registration.ValidatingWebhooks(uncalledURL),
+	}))
+}
+
+func (s *site) validating() *admissionv1.ValidatingWebhookConfiguration {
+	s.t.Helper()
+	var config admissionv1.ValidatingWebhookConfiguration
+	must(s.t, s.API.Get(s.t.Context(), client.ObjectKey{Name: s.name}, &config))
+	return &config
 }
 
 func (s *site) configuration() *admissionv1.MutatingWebhookConfiguration {
@@ -115,6 +139,13 @@ func (s *site) setBundle(bundle string) {
 		}
 		return s.API.Update(s.t.Context(), config)
 	}))
+	must(s.t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		config := s.validating()
+		for i := range config.Webhooks {
+			config.Webhooks[i].ClientConfig.CABundle = []byte(bundle)
+		}
+		return s.API.Update(s.t.Context(), config)
+	}))
 }
 
 func (s *site) expectNoWrite() {
@@ -126,9 +157,14 @@ func (s *site) expectNoWrite() {
 func (s *site) replica(dir string) *Keeper {
 	s.t.Helper()
 	keeper, err := New(Options{
-		Clock:  clock.RealClock{},
-		Config: s.Plane.Config, Namespace: s.name, Hosts: []string{host, "127.0.0.1"},
-		CertDir: dir, CASecret: "ca", CALifetime: time.Hour, WebhookConfiguration: s.name,
+		Clock:                clock.RealClock{},
+		Config:               s.Plane.Config,
+		Namespace:            s.name,
+		Hosts:                []string{host, "127.0.0.1"},
+		CertDir:              dir,
+		CASecret:             "ca",
+		CALifetime:           time.Hour,
+		WebhookConfiguration: s.name,
 	})
 	must(s.t, err)
 	ctx, stop := context.WithCancel(s.t.Context())
@@ -138,7 +174,10 @@ func (s *site) replica(dir string) *Keeper {
 			s.t.Errorf("the Keeper ended with %v", err)
 		}
 	})
-	s.t.Cleanup(func() { stop(); running.Wait() })
+	s.t.Cleanup(func() {
+		stop()
+		running.Wait()
+	})
 	return keeper
 }
 

@@ -21,27 +21,30 @@ import (
 // ten seconds, and has the last third of its life to be replaced in.
 const minCALifetime = time.Minute
 
-// builtIn has its certificates signed by cert-manager's DynamicAuthority, a CA
-// that the replicas share in a Secret. It stands between the two halves of that
-// library to add what they lack: IP addresses, and which CA signed a certificate.
-type builtIn struct {
+// authoritySource has its certificates signed by the built-in authority: cert-manager's DynamicAuthority,
+// which the replicas share in a Secret. It stands between the two halves of that library to add
+// what they lack: IP addresses, and which authority signed a certificate.
+type authoritySource struct {
 	*authority.DynamicAuthority
 	secrets corev1client.SecretInterface
 	leaves  *servertls.DynamicSource
 	ips     []net.IP
 
-	signer  atomic.Pointer[x509.Certificate]
-	current *credential
+	lastSigned atomic.Pointer[signature]
+	current    *credential
 }
 
-func newBuiltIn(client kubernetes.Interface, o Options) (*builtIn, error) {
+// A signature says which authority signed a certificate.
+type signature struct{ leaf, authority *x509.Certificate }
+
+func newAuthoritySource(client kubernetes.Interface, o Options) (*authoritySource, error) {
 	if o.Namespace == "" || o.CASecret == "" {
 		return nil, errors.New("the built-in authority needs a namespace and the name of a Secret")
 	}
 	if o.CALifetime < minCALifetime {
 		return nil, fmt.Errorf("the authority's lifetime is %s, and must be at least %s", o.CALifetime, minCALifetime)
 	}
-	b := &builtIn{
+	a := &authoritySource{
 		DynamicAuthority: &authority.DynamicAuthority{
 			RESTConfig:      o.Config,
 			SecretNamespace: o.Namespace,
@@ -55,75 +58,81 @@ func newBuiltIn(client kubernetes.Interface, o Options) (*builtIn, error) {
 	}
 	for _, host := range o.Hosts {
 		if ip := net.ParseIP(host); ip != nil {
-			b.ips = append(b.ips, ip)
+			a.ips = append(a.ips, ip)
 		} else {
-			b.leaves.DNSNames = append(b.leaves.DNSNames, host)
+			a.leaves.DNSNames = append(a.leaves.DNSNames, host)
 		}
 	}
-	return b, nil
+	return a, nil
 }
 
-func (b *builtIn) run(ctx context.Context) error {
+func (a *authoritySource) run(ctx context.Context, notify func()) error {
 	loaded := make(chan struct{}, 1)
-	b.WatchRotation(loaded)
-	defer b.StopWatchingRotation(loaded)
-	b.leaves.Authority = signing{b, func(template *x509.Certificate) (*x509.Certificate, error) {
-		return b.sign(ctx, template, loaded)
-	}}
-	return b.leaves.Start(ctx)
+	a.WatchRotation(loaded)
+	defer a.StopWatchingRotation(loaded)
+	sign := func(template *x509.Certificate) (*x509.Certificate, error) {
+		defer notify()
+		return a.sign(ctx, template, loaded)
+	}
+	a.leaves.Authority = customSigner{Authority: a, sign: sign}
+	return a.leaves.Start(ctx)
 }
 
-// signing is an Authority with another Sign.
-type signing struct {
+// customSigner is an Authority with another Sign.
+type customSigner struct {
 	servertls.Authority
 	sign authority.SignFunc
 }
 
-func (s signing) Sign(template *x509.Certificate) (*x509.Certificate, error) { return s.sign(template) }
+func (s customSigner) Sign(template *x509.Certificate) (*x509.Certificate, error) {
+	return s.sign(template)
+}
 
-func (b *builtIn) sign(ctx context.Context, template *x509.Certificate, loaded <-chan struct{}) (*x509.Certificate, error) {
+func (a *authoritySource) sign(
+	ctx context.Context, template *x509.Certificate, loaded <-chan struct{},
+) (*x509.Certificate, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	template.IPAddresses = b.ips
-	leaf, err := b.Sign(template)
+	template.IPAddresses = a.ips
+	leaf, err := a.Sign(template)
 	if errors.Is(err, authority.ErrCertificateNotAvailable) {
 		// Failing now would cost every start the library's retry interval.
 		select {
 		case <-loaded:
-			leaf, err = b.Sign(template)
+			leaf, err = a.Sign(template)
 		case <-ctx.Done():
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	secret, err := b.secrets.Get(ctx, b.SecretName, metav1.GetOptions{})
+	secret, err := a.secrets.Get(ctx, a.SecretName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reading the authority: %w", err)
 	}
 	roots, err := cert.ParseCertsPEM(secret.Data[caKey])
 	if err != nil {
-		return nil, fmt.Errorf("reading the authority in Secret %s: %w", b.SecretName, err)
+		return nil, fmt.Errorf("reading the authority in Secret %s: %w", a.SecretName, err)
 	}
 	if err := leaf.CheckSignatureFrom(roots[0]); err != nil {
 		return nil, fmt.Errorf("the authority changed while it was signing: %w", err)
 	}
-	b.signer.Store(roots[0])
+	a.lastSigned.Store(&signature{leaf: leaf, authority: roots[0]})
 	return leaf, nil
 }
 
-func (b *builtIn) newest() (*credential, error) {
-	pair, err := b.leaves.GetCertificate(nil)
-	if err != nil {
+func (a *authoritySource) newest() (*credential, error) {
+	signed := a.lastSigned.Load()
+	if signed == nil {
 		return nil, errNoCertificate
 	}
-	if b.current == nil || b.current.pair != pair {
-		signer := b.signer.Load()
-		if pair.Leaf.CheckSignatureFrom(signer) != nil {
-			// The signer is already that of the next certificate, which is about to appear.
-			return nil, errNoCertificate
-		}
-		b.current = &credential{pair: pair, authority: signer}
+	// DynamicSource stores a certificate just after it is signed, and tells nobody.
+	pair, err := a.leaves.GetCertificate(nil)
+	if err != nil || !pair.Leaf.Equal(signed.leaf) {
+		return nil, errIssuing
 	}
-	return b.current, nil
+	if a.current == nil || a.current.pair != pair {
+		a.current = &credential{pair: pair, authority: signed.authority}
+	}
+	return a.current, nil
 }
