@@ -174,8 +174,8 @@ func (a *App) OnTarget(command *cobra.Command, run func(context.Context, *Sessio
 // Target is an object as the user named it.
 type Target struct{ Type, Name string }
 
-// ParseTarget reads TYPE/NAME or TYPE NAME. cli-runtime's builder would not do: its errors suggest flags that these
-// commands lack, and it needs the type to be served, while why also answers for an owner whose CRD has gone.
+// ParseTarget reads TYPE/NAME or TYPE NAME. cli-runtime's builder would not do: its errors speak of files and of
+// kubectl get, and it needs the type to be served, while why also answers for an owner whose CRD has gone.
 func ParseTarget(args []string) (Target, error) {
 	parts := strings.Split(strings.Join(args, "/"), "/")
 	if len(parts) != 2 || parts[0] == "" || parts[1] == "" {

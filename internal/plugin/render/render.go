@@ -67,7 +67,7 @@ func Write(w io.Writer, r *report.Report, options Options) error {
 }
 
 // toYAML keeps the order of the fields, and the double quotes around strings, between which alone a character can
-// be escaped. sigs.k8s.io/yaml would sort the fields, with the summary last, and drop the quotes.
+// be escaped. sigs.k8s.io/yaml would sort the fields, with the findings first, and drop the quotes.
 func toYAML(data []byte) ([]byte, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal(data, &document); err != nil {
