@@ -90,7 +90,6 @@ linters:
             - "!**/internal/operator/{finder,presence,rights,progress}.go"
             - "!**/internal/registration/register.go"
             - "!**/internal/plugin/*/{command,read_,write_}*.go"
-            - "!**/internal/plugin/render/*.go"
             - "!$test"
           deny:
             - {pkg: context$, desc: &no-io "decisions are made without I/O"}

@@ -37,7 +37,8 @@ var (
 		"Deletions that have waited for an operator for over an hour, with no deadline to end them.", "kind")
 	NextRelease = Gauges.describe("next_release_timestamp_seconds",
 		"When the kind's next finalizer is due for release.", "kind")
-	Holds    = Gauges.describe("holds", "Namespaces and needed objects that wait for a kind's owners.", "kind", "reason")
+	Holds = Gauges.describe("holds",
+		"Namespaces and needed objects that wait for a kind's owners.", "kind", "reason")
 	HoldsEnd = Gauges.describe("holds_end_timestamp_seconds",
 		"When the last of those holds ends at the latest.", "kind", "reason")
 )
@@ -96,7 +97,8 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func counter(name, help string, labels ...string) *prometheus.CounterVec {
-	return collect(prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels))
+	options := prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}
+	return collect(prometheus.NewCounterVec(options, labels))
 }
 
 // Collector is a prometheus.Collector of gauges that are worked out at each scrape, so that none can go stale.

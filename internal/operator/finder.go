@@ -77,10 +77,8 @@ func (f *Finder) Find(
 		return facts.Judge(f.clock.Now()).Steady()
 	}
 
-	for _, c := range namedCandidates(owner, p, finalizer) {
-		if consider(c) {
-			return facts
-		}
+	if slices.ContainsFunc(namedCandidates(owner, p, finalizer), consider) {
+		return facts
 	}
 
 	// These can only delay a release, which looks at them live, so in between they may be older.

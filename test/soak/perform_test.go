@@ -68,6 +68,11 @@ func (h *history) perform(move model.Move) error {
 	}
 	h.stopping.RLock()
 	defer h.stopping.RUnlock()
+	return h.performBesideOthers(ctx, move)
+}
+
+// performBesideOthers makes a move that leaves the operators running.
+func (h *history) performBesideOthers(ctx context.Context, move model.Move) error {
 	switch m := move.(type) {
 	case model.CreateOwner:
 		return h.createOwner(ctx, m)

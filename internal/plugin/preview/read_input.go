@@ -95,7 +95,7 @@ func (r *reader) readDescendants(ctx context.Context) error {
 
 	state := r.State()
 	reached := slices.Clone(in.Members)
-	for i := 0; i < len(reached); i++ { //nolint:intrange // The list grows.
+	for i := 0; i < len(reached); i++ { // The list grows.
 		m := reached[i]
 		if _, visited := in.referrers[m.UID]; visited {
 			continue

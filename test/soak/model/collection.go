@@ -78,12 +78,11 @@ func (w *World) sweepUnlinked(o *Owner) {
 	unlinked := func(d *Dependent) bool { return !d.Kept && d.Link != o && (d.names(o) || d.Broken == o) }
 	for _, d := range w.where(unlinked) {
 		switch {
+		case !w.covers(o, d) && d.Resource == PVC:
+			w.noteKept(d, PVCNotNamed)
+		case !w.covers(o, d) && d.Resource == Part:
+			w.noteKept(d, PartWithoutReference)
 		case !w.covers(o, d):
-			if d.Resource == PVC {
-				w.noteKept(d, PVCNotNamed)
-			} else if d.Resource == Part {
-				w.noteKept(d, PartWithoutReference)
-			}
 		case d.Resource == Secret && o.leavesVolume != no:
 			w.keepSecret(d, o)
 		case !o.Paused || w.round.Sexton == Stopped:
