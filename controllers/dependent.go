@@ -57,7 +57,7 @@ func (r *DependentReconciler) Reconcile(ctx context.Context, key object.Key) (re
 
 func (r *DependentReconciler) decide(ctx context.Context, m *object.Meta) (link.Verdict, error) {
 	policies := r.store.Policies()
-	owners := r.store.Cache.CachedOwners(link.Wanted(m, nil, policies), policies)
+	owners := r.store.Cache.CachedOwners(link.LookupsFor(m, nil, policies), policies)
 	verdict := link.Decide(link.Input{Object: m, Policies: policies, Owners: owners})
 	ownerUnknown := slices.ContainsFunc(verdict.Reports, func(report link.Report) bool {
 		return report.Reason == v1alpha1.ReasonOwnerUnknown
@@ -72,7 +72,7 @@ func (r *DependentReconciler) decide(ctx context.Context, m *object.Meta) (link.
 	}
 	// A cached UID may belong to a deleted namesake, and the collector
 	// deletes a dependent with a stale reference at once.
-	owners, err = r.store.Live.LiveOwners(ctx, m, link.Wanted(m, nil, policies), policies)
+	owners, err = r.store.Live.LiveOwners(ctx, m, link.LookupsFor(m, nil, policies), policies)
 	if err != nil {
 		return link.Verdict{}, err
 	}

@@ -225,7 +225,7 @@ func (r *KindReconciler) revisitNeeds(policies *config.Set) {
 	for _, m := range concerned {
 		r.queueNeeds(m, policies)
 	}
-	for _, resource := range config.BuiltinNeeds {
+	for _, resource := range config.BuiltInNeeds {
 		r.strays.Add(strayRequest{neededIn: *resource})
 	}
 }

@@ -67,7 +67,7 @@ func (s *shared) objectChanged(before, after *object.Meta) {
 // queueRelatives queues the owners of one version of an object, and what it needs. It reports whether there are owners.
 func (s *shared) queueRelatives(m *object.Meta, policies *config.Set) bool {
 	s.queueNeeds(m, policies)
-	wanted := link.Wanted(m, nil, policies)
+	wanted := link.LookupsFor(m, nil, policies)
 	owners := s.store.Cache.CachedOwners(wanted, policies)
 	// A living owner cares only about whether it needs a witness.
 	byLabel := slices.ContainsFunc(wanted.Links, func(l link.Link) bool { return l.Form == link.ByLabel })

@@ -155,7 +155,7 @@ func unwatchedPlaces(policies *config.Set) []strayRequest {
 			places = append(places, strayRequest{finalizersOf: p.Name()})
 		}
 	}
-	for _, resource := range config.BuiltinNeeds {
+	for _, resource := range config.BuiltInNeeds {
 		kind := resource.GroupKind()
 		covered := slices.ContainsFunc(policies.Active(), func(p *config.Policy) bool {
 			return !p.Gone && p.Covers(kind)

@@ -53,7 +53,7 @@ func (h dependentsHandler) decide(ctx context.Context, req admission.Request, w 
 		Policies: w.policies,
 		Write:    &link.Write{Old: w.old, Username: req.UserInfo.Username},
 	}
-	if isTrigger(req) && in.Write.Quiet(w.object) && len(w.object.References) == len(w.old.References) {
+	if isTrigger(req) && in.Write.KeepsEvidence(w.object) && len(w.object.References) == len(w.old.References) {
 		return h.decideForStored(ctx, w)
 	}
 	verdict, err := h.decideLive(ctx, req, in)
@@ -66,7 +66,7 @@ func (h dependentsHandler) decide(ctx context.Context, req admission.Request, w 
 // isTrigger reports whether the controller asks for a stored object to be linked.
 // Anybody else who asks gets only what the controller would do anyway.
 func isTrigger(req admission.Request) bool {
-	return req.Operation == admissionv1.Update && fieldManagerOf(req) == object.PromptManager
+	return req.Operation == admissionv1.Update && fieldManagerOf(req) == object.TriggerManager
 }
 
 // decideForStored decides on the stored object, as the controller does.
@@ -74,7 +74,7 @@ func (h dependentsHandler) decideForStored(ctx context.Context, w write) (link.V
 	if !h.Cache.OwnersSynced(w.old) {
 		return link.Verdict{}, nil
 	}
-	owners, err := h.Reader.LiveOwners(ctx, w.old, link.Wanted(w.old, nil, w.policies), w.policies)
+	owners, err := h.Reader.LiveOwners(ctx, w.old, link.LookupsFor(w.old, nil, w.policies), w.policies)
 	if err != nil {
 		return link.Verdict{}, err
 	}
@@ -90,7 +90,7 @@ func (h dependentsHandler) decideForStored(ctx context.Context, w write) (link.V
 func (h dependentsHandler) decideLive(ctx context.Context, req admission.Request, in link.Input) (link.Verdict, error) {
 	m := in.Object
 	var err error
-	in.Owners, err = h.Reader.LiveOwners(ctx, m, link.Wanted(m, in.Write, in.Policies), in.Policies)
+	in.Owners, err = h.Reader.LiveOwners(ctx, m, link.LookupsFor(m, in.Write, in.Policies), in.Policies)
 	if err != nil {
 		return link.Verdict{}, err
 	}
@@ -118,7 +118,7 @@ func (h dependentsHandler) decideLive(ctx context.Context, req admission.Request
 // blind PUT might be refused, or a restored or cross-namespace object deleted.
 func (h dependentsHandler) decideFromCache(in link.Input) link.Verdict {
 	// A quiet write may be the garbage collector's, which must not get its reference back.
-	if in.Write.Quiet(in.Object) {
+	if in.Write.KeepsEvidence(in.Object) {
 		return link.Verdict{}
 	}
 	// A reference to a stale UID gets its object deleted, so only owners that are linked by label count.

@@ -127,7 +127,7 @@ func Ancestors(
 			add(ref.UID, policies.Kind(link.KindOf(ref)), ref.Name)
 		}
 		for _, l := range link.Of(found[i]) {
-			add(l.Owner, policies.Digested(l.Kind), "")
+			add(l.Owner, policies.KindByDigest(l.Kind), "")
 		}
 	}
 	return found[1:], failure

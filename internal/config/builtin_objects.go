@@ -49,8 +49,8 @@ func (p *Policy) ownsFinalizer(finalizer string) bool {
 	return matchAny(p.OperatorFinalizers, finalizer)
 }
 
-// Searched lists the resources that are watched for the finalizers of declared operators.
-func (s *Set) Searched() []*object.Resource {
+// BuiltInResources lists the resources that are watched for the finalizers of declared operators.
+func (s *Set) BuiltInResources() []*object.Resource {
 	if !s.HasFinalizerOwners() {
 		return nil
 	}
@@ -75,13 +75,13 @@ func (s *Set) BuiltInPolicy(m *object.Meta, finalizers []string, owners []*objec
 	defaults := s.options.policyWithoutKind(nil)
 	p.Redact = slices.Clone(defaults.Redact)
 	if key, kept := KeepMark(m); kept {
-		p.Restraint = "it has the keep mark " + key
+		p.HoldReason = "it has the keep mark " + key
 	}
 
 	var ownerKinds []*Policy
 	for _, owner := range owners {
 		kind := s.KindIn(owner.Resource.GroupKind(), owner.Namespace)
-		p.Restraint = cmp.Or(restraintBy(owner, kind), p.Restraint)
+		p.HoldReason = cmp.Or(restraintBy(owner, kind), p.HoldReason)
 		if kind == nil {
 			continue
 		}

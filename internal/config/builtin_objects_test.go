@@ -73,7 +73,7 @@ func TestBuiltInObjectIsRedactedByItsFinalizerOwnersAndItsOwners(t *testing.T) {
 		fixture.Enforced(fixture.Memcached, "operator-finalizers=cache.example.com/*", "redact=.spec.pin"),
 		fixture.Enforced(fixture.Backup, "redact=.spec.code"),
 	)
-	pvc := fixture.Object(fixture.Claim, "shop/data")
+	pvc := fixture.Object(fixture.PVC, "shop/data")
 	owner := fixture.Object(fixture.Backup, "shop/nightly")
 	p := set.BuiltInPolicy(pvc, []string{"cache.example.com/cleanup"}, []*object.Meta{owner})
 	if got := fmt.Sprint(p.Redact); !strings.Contains(got, "pin") || !strings.Contains(got, "code") {
@@ -83,7 +83,7 @@ func TestBuiltInObjectIsRedactedByItsFinalizerOwnersAndItsOwners(t *testing.T) {
 
 func TestOperatorFinalizersLiftsNoProtection(t *testing.T) {
 	set := fixture.Policies("operator-finalizers=*.io/*, *.dev/*")
-	pvc := &object.Meta{Resource: fixture.Claim, Namespace: "shop"}
+	pvc := &object.Meta{Resource: fixture.PVC, Namespace: "shop"}
 	for _, name := range []string{
 		"kubernetes.io/pvc-protection", "longhorn.io/volume", "gateway.networking.k8s.io/in-use",
 	} {

@@ -110,8 +110,8 @@ func (p *Policy) In(namespace Namespace) *Policy {
 	return &here
 }
 
-// Says puts a setting and its value into words, which name the namespace if the value came from there.
-func (p *Policy) Says(key, value string) string {
+// DescribeSetting puts a setting and its value into words, which name the namespace if the value came from there.
+func (p *Policy) DescribeSetting(key, value string) string {
 	if _, local := p.fromNamespace[key]; local {
 		return "the namespace's " + key + " is " + value
 	}

@@ -35,9 +35,9 @@ type resolvedNeed struct {
 	resource *object.Resource
 }
 
-// BuiltinNeeds are the resources other than custom ones that needs may name. A workload,
+// BuiltInNeeds are the resources other than custom ones that needs may name. A workload,
 // an account or a binding must never be held: a reinstall would adopt it, and then lose it.
-var BuiltinNeeds = slices.DeleteFunc(slices.Clone(watchedByDefault), func(r *object.Resource) bool {
+var BuiltInNeeds = slices.DeleteFunc(slices.Clone(watchedByDefault), func(r *object.Resource) bool {
 	return r.Kind != "Secret" && r.Kind != "ConfigMap"
 })
 
@@ -74,7 +74,7 @@ func (p *Policy) resolveNeeds(catalog Catalog) {
 			problem = "the cluster has no resource " + quote(entry.Resource)
 		case !p.Resource.Namespaced:
 			problem = "a cluster-scoped owner has no namespace in which to find it"
-		case !hasKind(BuiltinNeeds, resource.GroupKind()) && (!resource.Namespaced || !catalog.isCustom(resource)):
+		case !hasKind(BuiltInNeeds, resource.GroupKind()) && (!resource.Namespaced || !catalog.isCustom(resource)):
 			problem = "only Secrets, ConfigMaps and namespaced custom resources can be held"
 		case entry.Path != "" && !p.Texts.Allow(entry.Path):
 			problem = "the CRD's schema has no field of type string there"

@@ -47,7 +47,7 @@ const (
 var toolManagers = []Glob{
 	"", "unknown", "before-first-apply", "kubectl*", "oc", "helm", "helm-controller", "kustomize-controller",
 	"argocd*", "Terraform", "terraform*", "HashiCorp", "pulumi*", "kapp*", "velero*", "k9s", "Mozilla",
-	"kube-controller-manager", "sexton", object.BareManager,
+	"kube-controller-manager", "sexton", object.ReferenceOnlyManager,
 }
 
 // sharedManagers are the field managers that many programs share, in lower case. A write that names no

@@ -62,8 +62,8 @@ type Policy struct {
 	BuiltIn bool
 	// FinalizerOwners are the policies whose operator-finalizers names a finalizer of the built-in object.
 	FinalizerOwners []*Policy
-	// Restraint says which keep or pause request, the built-in object's own or an owner's, holds the object.
-	Restraint string
+	// HoldReason says which keep or pause request, the built-in object's own or an owner's, holds the object.
+	HoldReason string
 
 	// children are the kinds whose owned-by names this one.
 	children []*object.Resource

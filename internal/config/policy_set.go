@@ -149,11 +149,11 @@ func (s *Set) Kind(kind schema.GroupKind) *Policy { return s.byKind[kind] }
 // Named returns the policy of the CRD with this name, or nil.
 func (s *Set) Named(crd string) *Policy { return s.byName[crd] }
 
-// Digested returns the policy of the kind with this object.KindDigest, or nil.
-func (s *Set) Digested(digest object.Digest) *Policy { return s.byDigest[digest] }
+// KindByDigest returns the policy of the kind with this object.KindDigest, or nil.
+func (s *Set) KindByDigest(digest object.Digest) *Policy { return s.byDigest[digest] }
 
-// Home is Sexton's own namespace.
-func (s *Set) Home() string { return s.options.Namespace }
+// OwnNamespace is Sexton's own namespace.
+func (s *Set) OwnNamespace() string { return s.options.Namespace }
 
 // Mode is the weakest of a kind's and some namespaces'.
 func (s *Set) Mode(p *Policy, namespaces ...string) Mode {

@@ -66,12 +66,12 @@ func TestOnlyDefaultKindsAreCoveredWithoutConsent(t *testing.T) {
 	}{
 		{"extra-dependents=", fixture.Deployment, true, true},
 		{"extra-dependents=", fixture.Secret, true, false},
-		{"extra-dependents=", fixture.Claim, false, false},
+		{"extra-dependents=", fixture.PVC, false, false},
 		{"extra-dependents=", fixture.ClusterRole, false, false},
 		{"extra-dependents=secrets", fixture.Secret, true, true},
 		{"extra-dependents=pvc", fixture.Secret, true, false},
-		{"extra-dependents=pvc", fixture.Claim, true, true},
-		{"extra-dependents=PersistentVolumeClaim", fixture.Claim, true, true},
+		{"extra-dependents=pvc", fixture.PVC, true, true},
+		{"extra-dependents=PersistentVolumeClaim", fixture.PVC, true, true},
 		{"extra-dependents=clusterroles.rbac.authorization.k8s.io", fixture.ClusterRole, true, true},
 		{"extra-dependents=clusterroles.v1.rbac.authorization.k8s.io", fixture.ClusterRole, true, true},
 		{"extra-dependents=clusterroles.example.com", fixture.ClusterRole, false, false},
@@ -145,7 +145,7 @@ func TestNamespaceIsTheLastLayerButUndoesNoNeverOrFalse(t *testing.T) {
 	if min(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone) != config.Never || p.ReleaseFinalizers {
 		t.Errorf("the namespace undid the kind's settings: %+v", p.Settings)
 	}
-	if said := p.Says(v1alpha1.ReleaseFinalizersKey, "false"); strings.Contains(said, "namespace") {
+	if said := p.DescribeSetting(v1alpha1.ReleaseFinalizersKey, "false"); strings.Contains(said, "namespace") {
 		t.Errorf("the kind's setting is put down to the namespace: %s", said)
 	}
 }

@@ -122,7 +122,8 @@ func (a *ancestry) byEvidence(m *object.Meta) (ties []tie, owners []*object.Meta
 	if len(hints)+len(links) == 0 {
 		return nil, nil
 	}
-	found := a.CachedOwners(link.Lookups{Hints: hints, Links: links, Sets: link.SetsOf(m, hints)}, a.policies)
+	lookups := link.Lookups{Hints: hints, Links: links, StatefulSets: link.StatefulSetsOf(m, hints)}
+	found := a.CachedOwners(lookups, a.policies)
 	others := slices.DeleteFunc(slices.Clone(found), func(o link.Owner) bool { return o.UID == a.owner.UID })
 	for _, owner := range append(others, a.owner) {
 		ownership, belongs := link.OwnershipOf(m, owner, found, a.policies)

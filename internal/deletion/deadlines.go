@@ -136,7 +136,7 @@ func (p *planner) setDeadline(entry *v1alpha1.FinalizerStatus, notBefore time.Ti
 		at := latest(start.Add(time.Duration(c.limit)), p.WatchingSince.Add(c.slack()))
 		if entry.ReleaseAt == nil || at.Before(entry.ReleaseAt.Time) {
 			entry.ReleaseAt = microTime(at)
-			entry.Reason = p.Policy.Says(c.key, c.limit.String())
+			entry.Reason = p.Policy.DescribeSetting(c.key, c.limit.String())
 		}
 	}
 	if p.Forced {

@@ -157,7 +157,7 @@ func (p *planner) unlinkKeptData(d Dependent, propagation v1alpha1.Propagation) 
 	case isA(d.Meta, kube.Secrets):
 		// A Secret may have come, or been tied to the owner again, since the release.
 		if tied := d.Linked || d.Referenced || d.Against == ""; tied && !p.finished() {
-			edit := link.Sever(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
+			edit := link.UnlinkAll(d.Meta, []types.UID{p.Owner.UID}, link.Detach)
 			p.toDependents = append(p.toDependents, Unlink{On{d.Meta}, edit})
 		}
 	case propagation == v1alpha1.PropagationOrphan:

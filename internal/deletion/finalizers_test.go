@@ -230,7 +230,7 @@ func TestOwnerThatItsCRDHidesIsNotTakenForGone(t *testing.T) {
 		d.at(0)
 		d.Policy.Gone = true
 		d.Owner.Gone = true
-		d.Owner.Went = c.went
+		d.Owner.GoneAt = c.went
 		p := d.at(time.Minute)
 		next := d.at(time.Hour)
 		if (len(p.Deletes) > 0) != c.collected || next.Acts() || !c.collected && !p.Record {

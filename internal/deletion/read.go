@@ -220,7 +220,7 @@ func (r *Reader) otherOwners(
 	ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness,
 ) (link.Owners, error) {
 	wanted := link.OtherOwners(m, owner.UID, policies)
-	if fresh == kube.Live && len(wanted.Hints)+len(wanted.Sets) > 1 {
+	if fresh == kube.Live && len(wanted.Hints)+len(wanted.StatefulSets) > 1 {
 		return r.Live.LiveOwners(ctx, m, wanted, policies)
 	}
 	return r.Cache.CachedOwners(wanted, policies), nil

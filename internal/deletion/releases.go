@@ -55,8 +55,8 @@ func (s *Snapshot) whyHeld(name string) object.Explanation {
 	switch {
 	case s.OwnersUnread != nil && !s.IgnorePause:
 		why.Message = object.Clip("nothing shows that its owner is not paused: " + s.OwnersUnread.Error())
-	case s.Policy.Restraint != "" && !s.IgnorePause:
-		why.Message = s.Policy.Restraint
+	case s.Policy.HoldReason != "" && !s.IgnorePause:
+		why.Message = s.Policy.HoldReason
 	case s.Paused():
 		key, _ := s.Policy.PauseMark(s.Owner.Meta)
 		why.Message = "the owner is paused (" + key + ")"
@@ -68,7 +68,7 @@ func (s *Snapshot) whyHeld(name string) object.Explanation {
 		why.Message = "the owner was restored so that its operator can clean up. To give that up:"
 		why.Fix = s.Owner.Command("sexton release", "--ignore-pause")
 	case !s.Policy.ReleaseFinalizers:
-		why.Message = s.Policy.Says(v1alpha1.ReleaseFinalizersKey, "false")
+		why.Message = s.Policy.DescribeSetting(v1alpha1.ReleaseFinalizersKey, "false")
 	case s.Policy.LacksFinalizerOwner(name) && !s.Forced:
 		why.Message = "this is no custom resource, and no " + v1alpha1.OperatorFinalizersKey + " names it"
 	}
@@ -143,7 +143,7 @@ func (s *Snapshot) adder(finalizer string) string {
 	if previous := record.EntryOf(s.Previous, finalizer); previous != nil && previous.Manager != "" {
 		return previous.Manager
 	}
-	return link.Adder(s.Owner.Meta, finalizer)
+	return link.FinalizerManager(s.Owner.Meta, finalizer)
 }
 
 // Counted says until when each released owner of a kind counts toward its release-limit.

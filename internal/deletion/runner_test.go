@@ -254,7 +254,7 @@ func TestBacklogOfReleasesSharesTheSearchForData(t *testing.T) {
 		owner := fixture.Object(fixture.Memcached, at, fixture.Deleted(fixture.Now), fixture.Finalizers(theirs))
 		child := fixture.Object(fixture.Backup, at, fixture.References(owner.AsOwner()))
 		ofChild := fixture.References(child.AsOwner())
-		api.Put(owner, child, fixture.Object(fixture.Claim, at, ofChild), fixture.Object(fixture.Secret, at, ofChild))
+		api.Put(owner, child, fixture.Object(fixture.PVC, at, ofChild), fixture.Object(fixture.Secret, at, ofChild))
 		owners = append(owners, owner)
 	}
 	var reads atomic.Int64

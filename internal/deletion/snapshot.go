@@ -143,7 +143,7 @@ func (s *Snapshot) namespaceGone() bool { return s.Namespace.Gone && !s.Owner.Go
 // crdForceDeleted reports whether the owner may only seem to have gone. Forcing a CRD's
 // finalizer off hides its objects, finalizers and all, until it is installed again.
 func (s *Snapshot) crdForceDeleted() bool {
-	return s.Owner.Gone && s.Owner.Went.IsZero() && s.Policy.Gone &&
+	return s.Owner.Gone && s.Owner.GoneAt.IsZero() && s.Policy.Gone &&
 		slices.ContainsFunc(s.Previous.Finalizers, func(f v1alpha1.FinalizerStatus) bool {
 			return stillOn(f) && f.State != v1alpha1.FinalizerReleasing
 		})

@@ -128,7 +128,7 @@ func (q *search) readVolumes() error {
 
 	fitting := sets.New[object.Key]()
 	for _, pvc := range q.pvcs {
-		fitting.Insert(link.SetsThatFit(pvc)...)
+		fitting.Insert(link.StatefulSetsThatFit(pvc)...)
 	}
 	if len(fitting) > 0 {
 		all, err := q.list(link.StatefulSets)
@@ -183,7 +183,7 @@ func (q *search) volumesOf(root types.UID) []Stake {
 		}
 	}
 	for _, m := range q.pvcs {
-		own := belonging.Has(m.UID) || keptNamespaces.Has(m.Namespace) || ownSets.HasAny(link.SetsThatFit(m)...)
+		own := belonging.Has(m.UID) || keptNamespaces.Has(m.Namespace) || ownSets.HasAny(link.StatefulSetsThatFit(m)...)
 		if own || root == q.owner.UID && (q.uncovered(m) || q.outlivedItsSet(m)) {
 			stakes = append(stakes, q.stake(m, going))
 		}
@@ -203,7 +203,7 @@ func (q *search) uncovered(pvc *object.Meta) bool {
 // outlivedItsSet reports whether a PVC seems left by a StatefulSet of the owner's that has gone already,
 // as after a foreground deletion or half a clean-up. Then only its name is left to go by.
 func (q *search) outlivedItsSet(pvc *object.Meta) bool {
-	fitting := link.SetsThatFit(pvc)
+	fitting := link.StatefulSetsThatFit(pvc)
 	if pvc.Namespace != q.owner.Namespace || len(pvc.References) > 0 || q.setKeys.HasAny(fitting...) {
 		return false
 	}

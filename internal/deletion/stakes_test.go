@@ -74,7 +74,7 @@ func names(stakes []deletion.Stake) string {
 
 func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 	claim := func(name string, owners ...*object.Meta) *object.Meta {
-		return owned(fixture.Claim, "shop/"+name, owners...)
+		return owned(fixture.PVC, "shop/"+name, owners...)
 	}
 	servers := owned(link.StatefulSets, "shop/servers", component)
 	pod := owned(&object.Resource{Version: "v1", Plural: "pods", Kind: "Pod", Namespaced: true}, "shop/pod", servers)
@@ -114,13 +114,13 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 			want:    "data! annotated! password! account!",
 		},
 		"in another namespace": {
-			objects: objects{abroad, owned(fixture.Claim, "depot/far", abroad)}, want: "far! password!",
+			objects: objects{abroad, owned(fixture.PVC, "depot/far", abroad)}, want: "far! password!",
 		},
 		"an empty Namespace": {
 			objects: objects{role, home}, settings: []string{"extra-dependents=clusterroles"}, want: "depot!",
 		},
 		"a Namespace with a claim": {
-			objects:  objects{role, home, owned(fixture.Claim, "depot/inside")},
+			objects:  objects{role, home, owned(fixture.PVC, "depot/inside")},
 			settings: []string{"extra-dependents=clusterroles"}, want: "depot! inside password!",
 		},
 		"named but not covered": {objects: objects{fixture.With(claim("named"), namesCache)}, want: "named password!"},
@@ -148,7 +148,7 @@ func TestSearchFindsTheDataThatAReleaseConcerns(t *testing.T) {
 
 func TestSearchFailsIfWhatItCannotReadMayHideData(t *testing.T) {
 	down := errors.New("the API is down")
-	throughComponent := owned(fixture.Claim, "shop/deep", component)
+	throughComponent := owned(fixture.PVC, "shop/deep", component)
 	account := owned(fixture.Secret, "shop/account", component)
 	for name, c := range map[string]struct {
 		objects   []*object.Meta
@@ -165,10 +165,10 @@ func TestSearchFailsIfWhatItCannotReadMayHideData(t *testing.T) {
 		"a Secret's owner":         {[]*object.Meta{volume, account}, "Backup", down, down},
 		"a Secret's foreign owner": {[]*object.Meta{volume, account}, "Backup", deletion.ErrForeignKind, nil},
 		"a claim's owner, far away": {
-			[]*object.Meta{owned(fixture.Claim, "depot/far", component)}, "Backup", down, nil,
+			[]*object.Meta{owned(fixture.PVC, "depot/far", component)}, "Backup", down, nil,
 		},
 		"StatefulSets that fit claims": {
-			[]*object.Meta{owned(fixture.Claim, "shop/data-set-0")}, "StatefulSet", down, down,
+			[]*object.Meta{owned(fixture.PVC, "shop/data-set-0")}, "StatefulSet", down, down,
 		},
 	} {
 		w := world{objects: c.objects, failing: map[string]error{c.kind: c.err}}

@@ -141,7 +141,7 @@ func detach(stake Stake) Detach {
 	if stake.HasOwnerHint {
 		how = link.Detach
 	}
-	edit := link.Sever(stake.Meta, stake.Through, how)
+	edit := link.UnlinkAll(stake.Meta, stake.Through, how)
 	if !config.Collectable(stake.Resource.GroupKind()) {
 		// Sexton links none of these, and may change none of their labels.
 		edit = object.Edit{References: edit.References}

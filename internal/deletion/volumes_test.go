@@ -15,7 +15,7 @@ import (
 	"sexton.dev/sexton/test/fixture"
 )
 
-var volume = fixture.Object(fixture.Claim, "shop/data", fixture.References(memcached.AsOwner()))
+var volume = fixture.Object(fixture.PVC, "shop/data", fixture.References(memcached.AsOwner()))
 
 func (d *scenario) withVolume(changes ...fixture.Change) *scenario {
 	stake := deletion.Stake{Meta: fixture.With(volume, changes...), Through: []types.UID{memcached.UID}}
@@ -125,7 +125,7 @@ func TestReleaseFromADependentKeepsItsVolumeAndTheOwnersSecrets(t *testing.T) {
 	d := waiting(goneOperator)
 	d.at(0)
 	child := referenced("child", fixture.Finalizers(theirs), fixture.Deleted(start))
-	claim := owned(fixture.Claim, "shop/deep", child.Meta)
+	claim := owned(fixture.PVC, "shop/deep", child.Meta)
 	d.change(fixture.Finalizers()).with(child).Owner.Gone = true
 	d.at(time.Second)
 
@@ -138,7 +138,7 @@ func TestReleaseFromADependentKeepsItsVolumeAndTheOwnersSecrets(t *testing.T) {
 
 func TestVolumeThatStaysAnywayIsOnRecordOnlyAfterARelease(t *testing.T) {
 	servers := owned(link.StatefulSets, "shop/servers", memcached)
-	left := owned(fixture.Claim, "shop/data-servers-0")
+	left := owned(fixture.PVC, "shop/data-servers-0")
 	for result, want := range map[*bypass.Outcome]v1alpha1.Outcome{{}: v1alpha1.OutcomeKept, &denied: ""} {
 		p := waiting(goneOperator).search(t, servers, left).attempt(time.Hour, *result)
 		if got := entryOf(p.Status, left).Outcome; got != want {
@@ -150,7 +150,7 @@ func TestVolumeThatStaysAnywayIsOnRecordOnlyAfterARelease(t *testing.T) {
 func TestClaimThatAReleaseKeptLosesItsLink(t *testing.T) {
 	settings := []string{"extra-dependents=pvc", "keep-if=true"}
 	policies := fixture.Policies(settings...)
-	claim := fixture.Object(fixture.Claim, "shop/data", namesCache)
+	claim := fixture.Object(fixture.PVC, "shop/data", namesCache)
 	verdict := link.Decide(link.Input{Object: claim, Policies: policies, Owners: link.Owners{{Meta: memcached}}})
 	claim = fixture.With(claim, fixture.Edited(verdict.Edit))
 	d := waiting(goneOperator, settings...)

@@ -75,5 +75,5 @@ func CELList(texts []string) string {
 func CELOwnWrite(username string) string {
 	return "(request.userInfo.username == " + CELString(username) +
 		` && (request.operation == "DELETE" || has(request.options.fieldManager) && request.options.fieldManager in ` +
-		CELList([]string{v1alpha1.FieldManager, object.BareManager}) + "))"
+		CELList([]string{v1alpha1.FieldManager, object.ReferenceOnlyManager}) + "))"
 }

@@ -53,7 +53,7 @@ func (w *Writer) Edit(ctx context.Context, m *object.Meta, edit object.Edit) err
 
 // TriggerWebhook changes nothing, but has Sexton's webhook make the links that an object lacks.
 func (w *Writer) TriggerWebhook(ctx context.Context, m *object.Meta) error {
-	return w.editAs(ctx, object.PromptManager, m, object.Edit{})
+	return w.editAs(ctx, object.TriggerManager, m, object.Edit{})
 }
 
 func (w *Writer) editAs(ctx context.Context, manager string, m *object.Meta, edit object.Edit) error {
@@ -104,7 +104,7 @@ func (w *Writer) EditLinks(ctx context.Context, m *object.Meta, edit object.Edit
 		}
 		w.unwritable.Add(version, nil)
 	}
-	if bare, possible := link.Barely(m, edit); possible {
+	if bare, possible := link.ReferencesOnly(m, edit); possible {
 		if err := w.Edit(ctx, m, bare); err != nil {
 			return err
 		}

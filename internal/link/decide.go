@@ -18,7 +18,7 @@ import (
 type Input struct {
 	Object   *object.Meta
 	Policies *config.Set
-	// Owners is what was found for the Lookups that Wanted returned.
+	// Owners is what was found for the Lookups that LookupsFor returned.
 	Owners Owners
 	// Write is nil for an object that is already stored.
 	Write *Write
@@ -81,7 +81,7 @@ func Decide(in Input) Verdict {
 	if in.Write != nil && namespaceMode < config.Misconfigured {
 		return d.verdict
 	}
-	if in.Write != nil && in.Write.Quiet(in.Object) && !in.Write.Restricted {
+	if in.Write != nil && in.Write.KeepsEvidence(in.Object) && !in.Write.Restricted {
 		// A write that only takes a reference away, as the garbage collector's
 		// does when it orphans, must go through exactly as it is.
 		d.verdict.NeedsDeleteRight = d.referencesDifferFromOld()
@@ -108,8 +108,8 @@ func Decide(in Input) Verdict {
 	return d.finish()
 }
 
-// Quiet reports whether an update leaves all evidence alone, and adds no reference.
-func (w *Write) Quiet(m *object.Meta) bool {
+// KeepsEvidence reports whether an update leaves all evidence alone, and adds no reference.
+func (w *Write) KeepsEvidence(m *object.Meta) bool {
 	if w.Old == nil {
 		return false
 	}

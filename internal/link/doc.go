@@ -4,7 +4,7 @@
 // Evidence is an owner reference, or an OwnerHint that names an owner. A Link is what Sexton writes on the
 // dependent once it has checked that evidence. There are three ways in:
 //
-//   - Decide, in decide.go, links and repairs one dependent. Wanted says which owners to look up for it.
+//   - Decide, in decide.go, links and repairs one dependent. LookupsFor says which owners to look up for it.
 //   - OwnershipOf, in ownership.go, weighs the evidence again when an owner is deleted.
 //   - OwnerWrite and LivingOwner, in finalizer.go, decide what an owner needs.
 //

@@ -227,17 +227,17 @@ var StatefulSets = &object.Resource{
 
 var pvcKind = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 
-// SetsOf is SetsThatFit for an object that matches a rule, and empty for any other.
-func SetsOf(m *object.Meta, hints []OwnerHint) []object.Key {
+// StatefulSetsOf is StatefulSetsThatFit for an object that matches a rule, and empty for any other.
+func StatefulSetsOf(m *object.Meta, hints []OwnerHint) []object.Key {
 	if !slices.ContainsFunc(hints, func(hint OwnerHint) bool { return hint.Evidence == v1alpha1.EvidenceRule }) {
 		return nil
 	}
-	return SetsThatFit(m)
+	return StatefulSetsThatFit(m)
 }
 
-// SetsThatFit lists the StatefulSets that may have made a PersistentVolumeClaim, going by its name.
+// StatefulSetsThatFit lists the StatefulSets that may have made a PersistentVolumeClaim, going by its name.
 // That name is TEMPLATE-SET-ORDINAL, and both TEMPLATE and SET may hold dashes.
-func SetsThatFit(m *object.Meta) (sets []object.Key) {
+func StatefulSetsThatFit(m *object.Meta) (sets []object.Key) {
 	if m.Resource.GroupKind() != pvcKind {
 		return nil
 	}
@@ -254,7 +254,7 @@ func SetsThatFit(m *object.Meta) (sets []object.Key) {
 // fitsForeignStatefulSet reports whether a PersistentVolumeClaim may be that of a StatefulSet
 // that is not the owner's. Kubernetes creates everybody's PVCs under one account.
 func fitsForeignStatefulSet(m *object.Meta, owner Owner, found Owners, policies *config.Set) bool {
-	return slices.ContainsFunc(SetsThatFit(m), func(key object.Key) bool {
+	return slices.ContainsFunc(StatefulSetsThatFit(m), func(key object.Key) bool {
 		set, exists := found.present(key.Digest())
 		if !exists {
 			return false

@@ -49,7 +49,7 @@ func TestAdmissionAndTheControllerLinkByEachKindOfEvidence(t *testing.T) {
 		"reference link to north by annotation, references north")
 	check("a missing owner hides the rule",
 		configMap("shop/cache-conf", owner("Memcached.cache.example.com/other")), "nothing")
-	check("a kind that is not covered", fixture.Object(fixture.Claim, "shop/cache-data", annotated), "nothing")
+	check("a kind that is not covered", fixture.Object(fixture.PVC, "shop/cache-data", annotated), "nothing")
 	tracked := fixture.Annotation("argocd.argoproj.io/tracking-id", "app:/ConfigMap:shop/conf")
 	check("what Argo CD applied", configMap("shop/conf", annotated, tracked), "label link to cache by annotation")
 
@@ -139,14 +139,14 @@ func TestRuleWithALabelAndNamesNeedsBothAndOneOwner(t *testing.T) {
 func TestStatefulSetControllerStandsForTheOperatorOnPVCsOnly(t *testing.T) {
 	const controller = "system:serviceaccount:kube-system:statefulset-controller"
 	w := newWorld("extra-dependents=pvc", "inject-owner-references=false")
-	pvc := fixture.Object(fixture.Claim, "shop/cache-0")
+	pvc := fixture.Object(fixture.PVC, "shop/cache-0")
 	expect(t, "a PVC", w.create(pvc, controller), "label link to cache by rule")
 	expect(t, "a ConfigMap", w.create(configMap("shop/cache-0"), controller), "nothing")
 }
 
 func TestBindingAUsersPVCDoesNotMakeItTheOperators(t *testing.T) {
 	w := newWorld("extra-dependents=pvc")
-	bound := fixture.Object(fixture.Claim, "shop/cache-backup", writtenBy("kube-controller-manager"))
+	bound := fixture.Object(fixture.PVC, "shop/cache-backup", writtenBy("kube-controller-manager"))
 	expect(t, "a StatefulSet's", w.reconcile(bound), linkedByRule)
 	expect(t, "a user's", w.reconcile(fixture.With(bound, writtenBy("kubectl-create"))), "nothing")
 }
@@ -209,7 +209,7 @@ func TestOwnerAnnotationWithoutEffectDrawsAWarning(t *testing.T) {
 	for cause, m := range map[string]*object.Meta{
 		"not of the form":       configMap("shop/conf", owner("cache")),
 		"not an opted-in kind":  configMap("shop/conf", owner("Backup.cache.example.com/nightly")),
-		"extra-dependents":      fixture.Object(fixture.Claim, "shop/data", annotated),
+		"extra-dependents":      fixture.Object(fixture.PVC, "shop/data", annotated),
 		"its owner's namespace": fixture.Object(fixture.ClusterRole, "reader", withoutNamespace),
 	} {
 		verdict := newWorld().decide(m, &link.Write{Username: person})
@@ -254,7 +254,7 @@ func FuzzOwnerAnnotations(f *testing.F) {
 }
 
 func TestPVCIsLinkedByRuleUnlessSomebodyElsesStatefulSetFitsIt(t *testing.T) {
-	pvc := fixture.Object(fixture.Claim, "shop/data-cache-hot-0", writtenBy("kube-controller-manager"))
+	pvc := fixture.Object(fixture.PVC, "shop/data-cache-hot-0", writtenBy("kube-controller-manager"))
 	set := func(name string, changes ...fixture.Change) *object.Meta {
 		return fixture.Object(link.StatefulSets, "shop/"+name, changes...)
 	}

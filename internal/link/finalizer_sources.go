@@ -122,8 +122,8 @@ func isOperator(username string, owner *object.Meta, p *config.Policy) bool {
 	return slices.Contains(p.Operators, account) || slices.ContainsFunc(FinalizerSources(owner), addedByAccount)
 }
 
-// Adder names the field manager that added a finalizer to an owner, if that is known.
-func Adder(owner *object.Meta, finalizer string) string {
+// FinalizerManager names the field manager that added a finalizer to an owner, if that is known.
+func FinalizerManager(owner *object.Meta, finalizer string) string {
 	for _, source := range FinalizerSources(owner) {
 		if source.Finalizer == finalizer && source.Manager != "" {
 			return source.Manager
@@ -135,7 +135,7 @@ func Adder(owner *object.Meta, finalizer string) string {
 // AddedByPipeline reports whether a finalizer came through a tool, or from
 // whoever wrote the owner's spec. Such an account may go while the operator stays.
 func AddedByPipeline(owner *object.Meta, finalizer string) bool {
-	adder := Adder(owner, finalizer)
+	adder := FinalizerManager(owner, finalizer)
 	wroteSpec := func(manager object.Manager) bool { return manager.Name == adder && manager.Content }
 	return isTool(adder) || slices.ContainsFunc(owner.Managers, wroteSpec)
 }

@@ -134,7 +134,7 @@ func TestStoredSourcesAndTheManagerOfReferenceOnlyLinksNeverChange(t *testing.T)
 	if got := stored.Annotations["sexton.dev/finalizers-added-by"]; got != want {
 		t.Errorf("sources %s, want %s", got, want)
 	}
-	if object.BareManager != "sexton-reference" {
-		t.Errorf("bare references are written by %s", object.BareManager)
+	if object.ReferenceOnlyManager != "sexton-reference" {
+		t.Errorf("bare references are written by %s", object.ReferenceOnlyManager)
 	}
 }

@@ -82,7 +82,7 @@ func readLinks(m *object.Meta) (own, foreign []Link) {
 		}
 	}
 	for _, manager := range m.Managers {
-		if manager.Name != object.BareManager {
+		if manager.Name != object.ReferenceOnlyManager {
 			continue
 		}
 		for _, uid := range manager.References {

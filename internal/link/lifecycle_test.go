@@ -164,7 +164,7 @@ func TestExistingRoleGetsOnlyAReferenceWhichIsTakenBackToo(t *testing.T) {
 	if role.Labels != "" {
 		t.Errorf("Kubernetes would refuse the labels %q", role.Labels)
 	}
-	bare := object.Manager{Name: object.BareManager}
+	bare := object.Manager{Name: object.ReferenceOnlyManager}
 	bare.References = append(bare.References, cache.UID)
 	role = fixture.With(role, fixture.Managed(bare))
 	expect(t, "at rest", newWorld().reconcile(role), "bare link to cache by itself, references cache")

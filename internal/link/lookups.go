@@ -17,8 +17,8 @@ type Owner struct {
 	*object.Meta
 	// Gone is true of an owner that Sexton saw being deleted. Its Deleted is always set.
 	Gone bool
-	// Went is when Sexton saw it go, if it did.
-	Went time.Time
+	// GoneAt is when Sexton saw it go, if it did.
+	GoneAt time.Time
 	// Orphaning is true if its deletion asked that the dependents stay.
 	Orphaning bool
 	// Settings are those under which Sexton saw it go, if it did.
@@ -81,13 +81,13 @@ type Lookups struct {
 	Hints      []OwnerHint
 	Links      []Link
 	References []metav1.OwnerReference
-	// Sets are the StatefulSets whose PersistentVolumeClaim the object may be.
-	Sets []object.Key
+	// StatefulSets are the StatefulSets whose PersistentVolumeClaim the object may be.
+	StatefulSets []object.Key
 }
 
-// Wanted lists what must be looked up for Decide. write is nil for a stored object.
-func Wanted(m *object.Meta, write *Write, policies *config.Set) Lookups {
-	if write != nil && write.Quiet(m) {
+// LookupsFor lists what must be looked up for Decide. write is nil for a stored object.
+func LookupsFor(m *object.Meta, write *Write, policies *config.Set) Lookups {
+	if write != nil && write.KeepsEvidence(m) {
 		return Lookups{}
 	}
 	wanted := Lookups{Links: Of(m), References: m.References}
@@ -107,13 +107,13 @@ func Wanted(m *object.Meta, write *Write, policies *config.Set) Lookups {
 			return hint.Evidence == v1alpha1.EvidenceRule && !linked && !write.createdByOperator(m, hint.Policy)
 		})
 	}
-	wanted.Sets = SetsOf(m, wanted.Hints)
+	wanted.StatefulSets = StatefulSetsOf(m, wanted.Hints)
 	return wanted
 }
 
-// Suspects lists the opted-in kinds that a reference may be meant for, although
+// CandidateKinds lists the opted-in kinds that a reference may be meant for, although
 // part of it is wrong.
-func Suspects(ref metav1.OwnerReference, policies *config.Set) []*config.Policy {
+func CandidateKinds(ref metav1.OwnerReference, policies *config.Set) []*config.Policy {
 	kind := KindOf(ref)
 	if p := policies.Kind(kind); p != nil {
 		if p.Mode == config.Off || p.Gone {
@@ -137,7 +137,7 @@ func OtherOwners(m *object.Meta, owner types.UID, policies *config.Set) Lookups 
 		return Lookups{}
 	}
 	hints := OwnerHints(m, policies)
-	return Lookups{Hints: hints, Sets: SetsOf(m, hints)}
+	return Lookups{Hints: hints, StatefulSets: StatefulSetsOf(m, hints)}
 }
 
 // Unconfirmed lists the owners that must be read live before a write. A cached
@@ -145,7 +145,7 @@ func OtherOwners(m *object.Meta, owner types.UID, policies *config.Set) Lookups 
 // dependent with a stale reference at once. Only a correct reference needs no read.
 func Unconfirmed(m *object.Meta, wanted Lookups, cached Owners, policies *config.Set) map[object.Key]bool {
 	keys := map[object.Key]bool{}
-	for _, key := range wanted.Sets {
+	for _, key := range wanted.StatefulSets {
 		keys[key] = true
 	}
 	for _, hint := range wanted.Hints {

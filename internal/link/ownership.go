@@ -146,7 +146,7 @@ func indexOfHint(hints []OwnerHint, owner Owner) int {
 func mayAwaitSuccessor(m *object.Meta, owner Owner) bool {
 	const margin = 2 * time.Second
 	older := m.Created.Before(owner.Deleted.Truncate(time.Second))
-	outlasted := !m.Created.After(owner.Deleted) && m.Created.Add(margin).Before(owner.Went)
+	outlasted := !m.Created.After(owner.Deleted) && m.Created.Add(margin).Before(owner.GoneAt)
 	return owner.Gone && !older && !outlasted
 }
 

@@ -107,7 +107,7 @@ func TestWitnessSpeaksOnlyForWhatCarriesSextonsOwnLink(t *testing.T) {
 
 func TestOwnershipSaysWhetherItRestsOnSettingsThatCameAfterTheOwnerWent(t *testing.T) {
 	today := fixture.Policies("extra-dependents=pvc")
-	pvc := fixture.Object(fixture.Claim, "shop/data", annotated)
+	pvc := fixture.Object(fixture.PVC, "shop/data", annotated)
 	for name, c := range map[string]struct {
 		then *config.Set
 		want bool
@@ -150,7 +150,7 @@ func TestObjectFromTheSecondOfTheDeletionCountsOnlyIfItsOwnerOutlastedIt(t *test
 		2 * time.Second: false,
 		3 * time.Second: true,
 	} {
-		owner := link.Owner{Meta: dying, Gone: true, Went: dying.Deleted.Add(lasted)}
+		owner := link.Owner{Meta: dying, Gone: true, GoneAt: dying.Deleted.Add(lasted)}
 		if _, belongs := link.OwnershipOf(m, owner, nil, newWorld().policies); belongs != want {
 			t.Errorf("an owner that lasted %v: tied %t", lasted, belongs)
 		}

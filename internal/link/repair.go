@@ -259,7 +259,7 @@ func NeedsAdmission(m *object.Meta, edit object.Edit) bool {
 // ManagerFor is the field manager under which to make an edit. A ByReferenceOnly link has a manager of its own.
 func ManagerFor(m *object.Meta, edit object.Edit) string {
 	if m.Resource.Group == config.RBACGroup && edit.References != nil && addsReference(m, edit) {
-		return object.BareManager
+		return object.ReferenceOnlyManager
 	}
 	return v1alpha1.FieldManager
 }

@@ -101,7 +101,7 @@ func (d *draft) dropForeignLinks(foreign []Link) {
 func (d *draft) reviewLinks(kept bool) {
 	for _, l := range slices.Clone(d.links) {
 		// A link to an unknown kind stays, because a restore may bring the CRD last.
-		if p := d.Policies.Digested(l.Kind); p != nil {
+		if p := d.Policies.KindByDigest(l.Kind); p != nil {
 			d.reviewLink(l, p, kept)
 		}
 	}

@@ -46,9 +46,9 @@ func Unlink(m *object.Meta, owner types.UID, how UnlinkMode) object.Edit {
 	return d.finish().Edit
 }
 
-// Sever is the edit that ends all of an object's ties to some owners. Unlike
+// UnlinkAll is the edit that ends all of an object's ties to some owners. Unlike
 // Unlink, it also removes the references that others wrote.
-func Sever(m *object.Meta, owners []types.UID, how UnlinkMode) object.Edit {
+func UnlinkAll(m *object.Meta, owners []types.UID, how UnlinkMode) object.Edit {
 	d := newDraft(Input{Object: m})
 	d.references = slices.DeleteFunc(d.references, func(ref metav1.OwnerReference) bool {
 		return slices.Contains(owners, ref.UID)
@@ -98,9 +98,9 @@ func Purge(m *object.Meta) object.Edit {
 	return edit
 }
 
-// Barely is the part of an edit that Kubernetes allows on any RBAC object: the
+// ReferencesOnly is the part of an edit that Kubernetes allows on any RBAC object: the
 // change to its references. There is none if that alone would lose evidence.
-func Barely(m *object.Meta, edit object.Edit) (object.Edit, bool) {
+func ReferencesOnly(m *object.Meta, edit object.Edit) (object.Edit, bool) {
 	if edit.References == nil {
 		return object.Edit{}, false
 	}
@@ -121,7 +121,7 @@ func Abandoned(m *object.Meta, policies *config.Set) object.Edit {
 	// Bad settings of the object's own kind may hide its owned-by.
 	misconfigured := own != nil && len(own.Errors) > 0
 	edit := withdrawEnded(m, func(l Link) bool {
-		p := policies.Digested(l.Kind)
+		p := policies.KindByDigest(l.Kind)
 		if p == nil {
 			return false
 		}
@@ -143,7 +143,7 @@ func Abandoned(m *object.Meta, policies *config.Set) object.Edit {
 func PolicyBehind(m *object.Meta, policies *config.Set) *config.Policy {
 	p := policies.Kind(m.Resource.GroupKind())
 	if links := Of(m); len(links) > 0 && !m.HasFinalizer(v1alpha1.Finalizer) {
-		p = policies.Digested(links[0].Kind)
+		p = policies.KindByDigest(links[0].Kind)
 	}
 	return p.In(policies.Namespace(m.Namespace))
 }

@@ -27,7 +27,7 @@ func Witnessed(witness *object.Meta) types.UID {
 // may cross namespaces, or in Sexton's own namespace if it has none.
 func WitnessAt(owner *object.Meta, policies *config.Set) types.NamespacedName {
 	return types.NamespacedName{
-		Namespace: cmp.Or(owner.Namespace, policies.Home()),
+		Namespace: cmp.Or(owner.Namespace, policies.OwnNamespace()),
 		Name:      "sexton-" + strings.ToLower(string(owner.UID)),
 	}
 }

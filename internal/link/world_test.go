@@ -102,10 +102,10 @@ func (w world) restricted() world {
 	return w
 }
 
-// decide finds only the owners that Wanted asks for, and asks for the right
+// decide finds only the owners that LookupsFor asks for, and asks for the right
 // to delete only if the verdict needs it, as admission does.
 func (w world) decide(m *object.Meta, write *link.Write) link.Verdict {
-	wanted := link.Wanted(m, write, w.policies)
+	wanted := link.LookupsFor(m, write, w.policies)
 	in := link.Input{Object: m, Policies: w.policies, Write: write}
 	for _, owner := range w.owners {
 		if isWanted(owner, wanted) {
@@ -128,7 +128,7 @@ func isWanted(owner link.Owner, wanted link.Lookups) bool {
 	return slices.ContainsFunc(wanted.Hints, hinted) ||
 		slices.ContainsFunc(wanted.Links, linkedTo) ||
 		slices.ContainsFunc(wanted.References, referenced) ||
-		slices.Contains(wanted.Sets, key)
+		slices.Contains(wanted.StatefulSets, key)
 }
 
 // create, update and reconcile return the object as it is stored afterwards.

@@ -12,12 +12,12 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 )
 
-// BareManager is the field manager of a reference that Sexton adds without
+// ReferenceOnlyManager is the field manager of a reference that Sexton adds without
 // link labels. It is all that tells such a reference from an operator's.
-const BareManager = v1alpha1.FieldManager + "-reference"
+const ReferenceOnlyManager = v1alpha1.FieldManager + "-reference"
 
-// PromptManager is the field manager of an empty patch that asks Sexton's webhook to link a stored object.
-const PromptManager = v1alpha1.FieldManager + "-prompt"
+// TriggerManager is the field manager of an empty patch that asks Sexton's webhook to link a stored object.
+const TriggerManager = v1alpha1.FieldManager + "-prompt"
 
 // Manager sums up one entry of managedFields.
 type Manager struct {
@@ -83,7 +83,7 @@ func (m *Manager) readFields(raw []byte) {
 		}
 	}
 	slices.Sort(m.Finalizers)
-	if m.Name != BareManager && m.Name != v1alpha1.FieldManager {
+	if m.Name != ReferenceOnlyManager && m.Name != v1alpha1.FieldManager {
 		return
 	}
 	for key := range metadata.References {

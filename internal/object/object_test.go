@@ -56,14 +56,14 @@ func TestManagedFieldsShowWhoWroteWhat(t *testing.T) {
 		subresource, fields string
 		want                object.Manager
 	}{
-		"spec":               {"", `{"f:spec":{},"f:metadata":{"f:labels":{}}}`, object.Manager{Content: true}},
-		"status subresource": {"status", `{"f:status":{}}`, object.Manager{Status: true}},
-		"inline status":      {"", `{"f:status":{}}`, object.Manager{Status: true}},
-		"scale":              {"scale", `{"f:spec":{"f:replicas":{}}}`, object.Manager{}},
-		"finalizers":         {"", finalizers, object.Manager{Finalizers: []string{"a/x", "b/x"}}},
-		"unreadable":         {"", `[`, object.Manager{}},
-		"operator":           {"", reference, object.Manager{}},
-		object.BareManager:   {"", reference, object.Manager{References: []types.UID{"u1"}}},
+		"spec":                      {"", `{"f:spec":{},"f:metadata":{"f:labels":{}}}`, object.Manager{Content: true}},
+		"status subresource":        {"status", `{"f:status":{}}`, object.Manager{Status: true}},
+		"inline status":             {"", `{"f:status":{}}`, object.Manager{Status: true}},
+		"scale":                     {"scale", `{"f:spec":{"f:replicas":{}}}`, object.Manager{}},
+		"finalizers":                {"", finalizers, object.Manager{Finalizers: []string{"a/x", "b/x"}}},
+		"unreadable":                {"", `[`, object.Manager{}},
+		"operator":                  {"", reference, object.Manager{}},
+		object.ReferenceOnlyManager: {"", reference, object.Manager{References: []types.UID{"u1"}}},
 	} {
 		var fields metav1.FieldsV1
 		if err := fields.UnmarshalJSON([]byte(c.fields)); err != nil {

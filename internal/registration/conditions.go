@@ -144,7 +144,7 @@ func touchesEvidence(kinds []*config.Policy) string {
 	)
 	trigger := allOf(
 		"has(request.options.fieldManager)",
-		"request.options.fieldManager == "+quote(object.PromptManager),
+		"request.options.fieldManager == "+quote(object.TriggerManager),
 	)
 	return "(" + isCreate + " ? " + create + " : " + anyOf(update, trigger) + ")"
 }

@@ -29,7 +29,7 @@ func teardownScope(policies *config.Set, dependents []*object.Resource) Scope {
 		Rules:             rules,
 		NamespaceSelector: optedInNamespaces(policies),
 		MatchConditions:   matchConditions(expression),
-		home:              policies.Home(),
+		home:              policies.OwnNamespace(),
 	}
 }
 
@@ -54,7 +54,7 @@ func deletesCollection() string {
 // collectsLinkedObject is true of the garbage collector's delete of an object that may have a reference of Sexton's.
 // The collector names the UID in every delete, and kubectl never does.
 func collectsLinkedObject() string {
-	managedBySexton := isIn("entry.?manager.orValue('')", []string{v1alpha1.FieldManager, object.BareManager})
+	managedBySexton := isIn("entry.?manager.orValue('')", []string{v1alpha1.FieldManager, object.ReferenceOnlyManager})
 	return allOf(
 		anyOf(requestedBy(config.Collectors), quote(user.SystemPrivilegedGroup)+" in request.userInfo.groups"),
 		"request.options.?preconditions.?uid.hasValue()",
@@ -91,7 +91,7 @@ func OfGuard(policies *config.Set, operators []config.Account, self string) Scop
 			MatchExpressions: []metav1.LabelSelectorRequirement{notExcluded(policies)},
 		},
 		MatchConditions: matchConditions(never),
-		home:            policies.Home(),
+		home:            policies.OwnNamespace(),
 	}
 	if len(operators) == 0 {
 		return s

@@ -44,19 +44,19 @@ func Of(policies *config.Set, self string) map[string]Scope {
 			Rules:             writeRules(owners),
 			NamespaceSelector: optedIn,
 			MatchConditions:   matchConditions(ownersCondition(self)),
-			home:              policies.Home(),
+			home:              policies.OwnNamespace(),
 		},
 		Dependents.Name(): {
 			Rules:             writeRules(dependents),
 			NamespaceSelector: optedIn,
 			MatchConditions:   matchConditions(dependentsCondition(kinds, policies, self)),
-			home:              policies.Home(),
+			home:              policies.OwnNamespace(),
 		},
 		Settings.Name(): {
 			Rules:             writeRules([]*object.Resource{kube.Namespaces, kube.CRDs, kube.Records}),
 			NamespaceSelector: &metav1.LabelSelector{},
 			MatchConditions:   matchConditions(settingsCondition()),
-			home:              policies.Home(),
+			home:              policies.OwnNamespace(),
 		},
 		Teardown.Name(): teardownScope(policies, dependents),
 	}

@@ -42,7 +42,7 @@ func (r *departures) add(last *object.Meta, seen v1alpha1.Propagation, settings 
 	r.prune()
 	now := r.clock.Now()
 	d := &departure{Owner: asOwner(last, seen).AsGone(now), seen: seen}
-	d.Went = now
+	d.GoneAt = now
 	d.Settings = settings
 	r.byUID[last.UID] = d
 	r.byKey[last.Key().Digest()] = d
@@ -50,7 +50,7 @@ func (r *departures) add(last *object.Meta, seen v1alpha1.Propagation, settings 
 }
 
 func (r *departures) prune() {
-	for len(r.oldestFirst) > 0 && r.clock.Since(r.oldestFirst[0].Went) > RememberedFor {
+	for len(r.oldestFirst) > 0 && r.clock.Since(r.oldestFirst[0].GoneAt) > RememberedFor {
 		d := r.oldestFirst[0]
 		r.oldestFirst[0] = nil
 		r.oldestFirst = r.oldestFirst[1:]
@@ -74,7 +74,7 @@ func (s *Tables) watched(uid types.UID) (link.Owner, v1alpha1.Propagation, bool)
 	if m, found := s.byUID.get(string(uid)); found && s.tables[m.Resource.GroupKind()].owners {
 		return asOwner(m, s.seen[uid]), s.seen[uid], true
 	}
-	if d, found := s.departures.byUID[uid]; found && s.clock.Since(d.Went) <= RememberedFor {
+	if d, found := s.departures.byUID[uid]; found && s.clock.Since(d.GoneAt) <= RememberedFor {
 		return d.Owner, d.seen, true
 	}
 	return link.Owner{}, "", false
@@ -89,7 +89,7 @@ func (s *Tables) Named(kind schema.GroupKind, key object.Digest) link.Owners {
 		m := t.objects[key]
 		owners = append(owners, asOwner(m, s.seen[m.UID]))
 	}
-	if d, found := s.departures.byKey[key]; found && s.clock.Since(d.Went) <= justWent {
+	if d, found := s.departures.byKey[key]; found && s.clock.Since(d.GoneAt) <= justWent {
 		owners = append(owners, d.Owner)
 	}
 	return owners

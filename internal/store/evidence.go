@@ -92,7 +92,7 @@ func mayBeOptedIn(ref metav1.OwnerReference, policies *config.Set) bool {
 	if p := policies.Kind(link.KindOf(ref)); p != nil {
 		return p.Mode > config.Off
 	}
-	return len(link.Suspects(ref, policies)) > 0
+	return len(link.CandidateKinds(ref, policies)) > 0
 }
 
 // knowsUID reports whether an owner is cached, was seen going, or has an open record.

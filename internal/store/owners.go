@@ -87,7 +87,7 @@ func (c *Cache) Known(p *config.Policy) []types.UID {
 // object's links. Until then, an owner that orphaned the object is as unknown as one from a backup.
 func (c *Cache) OwnersSynced(m *object.Meta) bool {
 	return !slices.ContainsFunc(link.Of(m), func(l link.Link) bool {
-		p := c.current.Load().Digested(l.Kind)
+		p := c.current.Load().KindByDigest(l.Kind)
 		optedIn := p != nil && p.Mode > config.Off && !p.Gone
 		return optedIn && (!c.HasSynced(p.Resource.GroupKind()) || !c.RecordsAndWitnessesSynced())
 	})
@@ -119,7 +119,7 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Own
 	for _, l := range wanted.Links {
 		owner, _ := c.Owner(l.Owner)
 		add(owner)
-		if p := policies.Digested(l.Kind); p != nil {
+		if p := policies.KindByDigest(l.Kind); p != nil {
 			add(c.Named(p.Resource.GroupKind(), l.Key)...)
 		}
 	}
@@ -127,7 +127,7 @@ func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Own
 		owner, _, _ := c.Watched(ref.UID)
 		add(owner)
 	}
-	for _, key := range wanted.Sets {
+	for _, key := range wanted.StatefulSets {
 		add(link.Owner{Meta: c.At(key)})
 	}
 	return owners

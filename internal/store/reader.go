@@ -169,7 +169,7 @@ func (r *Reader) LiveOwners(
 	ctx context.Context, m *object.Meta, wanted link.Lookups, policies *config.Set,
 ) (link.Owners, error) {
 	withoutSets := wanted
-	withoutSets.Sets = nil // A StatefulSet that has gone owns no PVC, so the cache has nothing to add.
+	withoutSets.StatefulSets = nil // A StatefulSet that has gone owns no PVC, so the cache has nothing to add.
 	cached := r.Cache.CachedOwners(withoutSets, policies)
 	keys := link.Unconfirmed(m, wanted, cached, policies)
 	live, err := r.readAll(ctx, keys, policies)
@@ -255,7 +255,7 @@ func (r *Reader) search(
 	}
 	var errs []error
 	for _, look := range []func(*object.Resource) (*object.Meta, error){beside, anywhere} {
-		for _, p := range link.Suspects(ref, policies) {
+		for _, p := range link.CandidateKinds(ref, policies) {
 			// A reference that gives only a kind's name may fit many, and the cache soon knows which.
 			cached, _, arrived := r.Cache.Watched(ref.UID)
 			if arrived && cached.Resource.GroupKind() != p.Resource.GroupKind() {

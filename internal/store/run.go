@@ -210,7 +210,7 @@ func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]wat
 			r.addWatchesFor(p, wanted)
 		}
 	}
-	for _, resource := range r.Policies().Searched() {
+	for _, resource := range r.Policies().BuiltInResources() {
 		if spec, found := wanted[resource.GroupKind()]; !found || spec.narrow {
 			wanted[resource.GroupKind()] = watchSpec{resource: resource}
 		}

@@ -144,7 +144,7 @@ func (c *ClusterState) OperatorFindings(forecast *deletion.Forecast, name string
 
 // addedBy says why whoever added a finalizer does not count as its operator.
 func addedBy(owner *object.Meta, name string) []report.Finding {
-	manager := link.Adder(owner, name)
+	manager := link.FinalizerManager(owner, name)
 	if manager == "" {
 		return nil
 	}

@@ -143,7 +143,7 @@ func (r *restoration) allowBypass(own []bypass.Webhook) error {
 	}
 	if len(own) > 0 && len(r.workloads) > 0 {
 		return fmt.Errorf("webhook %s may stop answering with the operator, and cannot be passed while %s",
-			own[0].Name, p.Says(v1alpha1.BypassDeadWebhooksKey, "false"))
+			own[0].Name, p.DescribeSetting(v1alpha1.BypassDeadWebhooksKey, "false"))
 	}
 	return nil
 }

@@ -260,7 +260,7 @@ func (s *scanner) checkLinks(ctx context.Context) {
 			if _, seen := s.known[l.Owner]; seen {
 				continue
 			}
-			p := s.Policies.Digested(l.Kind)
+			p := s.Policies.KindByDigest(l.Kind)
 			if p == nil {
 				if s.Hidden.Definitions == nil {
 					s.result.kindGone = append(s.result.kindGone, s.lookUp(d.uid))

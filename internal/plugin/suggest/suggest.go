@@ -259,7 +259,7 @@ func (s *sample) suggestNeeds(r *report.Report) {
 	}
 	ownersWith := map[string]int{}
 	for _, field := range s.specStrings {
-		for _, resource := range config.BuiltinNeeds {
+		for _, resource := range config.BuiltInNeeds {
 			named := object.Key{Kind: resource.GroupKind(), Namespace: field.namespace, Name: field.value}
 			need := config.Need{Resource: resource.Plural, Path: field.path}
 			if exists[named] && need.Valid() && !slices.Contains(s.policy.Needs, need) {

@@ -190,7 +190,7 @@ func (f *ruleFinder) try(rule setting) trial {
 		if len(owners) == 0 {
 			continue
 		}
-		for _, key := range link.SetsOf(m, link.OwnerHints(m, policies)) {
+		for _, key := range link.StatefulSetsOf(m, link.OwnerHints(m, policies)) {
 			if set := f.byKey[key]; set != nil {
 				owners = append(owners, link.Owner{Meta: set})
 			}
