@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,9 +37,7 @@ func (s *Sexton) setWebhookTimeout(seconds int64) error {
 		configuration := &Object{}
 		configuration.SetGroupVersionKind(registrationv1.SchemeGroupVersion.WithKind(kind))
 		err := s.admin.Get(s.t.Context(), client.ObjectKey{Name: "sexton"}, configuration)
-		if apierrors.IsNotFound(err) {
-			continue // Sexton may lack the right to make the validating one.
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 		webhooks, _, _ := unstructured.NestedSlice(configuration.Object, "webhooks")

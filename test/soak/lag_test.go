@@ -141,6 +141,9 @@ func sparesNewlyPaused(e faultEnv) {
 		e.Delete(operator.AddFinalizer(owner, operatorFinalizer))
 	}
 	e.AwaitMetric(3, "sexton_owners_terminating", "kind", f.kind.Name)
+	// Sexton takes its idle finalizer off, and does nothing more until its watch has shown that write.
+	e.Await(unpaused, "has lost Sexton's finalizer", func(o *harness.Object) bool { return !harness.Held(o) })
+	e.CatchUp()
 
 	catchUp := e.proxy.lag(e.t, f.kind.Plural)
 	e.Update(waiting, mark(v1alpha1.PausedKey, true))
