@@ -18,7 +18,8 @@ import (
 )
 
 func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
-	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
+	// Without Sexton's finalizer the owner would go at its release, and Kubernetes might delete the Secret first.
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"), harness.Set("inject-finalizer", "true"))
 	cache := s.finalizedOwner("cache")
 	secret := s.operator.Create(harness.Secret(s.namespace, "password", harness.OwnedBy(cache)))
 	s.operator.Uninstall()
