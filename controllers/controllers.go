@@ -1,5 +1,5 @@
-// Package controllers decides when Sexton acts. Each file has one controller-runtime
-// Reconciler, and routing.go turns the store's changes into requests for them.
+// Package controllers decides when Sexton acts. Each controller-runtime Reconciler has
+// a file of its own, and routing.go turns the store's changes into requests for them.
 package controllers
 
 import (

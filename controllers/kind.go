@@ -199,7 +199,7 @@ func sameSettings(a, b *config.Policy) bool {
 		slices.Equal(a.Warnings, b.Warnings)
 }
 
-// abandonedResources lists those in which a kind may have links that it no longer answers for.
+// abandonedResources lists the resources in which a kind may have links that it no longer answers for.
 func abandonedResources(before, after *config.Policy, policies *config.Set) []*object.Resource {
 	resources := before.Dependents()
 	if before.Mode == config.Misconfigured {

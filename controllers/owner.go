@@ -134,7 +134,7 @@ type ownerController struct {
 	since time.Time
 	// stop cancels the work in flight, and waits for the workers.
 	stop func()
-	// madeWay is true once the owners have been queued for link.AddedFirst.
+	// madeWay is true once makeWayForOperator has queued the owners.
 	madeWay atomic.Bool
 
 	// policy and resynced belong to the KindReconciler.

@@ -106,7 +106,7 @@ func changesLinks(before, after *object.Meta, policies *config.Set) bool {
 
 // recordOrWitnessChanged queues what a change to an owner's record or witness bears on.
 func (s *shared) recordOrWitnessChanged(uid types.UID) {
-	// A mass deletion changes many, and one look at them all is enough.
+	// A mass deletion changes many records and witnesses, and one look at them all is enough.
 	const gather = time.Second
 	if owner, found := s.store.Cache.Owner(uid); found {
 		s.owners.add(owner.Meta)

@@ -48,7 +48,7 @@ type strayRequest struct {
 	// nextTurn asks the periodic search to pick its next place.
 	nextTurn bool
 
-	// inTurn is true if the periodic search has picked the place, and no event.
+	// inTurn is true if the periodic search has picked the place, and false if an event has.
 	inTurn bool
 }
 

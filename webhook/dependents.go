@@ -117,7 +117,7 @@ func (h dependentsHandler) decideLive(ctx context.Context, req admission.Request
 // decideFromCache does what cannot wait when a look-up has failed. Otherwise a
 // blind PUT might be refused, or a restored or cross-namespace object deleted.
 func (h dependentsHandler) decideFromCache(in link.Input) link.Verdict {
-	// A quiet write may be the garbage collector's, which must not get its reference back.
+	// A write that changes no evidence may be the garbage collector's, which must not get its reference back.
 	if in.Write.KeepsEvidence(in.Object) {
 		return link.Verdict{}
 	}

@@ -11,7 +11,8 @@ import (
 	"sexton.dev/sexton/internal/operator"
 )
 
-// runClocks starts, stops and restarts the three clocks. lastRelease is that of another finalizer, if it counts.
+// runClocks starts, stops and restarts a finalizer's Waiting, Down and Gone clocks.
+// lastRelease is when another finalizer was released, or zero if that restarts nothing.
 func (p *planner) runClocks(entry *v1alpha1.FinalizerStatus, health operator.Health, lastRelease time.Time) {
 	if p.Previous.Mode != p.Status.Mode {
 		// Time in audit mode does not count, so that enforcing gives a backlog its full deadline.
@@ -89,8 +90,8 @@ func (p *planner) runClock(since *metav1.MicroTime, condition bool, restarts ...
 	return since
 }
 
-// A timer is a deadline with its start.
-type timer struct {
+// A deadlineClock is one of the three release-after settings, with the time from which that setting counts.
+type deadlineClock struct {
 	key   string
 	since *metav1.MicroTime
 	limit config.Deadline
@@ -98,9 +99,9 @@ type timer struct {
 	applies bool
 }
 
-func clocksOf(entry *v1alpha1.FinalizerStatus, p *config.Policy) []timer {
+func clocksOf(entry *v1alpha1.FinalizerStatus, p *config.Policy) []deadlineClock {
 	down := entry.OperatorState == v1alpha1.OperatorDown
-	return []timer{
+	return []deadlineClock{
 		{v1alpha1.ReleaseAfterKey, entry.WaitingSince, p.ReleaseAfter, true},
 		{v1alpha1.ReleaseAfterDownKey, entry.DownSince, p.ReleaseAfterDown, down},
 		{v1alpha1.ReleaseAfterGoneKey, entry.GoneSince, p.ReleaseAfterGone, true},
@@ -109,10 +110,10 @@ func clocksOf(entry *v1alpha1.FinalizerStatus, p *config.Policy) []timer {
 
 // slack is how far a record's clock may lag behind a restarted one. A new
 // process waits as long, to see for itself whether the operator makes progress.
-func (c timer) slack() time.Duration { return time.Duration(c.limit) / 10 }
+func (c deadlineClock) slack() time.Duration { return time.Duration(c.limit) / 10 }
 
 // movedFrom reports whether a clock has started, stopped, or moved by more than its slack.
-func (c timer) movedFrom(before timer) bool {
+func (c deadlineClock) movedFrom(before deadlineClock) bool {
 	if c.since == nil || before.since == nil {
 		return c.since != before.since
 	}

@@ -81,7 +81,8 @@ type Plan struct {
 
 	// collectTimeout and releaseTimeout keep a webhook that hangs on each dependent from holding the owner.
 	collectTimeout, releaseTimeout time.Duration
-	// unconditional is true unless Sexton is collecting, and collect-timeout has yet to pass.
+	// unconditional is true before the collection begins, and once collect-timeout has passed.
+	// Then a failed write does not keep Sexton's finalizer on.
 	unconditional bool
 	// onRecord is true if the deletion is one that has a record.
 	onRecord bool

@@ -13,8 +13,8 @@ import (
 	"sexton.dev/sexton/internal/record"
 )
 
-// known lists the operators' finalizers that are or were on the owner, those that still are first.
-func (s *Snapshot) known() []string {
+// knownFinalizers lists the operators' finalizers that are or were on the owner, those that still are first.
+func (s *Snapshot) knownFinalizers() []string {
 	names := s.Holding()
 	add := func(name string) {
 		if !slices.Contains(names, name) {
@@ -33,12 +33,12 @@ func (s *Snapshot) known() []string {
 	return names
 }
 
-// Finalizers lists those whose operator matters: they hold the owner, or were on it and hold a dependent.
+// Finalizers lists the finalizers whose operator matters: they hold the owner, or were on it and hold a dependent.
 func (s *Snapshot) Finalizers() []string {
 	if holding := s.Holding(); len(holding) > 0 {
 		return holding
 	}
-	return slices.DeleteFunc(s.known(), func(name string) bool {
+	return slices.DeleteFunc(s.knownFinalizers(), func(name string) bool {
 		holds := func(d Dependent) bool { return d.Terminating() && d.HasFinalizer(name) }
 		return !slices.ContainsFunc(s.Dependents, holds)
 	})
@@ -47,8 +47,8 @@ func (s *Snapshot) Finalizers() []string {
 // awaitOperator is the stage that brings the entry of each finalizer up to date, and plans the release that is due.
 func (p *planner) awaitOperator() {
 	pending := p.Finalizers()
-	for _, name := range p.known() {
-		p.Status.Finalizers = append(p.Status.Finalizers, p.carryOver(name, slices.Contains(pending, name)))
+	for _, name := range p.knownFinalizers() {
+		p.Status.Finalizers = append(p.Status.Finalizers, p.carryOverFinalizer(name, slices.Contains(pending, name)))
 	}
 
 	last := lastRelease(p.Status.Finalizers)
@@ -152,8 +152,8 @@ func announcedUntil(entry v1alpha1.FinalizerStatus) time.Time {
 	return entry.ReleaseAt.Add(time.Minute)
 }
 
-// carryOver is a finalizer's last entry, with the news of whether it is still on the owner.
-func (p *planner) carryOver(name string, pending bool) v1alpha1.FinalizerStatus {
+// carryOverFinalizer is a finalizer's last entry, with the news of whether it is still on the owner.
+func (p *planner) carryOverFinalizer(name string, pending bool) v1alpha1.FinalizerStatus {
 	entry := v1alpha1.FinalizerStatus{Name: name}
 	if previous := record.EntryOf(p.Previous, name); previous != nil {
 		entry = *previous

@@ -32,8 +32,8 @@ type memory struct {
 
 	// outdated is true if the record must be read again.
 	outdated bool
-	// watched is the record's version when the store was last asked.
-	watched string
+	// cachedRecordVersion is the record's version when the store was last asked.
+	cachedRecordVersion string
 	// edited is the cached version of the owner when Sexton last wrote to it.
 	edited string
 	// refused is the version of the owner from which Sexton was refused to take its finalizer early.
@@ -79,8 +79,8 @@ func (r *Runner) syncRecord(ctx context.Context, d *memory, owner link.Owner) er
 	if cached, found := r.Reader.Cache.RecordSummary(owner.UID); found && !d.outdated {
 		// Versions have no order to rely on, since restoring etcd sets them back.
 		version := cached.ResourceVersion
-		d.outdated = d.Stored == nil || version != d.Stored.ResourceVersion && version != d.watched
-		d.watched = version
+		d.outdated = d.Stored == nil || version != d.Stored.ResourceVersion && version != d.cachedRecordVersion
+		d.cachedRecordVersion = version
 	}
 	if !d.outdated {
 		return nil
@@ -201,7 +201,7 @@ func (r *Runner) EachSummary(visit func(*Summary)) {
 // what earlier leaders released. What this one did, it knows before any watch does.
 type releaseLimits struct {
 	mu sync.Mutex
-	// counted has both, by CRD.
+	// counted has the releases of earlier leaders and of this one, by CRD.
 	counted map[string]Counted
 	// own has the owners for which this process knows better than their record, each with for how long.
 	own map[types.UID]time.Time

@@ -196,7 +196,7 @@ func (r *Reader) readDependents(
 	// Asked first, so that nothing is listed between the two questions and missed by both.
 	s.NotSynced = r.Cache.NotSyncedFor(s.Owner.Meta, r.Settings.Reach(s.Policy))
 	for _, m := range r.Cache.Candidates(s.Owner.Meta) {
-		others, err := r.otherOwners(ctx, m, s.Owner, policies, fresh && kube.Freshness(deciding))
+		others, err := r.hintedOwners(ctx, m, s.Owner, policies, fresh && kube.Freshness(deciding))
 		d, ours := s.asDependent(m, others, policies)
 		if !ours {
 			continue
@@ -205,7 +205,7 @@ func (r *Reader) readDependents(
 			d.OtherOwner = "another owner that its name fits"
 			d.LookupFailed = true
 		} else if deciding && d.Against == "" {
-			d.OtherOwner, d.LookupFailed = r.otherOwner(ctx, m, s.Owner, policies, fresh)
+			d.OtherOwner, d.LookupFailed = r.livingCoOwner(ctx, m, s.Owner, policies, fresh)
 		}
 		s.Dependents = append(s.Dependents, d)
 	}
@@ -215,8 +215,8 @@ func (r *Reader) readDependents(
 	}
 }
 
-// otherOwners looks up the owners that an unlinked object's hints name.
-func (r *Reader) otherOwners(
+// hintedOwners looks up the owners that an unlinked object's hints name.
+func (r *Reader) hintedOwners(
 	ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness,
 ) (link.Owners, error) {
 	wanted := link.OtherOwners(m, owner.UID, policies)
@@ -226,8 +226,8 @@ func (r *Reader) otherOwners(
 	return r.Cache.CachedOwners(wanted, policies), nil
 }
 
-// otherOwner names another owner of a dependent that lives, or may.
-func (r *Reader) otherOwner(
+// livingCoOwner names another owner of a dependent that lives, or may.
+func (r *Reader) livingCoOwner(
 	ctx context.Context, m *object.Meta, owner link.Owner, policies *config.Set, fresh kube.Freshness,
 ) (name string, failed bool) {
 	if uid, linked := link.OtherLink(m, owner.UID); linked {
@@ -305,7 +305,7 @@ func (r *Reader) hasSiblings(ctx context.Context, s *Snapshot, fresh kube.Freshn
 }
 
 // readBuiltIn derives the settings of an object that is no custom resource. With
-// live, it makes sure that those of the kinds that name its finalizers have not just changed.
+// live, it makes sure that no kind that names one of the object's finalizers has just changed its settings.
 func (r *Reader) readBuiltIn(ctx context.Context, s *Snapshot, policies *config.Set, assume, live bool) error {
 	finalizers := config.OperatorFinalizers(s.Owner.Meta)
 	for _, entry := range s.Previous.Finalizers {

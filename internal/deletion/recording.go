@@ -25,7 +25,7 @@ func (p *planner) planRecord() {
 		return
 	}
 
-	write := StoreRecord{On: On{p.Owner.Meta}, Cleanup: p.cleanup(p.Status), Over: p.Stored, Redact: p.Policy.Redact}
+	write := StoreRecord{On: On{p.Owner.Meta}, Cleanup: p.recordOf(p.Status), Over: p.Stored, Redact: p.Policy.Redact}
 	hasManifest := p.Stored != nil && p.Stored.Spec.ManifestSecret != nil
 	switch {
 	case p.releasesFrom(p.Owner.UID), len(p.releases) > 0 && !hasManifest && !p.Owner.Gone:
@@ -52,14 +52,14 @@ func (p *planner) announce(announcement StoreRecord) {
 		untried := p.statusAfter(p.Snapshot, nil, p.now)
 		summarize(p.Snapshot, &untried, p.now)
 		first := announcement
-		first.Cleanup = p.cleanup(untried)
+		first.Cleanup = p.recordOf(untried)
 		p.records = append(p.records, first)
 	}
 	p.records = append(p.records, StoreManifest{announcement.On, p.Stored}, announcement)
 }
 
-// cleanup is the record of a status. It has nothing of the owner's content yet.
-func (p *planner) cleanup(status v1alpha1.CleanupStatus) *v1alpha1.Cleanup {
+// recordOf is the record of a status. It has nothing of the owner's content yet.
+func (p *planner) recordOf(status v1alpha1.CleanupStatus) *v1alpha1.Cleanup {
 	owner := p.Owner
 	cleanup := &v1alpha1.Cleanup{
 		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Cleanup"},

@@ -134,7 +134,7 @@ func (r *Runner) StepBuiltIn(ctx context.Context, last *object.Meta, since time.
 	const recheck = 10 * time.Second
 
 	m, cached := r.Reader.Cache.Object(last.UID)
-	// A person's command does not keep the cache of these current.
+	// A person's command does not watch built-in objects, so its cache may be out of date.
 	if !cached || r.Forced {
 		live, err := r.Reader.Live.Get(ctx, last.Resource, last.Namespace, last.Name)
 		if err != nil {

@@ -44,7 +44,7 @@ type Snapshot struct {
 	Operators map[string]operator.Facts
 
 	Dependents []Dependent
-	// NotSynced lists resources that may hold more dependents.
+	// NotSynced lists resources that may hold more dependents. One that keeps failing is not among them.
 	NotSynced []string
 	// Namesake is true if another owner has the name of this one, which is gone.
 	Namesake bool
@@ -61,16 +61,17 @@ type Snapshot struct {
 	RoomAt time.Time
 	// Forced skips every deadline, and no other guard.
 	Forced bool
-	// AskedBy is the user on whose word that is.
+	// AskedBy is the user who forced the deletion.
 	AskedBy string
 	// IgnorePause sets pause marks aside, on a person's word.
 	IgnorePause bool
 
 	// Stakes has, for each of Held, the data that its release would concern. It is read only before a release.
 	Stakes map[types.UID][]Stake
-	// StakesUnread is why that could not be worked out. Nothing is released then.
+	// StakesUnread is why Stakes could not be worked out. Nothing is released then.
 	StakesUnread *Failure
-	// Uncovered is read with them, while an operator's finalizer holds the owner.
+	// Uncovered is what a release would leave behind.
+	// It is read only live, while an operator's finalizer holds the owner.
 	Uncovered []Leftover
 	// Unconfirmed is why the snapshot could not be read live. Nothing is written on the word of a cache.
 	Unconfirmed *Failure

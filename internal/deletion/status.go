@@ -17,7 +17,7 @@ import (
 // recordAfter is how long a deletion may take and still be ordinary.
 const recordAfter = 30 * time.Second
 
-// finishStatus finishes the status, and decides whether the deletion needs a record.
+// finishStatus adds the blocker and the summary to the status, and decides whether the deletion needs a record.
 func (p *planner) finishStatus() {
 	p.countReleases()
 	status := &p.Status

@@ -113,6 +113,7 @@ func (p *Plan) changes() []Write {
 }
 
 // Acts reports whether the plan changes anything of a user's, and so needs a live snapshot.
+// Storing a record and sealing a witness do not count.
 func (p *Plan) Acts() bool { return len(p.changes()) > 0 }
 
 // All picks the writes of one type.

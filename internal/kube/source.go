@@ -168,10 +168,10 @@ func withSizeLimit(ctx context.Context, size int64) context.Context {
 // sizeLimiter enforces withSizeLimit.
 type sizeLimiter struct{ next http.RoundTripper }
 
-func (b sizeLimiter) WrappedRoundTripper() http.RoundTripper { return b.next }
+func (l sizeLimiter) WrappedRoundTripper() http.RoundTripper { return l.next }
 
-func (b sizeLimiter) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.next.RoundTrip(request)
+func (l sizeLimiter) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.next.RoundTrip(request)
 	size, set := request.Context().Value(sizeKey{}).(int64)
 	if err != nil || !set {
 		return response, err

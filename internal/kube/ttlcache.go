@@ -59,24 +59,24 @@ func NewTTLCache[K comparable, V any](clock clock.PassiveClock) *TTLCache[K, V] 
 }
 
 // Get returns a result that is younger than maxAge or still being fetched, or else fetches one.
-func (m *TTLCache[K, V]) Get(
+func (c *TTLCache[K, V]) Get(
 	ctx context.Context, key K, maxAge time.Duration, fetch func(context.Context) (V, error),
 ) (V, error) {
-	now := m.clock.Now()
-	m.mu.Lock()
-	entry, found := m.entries[key]
+	now := c.clock.Now()
+	c.mu.Lock()
+	entry, found := c.entries[key]
 	if found && !entry.usable(now, maxAge) {
 		found = false
 	}
 	if !found {
-		if now.Sub(m.pruned) > entryLifetime {
-			maps.DeleteFunc(m.entries, func(_ K, e *ttlEntry[V]) bool { return now.Sub(e.began) > entryLifetime })
-			m.pruned = now
+		if now.Sub(c.pruned) > entryLifetime {
+			maps.DeleteFunc(c.entries, func(_ K, e *ttlEntry[V]) bool { return now.Sub(e.began) > entryLifetime })
+			c.pruned = now
 		}
 		entry = &ttlEntry[V]{began: now, done: make(chan struct{})}
-		m.entries[key] = entry
+		c.entries[key] = entry
 	}
-	m.mu.Unlock()
+	c.mu.Unlock()
 
 	if !found {
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
@@ -96,23 +96,23 @@ func (m *TTLCache[K, V]) Get(
 }
 
 // usable reports whether the entry is young enough, or is still being fetched.
-func (r *ttlEntry[V]) usable(now time.Time, maxAge time.Duration) bool {
+func (e *ttlEntry[V]) usable(now time.Time, maxAge time.Duration) bool {
 	select {
-	case <-r.done:
-		if r.err != nil {
+	case <-e.done:
+		if e.err != nil {
 			maxAge = min(maxAge, time.Second)
 		}
-		return now.Sub(r.began) < maxAge
+		return now.Sub(e.began) < maxAge
 	default:
 		return true
 	}
 }
 
 // Last returns the latest finished result, however old.
-func (m *TTLCache[K, V]) Last(key K) (value V, found bool) {
-	m.mu.Lock()
-	entry, found := m.entries[key]
-	m.mu.Unlock()
+func (c *TTLCache[K, V]) Last(key K) (value V, found bool) {
+	c.mu.Lock()
+	entry, found := c.entries[key]
+	c.mu.Unlock()
 	if !found {
 		return value, false
 	}

@@ -35,6 +35,7 @@ func (e UndoneError) Error() string { return string(e) + " was put back in the s
 
 // Writer changes and deletes users' objects. Each write carries the UID and the resource version that
 // it was decided on, so it happens to the object that was looked at, as it was then, or not at all.
+// Only the delete of a witness, or of an owner that is already terminating, carries the UID alone.
 type Writer struct {
 	clients *Clients
 	// unwritable has the versions of RBAC objects whose labels Sexton may not change.

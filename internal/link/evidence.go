@@ -216,7 +216,7 @@ func namesKind(r *object.Resource, name string) bool {
 	return strings.EqualFold(r.Kind, name) || strings.EqualFold(r.Plural, name)
 }
 
-// StatefulSets is the resource of Lookups.Sets.
+// StatefulSets is the resource of Lookups.StatefulSets.
 var StatefulSets = &object.Resource{
 	Group:      "apps",
 	Version:    "v1",

@@ -34,7 +34,7 @@ type Tables struct {
 	seen       map[types.UID]v1alpha1.Propagation
 	departures departures
 
-	// awaited is all that is left of the objects that were skipped.
+	// awaited remembers what would make a skipped object matter. Nothing else is kept of such an object.
 	awaited bloomFilter
 	// relistedFor has the owners whose open record has already been reason to look for dependents.
 	relistedFor sets.Set[types.UID]
