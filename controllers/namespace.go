@@ -118,6 +118,7 @@ func (r *NamespaceReconciler) markHold(ctx context.Context, name string) (protec
 		return protect.NamespaceHold{}, nil // Nothing is held without the webhook.
 	}
 	teardown, readErr := r.teardowns.Read(ctx, r.store.Policies(), name, kube.Cached)
+	teardown.HoldsInDoubt = true
 	hold := teardown.Hold(r.clock.Now())
 	if len(hold.Awaited) > 0 {
 		r.events.Record(ctx, kube.Event{About: protect.Identify(teardown.Namespace), Explanation: hold.Explanation})

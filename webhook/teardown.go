@@ -32,7 +32,6 @@ func (h teardownHandler) handleDeleteCollection(ctx context.Context, req admissi
 	if req.Namespace == "" || h.Settings.Ready() != nil {
 		return admission.Allowed("")
 	}
-	// What could not be read holds nothing, but the operators that could be read still count.
 	teardown, err := h.Teardowns.Live(ctx, req.Namespace)
 	hold := teardown.Hold(h.Clock.Now())
 	if hold.Refuses(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, req.UserInfo.Username) {

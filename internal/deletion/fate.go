@@ -86,6 +86,8 @@ func (s *Snapshot) fate(d Dependent, before v1alpha1.DependentStatus, propagatio
 		return left(v1alpha1.ReasonPaused, "the owner is paused.")
 	case d.LookupFailed:
 		return pending(v1alpha1.ReasonLookupFailed, "it may also belong to "+d.OtherOwner+".")
+	case isA(d.Meta, kube.Secrets) && !d.Terminating() && s.RecordUnread:
+		return pending(v1alpha1.ReasonLookupFailed, "the record, which may show a kept volume, could not be read.")
 	case d.OtherOwner != "":
 		return kept(v1alpha1.ReasonOtherOwner, "it also belongs to "+d.OtherOwner+".")
 	case s.Namesake && !d.Followed:

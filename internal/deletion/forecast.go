@@ -88,6 +88,7 @@ func newSimulation(s *Snapshot, now time.Time) *simulation {
 	sim.Backoff = Backoff{}
 	sim.Namespace.Gone = false
 	sim.StakesUnread = nil
+	sim.NotSynced = nil
 	return sim
 }
 

@@ -82,7 +82,8 @@ func (p *planner) due(entry *v1alpha1.FinalizerStatus) bool {
 
 // mayRelease reports whether the plan may have one more release.
 func (p *planner) mayRelease() bool {
-	if p.readOnly || p.StakesUnread != nil {
+	// The search for data starts from the cached dependents, so it needs them all.
+	if p.readOnly || p.StakesUnread != nil || len(p.notSynced()) > 0 {
 		return false
 	}
 	if len(p.releases) < p.Allowance {

@@ -172,6 +172,7 @@ func (r *Runner) read(ctx context.Context, d *memory, owner link.Owner, since ti
 			return nil, err
 		}
 		s.Stored = d.Stored
+		s.RecordUnread = d.outdated
 		s.Backoff = d.Backoff
 		s.Countdown = d.Countdown
 		s.DeadWebhooks = r.Writer.DeadWebhooks()

@@ -68,6 +68,8 @@ type Snapshot struct {
 
 	// Stakes has, for each of Held, the data that its release would concern. It is read only before a release.
 	Stakes map[types.UID][]Stake
+	// RecordUnread is true if the record may say more than Previous does.
+	RecordUnread bool
 	// StakesUnread is why Stakes could not be worked out. Nothing is released then.
 	StakesUnread *Failure
 	// Uncovered is what a release would leave behind.

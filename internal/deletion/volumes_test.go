@@ -165,3 +165,29 @@ func TestClaimThatAReleaseKeptLosesItsLink(t *testing.T) {
 		t.Errorf("got %+v", p)
 	}
 }
+
+// A dependent that is not cached yet may have a volume in a namespace that the search does not know of.
+func TestNothingIsReleasedBeforeTheDependentsAreListed(t *testing.T) {
+	d := waiting(goneOperator)
+	d.NotSynced = []string{"statefulsets.apps"}
+	if p := d.at(time.Hour); len(p.Releases) > 0 || p.Wake.IsZero() {
+		t.Errorf("releases %+v, and wakes at %v", p.Releases, p.Wake)
+	}
+
+	d.NotSynced = nil
+	if p := d.at(time.Hour + time.Second); len(p.Releases) != 1 {
+		t.Errorf("once all is listed: %s", p.Status.Message)
+	}
+}
+
+// Only the record shows that a release has kept a volume.
+func TestNoSecretIsDeletedWhileTheRecordCannotBeRead(t *testing.T) {
+	secret := referenced("password")
+	secret.Resource = fixture.Secret
+	d := newDeletion().with(secret, referenced("config"))
+	d.RecordUnread = true
+
+	if p := d.at(0); len(p.Deletes) != 1 || p.Deletes[0].Name != "config" {
+		t.Errorf("deletes %v", p.Deletes)
+	}
+}

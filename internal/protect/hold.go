@@ -24,6 +24,9 @@ type Teardown struct {
 	Pending []Pending
 	// PodsRemain is read only if needsPods.
 	PodsRemain bool
+	// HoldsInDoubt is true for Sexton's own look-ups, where a failure passes. A wrong "yes" would take
+	// everything for good. The plugin's look-ups may fail for want of rights, which says nothing of Sexton's.
+	HoldsInDoubt bool
 }
 
 // Pending is a clean-up that one operator has yet to do, for owners of one kind.
@@ -103,8 +106,9 @@ func (t Teardown) Hold(now time.Time) NamespaceHold {
 	var enforced, audited []Pending
 	for _, pending := range t.Pending {
 		running := pending.Operator.Judge(now).State == v1alpha1.OperatorRunning
+		inDoubt := t.HoldsInDoubt && pending.Operator.LookupFailed()
 		switch {
-		case !running || !now.Before(t.deadline(pending.Policy)):
+		case !running && !inDoubt || !now.Before(t.deadline(pending.Policy)):
 		case t.enforces(pending.Policy):
 			enforced = append(enforced, pending)
 		default:

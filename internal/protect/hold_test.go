@@ -89,3 +89,22 @@ func TestTeardownHoldsOnlyForARunningOperatorAndNeverWithoutADeadline(t *testing
 		}
 	}
 }
+
+func TestFailedLookUpEndsNoHoldOfSextons(t *testing.T) {
+	policies := fixture.Policies("mode=enforce")
+	teardown := protect.Teardown{
+		Namespace:    config.Namespace{Name: "shop", Mode: config.Enforce, Deleted: fixture.Now},
+		Policies:     policies,
+		HoldsInDoubt: true,
+		Pending: []protect.Pending{
+			{Policy: policies.Kind(fixture.Memcached.GroupKind()), Operator: operator.Facts{Failure: "timeout"}},
+		},
+	}
+
+	if hold := teardown.Hold(fixture.Now); hold.Reason != protect.Holding {
+		t.Errorf("at once: %q", hold.Reason)
+	}
+	if hold := teardown.Hold(fixture.Now.Add(10 * time.Minute)); hold.Reason != "" {
+		t.Errorf("at the deadline: %q", hold.Reason)
+	}
+}

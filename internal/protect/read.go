@@ -83,7 +83,13 @@ func (r *TeardownReader) Live(ctx context.Context, namespace string) (Teardown, 
 		}
 		return r.readPending(ctx, policies, namespace, kube.Live)
 	})
+	if t.Policies == nil {
+		// Not even the namespace could be read in time, so the caches have to do.
+		t, _ = r.readPending(ctx, r.reader.Policies(), namespace, kube.Cached)
+	}
+	t.HoldsInDoubt = true
 	err := r.readPods(ctx, &t)
+	t.PodsRemain = t.PodsRemain || err != nil
 	return t, errors.Join(pendingErr, err)
 }
 

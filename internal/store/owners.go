@@ -22,6 +22,10 @@ func (c *Cache) Owner(uid types.UID) (link.Owner, bool) {
 	if !found || !c.HasSynced(owner.Resource.GroupKind()) {
 		return link.Owner{}, false
 	}
+	// The first list may have come in since the first look.
+	if listed, _, found := c.Watched(uid); found {
+		return c.withWitness(listed), true
+	}
 	record, recorded := c.records.get(string(uid))
 	gone := link.Owner{Meta: owner, Witnessed: !recorded || !record.Spec.OwnerRead}.AsGone(c.clock.Now())
 	return c.withWitness(gone), true

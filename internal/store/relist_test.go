@@ -279,3 +279,15 @@ func TestSyncedCacheLacksNoCandidateAndInventsNoDeletion(t *testing.T) {
 		})
 	})
 }
+
+func TestOptInThatABuildFindsBeforeItIsAnnouncedCountsAsAChange(t *testing.T) {
+	s := New(nil, config.Options{}, clocktesting.NewFakeClock(fixture.Now)).Settings
+	previous := s.Policies()
+	s.namespaces.put(config.Namespace{Name: "shop", Mode: config.Enforce})
+	s.namespacesChanged = nil
+	s.kindsChanged = true
+
+	if _, changed := s.build(previous); !slices.Equal(changed, []string{"shop"}) {
+		t.Errorf("the changed namespaces are %q", changed)
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/config"
@@ -176,7 +177,15 @@ func (s *Settings) build(previous *config.Set) (*config.Set, []string) {
 	}
 	s.kindsChanged = false
 	s.namespacesChanged = nil
-	return next.WithNamespaces(namespaces), changed
+	next = next.WithNamespaces(namespaces)
+	// A namespace's opt-in may be in the keyedStore already, and be announced only after this build.
+	announced := sets.New(changed...)
+	for name := range namespaces {
+		if !announced.Has(name) && previous.Namespace(name).Mode != next.Namespace(name).Mode {
+			changed = append(changed, name)
+		}
+	}
+	return next, changed
 }
 
 // Hidden has the refusals that a user with few rights meets in reading the settings.
