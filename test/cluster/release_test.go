@@ -113,7 +113,9 @@ func (c *cluster) awaitService() {
 
 func (c *cluster) webhookAnswers() bool {
 	c.t.Helper()
-	return harness.Held(c.Create(c.memcached.New(c.shop, "probe"), client.DryRunAll))
+	// A bare owner gets no finalizer once the kind's operator has shown that it uses one.
+	probe := c.memcached.New(c.shop, "probe", harness.Finalizer("example.com/probe"))
+	return harness.Held(c.Create(probe, client.DryRunAll))
 }
 
 // leader is the name of the pod that holds the lease, if any does.
