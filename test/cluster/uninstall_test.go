@@ -133,8 +133,9 @@ func TestUninstallLeavesOnlyTheRecordsAndANewInstallWorks(t *testing.T) {
 func TestUninstallWithEveryReplicaDeadFreesTerminatingOwners(t *testing.T) {
 	c := connect(t)
 	r := c.install(*helm4)
-	objects := c.marked()
+	// Before any owner has an operator's finalizer, so that this one gets Sexton's alone.
 	stuck := c.Create(c.memcached.New(c.shop, "stuck"))
+	objects := c.marked()
 	c.crashEveryReplica()
 	c.Delete(stuck)
 	c.Get(stuck)
