@@ -78,7 +78,7 @@ func (c *cluster) afterwards() context.Context {
 func (c *cluster) deleteAfterwards(objects ...*harness.Object) {
 	c.t.Cleanup(func() {
 		for _, object := range objects {
-			err := c.API.Delete(c.afterwards(), object.DeepCopy(), client.PropagationPolicy("Background"))
+			err := c.TryDeleteAnyway(c.afterwards(), object)
 			if client.IgnoreNotFound(err) != nil {
 				c.t.Errorf("deleting %s: %v", harness.Describe(object), err)
 			}

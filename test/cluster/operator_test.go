@@ -103,8 +103,8 @@ func TestDeletionsFinishWhileAnOperatorWorksCrashesAndIsUninstalled(t *testing.T
 	c.Survive(deployment)
 
 	t.Log("Once it is uninstalled it is Gone.")
-	c.Delete(operator.deployment)
-	c.Delete(operator.ServiceAccount)
+	c.DeleteAnyway(operator.deployment)
+	c.DeleteAnyway(operator.ServiceAccount)
 	c.AwaitGone(cache, deployment)
 	c.expectReleasedAsGone(cache)
 }

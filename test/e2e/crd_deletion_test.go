@@ -15,7 +15,7 @@ func TestDeletedCRDWithoutAnOperatorGoesWithItsObjectsAndTheirDependents(t *test
 		f := s.everyFamily("a", s.finalizedOwner)
 		s.operator.Uninstall()
 
-		s.Delete(s.memcached.CRD)
+		s.DeleteAnyway(s.memcached.CRD)
 
 		s.AwaitGone(s.memcached.CRD)
 		s.AwaitGone(f.children...)
@@ -35,7 +35,7 @@ func TestDeletedCRDKeepsItsOwnFinalizerWhileAProtectedObjectRemains(t *testing.T
 	plain := env.Create(buckets.New("", "plain", harness.Finalizer(memcachedFinalizer)))
 	billed := env.Create(buckets.New("", "billed", harness.Finalizer(protected)))
 
-	env.Delete(buckets.CRD)
+	env.DeleteAnyway(buckets.CRD)
 
 	env.AwaitGone(plain)
 	env.Consistently(harness.Quiet, "the CRD has its finalizer", func() bool {
@@ -49,7 +49,7 @@ func TestForcingACRDAwayCollectsNothingBehindAProtectedFinalizer(t *testing.T) {
 	s := openShop(harness.Shared(t), childrenByName, labelLinksOnly)
 	cluster := s.operator.AddFinalizer(s.owner("ceph"), "cephcluster.ceph.rook.io")
 	keys := s.child("ceph-keys")
-	s.Delete(s.memcached.CRD)
+	s.DeleteAnyway(s.memcached.CRD)
 	s.AwaitEvent(cluster, "Held")
 
 	s.RemoveFinalizer(s.memcached.CRD, apiextensionsv1.CustomResourceCleanupFinalizer)

@@ -101,7 +101,7 @@ func TestWhyCountsTheObjectsOfADeletedCRDInOneLineAndItsCommandLeavesNoDependent
 		s.Create(harness.Build(&corev1.LimitRange{}, s.namespace, "unwatched", harness.OwnedBy(owners[0]))),
 		s.child("shared", harness.OwnedBy(owners[0]), harness.OwnedBy(owners[1])))
 	s.operator.Uninstall()
-	s.Delete(s.memcached.CRD)
+	s.DeleteAnyway(s.memcached.CRD)
 	for _, owner := range owners {
 		s.Await(owner, "is terminating", harness.Terminating)
 	}

@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,8 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"sexton.dev/sexton/api/v1alpha1"
 )
 
 // Client acts as one user, with one field manager. Its methods never change
@@ -152,6 +155,26 @@ func (c *Client) Delete(object *Object, options ...client.DeleteOption) {
 	c.t.Helper()
 	options = append([]client.DeleteOption{client.PropagationPolicy("Background")}, options...)
 	must(c.t, c.API.Delete(c.t.Context(), object.DeepCopy(), options...), "deleting "+Describe(object))
+}
+
+// DeleteAnyway is Delete by a person who, if Sexton refuses, takes the way out that the refusal names.
+func (c *Client) DeleteAnyway(object *Object, options ...client.DeleteOption) {
+	c.t.Helper()
+	must(c.t, c.TryDeleteAnyway(c.t.Context(), object, options...), "deleting "+Describe(object))
+}
+
+// TryDeleteAnyway is DeleteAnyway for an object that may have gone, or for a clean-up after the test's end.
+func (c *Client) TryDeleteAnyway(ctx context.Context, object *Object, options ...client.DeleteOption) error {
+	options = append([]client.DeleteOption{client.PropagationPolicy("Background")}, options...)
+	err := c.API.Delete(ctx, object.DeepCopy(), options...)
+	if err == nil || !strings.Contains(err.Error(), v1alpha1.AllowDeleteKey) {
+		return err
+	}
+	allow := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "true"}}}`, v1alpha1.AllowDeleteKey)
+	if err := c.API.Patch(ctx, object.DeepCopy(), client.RawPatch(types.MergePatchType, allow)); err != nil {
+		return err
+	}
+	return c.API.Delete(ctx, object.DeepCopy(), options...)
 }
 
 // Options for Delete.

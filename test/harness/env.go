@@ -99,6 +99,14 @@ func Attach(t T, config *rest.Config) *Env {
 	}
 }
 
+// As acts as another user, such as one of Kubernetes' controllers, with that user's rights.
+func (e *Env) As(user string) *Client {
+	e.t.Helper()
+	config := rest.CopyConfig(e.Plane.Config)
+	config.Impersonate.UserName = user
+	return newClient(e.t, config, e.mapper, "kubectl")
+}
+
 var scopes atomic.Int64
 
 func scopeName(number int64) string { return fmt.Sprintf("t%04d", number) }

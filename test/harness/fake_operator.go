@@ -124,13 +124,13 @@ func (o *Operator) ScaleToZero() {
 	o.StopPod()
 }
 
-// Undeploy removes the Deployment and the pod. The account and its rights stay.
+// Undeploy removes the Deployment and the pod, as [Client.DeleteAnyway] would. The account and its rights stay.
 func (o *Operator) Undeploy() {
 	o.t.Helper()
 	o.remove(o.Deployment, o.Pod)
 }
 
-// Uninstall removes the Deployment, the pod, the account and its rights.
+// Uninstall is Undeploy, and also removes the account and its rights.
 func (o *Operator) Uninstall() {
 	o.t.Helper()
 	o.Undeploy()
@@ -141,7 +141,7 @@ func (o *Operator) Uninstall() {
 func (o *Operator) remove(objects ...*Object) {
 	o.t.Helper()
 	for _, object := range objects {
-		err := o.env.API.Delete(o.t.Context(), object.DeepCopy(), client.GracePeriodSeconds(0))
+		err := o.env.TryDeleteAnyway(o.t.Context(), object, client.GracePeriodSeconds(0))
 		must(o.t, client.IgnoreNotFound(err), "deleting "+Describe(object))
 	}
 }
