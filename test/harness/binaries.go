@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -89,6 +90,12 @@ func (e *Env) Kubectl(args ...string) Result {
 		e.t.Fatalf("kubectl %q exited with %d:\n%s", args, result.Status, result.Stderr)
 	}
 	return result
+}
+
+// Helm runs the Helm that SEXTON_TEST_HELM names, or else the one on the PATH. A non-zero status is not a failure.
+func (e *Env) Helm(args ...string) Result {
+	e.t.Helper()
+	return e.Exec(cmp.Or(os.Getenv("SEXTON_TEST_HELM"), "helm"), args...)
 }
 
 // WriteChart makes an empty directory a Helm chart of these objects, and returns it.
