@@ -28,8 +28,8 @@ var (
 	policyMessage      = regexp.MustCompile(`ValidatingAdmissionPolicy '([^']+)'`)
 )
 
-// confinement names the admission policy on Sexton's own account.
-const confinement = "sexton"
+// Confinement names the admission policy on Sexton's own account, and its binding.
+const Confinement = "sexton"
 
 // Diagnoser explains refusals.
 type Diagnoser struct {
@@ -88,7 +88,7 @@ func (d *Diagnoser) diagnose(ctx context.Context, err error, verb string, m *obj
 	}
 	if match := policyMessage.FindStringSubmatch(status.Message); match != nil {
 		name := match[1]
-		if name == confinement {
+		if name == Confinement {
 			// The policy binds nobody else, so a person can do what Sexton may not.
 			return blocked(v1alpha1.BlockedConfined, name, m.Command(byHand(verb)))
 		}

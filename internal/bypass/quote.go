@@ -45,7 +45,7 @@ func othersWords(err error, message string) (preamble, words string) {
 		return preamble + ": ", rest
 	}
 	if match := policyMessage.FindStringSubmatch(message); match != nil {
-		if match[1] == confinement {
+		if match[1] == Confinement {
 			return message, ""
 		}
 		return cutAfter(message, denied)

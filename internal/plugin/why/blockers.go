@@ -38,6 +38,9 @@ type Input struct {
 	apis          []cli.UnavailableAPI
 	hold          protect.NamespaceHold
 
+	// confined is true if the subject's namespace was forced away, and Sexton's admission policy is in force.
+	confined bool
+
 	// record is set, in place of all the above, if the subject is an owner that has gone.
 	record *v1alpha1.Cleanup
 }
@@ -266,8 +269,25 @@ var remedies = map[v1alpha1.BlockedReason]string{
 
 // refusal explains a refusal that a person has to lift, and adds the step that does.
 func (e *explainer) refusal(r *cli.Refusal, doing string) report.Finding {
-	e.fixes.Add(fmt.Sprintf(remedies[r.Reason], r.Name), r.Fix)
-	return r.Finding(doing)
+	finding, fix := r.Finding(doing), r.Fix
+	if r.Reason == v1alpha1.BlockedNamespaceGone && e.confined {
+		finding.Details = append(finding.Details, report.Factf(report.Reason(v1alpha1.BlockedConfined),
+			"Sexton's ValidatingAdmissionPolicy %s makes everybody's deletes fail there, "+
+				"because Kubernetes looks for the namespace before it asks whom a policy binds", bypass.Confinement))
+	}
+	if r.Reason == v1alpha1.BlockedNamespaceGone && !e.awaitsSexton() {
+		// The namespace may never have opted in, and need not now.
+		fix = object.Kubectl("create", "namespace", r.Name)
+	}
+	e.fixes.Add(fmt.Sprintf(remedies[r.Reason], r.Name), fix)
+	return finding
+}
+
+// awaitsSexton reports whether Sexton has a part in the deletion of the subject, or of any of its contents.
+func (e *explainer) awaitsSexton() bool {
+	return slices.ContainsFunc(append([]*node{e.subject}, e.contents...), func(n *node) bool {
+		return n.HasFinalizer(v1alpha1.Finalizer) || n.decidingForecast() != nil
+	})
 }
 
 // refusedRemoval explains the refusal to take a finalizer off an object, and what gets past the refusal.

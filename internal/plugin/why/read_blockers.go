@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
@@ -22,8 +24,22 @@ func Read(ctx context.Context, s *cli.Session, target cli.Target) (*Input, error
 	if err := in.read(ctx, s, target); err != nil {
 		return nil, err
 	}
+	namespaceGone := func(r *cli.Refusal) bool { return r.Reason == v1alpha1.BlockedNamespaceGone }
+	if in.namespaceGone || slices.ContainsFunc(in.subject.refusals, namespaceGone) {
+		in.confined = isConfined(ctx, s)
+	}
 	in.ClusterState = s.State()
 	return in, nil
+}
+
+// isConfined reports whether the admission policy on Sexton's account is in force.
+func isConfined(ctx context.Context, s *cli.Session) bool {
+	bindings := s.Clients.Kube.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings()
+	_, err := bindings.Get(ctx, bypass.Confinement, metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
+		s.NoteUnread("Sexton's admission policy", err)
+	}
+	return err == nil
 }
 
 func (in *Input) read(ctx context.Context, s *cli.Session, target cli.Target) error {
