@@ -87,7 +87,7 @@ linters:
             - "!**/internal/protect/read.go"
             - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
             - "!**/internal/record/{client,client_restore}.go"
-            - "!**/internal/operator/{finder,presence,rights,progress}.go"
+            - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,parts}.go"
             - "!**/internal/registration/register.go"
             - "!**/internal/plugin/*/{command,read_,write_}*.go"
             - "!$test"

@@ -44,6 +44,8 @@ type shared struct {
 	clock     clock.WithTicker
 	clients   *kube.Clients
 	store     *store.Store
+	memory    *operator.Memory
+	learner   *operator.Learner
 	operators *operator.Finder
 	diagnoser *bypass.Diagnoser
 	writer    *bypass.Writer
@@ -63,6 +65,7 @@ type shared struct {
 	strays         *runningController[strayRequest]
 	configurations *runningController[singleton]
 	bypasses       *runningController[singleton]
+	learning       *runningController[operator.Request]
 }
 
 // singleton is the one request of a Reconciler that looks at everything at once.
@@ -77,15 +80,16 @@ type Controllers struct {
 	configuration *WebhookConfigurationReconciler
 }
 
-// New makes the controllers. The store must run until Start has returned.
-func New(objects *store.Store, clock clock.WithTicker, options Options) *Controllers {
+// New makes the controllers. The store and the memory must run until Start has returned.
+func New(objects *store.Store, memory *operator.Memory, clock clock.WithTicker, options Options) *Controllers {
 	clients := objects.Live.Clients
 	s := &shared{
 		Options:   options,
 		clock:     clock,
 		clients:   clients,
 		store:     objects,
-		operators: operator.New(clients, objects.Policies, objects.Cache.Tables, options.Username, clock),
+		memory:    memory,
+		operators: operator.New(clients, memory, options.Username, clock),
 		diagnoser: bypass.NewDiagnoser(clients, objects.Policies, options.Username, clock),
 		events:    kube.NewEventRecorder(clients, objects.Policies, options.Namespace, clock),
 		limiter:   newWriteLimiter(clock),
@@ -137,6 +141,8 @@ func (c *Controllers) Start(ctx context.Context) error {
 	c.strays = newController("strays", fewWorkers, c.clock, &StrayReconciler{shared: c.shared})
 	c.configurations = newController("registration", 1, c.clock, c.configuration)
 	c.bypasses = newController("bypasses", 1, c.clock, &BypassReconciler{shared: c.shared})
+	c.learning = newController("operators", 1, c.clock, newOperatorReconciler(c.shared))
+	c.learner = operator.NewLearner(c.memory, c.Username, c.clock, c.learning.AddAfter)
 
 	var untilStop, untilDrained sync.WaitGroup
 	untilStop.Go(func() { c.kinds.run(ctx) })
@@ -145,6 +151,7 @@ func (c *Controllers) Start(ctx context.Context) error {
 	untilStop.Go(func() { c.namespaces.run(ctx) })
 	untilStop.Go(func() { c.records.run(ctx) })
 	untilStop.Go(func() { c.strays.run(ctx) })
+	untilStop.Go(func() { c.learning.run(ctx) })
 	untilStop.Go(func() { c.configurations.run(ctx) })
 	untilStop.Go(func() { c.configuration.watch(ctx, kube.MutatingWebhooks) })
 	untilStop.Go(func() { c.configuration.watch(ctx, kube.ValidatingWebhooks) })

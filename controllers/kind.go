@@ -81,6 +81,7 @@ func (r *KindReconciler) Reconcile(ctx context.Context, _ singleton) (reconcile.
 	}
 	if current := r.store.Policies(); current != r.previous {
 		r.settingsChanged(ctx, current, offered.namespaces)
+		r.learning.Add(operator.Request{})
 		r.previous = current
 	}
 	r.limiter.backoff.GC()

@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -21,6 +22,7 @@ func (c *Controllers) route(ctx context.Context) {
 	c.writer.Exemptions.OnAdd(func() { c.bypasses.Add(singleton{}) })
 	c.bypasses.Add(singleton{})
 	c.strays.AddAfter(strayRequest{nextTurn: true}, strayTurn)
+	c.memory.OnChange(func() { c.learning.Add(operator.Request{}) })
 	c.store.Cache.Listen(store.Listener{
 		Object: func(before, after *object.Meta) {
 			c.operators.Note(before, after)
@@ -28,9 +30,11 @@ func (c *Controllers) route(ctx context.Context) {
 			if after == nil {
 				c.neededObject.audit(ctx, before)
 			} else {
+				c.learner.NoteOwner(after)
 				c.configuration.guardNewOperators(after)
 			}
 		},
+		Watched:    c.learner.NoteWatched,
 		Owner:      c.recordOrWitnessChanged,
 		Unreadable: func(resource *object.Resource, err error) { c.kind.reportUnreadable(ctx, resource, err) },
 	})

@@ -107,6 +107,9 @@ const (
 	// RecordKindKey and RecordNamespaceKey are the labels on a Cleanup with its owner's kind and namespace.
 	RecordKindKey      = Prefix + "kind"
 	RecordNamespaceKey = Prefix + "namespace"
+	// RememberedKey is the label, and the annotation with the content, on
+	// the Lease in Sexton's namespace that holds what is known of one operator.
+	RememberedKey = Prefix + "remembered-operator"
 	// TeardownKey is the annotation on a terminating Namespace that says what Sexton holds, and until when.
 	TeardownKey = Prefix + "teardown"
 )

@@ -76,6 +76,7 @@ func serve(ctx context.Context, o *options) error {
 // components are what the managers run.
 type components struct {
 	store       *store.Store
+	memory      *operator.Memory
 	controllers *controllers.Controllers
 	webhooks    map[string]http.Handler
 	certs       *certs.Keeper
@@ -90,8 +91,9 @@ func newComponents(
 		return nil, err
 	}
 	c := &components{store: store.New(rateLimited, o.policy, o.clock)}
+	c.memory = operator.NewMemory(c.store)
 
-	c.controllers = controllers.New(c.store, o.clock, controllers.Options{
+	c.controllers = controllers.New(c.store, c.memory, o.clock, controllers.Options{
 		Namespace:            o.namespace,
 		Username:             username,
 		WebhookConfiguration: o.webhookConfiguration,
@@ -104,7 +106,7 @@ func newComponents(
 	})
 
 	reader := store.NewReader(clients, c.store.Settings.Policies, c.store.Cache, o.clock)
-	operators := operator.New(clients, c.store.Settings.Policies, c.store.Cache.Tables, username, o.clock)
+	operators := operator.New(clients, c.memory, username, o.clock)
 	c.webhooks = webhook.New(webhook.Sources{
 		Settings:  c.store.Settings,
 		Cache:     c.store.Cache,
@@ -163,6 +165,10 @@ func newAdmissionManager(ctx context.Context, o *options, config *rest.Config, c
 	return mgr, errors.Join(
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			c.store.Settings.Run(ctx)
+			return nil
+		})),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			c.memory.Run(ctx)
 			return nil
 		})),
 		mgr.Add(c.certs),

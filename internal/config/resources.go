@@ -81,6 +81,8 @@ type Definition struct {
 	UID     types.UID
 	Created time.Time
 	Served  []string
+	// HasStatus is true if the status is a subresource, so that writing it takes a right of its own.
+	HasStatus bool
 	// Texts is where the CRD's schema allows a string.
 	Texts TextFields
 	// Annotations are those of the CRD's annotations that have Sexton's prefix.

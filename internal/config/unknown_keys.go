@@ -17,7 +17,7 @@ var writtenKeys = []string{
 	v1alpha1.OwnerUIDKey, v1alpha1.LinkKey, v1alpha1.DeferredLinksKey, v1alpha1.UnlinkedKey, v1alpha1.AddedByKey,
 	v1alpha1.WitnessKey, v1alpha1.WitnessOfKey, v1alpha1.WitnessSealKey,
 	v1alpha1.RestoredFromKey, v1alpha1.RecordKindKey, v1alpha1.RecordNamespaceKey,
-	v1alpha1.TeardownKey, v1alpha1.RepairedKey, v1alpha1.StoppedKey,
+	v1alpha1.TeardownKey, v1alpha1.RepairedKey, v1alpha1.StoppedKey, v1alpha1.RememberedKey,
 }
 
 // KnownKeys are the labels and annotations that have a meaning on some objects.

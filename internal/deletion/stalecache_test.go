@@ -97,7 +97,7 @@ func newTimedEnv(t *testing.T, runnersClock clock.Clock, deadline time.Duration,
 
 func newReader(cached *store.Store, now clock.Clock) *deletion.Reader {
 	clients := cached.Live.Clients
-	operators := operator.New(clients, cached.Policies, cached.Cache.Tables, "sexton", now)
+	operators := operator.New(clients, operator.NewMemory(cached), "sexton", now)
 	return deletion.NewReader(cached, operators, bypass.NewDiagnoser(clients, cached.Policies, "sexton", now))
 }
 

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -135,9 +136,19 @@ func FinalizerManager(owner *object.Meta, finalizer string) string {
 // AddedByPipeline reports whether a finalizer came through a tool, or from
 // whoever wrote the owner's spec. Such an account may go while the operator stays.
 func AddedByPipeline(owner *object.Meta, finalizer string) bool {
-	adder := FinalizerManager(owner, finalizer)
+	return FinalizerSource{Finalizer: finalizer, Manager: FinalizerManager(owner, finalizer)}.ByPipeline(owner)
+}
+
+// ByPipeline is AddedByPipeline for a source that has been read.
+func (s FinalizerSource) ByPipeline(owner *object.Meta) bool {
+	adder := cmp.Or(s.Manager, owner.ManagerOf(s.Finalizer))
 	wroteSpec := func(manager object.Manager) bool { return manager.Name == adder && manager.Content }
 	return isTool(adder) || slices.ContainsFunc(owner.Managers, wroteSpec)
+}
+
+// ByTool reports whether the finalizer came through a tool that writes for people.
+func (s FinalizerSource) ByTool(owner *object.Meta) bool {
+	return isTool(cmp.Or(s.Manager, owner.ManagerOf(s.Finalizer)))
 }
 
 // RemovedByHand reports whether a person took a finalizer off the owner, which is no progress of its operator's.

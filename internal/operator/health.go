@@ -16,6 +16,8 @@ type Facts struct {
 	Candidates []Candidate
 	// Failure is why more candidates could not be looked for.
 	Failure string
+	// Doubt is why a remembered operator may not be the one that the owner waits for.
+	Doubt string
 	// FinishedEarlier is when the finalizer last came off an owner whose deletion
 	// began no later than this one's.
 	FinishedEarlier time.Time
@@ -31,8 +33,8 @@ func (f Facts) LookupFailed() bool {
 // Candidate is a ServiceAccount that may be the operator.
 type Candidate struct {
 	Account config.Account
-	// Named is true if it is declared or added this finalizer. Any other can
-	// show life, but never prove absence.
+	// Named is true if it is declared, added this finalizer, or is remembered
+	// for an owner that has neither. Any other can show life, but never prove absence.
 	Named bool
 	// InCluster is true if it is declared or was seen in a pod.
 	InCluster bool
@@ -46,6 +48,8 @@ type Candidate struct {
 	Pods      []Pod
 	Workloads []string
 }
+
+func isNamed(c Candidate) bool { return c.Named }
 
 // Pod is one of a candidate's.
 type Pod struct {
@@ -94,7 +98,10 @@ func (h Health) Steady() bool { return h.State == v1alpha1.OperatorRunning && !h
 // Judge lets the most alive candidate decide.
 func (f Facts) Judge(now time.Time) Health {
 	var verdicts []Health
-	if !slices.ContainsFunc(f.Candidates, func(c Candidate) bool { return c.Named }) {
+	if f.Doubt != "" {
+		verdicts = append(verdicts, unknown("%s", f.Doubt))
+	}
+	if !slices.ContainsFunc(f.Candidates, isNamed) {
 		const unnamed = "no ServiceAccount is declared in %s, or was seen adding the finalizer"
 		verdicts = append(verdicts, unknown(unnamed, v1alpha1.OperatorKey))
 	}

@@ -40,8 +40,8 @@ func (f *Finder) presence(ctx context.Context, account config.Account, maxAge ti
 	if err != nil {
 		return presence{}, err
 	}
-	pods, err := f.listPods(ctx, account)
-	if err != nil {
+	var pods []Pod
+	if err := f.eachPod(ctx, account, func(pod *corev1.Pod) { pods = append(pods, podOf(pod)) }); err != nil {
 		return presence{}, err
 	}
 	found := presence{exists: accountExists, pods: pods}
@@ -54,20 +54,19 @@ func (f *Finder) presence(ctx context.Context, account config.Account, maxAge ti
 	return found, err
 }
 
-// listPods lists an account's pods that have not ended.
-func (f *Finder) listPods(ctx context.Context, account config.Account) ([]Pod, error) {
+// eachPod visits an account's pods that have not ended.
+func (f *Finder) eachPod(ctx context.Context, account config.Account, visit func(*corev1.Pod)) error {
 	selector := fields.OneTermEqualSelector("spec.serviceAccountName", account.Name)
 	options := metav1.ListOptions{FieldSelector: selector.String()}
 	source := kube.SourceOf(f.clients.Kube.CoreV1().Pods(account.Namespace), options)
-	var pods []Pod
 	_, err := source.Each(ctx, func(obj runtime.Object) error {
 		pod, ok := obj.(*corev1.Pod)
 		if ok && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			pods = append(pods, podOf(pod))
+			visit(pod)
 		}
 		return nil
 	})
-	return pods, err
+	return err
 }
 
 func podOf(pod *corev1.Pod) Pod {
@@ -93,32 +92,49 @@ func podOf(pod *corev1.Pod) Pod {
 // listWorkloads lists a namespace's workloads, by the name of their ServiceAccount.
 func (f *Finder) listWorkloads(ctx context.Context, namespace string) (map[string][]string, error) {
 	byAccount := map[string][]string{}
-	note := func(obj runtime.Object) error {
-		kind, template := templateOf(obj)
-		metadata := kube.MetadataOf(obj)
-		if template != nil && metadata.GetDeletionTimestamp() == nil {
-			account := cmp.Or(template.Spec.ServiceAccountName, "default")
-			byAccount[account] = append(byAccount[account], kind+" "+namespace+"/"+metadata.GetName())
-		}
-		return nil
+	note := func(kind string, workload metav1.Object, template *corev1.PodTemplateSpec) {
+		account := cmp.Or(template.Spec.ServiceAccountName, "default")
+		byAccount[account] = append(byAccount[account], kind+" "+namespace+"/"+workload.GetName())
 	}
-
-	apps := f.clients.Kube.AppsV1()
 	batch := f.clients.Kube.BatchV1()
+	sources := append(f.lastingWorkloads(namespace),
+		kube.SourceOf(batch.CronJobs(namespace), metav1.ListOptions{}),
+		kube.SourceOf(batch.Jobs(namespace), metav1.ListOptions{}),
+	)
+	if err := eachWorkload(ctx, sources, note); err != nil {
+		return nil, err
+	}
+	return byAccount, nil
+}
+
+// lastingWorkloads are those whose pods keep running.
+func (f *Finder) lastingWorkloads(namespace string) []kube.Source {
+	apps := f.clients.Kube.AppsV1()
 	var all metav1.ListOptions
-	for _, workloads := range []kube.Source{
+	return []kube.Source{
 		kube.SourceOf(apps.Deployments(namespace), all),
 		kube.SourceOf(apps.StatefulSets(namespace), all),
 		kube.SourceOf(apps.DaemonSets(namespace), all),
 		kube.SourceOf(apps.ReplicaSets(namespace), all),
-		kube.SourceOf(batch.CronJobs(namespace), all),
-		kube.SourceOf(batch.Jobs(namespace), all),
-	} {
-		if _, err := workloads.Each(ctx, note); err != nil {
-			return nil, err
+	}
+}
+
+// eachWorkload visits the workloads that may yet start a pod.
+func eachWorkload(
+	ctx context.Context, sources []kube.Source, visit func(kind string, _ metav1.Object, _ *corev1.PodTemplateSpec),
+) error {
+	for _, source := range sources {
+		if _, err := source.Each(ctx, func(obj runtime.Object) error {
+			kind, template := templateOf(obj)
+			if workload := kube.MetadataOf(obj); template != nil && workload.GetDeletionTimestamp() == nil {
+				visit(kind, workload, template)
+			}
+			return nil
+		}); err != nil {
+			return err
 		}
 	}
-	return byAccount, nil
+	return nil
 }
 
 // templateOf returns a workload's pod template, or nil if it will start no pod or only stands for another workload.

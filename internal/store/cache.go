@@ -39,6 +39,8 @@ type Listener struct {
 	// after is nil only for an object that went. The version in which an object loses its evidence is reported
 	// like any other, although the cache does not hold that version.
 	Object func(before, after *object.Meta)
+	// Watched, if set, is called for every event of a watch, whether the cache holds the object or not.
+	Watched func(*object.Meta)
 	// Owner is called when an owner's witness or record changes.
 	Owner func(types.UID)
 	// Unreadable is called when a resource starts to fail.

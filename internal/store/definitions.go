@@ -51,6 +51,7 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definit
 		}
 		if version.Storage {
 			resource.Version = version.Name
+			definition.HasStatus = version.Subresources != nil && version.Subresources.Status != nil
 		}
 	}
 	if len(definition.Served) > 0 && !slices.Contains(definition.Served, resource.Version) {

@@ -97,6 +97,7 @@ func (w *watches) start(ctx context.Context, spec watchSpec) (stop func()) {
 	health.expected = func(err error) bool { return vanished(err) || !spec.named && apierrors.IsForbidden(err) }
 	reader := objectReader{c.clients, spec.resource, c.current.Load().Kind(kind)}
 	objects := reader.reflector(scope{}, t, func(*object.Meta) bool { return true })
+	objects.sink = announcingTable{t, c}
 
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup

@@ -21,6 +21,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/internal/store"
@@ -94,7 +95,7 @@ func Run(ctx context.Context, clients *kube.Clients, clock clock.Clock, in Insta
 }
 
 func (u *uninstaller) takeBack(ctx context.Context) error {
-	errs := []error{u.deleteWitnesses(ctx)}
+	errs := []error{u.deleteWitnesses(ctx), operator.Forget(ctx, u.clients, u.Namespace)}
 	for _, resource := range u.store.Policies().Sweepable() {
 		errs = append(errs, u.sweep(ctx, resource))
 	}

@@ -76,6 +76,9 @@ func (j *journal) note(change controlplane.Change) {
 	if resource == "leases" && bytes.Contains(change.Stored, []byte(v1alpha1.WitnessKey)) {
 		j.latest[mark]["witnesses"] = change.Revision
 	}
+	if resource == "leases" && bytes.Contains(change.Stored, []byte(v1alpha1.RememberedKey)) {
+		j.latest[mark]["operators"] = change.Revision
+	}
 }
 
 // concerns tells whether a thing with that mark, or with none, is a scope's business.

@@ -33,6 +33,7 @@ const Workers = 8
 type Session struct {
 	Clients *kube.Clients
 	Reader  *deletion.Reader
+	Memory  *operator.Memory
 	Clock   clock.Clock
 	// User is whom the clients speak for, and Namespace is that user's.
 	User      string
@@ -91,7 +92,8 @@ func (s *Session) open(ctx context.Context, sextonNamespace string, file *config
 	// The controller's --mode is left out, because it would cap what a command assumes too.
 	options := config.Options{Namespace: s.controller.Namespace, File: s.controller.Config}
 	objects := store.New(s.Clients, options, s.Clock)
-	operators := operator.New(s.Clients, objects.Policies, objects.Cache.Tables, s.User, s.Clock)
+	s.Memory = operator.NewMemory(objects)
+	operators := operator.New(s.Clients, s.Memory, s.User, s.Clock)
 	diagnoser := bypass.NewDiagnoser(s.Clients, objects.Policies, s.User, s.Clock)
 	s.Reader = deletion.NewReader(objects, operators, diagnoser)
 
@@ -104,6 +106,9 @@ func (s *Session) open(ctx context.Context, sextonNamespace string, file *config
 		s.noteSettingsUnread("the settings on CRDs", s.Hidden.Definitions)
 	}
 	s.Policies = s.Reader.Settings.Policies()
+	if !s.SextonAbsent() {
+		_ = s.Memory.Load(ctx) // A failure shows in each look-up of an operator that it could change.
+	}
 	if s.controllerErr != nil && !s.SextonAbsent() && !s.configGiven {
 		err := fmt.Errorf("%w (--sexton-config can give it as a file)", s.controllerErr)
 		s.noteSettingsUnread("Sexton's own configuration", err)

@@ -1,0 +1,364 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+
+	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/object"
+)
+
+const (
+	// LongestBackoff is the most that a Request which keeps coming may be made to wait.
+	LongestBackoff = 10 * time.Second
+	// gather lets an install or an upgrade make its other objects before the look.
+	gather = time.Second
+	// relearn is how often everything is looked at, for the changes that no watch shows.
+	relearn = time.Hour
+	// maxLooks bounds the finalizers of a kind in a namespace, and the accounts for each, that are looked at.
+	maxLooks = 8
+)
+
+// A Request asks for a look at an account, or else for the operators of a kind's owners in a namespace.
+// The zero Request asks which of those a change to the settings or to the Memory calls for.
+type Request struct {
+	Account        config.Account
+	CRD, Namespace string
+}
+
+// A Learner fills the Memory. Its Note methods make no call to the API server, and one goroutine calls Step.
+type Learner struct {
+	// finder is the Learner's own, so that no look-up which began before a Request can answer that Request.
+	finder        *Finder
+	memory        *Memory
+	clock         clock.PassiveClock
+	queue         func(Request, time.Duration)
+	installations *kube.TTLCache[config.Account, installation]
+	relearned     time.Time
+
+	mu     sync.Mutex
+	owners map[Request]*ownerGroup
+	// asked is when each Request that is queued was last made.
+	asked map[Request]time.Time
+	// awaiting has, by namespace, the Requests whose answer may change with what is installed there.
+	awaiting map[string]sets.Set[Request]
+	// changed is when a watch last showed a change to an operator's workload.
+	changed map[config.Account]time.Time
+}
+
+// An ownerGroup is the owners of one kind in one namespace.
+type ownerGroup struct {
+	clues sets.Set[clue]
+	// settings sums up the opt-in and the declared operators, as the group was last looked at.
+	settings string
+}
+
+// NewLearner makes a Learner, which passes its Requests to queue, with a delay. self is Sexton's user name.
+func NewLearner(memory *Memory, self string, clock clock.PassiveClock, queue func(Request, time.Duration)) *Learner {
+	return &Learner{
+		finder:        New(memory.store.Live.Clients, memory, self, clock),
+		memory:        memory,
+		clock:         clock,
+		queue:         queue,
+		installations: kube.NewTTLCache[config.Account, installation](clock),
+		owners:        map[Request]*ownerGroup{},
+		asked:         map[Request]time.Time{},
+		awaiting:      map[string]sets.Set[Request]{},
+		changed:       map[config.Account]time.Time{},
+	}
+}
+
+// ask needs the lock.
+func (l *Learner) ask(request Request, delay time.Duration) {
+	l.asked[request] = l.clock.Now()
+	l.queue(request, delay)
+}
+
+// NoteOwner takes in a version of an object, and asks for a look if that is an owner which shows something new.
+func (l *Learner) NoteOwner(owner *object.Meta) {
+	p := l.finder.policies().Kind(owner.Resource.GroupKind())
+	if p == nil || p.Mode == config.Off {
+		return
+	}
+	clues := cluesOf(owner)
+	if len(clues) == 0 {
+		return
+	}
+	request := Request{CRD: p.Name(), Namespace: owner.Namespace}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owners[request] == nil {
+		l.owners[request] = &ownerGroup{clues: sets.New[clue]()}
+	}
+	if known := l.owners[request].clues; !known.HasAll(clues...) {
+		known.Insert(clues...)
+		l.ask(request, 0)
+	}
+
+	// An operator that is back under a new account writes as it did before, so only the time is new.
+	for _, finalizer := range config.OperatorFinalizers(owner) {
+		for _, k := range l.memory.nearest(dutyFor(owner, finalizer)) {
+			if k.HasPods || !k.ran() || k.OtherWriter != "" {
+				continue
+			}
+			written := writes{}
+			written.add(owner, finalizer)
+			if k.otherWriter(written) != "" {
+				l.ask(Request{Account: k.Account}, 0)
+				l.ask(request, 0)
+			}
+		}
+	}
+}
+
+// wiringKinds seldom change, so any event for one counts. Workloads report their status all the time.
+var wiringKinds = []schema.GroupKind{
+	{Kind: "Service"},
+	{Kind: "ServiceAccount"},
+	{Group: rbacv1.GroupName, Kind: "RoleBinding"},
+}
+
+// NoteWatched takes in a watch event for any object, and asks for a look at the operators that it may have changed.
+func (l *Learner) NoteWatched(m *object.Meta) {
+	isWorkload := m.Resource.Group == appsv1.GroupName
+	if !isWorkload && !slices.Contains(wiringKinds, m.Resource.GroupKind()) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if isWorkload {
+		for _, k := range l.memory.WithPart(m.Key()) {
+			l.changed[k.Account] = l.clock.Now()
+			l.ask(Request{Account: k.Account}, gather)
+		}
+	}
+	// A new workload's status shows when its first pod is ready.
+	if !isWorkload || l.clock.Since(m.Created) < settleTime {
+		for request := range l.awaiting[m.Namespace] {
+			l.ask(request, gather)
+		}
+	}
+}
+
+// await has a Request made again when something is installed in, or removed from, a namespace.
+func (l *Learner) await(request Request, namespace string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.awaiting[namespace] == nil {
+		l.awaiting[namespace] = sets.New[Request]()
+	}
+	l.awaiting[namespace].Insert(request)
+}
+
+// Step answers a Request. It needs the settings, and a Memory that has synced.
+func (l *Learner) Step(ctx context.Context, request Request) error {
+	l.mu.Lock()
+	since, found := l.asked[request]
+	delete(l.asked, request)
+	l.mu.Unlock()
+	if !found {
+		since = l.clock.Now()
+	}
+	switch {
+	case request.CRD != "":
+		return l.identify(ctx, request, since)
+	case request == Request{}:
+		l.review()
+	case l.memory.Get(request.Account) != nil:
+		return l.remember(ctx, request.Account, since)
+	}
+	return nil
+}
+
+// review asks for the looks that the settings, the Memory or the time call for.
+func (l *Learner) review() {
+	policies := l.finder.policies()
+	due := l.clock.Since(l.relearned) >= relearn
+	if due {
+		l.relearned = l.clock.Now()
+		l.mu.Lock()
+		clear(l.owners)
+		clear(l.awaiting)
+		clear(l.changed)
+		l.mu.Unlock()
+		isCustom := func(m *object.Meta) bool { return policies.Kind(m.Resource.GroupKind()) != nil }
+		for _, owner := range l.memory.store.Cache.Objects(isCustom) {
+			l.NoteOwner(owner)
+		}
+	}
+	l.queue(Request{}, kube.Until(l.clock, l.relearned.Add(relearn)))
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for request, group := range l.owners {
+		if settings := settingsFor(policies, request); settings != group.settings {
+			group.settings = settings
+			l.ask(request, 0)
+		}
+	}
+	for _, k := range l.memory.All() {
+		if due || len(l.memory.lastingDuties(k)) < len(k.Duties) {
+			l.ask(Request{Account: k.Account}, 0)
+		}
+	}
+}
+
+func settingsFor(policies *config.Set, request Request) string {
+	if !optedIn(policies, request.CRD, request.Namespace) {
+		return ""
+	}
+	p := policies.Named(request.CRD)
+	return fmt.Sprint(p.UID, p.Operators)
+}
+
+// identify finds the operator of each finalizer that a kind's owners have in a namespace.
+func (l *Learner) identify(ctx context.Context, request Request, since time.Time) error {
+	policies := l.finder.policies()
+	var clues []clue
+	l.mu.Lock()
+	if group := l.owners[request]; group != nil {
+		group.settings = settingsFor(policies, request)
+		clues = group.clues.UnsortedList()
+	}
+	l.mu.Unlock()
+	if !optedIn(policies, request.CRD, request.Namespace) {
+		return nil
+	}
+
+	var errs []error
+	summaries := summarize(clues)
+	for _, finalizer := range firstFew(slices.Sorted(maps.Keys(summaries))) {
+		duty := Duty{CRD: request.CRD, Finalizer: finalizer, Namespace: request.Namespace}
+		errs = append(errs, l.assign(ctx, policies.Named(request.CRD), duty, summaries[finalizer], since))
+	}
+	return errors.Join(errs...)
+}
+
+func firstFew[T any](all []T) []T { return all[:min(len(all), maxLooks)] }
+
+// assign gives a duty to the accounts that are named for it. If none of those is there, it goes by roles.
+func (l *Learner) assign(ctx context.Context, p *config.Policy, duty Duty, shown summary, since time.Time) error {
+	request := Request{CRD: duty.CRD, Namespace: duty.Namespace}
+	present := 0
+	for _, k := range l.memory.covering(duty) {
+		if k.Gone {
+			l.await(request, k.Account.Namespace)
+		} else {
+			present++
+		}
+	}
+	for _, k := range l.memory.nearest(duty) {
+		if k.HasPods && !sets.New(k.Managers...).HasAll(shown.managers...) {
+			l.mu.Lock()
+			l.ask(Request{Account: k.Account}, 0)
+			l.mu.Unlock()
+		}
+	}
+
+	try := func(accounts []config.Account) error {
+		for _, account := range accounts {
+			if k := l.memory.Get(account); k != nil && k.covers(duty) || present >= maxLooks {
+				continue
+			}
+			appointed, err := l.appoint(ctx, account, p, duty, since)
+			if err != nil {
+				return fmt.Errorf("looking at ServiceAccount %s: %w", account, err)
+			}
+			if appointed {
+				present++
+			}
+		}
+		return nil
+	}
+	named := slices.Concat(p.Operators, firstFew(sortedAccounts(shown.adders)))
+	if err := try(named); err != nil || present > 0 || shown.outside {
+		return err
+	}
+	l.await(request, duty.Namespace)
+	byRole, err := l.finder.controllersOf(ctx, p, duty.Namespace, l.maxAge(since))
+	if err != nil {
+		return err
+	}
+	return try(firstFew(slices.DeleteFunc(byRole, func(account config.Account) bool {
+		return shown.isPipeline(account) || slices.Contains(named, account)
+	})))
+}
+
+// appoint gives an account a duty, if the account is installed and may update the owners.
+// The duty holds everywhere only if that right does, so a tenant's account counts only in the tenant's namespace.
+func (l *Learner) appoint(
+	ctx context.Context, account config.Account, p *config.Policy, duty Duty, since time.Time,
+) (bool, error) {
+	request := Request{CRD: duty.CRD, Namespace: duty.Namespace}
+	if account.Username() == l.finder.self {
+		return false, nil
+	}
+	l.await(request, account.Namespace)
+	in, err := l.installation(ctx, account, since)
+	if err != nil || !in.present() {
+		return false, err
+	}
+	for _, scope := range slices.Compact([]Duty{duty.everywhere(), duty}) {
+		owners := &object.Meta{Resource: p.Resource, Namespace: scope.Namespace}
+		allowed, err := l.finder.mayUpdate(ctx, account, owners, kube.Cached, l.maxAge(since))
+		if err != nil {
+			return false, err
+		}
+		if allowed {
+			return true, l.remember(ctx, account, since, scope)
+		}
+	}
+	return false, nil
+}
+
+// maxAge lets Requests share the look-ups that began after they were made.
+func (l *Learner) maxAge(since time.Time) time.Duration {
+	return min(l.clock.Since(since), time.Minute)
+}
+
+func (l *Learner) installation(ctx context.Context, account config.Account, since time.Time) (installation, error) {
+	return l.installations.Get(ctx, account, l.maxAge(since), func(ctx context.Context) (installation, error) {
+		return l.finder.readInstallation(ctx, account)
+	})
+}
+
+// remember looks at an account, and stores what there is of it, with any further duties.
+func (l *Learner) remember(ctx context.Context, account config.Account, since time.Time, duties ...Duty) error {
+	request := Request{Account: account}
+	l.await(request, account.Namespace)
+	in, err := l.installation(ctx, account, since)
+	if err != nil {
+		return err
+	}
+	roles, err := l.finder.rolesOf(ctx, account, l.maxAge(since))
+	if err != nil {
+		return err
+	}
+	if wait := in.nextLook(l.clock.Now()); wait > 0 {
+		l.queue(request, wait)
+	}
+	l.mu.Lock()
+	changed := l.changed[account]
+	l.mu.Unlock()
+
+	return l.memory.update(ctx, account, func(k Known) Known {
+		for _, duty := range duties {
+			k = k.withDuty(duty)
+		}
+		k = k.after(in, roles, l.memory.writesUnder(k.Duties...), changed)
+		k.Duties = l.memory.lastingDuties(&k)
+		return k
+	})
+}
