@@ -84,7 +84,7 @@ linters:
             - "**/internal/{object,redact,config,link,deletion,protect,bypass,record,operator,registration}/*.go"
             - "**/internal/plugin/*/*.go"
             - "!**/internal/deletion/{read,read_data,apply,runner,memory}.go"
-            - "!**/internal/protect/read.go"
+            - "!**/internal/protect/{read_,write_}*.go"
             - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
             - "!**/internal/record/{client,client_restore}.go"
             - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,parts}.go"

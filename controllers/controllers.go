@@ -41,18 +41,19 @@ type Options struct {
 // shared is what the Reconcilers work with.
 type shared struct {
 	Options
-	clock     clock.WithTicker
-	clients   *kube.Clients
-	store     *store.Store
-	memory    *operator.Memory
-	learner   *operator.Learner
-	operators *operator.Finder
-	diagnoser *bypass.Diagnoser
-	writer    *bypass.Writer
-	events    *kube.EventRecorder
-	deletions *deletion.Runner
-	limiter   *writeLimiter
-	drain     drain
+	clock      clock.WithTicker
+	clients    *kube.Clients
+	store      *store.Store
+	memory     *operator.Memory
+	learner    *operator.Learner
+	operators  *operator.Finder
+	protection protect.Reader
+	diagnoser  *bypass.Diagnoser
+	writer     *bypass.Writer
+	events     *kube.EventRecorder
+	deletions  *deletion.Runner
+	limiter    *writeLimiter
+	drain      drain
 
 	// Each controller is also its queue, to which the others add.
 	kinds          *runningController[singleton]
@@ -95,6 +96,7 @@ func New(objects *store.Store, memory *operator.Memory, clock clock.WithTicker, 
 		limiter:   newWriteLimiter(clock),
 		drain:     drain{stepEnded: make(chan struct{}, 1)},
 	}
+	s.protection = protect.Reader{Live: objects.Live, Memory: memory, Finder: s.operators}
 	s.writer = bypass.NewWriter(s.diagnoser, s.events)
 	s.deletions = deletion.NewRunner(deletion.Options{
 		Reader:            deletion.NewReader(objects, s.operators, s.diagnoser),

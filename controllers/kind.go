@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -162,11 +163,12 @@ func (r *KindReconciler) settingsChanged(ctx context.Context, current *config.Se
 	}
 	r.reportNamespaces(ctx, current, namespaces)
 	for _, name := range current.AllTerminating() {
-		// A namespace may have gone, been made again and been deleted again between two offers.
-		followed := previous != nil && previous.Namespace(name).Deleted.Equal(current.Namespace(name).Deleted)
-		if !followed || slices.Contains(namespaces, name) {
+		if previous == nil || !reflect.DeepEqual(previous.Namespace(name), current.Namespace(name)) {
 			r.namespaces.Add(name)
 		}
+	}
+	if slices.ContainsFunc(namespaces, func(name string) bool { return startsToEnforce(name, previous, current) }) {
+		r.configurations.Add(singleton{})
 	}
 	if previous == nil || previous.Fingerprint() != current.Fingerprint() {
 		r.revisitNeeds(current)
@@ -192,6 +194,15 @@ func (r *KindReconciler) settingsChanged(ctx context.Context, current *config.Se
 			r.queueStrayLinks(abandonedResources(before, p, current))
 		}
 	}
+}
+
+// startsToEnforce reports whether the teardown webhook has to hear of one more namespace. One that
+// it need no longer hear of stays in its scope until the next change, which halves the writes.
+func startsToEnforce(name string, previous, current *config.Set) bool {
+	enforces := func(policies *config.Set) bool {
+		return policies != nil && !policies.Namespace(name).Gone && policies.Namespace(name).Mode >= config.Misconfigured
+	}
+	return enforces(current) && !enforces(previous)
 }
 
 func sameSettings(a, b *config.Policy) bool {
@@ -220,11 +231,10 @@ func (r *KindReconciler) queueStrayLinks(resources []*object.Resource) {
 // revisitNeeds queues what a change in the settings of some kind may have made needed, or unneeded.
 func (r *KindReconciler) revisitNeeds(policies *config.Set) {
 	concerned := r.store.Cache.Objects(func(m *object.Meta) bool {
-		p := policies.Kind(m.Resource.GroupKind())
-		return m.HasFinalizer(v1alpha1.NeededFinalizer) || p != nil && len(p.Needs) > 0
+		return m.HasFinalizer(v1alpha1.NeededFinalizer) || len(policies.NamedBy(m)) > 0
 	})
 	for _, m := range concerned {
-		r.queueNeeds(m, policies)
+		r.queueNeeds(m)
 	}
 	for _, resource := range config.BuiltInNeeds {
 		r.strays.Add(strayRequest{neededIn: *resource})
@@ -291,7 +301,7 @@ func (r *KindReconciler) reportUnreadable(ctx context.Context, resource *object.
 	policies := r.store.Policies()
 	kind := resource.GroupKind()
 	for _, p := range policies.Active() {
-		if p.Name() == resource.String() || p.Covers(kind) || slices.Contains(policies.Needing(kind), p) {
+		if p.Name() == resource.String() || p.Covers(kind) || p.Declares(kind) {
 			r.events.Record(ctx, kube.NewEvent(crdOf(p), kube.CannotWatch, message))
 		}
 	}

@@ -23,19 +23,16 @@ import (
 )
 
 const (
-	// holdPoll is how often a hold is decided again. No watch of Sexton's brings the end of an operator or of a pod.
-	holdPoll = 500 * time.Millisecond
 	// A namespace is searched for built-in objects every quickSearch, and after searchEagerly every slowSearch.
 	quickSearch   = 2 * time.Second
 	slowSearch    = 30 * time.Second
 	searchEagerly = 5 * time.Minute
 )
 
-// NamespaceReconciler follows a namespace that is being deleted. It reports and marks the webhook's
-// hold on it, and finds what hangs in it on a finalizer of Sexton's or one that operator-finalizers names.
+// NamespaceReconciler follows a namespace that is being deleted. It leads the hold on
+// it through its stages, and finds what hangs in it on a finalizer of Sexton's or one that operator-finalizers names.
 type NamespaceReconciler struct {
 	*shared
-	teardowns     *protect.TeardownReader
 	configuration *WebhookConfigurationReconciler
 
 	mu     sync.Mutex
@@ -45,6 +42,8 @@ type NamespaceReconciler struct {
 // namespaceState is what one Reconcile of a namespace leaves to the next.
 type namespaceState struct {
 	hold protect.NamespaceHold
+	// teardown is changed only by the worker that has the namespace.
+	teardown *protect.Teardown
 	// nextStraySearch and nextBuiltInSearch space out the searches, each of which reads the namespace live.
 	nextStraySearch, nextBuiltInSearch time.Time
 }
@@ -52,7 +51,6 @@ type namespaceState struct {
 func newNamespaceReconciler(s *shared, configuration *WebhookConfigurationReconciler) *NamespaceReconciler {
 	return &NamespaceReconciler{
 		shared:        s,
-		teardowns:     protect.NewTeardownReader(s.store.Live, s.operators),
 		configuration: configuration,
 		states:        map[string]namespaceState{},
 	}
@@ -62,13 +60,13 @@ func newNamespaceReconciler(s *shared, configuration *WebhookConfigurationReconc
 func (r *NamespaceReconciler) Reconcile(ctx context.Context, name string) (reconcile.Result, error) {
 	policies := r.store.Policies()
 	namespace := policies.Namespace(name)
-	if namespace.Gone || namespace.Deleted.IsZero() {
+	if !namespace.Terminating() {
 		r.setState(name, nil)
 		return reconcile.Result{}, nil
 	}
 	now := r.clock.Now()
 	age := now.Sub(namespace.Deleted)
-	state := r.state(name, now)
+	state := r.state(namespace, now)
 	var errs []error
 
 	if !now.Before(state.nextStraySearch) {
@@ -89,12 +87,10 @@ func (r *NamespaceReconciler) Reconcile(ctx context.Context, name string) (recon
 		wait = min(wait, kube.Until(r.clock, state.nextBuiltInSearch))
 	}
 
-	state.hold = protect.NamespaceHold{}
-	if slices.Contains(policies.Teardowns(), name) {
-		hold, err := r.markHold(ctx, name)
-		state.hold = hold
-		errs = append(errs, err)
-		wait = min(wait, holdPoll)
+	next, err := r.followHold(ctx, &state)
+	errs = append(errs, err)
+	if next > 0 {
+		wait = min(wait, next)
 	}
 	r.setState(name, &state)
 
@@ -112,28 +108,31 @@ func builtInSearchInterval(age time.Duration) time.Duration {
 	return slowSearch
 }
 
-// markHold reports the webhook's hold on a namespace, and keeps the namespace's mark up to date.
-func (r *NamespaceReconciler) markHold(ctx context.Context, name string) (protect.NamespaceHold, error) {
+// followHold reports a namespace's hold, and keeps its mark up to date. It returns the wait until the next step.
+func (r *NamespaceReconciler) followHold(ctx context.Context, state *namespaceState) (time.Duration, error) {
+	const retry = 500 * time.Millisecond
 	if !r.configuration.registered.Load() {
-		return protect.NamespaceHold{}, nil // Nothing is held without the webhook.
+		return retry, nil // Nothing is held without the webhook.
 	}
-	teardown, readErr := r.teardowns.Read(ctx, r.store.Policies(), name, kube.Cached)
-	teardown.HoldsInDoubt = true
-	hold := teardown.Hold(r.clock.Now())
+	hold, wait, stepErr := state.teardown.Step(ctx)
+	if hold.InDoubt {
+		return retry, stepErr
+	}
+	state.hold = hold
 	if len(hold.Awaited) > 0 {
-		r.events.Record(ctx, kube.Event{About: protect.Identify(teardown.Namespace), Explanation: hold.Explanation})
+		r.events.Record(ctx, kube.Event{About: protect.Identify(hold.Namespace), Explanation: hold.Explanation})
 	}
-	if hold.Mark() == teardown.Namespace.Teardown {
-		return hold, readErr
+	if hold.Mark() == hold.Namespace.Teardown {
+		return wait, stepErr
 	}
 
 	var writeErr error
-	// A mark that cannot be written counts too, or the write would be tried at every poll.
-	_, _ = r.limiter.rateLimited(string(teardown.Namespace.UID), func() error {
-		writeErr = r.annotate(ctx, teardown.Namespace, hold.Mark())
+	// A mark that cannot be written counts too, or the write would be tried at every step.
+	_, _ = r.limiter.rateLimited(string(hold.Namespace.UID), func() error {
+		writeErr = r.annotate(ctx, hold.Namespace, hold.Mark())
 		return nil
 	})
-	return hold, cmp.Or(writeErr, readErr)
+	return retry, cmp.Or(writeErr, stepErr)
 }
 
 func (r *NamespaceReconciler) annotate(ctx context.Context, namespace config.Namespace, mark string) error {
@@ -147,7 +146,7 @@ func (r *NamespaceReconciler) annotate(ctx context.Context, namespace config.Nam
 	}
 	err = r.writer.Write(ctx, live, nil, func() error { return r.writer.Edit(ctx, live, edit) })
 	if errors.Is(err, bypass.ErrTransient) {
-		return nil // The next poll tries again.
+		return nil // The caller comes back until the mark shows.
 	}
 	return err
 }
@@ -183,14 +182,21 @@ func (r *NamespaceReconciler) searchForBuiltIns(ctx context.Context, name string
 	return err
 }
 
-func (r *NamespaceReconciler) state(name string, now time.Time) namespaceState {
+func (r *NamespaceReconciler) state(namespace config.Namespace, now time.Time) namespaceState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if state, found := r.states[name]; found {
+	if state, found := r.states[namespace.Name]; found && state.teardown.UID == namespace.UID {
 		return state
 	}
-	// Most namespaces have gone before their first search for strays.
-	return namespaceState{nextStraySearch: now.Add(strayTurn)}
+	// Its owners' clean-ups are pending from now on, and may need another namespace that is being deleted.
+	for _, owner := range r.store.Cache.FinalizedIn(namespace.Name) {
+		r.queueNeeds(owner)
+	}
+	return namespaceState{
+		teardown: protect.NewTeardown(r.protection, namespace),
+		// Most namespaces have gone before their first search for strays.
+		nextStraySearch: now.Add(strayTurn),
+	}
 }
 
 func (r *NamespaceReconciler) setState(name string, state *namespaceState) {

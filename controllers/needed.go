@@ -31,14 +31,16 @@ func (r *NeededReconciler) Reconcile(ctx context.Context, key object.Key) (recon
 		r.noteHold(key, nil)
 		return reconcile.Result{}, nil
 	}
-	policies := r.store.Policies()
-	decision := protect.ReadNeeded(r.store.Cache, m, policies).Decide(r.clock.Now())
+	cluster := r.protection.Cluster()
+	policies := cluster.Policies
+	decision := cluster.Needed(m).Decide()
 	if decision.Change != link.FinalizerStays {
 		current, err := r.store.Live.PoliciesFor(ctx, m.Namespace)
 		if err != nil {
 			return reconcile.Result{}, err
 		}
-		decision = protect.ReadNeeded(r.store.Cache, m, current).Decide(r.clock.Now())
+		cluster.Policies = current
+		decision = cluster.Needed(m).Decide()
 	}
 	r.noteHold(key, decision.Hold)
 	if decision.Hold != nil {
@@ -62,9 +64,7 @@ func (r *NeededReconciler) Reconcile(ctx context.Context, key object.Key) (recon
 
 // audit tells of the hold that would have kept an object that has just gone. It reads only the caches.
 func (r *NeededReconciler) audit(ctx context.Context, gone *object.Meta) {
-	if policies := r.store.Policies(); len(policies.Needing(gone.Resource.GroupKind())) > 0 {
-		r.events.Record(ctx, protect.ReadNeeded(r.store.Cache, gone, policies).Audit(r.clock.Now())...)
-	}
+	r.events.Record(ctx, r.protection.Cluster().Needed(gone).Audit()...)
 }
 
 func (r *NeededReconciler) noteHold(key object.Key, hold *protect.NeededHold) {

@@ -22,7 +22,10 @@ func (c *Controllers) route(ctx context.Context) {
 	c.writer.Exemptions.OnAdd(func() { c.bypasses.Add(singleton{}) })
 	c.bypasses.Add(singleton{})
 	c.strays.AddAfter(strayRequest{nextTurn: true}, strayTurn)
-	c.memory.OnChange(func() { c.learning.Add(operator.Request{}) })
+	c.memory.OnChange(func() {
+		c.learning.Add(operator.Request{})
+		c.configurations.Add(singleton{})
+	})
 	c.store.Cache.Listen(store.Listener{
 		Object: func(before, after *object.Meta) {
 			c.operators.Note(before, after)
@@ -31,7 +34,7 @@ func (c *Controllers) route(ctx context.Context) {
 				c.neededObject.audit(ctx, before)
 			} else {
 				c.learner.NoteOwner(after)
-				c.configuration.guardNewOperators(after)
+				c.configuration.widenFor(after)
 			}
 		},
 		Watched:    c.learner.NoteWatched,
@@ -70,7 +73,7 @@ func (s *shared) objectChanged(before, after *object.Meta) {
 
 // queueRelatives queues the owners of one version of an object, and what it needs. It reports whether there are owners.
 func (s *shared) queueRelatives(m *object.Meta, policies *config.Set) bool {
-	s.queueNeeds(m, policies)
+	s.queueNeeds(m)
 	wanted := link.LookupsFor(m, nil, policies)
 	owners := s.store.Cache.CachedOwners(wanted, policies)
 	// A living owner cares only about whether it needs a witness.
@@ -84,12 +87,16 @@ func (s *shared) queueRelatives(m *object.Meta, policies *config.Set) bool {
 }
 
 // queueNeeds queues one version of an object if it is or was needed, and whatever it needs itself.
-func (s *shared) queueNeeds(m *object.Meta, policies *config.Set) {
-	if m.HasFinalizer(v1alpha1.NeededFinalizer) || len(policies.Needing(m.Resource.GroupKind())) > 0 {
+func (s *shared) queueNeeds(m *object.Meta) {
+	if m.HasFinalizer(v1alpha1.NeededFinalizer) || len(s.store.Cache.Naming(m.Key())) > 0 {
 		s.needed.Add(m.Key())
 	}
-	for _, needed := range s.store.Cache.NeededBy(m) {
-		s.needed.Add(needed.Key())
+	cluster := s.protection.Cluster()
+	for _, named := range cluster.NamedObjects(m) {
+		s.needed.Add(named.Key())
+	}
+	for _, name := range cluster.NamespacesNeededBy(m) {
+		s.namespaces.Add(name)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
 )
@@ -54,7 +55,8 @@ func withStaleCache(t *testing.T, objects ...*object.Meta) (*fixture.API, *share
 	if _, err := cached.Cache.FillWitnesses(t.Context(), ""); err != nil {
 		t.Fatal(err)
 	}
-	return api, New(cached, clock.RealClock{}, Options{Namespace: "sexton-system", Username: "sexton"}).shared
+	options := Options{Namespace: "sexton-system", Username: "sexton"}
+	return api, New(cached, operator.NewMemory(cached), clock.RealClock{}, options).shared
 }
 
 func TestLinkIsNeverMadeToACachedUID(t *testing.T) {

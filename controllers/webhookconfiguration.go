@@ -9,11 +9,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
@@ -35,32 +32,56 @@ type WebhookConfigurationReconciler struct {
 
 	// registered is true once both configurations have been filled in.
 	registered atomic.Bool
-	// guarded are the accounts in the guard's scope. It is nil while they are being listed.
-	guarded atomic.Pointer[sets.Set[config.Account]]
+	// verified is true while the configurations are known to have the scopes.
+	verified atomic.Bool
+	// protected is what the validating webhooks hear of. It is nil while it is being made.
+	protected atomic.Pointer[protect.Scope]
+	// since is when the leader first knew the settings, and synced is true once it has read what owners name.
+	since  time.Time
+	synced bool
 }
+
+// syncPatience is how long a new leader leaves the validating webhooks' scopes as its predecessor wrote them.
+const syncPatience = time.Minute
 
 // Reconcile fills in both configurations.
 func (r *WebhookConfigurationReconciler) Reconcile(ctx context.Context, _ singleton) (reconcile.Result, error) {
 	if r.store.Settings.Ready() != nil {
 		return reconcile.Result{}, nil // The first settings queue it again.
 	}
-	policies := r.store.Policies()
-	scopes := registration.Of(policies, r.Username)
-	scopes[registration.Guard.Name()] = registration.OfGuard(policies, r.guardedOperators(policies), r.Username)
+	var result reconcile.Result
+	complete := r.hasSynced()
+	r.protected.Store(nil)
+	cluster := r.protection.Cluster()
+	protected := cluster.Scope()
+	r.protected.Store(&protected)
+	scopes := registration.Of(cluster.Policies, protected, r.Username)
+	if !complete {
+		// Scopes that were made from half-filled caches would let through what the stored ones hold.
+		delete(scopes, registration.Teardown.Name())
+		delete(scopes, registration.Guard.Name())
+		result.RequeueAfter = 50 * time.Millisecond
+	}
+
+	wasVerified := r.verified.Swap(true)
 	if !reflect.DeepEqual(scopes, r.scopes) {
 		r.scopes = scopes
 		r.writes = rate.NewLimiter(rate.Every(restoreEvery), restoreBurst)
+	} else if wasVerified {
+		return result, nil
 	}
 	if missing := 1 - r.writes.TokensAt(r.clock.Now()); missing > 0 {
+		r.verified.Store(false)
 		return requeueAfter(time.Duration(missing*float64(restoreEvery))+time.Second, nil)
 	}
 
 	changedValidating, validatingErr := r.register(ctx, kube.ValidatingWebhooks)
 	changedMutating, mutatingErr := r.register(ctx, kube.MutatingWebhooks)
 	if err := errors.Join(mutatingErr, validatingErr); err != nil {
+		r.verified.Store(false)
 		return reconcile.Result{}, err
 	}
-	r.registered.Store(true)
+	r.registered.Store(complete)
 
 	now := r.clock.Now()
 	if (changedMutating || changedValidating) && r.writes.AllowN(now, 1) && r.writes.TokensAt(now) < 1 {
@@ -68,7 +89,25 @@ func (r *WebhookConfigurationReconciler) Reconcile(ctx context.Context, _ single
 			"Something keeps rewriting the webhook's scope, so Sexton will wait before it puts it back again",
 			"configuration", r.WebhookConfiguration, "wait", restoreEvery.String())
 	}
-	return reconcile.Result{}, nil
+	return result, nil
+}
+
+// hasSynced reports whether this leader has read the operators, the owners and what those name, or has waited enough.
+func (r *WebhookConfigurationReconciler) hasSynced() bool {
+	if r.since.IsZero() {
+		r.since = r.clock.Now()
+	}
+	if !r.synced {
+		var resources []*object.Resource
+		for _, p := range r.store.Policies().Active() {
+			if !p.Gone {
+				resources = append(append(resources, p.Resource), p.NeededResources()...)
+			}
+		}
+		read := r.memory.HasSynced() && len(r.store.Cache.NotSynced(resources)) == 0
+		r.synced = read || r.clock.Since(r.since) > syncPatience
+	}
+	return r.synced
 }
 
 func (r *WebhookConfigurationReconciler) register(ctx context.Context, resource *object.Resource) (bool, error) {
@@ -78,37 +117,16 @@ func (r *WebhookConfigurationReconciler) register(ctx context.Context, resource 
 
 // watch has the rules put back if an upgrade or a person takes them out.
 func (r *WebhookConfigurationReconciler) watch(ctx context.Context, resource *object.Resource) {
-	r.store.WatchNamed(ctx, resource, r.WebhookConfiguration, func() { r.configurations.Add(singleton{}) })
+	r.store.WatchNamed(ctx, resource, r.WebhookConfiguration, func() {
+		r.verified.Store(false)
+		r.configurations.Add(singleton{})
+	})
 }
 
-// guardedOperators lists the accounts that are declared, or noted on a cached owner.
-// Until it has, every noted account counts as new, so that none is missed.
-func (r *WebhookConfigurationReconciler) guardedOperators(policies *config.Set) []config.Account {
-	r.guarded.Store(nil)
-	found := sets.New[config.Account]()
-	for _, p := range policies.Guarded() {
-		found.Insert(p.Operators...)
-		r.store.Cache.OfKind(p.Resource.GroupKind(), func(owner *object.Meta) bool {
-			found.Insert(protect.OperatorsOf(owner, p)...)
-			return true
-		})
-	}
-	r.guarded.Store(&found)
-	return found.UnsortedList()
-}
-
-// guardNewOperators widens the guard's scope when an owner names an account that is not in it.
-// The scope narrows only when it is next made, since an account too many costs no more than a call.
-func (r *WebhookConfigurationReconciler) guardNewOperators(owner *object.Meta) {
-	if owner.Annotations[v1alpha1.AddedByKey] == "" {
-		return
-	}
-	p := r.store.Policies().Kind(owner.Resource.GroupKind())
-	if p == nil || p.Mode == config.Off || p.GuardOperator == config.GuardOff {
-		return
-	}
-	accounts := protect.OperatorsOf(owner, p)
-	if known := r.guarded.Load(); len(accounts) > 0 && (known == nil || !known.HasAll(accounts...)) {
+// widenFor queues a Reconcile if an object calls for more than the validating webhooks hear of.
+// Their scopes narrow only when they are next made, since an entry too many costs no more than a call.
+func (r *WebhookConfigurationReconciler) widenFor(m *object.Meta) {
+	if protected := r.protected.Load(); protected == nil || r.protection.Cluster().Widens(m, *protected) {
 		r.configurations.Add(singleton{})
 	}
 }

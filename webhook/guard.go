@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/go-logr/logr"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
@@ -17,46 +18,62 @@ import (
 // The API server cuts warnings short once they pass 4096 characters together.
 const maxGuardedKinds = 5
 
-// guardHandler warns of, or refuses, the deletion of a part of an operator whose finalizer is still on owners.
+// guardHandler refuses, or warns of, the deletion of what a clean-up needs.
 type guardHandler struct{ Sources }
 
 func (h guardHandler) Handle(ctx context.Context, req admission.Request) admission.Response {
-	if req.Kind.Kind == kube.Namespaces.Kind {
-		req.Namespace = "" // The request gives a Namespace its own name there.
+	cluster := h.Protection.Cluster()
+	if mayEmptyNamespace(req) && cluster.Policies.Namespace(req.Namespace).Terminating() {
+		return admission.Allowed("") // The teardown webhook judges it.
 	}
-	_, m, err := decoder{resource: resourceOf(req), namespace: req.Namespace}.decode(req.OldObject.Raw)
-	if err != nil {
-		return failed(fmt.Errorf("decoding the object: %w", err))
-	}
-	removal := protect.Removal{Object: m, By: req.UserInfo.Username, Policies: h.Settings.Policies()}
-	removal.LostAccess, err = protect.ReadLostAccess(ctx, h.Reader, m, req.OldObject.Raw)
+	target, err := decodeTarget(cluster, req)
 	if err != nil {
 		return failed(err)
 	}
+	by := protect.Requester{Username: req.UserInfo.Username, Collector: isGarbageCollection(req)}
+	verdict, err := h.Protection.Judge(ctx, target, by)
+	if err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Judging a delete by the caches alone", "request", req.UID)
+	}
+	if !ptr.Deref(req.DryRun, false) {
+		h.act(ctx, target, by, verdict)
+	}
 
-	var warnings, refusals []string
-	for _, p := range removal.Policies.Guarded() {
-		result, matters := protect.Guard(removal, p, h.cachedOwners(p))
-		switch {
-		case result.Refuses:
-			refusals = append(refusals, result.String())
-		case matters:
-			warnings = append(warnings, result.String())
-		}
+	response := admission.Allowed("")
+	if verdict.Refuses() {
+		response = admission.Denied(strings.Join(firstFew(verdict.Refusals), "\n"))
 	}
-	warnings = warnings[:min(len(warnings), maxGuardedKinds)]
-	refusals = refusals[:min(len(refusals), maxGuardedKinds)]
-	if len(refusals) > 0 {
-		return admission.Denied(strings.Join(refusals, "\n")).WithWarnings(warnings...)
-	}
-	return admission.Allowed("").WithWarnings(warnings...)
+	return response.WithWarnings(firstFew(verdict.Warnings)...)
 }
 
-func (h guardHandler) cachedOwners(p *config.Policy) []*object.Meta {
-	var owners []*object.Meta
-	h.Cache.OfKind(p.Resource.GroupKind(), func(owner *object.Meta) bool {
-		owners = append(owners, owner)
-		return true
-	})
-	return owners
+// act does what a real delete calls for. GitOps engines show a warning to nobody, so it becomes an Event too.
+func (h guardHandler) act(ctx context.Context, target protect.Target, by protect.Requester, verdict protect.Verdict) {
+	switch {
+	case verdict.Unmark || verdict.Refuses() && by.Collector:
+		h.FollowUps.Add(protect.FollowUp{Target: &target, By: by, Since: h.Clock.Now()})
+	case verdict.StopsOperator && !verdict.Refuses():
+		message := fmt.Sprintf("%s asked to delete it. %s", object.Clip(by.Username), verdict.Warnings[0].Message)
+		h.Events.Record(ctx, kube.NewEvent(target.Meta, protect.OperatorDeleted, message).WithFix(verdict.Warnings[0].Fix))
+	}
+}
+
+func firstFew(explanations []object.Explanation) []string {
+	var texts []string
+	for _, explanation := range explanations[:min(len(explanations), maxGuardedKinds)] {
+		texts = append(texts, explanation.String())
+	}
+	return texts
+}
+
+// decodeTarget reads the object of a delete.
+func decodeTarget(cluster protect.Cluster, req admission.Request) (protect.Target, error) {
+	if req.Kind.Kind == kube.Namespaces.Kind {
+		req.Namespace = "" // The request gives a Namespace its own name there.
+	}
+	d := decoder{resource: resourceOf(req), namespace: req.Namespace, withManagers: true}
+	_, m, err := d.decode(req.OldObject.Raw)
+	if err != nil {
+		return protect.Target{}, fmt.Errorf("decoding the object: %w", err)
+	}
+	return cluster.TargetOf(m, req.OldObject.Raw)
 }

@@ -4,43 +4,91 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // teardownHandler refuses the deletes with which Kubernetes would take away what an operator's clean-up still needs.
-type teardownHandler struct{ Sources }
+type teardownHandler struct {
+	Sources
+	// unseen has, for a namespace whose deletion the caches have yet to show, when Kubernetes began to empty it.
+	unseen *lru.Cache
+}
+
+func newTeardownHandler(sources Sources) teardownHandler {
+	return teardownHandler{Sources: sources, unseen: lru.New(4096)}
+}
 
 func (h teardownHandler) Handle(ctx context.Context, req admission.Request) admission.Response {
-	if req.Name == "" {
-		return h.handleDeleteCollection(ctx, req)
-	}
-	if isGarbageCollection(req) {
+	switch {
+	case isGarbageCollection(req):
 		return h.handleGarbageCollection(ctx, req)
+	case mayEmptyNamespace(req):
+		return h.handleEmptying(req)
 	}
 	return admission.Allowed("")
 }
 
-// handleDeleteCollection refuses to empty a namespace while an operator needs what is in it.
-func (h teardownHandler) handleDeleteCollection(ctx context.Context, req admission.Request) admission.Response {
-	if req.Namespace == "" || h.Settings.Ready() != nil {
+// mayEmptyNamespace reports whether a delete is the namespace controller's, if its namespace is deleted.
+// Any delete by collection counts, because some clusters run that controller as an administrator.
+func mayEmptyNamespace(req admission.Request) bool {
+	namespaced := req.Namespace != "" && req.Kind.Kind != kube.Namespaces.Kind
+	return namespaced && (req.Name == "" || isNamespaceController(req))
+}
+
+func isNamespaceController(req admission.Request) bool {
+	username := req.UserInfo.Username
+	// Of the controllers that share a name, no other deletes collections, roles or bindings without naming a UID.
+	unmistakable := (req.Name == "" || req.Kind.Group == config.RBACGroup) && !isGarbageCollection(req)
+	return username == config.NamespaceController || username == config.ControllerManager && unmistakable
+}
+
+// handleEmptying refuses to empty a namespace while a clean-up needs what is in it. It makes no API call.
+func (h teardownHandler) handleEmptying(req admission.Request) admission.Response {
+	// Asked first, so that the answer holds for the settings that are read next.
+	ready := h.Settings.Ready() == nil
+	cluster := h.Protection.Cluster()
+	namespace := cluster.Policies.Namespace(req.Namespace)
+	if !namespace.Terminating() {
+		mayBeKubernetes := config.MayBeCollector(req.UserInfo.Username, req.UserInfo.Groups)
+		if isNamespaceController(req) || !ready && mayBeKubernetes {
+			return h.awaitCaches(req.Namespace, cluster.Now)
+		}
 		return admission.Allowed("")
 	}
-	teardown, err := h.Teardowns.Live(ctx, req.Namespace)
-	hold := teardown.Hold(h.Clock.Now())
-	if hold.Refuses(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, req.UserInfo.Username) {
-		return admission.Denied(hold.String())
-	}
+	h.unseen.Remove(req.Namespace)
+
+	target, err := decodeTarget(cluster, req)
 	if err != nil {
 		return failed(err)
 	}
+	if why, refused := cluster.Refusal(cluster.Hold(namespace), target, req.UserInfo.Username); refused {
+		return admission.Denied(why.String())
+	}
 	return admission.Allowed("")
+}
+
+// awaitCaches refuses to empty a namespace of whose deletion this replica knows nothing yet.
+func (h teardownHandler) awaitCaches(namespace string, now time.Time) admission.Response {
+	stored, _ := h.unseen.Get(namespace)
+	until, known := stored.(time.Time)
+	if !known {
+		until = now.Add(config.DefaultTeardownTimeout)
+		h.unseen.Add(namespace, until)
+	}
+	if !now.Before(until) {
+		return admission.Allowed("")
+	}
+	return admission.Denied(protect.HoldInDoubt(config.Namespace{Name: namespace}, until).String())
 }
 
 // isGarbageCollection relies on the garbage collector naming the UID in every delete, which kubectl never does.

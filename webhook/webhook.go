@@ -3,6 +3,7 @@
 package webhook
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/go-logr/logr"
@@ -28,15 +29,19 @@ type Sources struct {
 	Cache interface {
 		CachedOwners(wanted link.Lookups, policies *config.Set) link.Owners
 		OwnersSynced(m *object.Meta) bool
-		OfKind(kind schema.GroupKind, visit func(*object.Meta) bool)
 		Forbidden(kind schema.GroupKind) bool
 		FinalizerUse(kind schema.GroupKind) link.FinalizerUse
 	}
-	// Reader, Teardowns and Clients must not wait behind the controllers' rate limit.
-	Reader    *store.Reader
-	Teardowns *protect.TeardownReader
-	Clients   *kube.Clients
-	Clock     clock.PassiveClock
+	// Reader, Protection and Clients must not wait behind the controllers' rate limit.
+	Reader     *store.Reader
+	Protection protect.Reader
+	Clients    *kube.Clients
+	Clock      clock.PassiveClock
+	// Events and FollowUps are the only side effects, and a dry run has none.
+	Events interface {
+		Record(context.Context, ...kube.Event) bool
+	}
+	FollowUps interface{ Add(protect.FollowUp) }
 }
 
 // New returns all of Sexton's webhooks, by the path at which to serve each.
@@ -45,7 +50,7 @@ func New(sources Sources, log logr.Logger) map[string]http.Handler {
 		registration.Owners:     ownersHandler{sources},
 		registration.Dependents: dependentsHandler{sources},
 		registration.Settings:   settingsHandler{sources},
-		registration.Teardown:   teardownHandler{sources},
+		registration.Teardown:   newTeardownHandler(sources),
 		registration.Guard:      guardHandler{sources},
 	}
 	webhooks := map[string]http.Handler{}

@@ -24,6 +24,8 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
 	"sexton.dev/sexton/webhook"
@@ -58,11 +60,12 @@ func newServer(t testing.TB) server {
 		t.Fatal(err)
 	}
 	return server{API: api, store: objects, sources: webhook.Sources{
-		Settings: objects.Settings,
-		Cache:    objects.Cache,
-		Reader:   objects.Live,
-		Clients:  clients,
-		Clock:    clock.RealClock{},
+		Settings:   objects.Settings,
+		Cache:      objects.Cache,
+		Reader:     objects.Live,
+		Protection: protect.Reader{Live: objects.Live, Memory: operator.NewMemory(objects)},
+		Clients:    clients,
+		Clock:      clock.RealClock{},
 	}}
 }
 

@@ -64,7 +64,7 @@ const (
 	PausedKey = Prefix + "paused"
 	// KeepKey on a dependent spares it.
 	KeepKey = Prefix + "keep"
-	// AllowDeleteKey on a part of an operator lets it be deleted although guard-operator is refuse.
+	// AllowDeleteKey lets an object be deleted although a clean-up needs it.
 	AllowDeleteKey = Prefix + "allow-delete"
 	// OwnerKey on a dependent names its owner: KIND.GROUP/NAME or KIND.GROUP/NAMESPACE/NAME.
 	OwnerKey = Prefix + "owner"

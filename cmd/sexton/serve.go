@@ -79,7 +79,10 @@ type components struct {
 	memory      *operator.Memory
 	controllers *controllers.Controllers
 	webhooks    map[string]http.Handler
-	certs       *certs.Keeper
+	// events and followUps do what the webhooks leave to be done.
+	events    *kube.EventRecorder
+	followUps *controllers.FollowUpReconciler
+	certs     *certs.Keeper
 }
 
 // newComponents builds the store, the controllers, the webhooks and their certificate. It starts nothing.
@@ -107,13 +110,18 @@ func newComponents(
 
 	reader := store.NewReader(clients, c.store.Settings.Policies, c.store.Cache, o.clock)
 	operators := operator.New(clients, c.memory, username, o.clock)
+	protection := protect.Reader{Live: reader, Memory: c.memory, Finder: operators}
+	c.events = kube.NewEventRecorder(clients, c.store.Policies, o.namespace, o.clock)
+	c.followUps = controllers.NewFollowUpReconciler(protection, o.clock)
 	c.webhooks = webhook.New(webhook.Sources{
-		Settings:  c.store.Settings,
-		Cache:     c.store.Cache,
-		Reader:    reader,
-		Teardowns: protect.NewTeardownReader(reader, operators),
-		Clients:   clients,
-		Clock:     o.clock,
+		Settings:   c.store.Settings,
+		Cache:      c.store.Cache,
+		Reader:     reader,
+		Protection: protection,
+		Clients:    clients,
+		Clock:      o.clock,
+		Events:     c.events,
+		FollowUps:  c.followUps,
 	}, logr.FromContextOrDiscard(ctx))
 
 	c.certs, err = certs.New(certs.Options{
@@ -163,14 +171,10 @@ func newAdmissionManager(ctx context.Context, o *options, config *rest.Config, c
 		registered = func() error { return nil }
 	}
 	return mgr, errors.Join(
-		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			c.store.Settings.Run(ctx)
-			return nil
-		})),
-		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			c.memory.Run(ctx)
-			return nil
-		})),
+		mgr.Add(runnable(c.store.Settings.Run)),
+		mgr.Add(runnable(c.memory.Run)),
+		mgr.Add(runnable(c.events.Send)),
+		mgr.Add(c.followUps),
 		mgr.Add(c.certs),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("running", checker(running)),
@@ -178,6 +182,13 @@ func newAdmissionManager(ctx context.Context, o *options, config *rest.Config, c
 		mgr.AddReadyzCheck("certificate", checker(c.certs.Ready)),
 		mgr.AddReadyzCheck("registration", checker(registered)),
 	)
+}
+
+func runnable(run func(context.Context)) manager.RunnableFunc {
+	return func(ctx context.Context) error {
+		run(ctx)
+		return nil
+	}
 }
 
 func checker(check func() error) healthz.Checker {

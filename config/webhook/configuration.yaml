@@ -43,7 +43,7 @@ webhooks:
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
     matchPolicy: Equivalent
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     timeoutSeconds: 5
   - name: guard.sexton.dev
     clientConfig:
@@ -51,5 +51,5 @@ webhooks:
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
     matchPolicy: Equivalent
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     timeoutSeconds: 5

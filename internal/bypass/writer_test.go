@@ -48,7 +48,7 @@ func TestWriterRefusesWhatNoPlanMayAskFor(t *testing.T) {
 		"Kubernetes' own finalizer":  w.Release(ctx, stuck, "orphan", announcing(stuck, "orphan", releasing)),
 		"a Namespace's finalizer":    w.Release(ctx, namespace, theirs, announcing(namespace, theirs, releasing)),
 		"deleting a Namespace":       w.DeleteDependent(ctx, namespace),
-		"deleting a living owner":    w.DeleteOwner(ctx, living),
+		"deleting a living owner":    w.DeleteInBackground(ctx, living),
 	} {
 		if outcome := w.Outcome(ctx, "patch", stuck, err); !outcome.Refused {
 			t.Errorf("%s: got %+v", name, outcome)

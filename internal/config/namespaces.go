@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/object"
 )
 
 // Namespace is what Sexton keeps of a Namespace.
@@ -26,6 +27,8 @@ type Namespace struct {
 	Gone    bool
 	// Teardown is the sexton.dev/teardown annotation, which shows that Sexton holds the namespace's deletion.
 	Teardown string
+	// App is the one whose removal would delete the namespace, or nil.
+	App *object.App
 
 	settings layer
 }
@@ -36,6 +39,7 @@ func NamespaceOf(from metav1.Object) Namespace {
 		Name:     from.GetName(),
 		UID:      from.GetUID(),
 		Teardown: from.GetAnnotations()[v1alpha1.TeardownKey],
+		App:      GoesWithApp(Trim(&object.Resource{Kind: "Namespace"}, from)),
 	}
 	if deleted := from.GetDeletionTimestamp(); deleted != nil {
 		namespace.Deleted = deleted.Time
@@ -88,8 +92,8 @@ func (s *Set) KindIn(kind schema.GroupKind, namespace string) *Policy {
 }
 
 // In lays a namespace's settings over a kind's. Whoever may annotate a namespace may not be trusted with the
-// kind, so a namespace cannot change a deadline that the kind sets to never, or turn release-finalizers back
-// on.
+// kind, so a namespace cannot change a deadline that the kind sets to never, turn release-finalizers back
+// on, or outlive its own deletion for longer than the kind allows.
 func (p *Policy) In(namespace Namespace) *Policy {
 	if p == nil || len(namespace.settings) == 0 {
 		return p
@@ -107,6 +111,7 @@ func (p *Policy) In(namespace Namespace) *Policy {
 		}
 	}
 	here.apply(here.fromNamespace) // NamespaceOf has dropped any bad value.
+	here.TeardownTimeout = min(here.TeardownTimeout, p.LongestTeardown)
 	return &here
 }
 
@@ -165,21 +170,23 @@ func (s *Set) Terminating() []string {
 // AllTerminating lists the namespaces that are being deleted, whether they are opted in or not.
 func (s *Set) AllTerminating() (names []string) {
 	for name, namespace := range s.namespaces {
-		if !namespace.Deleted.IsZero() && !namespace.Gone {
+		if namespace.Terminating() {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// Teardowns lists the namespaces that are being deleted, and are opted in or still show a hold.
-func (s *Set) Teardowns() []string {
+// Enforcing lists the namespaces that are opted in to enforce, also those whose settings have a mistake.
+func (s *Set) Enforcing() []string {
 	var names []string
 	for name, namespace := range s.namespaces {
-		terminating := !namespace.Gone && !namespace.Deleted.IsZero()
-		if terminating && (namespace.Mode > Off || namespace.Teardown != "") {
+		if !namespace.Gone && s.Namespace(name).Mode >= Misconfigured {
 			names = append(names, name)
 		}
 	}
 	return names
 }
+
+// Terminating reports whether the namespace is being deleted.
+func (n Namespace) Terminating() bool { return !n.Deleted.IsZero() && !n.Gone }

@@ -24,6 +24,7 @@ const pvcManager = "kube-controller-manager"
 const (
 	clusterctlMoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 	argoTrackingID           = "argocd.argoproj.io/tracking-id"
+	argoInstanceLabel        = "argocd.argoproj.io/instance"
 	argoLabel                = "app.kubernetes.io/instance"
 	// argoManager is argocd-controller, and in older versions argocd-application-controller.
 	argoManager Glob = "argocd*controller"
@@ -69,11 +70,14 @@ var sharedFinalizers = []string{
 // policyEngines match anywhere in a name, because charts add their release's name.
 var policyEngines = []Glob{"*kyverno*", "*gatekeeper*", "*kubewarden*"}
 
-// Collectors are the users as which Kubernetes' garbage collector runs. Other controllers share the second user.
-var Collectors = []string{
-	"system:serviceaccount:kube-system:generic-garbage-collector",
-	"system:kube-controller-manager",
-}
+// The users as which Kubernetes' controllers run. In some clusters they all share ControllerManager.
+const (
+	NamespaceController = "system:serviceaccount:kube-system:namespace-controller"
+	ControllerManager   = user.KubeControllerManager
+)
+
+// Collectors are the users as which Kubernetes' garbage collector runs.
+var Collectors = []string{"system:serviceaccount:kube-system:generic-garbage-collector", ControllerManager}
 
 // MayBeCollector reports whether a user may be the garbage collector. Some clusters run it as an administrator.
 func MayBeCollector(username string, groups []string) bool {

@@ -131,16 +131,11 @@ func (p *Policy) Creators(kind schema.GroupKind) []string {
 	return users
 }
 
-// Paths lists the fields that the kind's owned-by and needs name.
+// Paths lists the fields that the kind's owned-by names.
 func (p *Policy) Paths() []string {
 	var paths []string
 	for _, entry := range p.OwnedBy {
 		paths = append(paths, entry.Path)
-	}
-	for _, n := range p.needs {
-		if n.Path != "" {
-			paths = append(paths, n.Path)
-		}
 	}
 	return paths
 }
@@ -159,8 +154,8 @@ func (p *Policy) Problems() []string {
 	return problems
 }
 
-// OrdersTeardown reports whether a deleted namespace should wait for the kind's owners.
-func (p *Policy) OrdersTeardown() bool { return p.OrderTeardown && p.Resource.Namespaced && !p.Gone }
+// OrdersTeardown reports whether a deleted namespace should wait for the clean-ups of the kind's owners.
+func (p *Policy) OrdersTeardown() bool { return p.OrderTeardown && !p.Gone }
 
 // Fingerprint differs between two policies of a kind if they treat it differently.
 func (p *Policy) Fingerprint() string {

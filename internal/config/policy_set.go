@@ -21,7 +21,10 @@ type Set struct {
 	byName          map[string]*Policy
 	byDigest        map[object.Digest]*Policy
 	byKind          map[schema.GroupKind]*Policy
-	namespaces      map[string]Namespace
+	// byKindName has the custom resources by their kind's name, in lower case.
+	byKindName map[string][]*object.Resource
+	needing    map[schema.GroupKind][]*Policy
+	namespaces map[string]Namespace
 	// overrides are the namespaces that WithNamespace has replaced, which saves a copy of all the others.
 	overrides map[string]Namespace
 }
@@ -70,6 +73,8 @@ func (s *Set) index() {
 	s.byName = make(map[string]*Policy, len(s.all))
 	s.byDigest = make(map[object.Digest]*Policy, len(s.all))
 	s.byKind = make(map[schema.GroupKind]*Policy, len(s.all))
+	s.byKindName = map[string][]*object.Resource{}
+	s.needing = map[schema.GroupKind][]*Policy{}
 	for _, p := range s.all {
 		kind := p.Resource.GroupKind()
 		s.byName[p.Name()] = p
@@ -80,6 +85,20 @@ func (s *Set) index() {
 		if p.Mode > Off {
 			s.active = append(s.active, p)
 		}
+		if !p.Gone {
+			s.indexNeeds(p)
+		}
+	}
+}
+
+func (s *Set) indexNeeds(p *Policy) {
+	name := strings.ToLower(p.Resource.Kind)
+	s.byKindName[name] = append(s.byKindName[name], p.Resource)
+	if p.Mode == Off {
+		return
+	}
+	for _, resource := range p.NeededResources() {
+		s.needing[resource.GroupKind()] = append(s.needing[resource.GroupKind()], p)
 	}
 }
 

@@ -39,13 +39,16 @@ func namespaced(group, version, plural, kind string) *object.Resource {
 }
 
 var (
-	secretKind = schema.GroupKind{Kind: "Secret"}
-	pvcKind    = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	secretKind         = schema.GroupKind{Kind: "Secret"}
+	configMapKind      = schema.GroupKind{Kind: "ConfigMap"}
+	serviceAccountKind = schema.GroupKind{Kind: "ServiceAccount"}
+	pvcKind            = schema.GroupKind{Kind: "PersistentVolumeClaim"}
+	crdKind            = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 
 	neverCollected = []schema.GroupKind{
 		{Kind: "Namespace"},
 		{Kind: "PersistentVolume"},
-		{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"},
+		crdKind,
 		{Group: "sexton.dev", Kind: "Cleanup"},
 	}
 )
@@ -87,6 +90,8 @@ type Definition struct {
 	Texts TextFields
 	// Annotations are those of the CRD's annotations that have Sexton's prefix.
 	Annotations map[string]string
+	// App is the one whose removal would delete the CRD, or nil.
+	App *object.App
 	// Deleted is when the CRD's deletion began, and Gone is true once it has finished.
 	Deleted time.Time
 	Gone    bool
@@ -104,6 +109,16 @@ type Catalog []CatalogEntry
 
 func (c Catalog) isCustom(resource *object.Resource) bool {
 	return slices.ContainsFunc(c, func(entry CatalogEntry) bool { return entry.custom && entry.Resource == resource })
+}
+
+// OfKind returns the resource of a kind.
+func (c Catalog) OfKind(kind schema.GroupKind) (*object.Resource, bool) {
+	for _, entry := range c {
+		if entry.Resource.GroupKind() == kind {
+			return entry.Resource, true
+		}
+	}
+	return nil, false
 }
 
 // Find resolves a lower-case name as kubectl does: a plural, singular, kind or
@@ -135,7 +150,7 @@ func (t *TextFields) AddBelow(path string) { t.below = append(t.below, object.Di
 // Allow reports whether an object can have a string at a path.
 func (t *TextFields) Allow(path string) bool {
 	for i := range len(path) {
-		if path[i] == '.' && slices.Contains(t.below, object.DigestOf(path[:i])) {
+		if (path[i] == '.' || path[i] == '[') && slices.Contains(t.below, object.DigestOf(path[:i])) {
 			return true
 		}
 	}

@@ -232,18 +232,19 @@ type Guard string
 // The values of guard-operator.
 const (
 	GuardOff    Guard = "off"
+	GuardAuto   Guard = "auto"
 	GuardWarn   Guard = "warn"
 	GuardRefuse Guard = "refuse"
 )
 
 func parseGuard(text string) (Guard, error) {
 	switch guard := Guard(normalize(text)); guard {
-	case GuardOff, GuardWarn, GuardRefuse:
+	case GuardAuto, GuardOff, GuardWarn, GuardRefuse:
 		return guard, nil
 	case "false": // What YAML 1.1, and so Helm, makes of an unquoted off.
 		return GuardOff, nil
 	}
-	return "", fmt.Errorf("%s is not one of warn, refuse and off", quote(text))
+	return "", fmt.Errorf("%s is not one of auto, warn, refuse and off", quote(text))
 }
 
 func parseLabelKey(text string) (string, error) {

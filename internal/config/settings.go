@@ -44,6 +44,8 @@ type Settings struct {
 	Redact                []redact.Path
 	// ReleaseAfterSet is true if a setting gave ReleaseAfter. The default counts only in a deleted namespace.
 	ReleaseAfterSet bool
+	// LongestTeardown is how far a namespace may lengthen TeardownTimeout.
+	LongestTeardown time.Duration
 }
 
 // OwnedBy says that a field of a child kind names its owner.
@@ -51,6 +53,9 @@ type OwnedBy struct{ CRD, Path string }
 
 // DefaultWorkers is the concurrency of a kind for which nothing sets it.
 const DefaultWorkers = 8
+
+// DefaultTeardownTimeout is how long a deleted namespace waits if nothing sets that.
+const DefaultTeardownTimeout = 10 * time.Minute
 
 func defaultSettings() Settings {
 	return Settings{
@@ -61,12 +66,13 @@ func defaultSettings() Settings {
 		ReleaseFinalizers:     true,
 		BypassDeadWebhooks:    true,
 		ProtectIf:             defaultProtectIf,
-		GuardOperator:         GuardWarn,
+		GuardOperator:         GuardAuto,
 		ReleaseAfterGone:      Deadline(2 * time.Minute),
 		ReleaseAfterDown:      Deadline(15 * time.Minute),
 		ReleaseAfter:          Deadline(time.Hour),
 		CollectTimeout:        time.Minute,
-		TeardownTimeout:       10 * time.Minute,
+		TeardownTimeout:       DefaultTeardownTimeout,
+		LongestTeardown:       time.Hour,
 		OrderTeardown:         true,
 		Workers:               DefaultWorkers,
 		Resync:                10 * time.Minute,
@@ -99,7 +105,7 @@ func (s *Settings) setters() map[string]func(string) error {
 		v1alpha1.ProtectFinalizersKey:     into(&s.ProtectFinalizers, listOf(parseProtectedFinalizer)),
 		v1alpha1.AllowFinalizersKey:       into(&s.AllowFinalizers, listOf(parseFinalizerGlob)),
 		v1alpha1.CollectTimeoutKey:        into(&s.CollectTimeout, parsePeriod),
-		v1alpha1.TeardownTimeoutKey:       into(&s.TeardownTimeout, parsePeriod),
+		v1alpha1.TeardownTimeoutKey:       s.setTeardownTimeout,
 		v1alpha1.OrderTeardownKey:         into(&s.OrderTeardown, parseBool),
 		v1alpha1.WorkersKey:               into(&s.Workers, ParseWorkers),
 		v1alpha1.RedactKey:                into(&s.Redact, listOf(redact.ParsePath)),
@@ -124,6 +130,14 @@ func (s *Settings) setReleaseAfter(text string) error {
 		return err
 	}
 	s.ReleaseAfterSet = true
+	return nil
+}
+
+func (s *Settings) setTeardownTimeout(text string) error {
+	if err := into(&s.TeardownTimeout, parsePeriod)(text); err != nil {
+		return err
+	}
+	s.LongestTeardown = s.TeardownTimeout
 	return nil
 }
 

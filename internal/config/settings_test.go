@@ -39,10 +39,11 @@ func TestKindWithoutSettingsIsOffAndHasTheDocumentedDefaults(t *testing.T) {
 		ReleaseAfterGone:      config.Deadline(2 * time.Minute),
 		ReleaseAfterDown:      config.Deadline(15 * time.Minute),
 		ReleaseAfter:          config.Deadline(time.Hour),
-		GuardOperator:         config.GuardWarn,
+		GuardOperator:         config.GuardAuto,
 		CollectTimeout:        time.Minute,
 		OrderTeardown:         true,
 		TeardownTimeout:       10 * time.Minute,
+		LongestTeardown:       time.Hour,
 		Workers:               8,
 		Resync:                10 * time.Minute,
 	}
@@ -217,28 +218,6 @@ func TestReleaseLimitIsReadAsPeopleTypeItOrRefused(t *testing.T) {
 	} {
 		if p := enforced("release-limit=" + value); p.Mode != config.Misconfigured {
 			t.Errorf("%q was read as %v", value, p.ReleaseLimit)
-		}
-	}
-}
-
-func TestNeedsNamesObjectsOrTheCauseOfItsError(t *testing.T) {
-	owner := fixture.Object(fixture.Memcached, "shop/cache", fixture.Fields(map[string]string{".spec.secret": "cloud"}))
-	for value, want := range map[string]string{
-		"secrets=.spec.secret, configmaps={name}-config": "[Secret/shop/cloud ConfigMap/shop/cache-config]",
-		"Secret = spec.secret\nsecrets=cloud,":           "[Secret/shop/cloud]",
-		"secrets=.spec.unset memcacheds={name}":          "[]",
-		"secrets":                                        "is neither",
-		"secrets={.spec.secret}":                         "is neither",
-		"secrets=.spec.users[0].secret":                  "without a list",
-		"secrets={name}-*":                               "no wildcard",
-		"secrts=cloud":                                   `no resource "secrts"`,
-		"deployments=manager":                            "only Secrets, ConfigMaps and namespaced custom resources",
-	} {
-		p := fixture.Policies("needs=" + value).Kind(fixture.Memcached.GroupKind())
-		got := strings.TrimSuffix(fmt.Sprint(p.NeededBy(owner), p.Problems()), " []")
-		wantsObjects := want[0] == '['
-		if !strings.Contains(got, want) || (len(p.Errors) == 0) != wantsObjects {
-			t.Errorf("%q: want %s, got %s", value, want, got)
 		}
 	}
 }

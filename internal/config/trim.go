@@ -43,6 +43,7 @@ func Trim(resource *object.Resource, from metav1.Object) *object.Meta {
 		}
 	}
 	m.FinalizersInGit = finalizersInGit(m, from.GetAnnotations()[lastAppliedAnnotation])
+	m.App = appOf(m, from.GetAnnotations())
 	return m
 }
 
@@ -70,13 +71,14 @@ func shortened(m *object.Meta, key, value string) string {
 
 // ReadsContent reports whether the kind's settings look beyond its objects' metadata.
 func (p *Policy) ReadsContent() bool {
-	return len(p.Paths()) > 0 || p.KeepIf != nil || p.ProtectIf != nil && p.Mode > Off
+	return len(p.Paths()) > 0 || p.KeepIf != nil || p.Mode > Off
 }
 
 // TrimWhole is Trim for an object that was read with its content.
 func (p *Policy) TrimWhole(whole *unstructured.Unstructured) *object.Meta {
 	m := Trim(p.Resource, whole)
 	m.Fields = object.FieldsOf(whole, p.Paths())
+	m.Mentions = p.mentionsIn(whole)
 	if p.KeepIf != nil {
 		if keep, err := p.KeepIf.Eval(whole.Object); err == nil && !keep {
 			m.FalseKeepIf = p.KeepIf.String()

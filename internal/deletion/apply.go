@@ -101,7 +101,7 @@ func (r *run) write(ctx context.Context, write Write) Result {
 	case DryRun:
 		return patched(r.Writer.DryRun(ctx, m))
 	case DeleteOwner:
-		return deleted(r.Writer.DeleteOwner(ctx, m))
+		return deleted(r.Writer.DeleteInBackground(ctx, m))
 	case DeleteWitness:
 		return deleted(r.Writer.DeleteWitness(ctx, m))
 	}

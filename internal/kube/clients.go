@@ -27,6 +27,7 @@ import (
 var (
 	Namespaces = &object.Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace"}
 	Secrets    = &object.Resource{Version: "v1", Plural: "secrets", Kind: "Secret", Namespaced: true}
+	Pods       = &object.Resource{Version: "v1", Plural: "pods", Kind: "Pod", Namespaced: true}
 	PVCs       = &object.Resource{
 		Version: "v1", Plural: "persistentvolumeclaims", Kind: "PersistentVolumeClaim", Namespaced: true,
 	}

@@ -169,24 +169,24 @@ func (w *Writer) DeleteDependent(ctx context.Context, m *object.Meta) error {
 	return w.clients.Objects(m.Resource, m.Namespace).Delete(ctx, m.Name, options)
 }
 
-// DeleteOwner deletes, in the background, an owner that is terminating or whose namespace is.
-func (w *Writer) DeleteOwner(ctx context.Context, owner *object.Meta) error {
+// DeleteInBackground deletes an object that is terminating, or whose namespace is.
+func (w *Writer) DeleteInBackground(ctx context.Context, m *object.Meta) error {
 	// The API server fails any version precondition on a DELETE that removes the last finalizer.
 	options := metav1.DeleteOptions{
-		Preconditions:     metav1.NewUIDPreconditions(string(owner.UID)),
+		Preconditions:     metav1.NewUIDPreconditions(string(m.UID)),
 		PropagationPolicy: new(metav1.DeletePropagationBackground),
 	}
-	if !owner.Terminating() {
-		namespace, err := w.clients.Kube.CoreV1().Namespaces().Get(ctx, owner.Namespace, metav1.GetOptions{})
+	if !m.Terminating() {
+		namespace, err := w.clients.Kube.CoreV1().Namespaces().Get(ctx, m.Namespace, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		if namespace.DeletionTimestamp == nil {
 			return fmt.Errorf("%w: neither it nor its namespace is being deleted", ErrUnsound)
 		}
-		options.Preconditions.ResourceVersion = &owner.ResourceVersion
+		options.Preconditions.ResourceVersion = &m.ResourceVersion
 	}
-	return w.clients.Objects(owner.Resource, owner.Namespace).Delete(ctx, owner.Name, options)
+	return w.clients.Objects(m.Resource, m.Namespace).Delete(ctx, m.Name, options)
 }
 
 // DryRun shows whether admission refuses what Kubernetes has to do next to an

@@ -40,6 +40,17 @@ func FinalizerSources(owner *object.Meta) []FinalizerSource {
 	return sources[max(0, len(sources)-maxSources):]
 }
 
+// NotedAccounts lists the accounts that were seen adding a finalizer to an owner.
+func NotedAccounts(owner *object.Meta) []config.Account {
+	var accounts []config.Account
+	for _, source := range FinalizerSources(owner) {
+		if account, err := config.ParseAccount(source.Account); err == nil {
+			accounts = append(accounts, account)
+		}
+	}
+	return accounts
+}
+
 // WithRecordedSources gives an owner that is known only from its record the sources that the record has kept.
 func WithRecordedSources(owner *object.Meta, status v1alpha1.CleanupStatus) *object.Meta {
 	var sources []FinalizerSource

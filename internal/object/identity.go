@@ -51,6 +51,40 @@ func (k Key) Path() string {
 	return k.Namespace + "/" + k.Name
 }
 
+// A Mention is a name in a custom resource that may be another object's.
+type Mention struct {
+	Kind string
+	// Guessed is true if Kind is only a word from the field's name.
+	Guessed bool
+	// Group and Namespace are empty unless the custom resource gives them.
+	Group, Namespace string
+	Name             string
+}
+
+// An App is a set of objects that a tool deploys, and removes, together.
+type App struct {
+	Tool Tool
+	// Namespace is empty if the tool's marks do not give it.
+	Namespace, Name string
+}
+
+// A Tool is named by what it calls an App.
+type Tool string
+
+// The tools whose apps Sexton knows.
+const (
+	Helm   Tool = "Helm release"
+	Flux   Tool = "Flux Kustomization"
+	ArgoCD Tool = "Argo CD Application"
+)
+
+func (a App) String() string {
+	return string(a.Tool) + " " + Key{Namespace: a.Namespace, Name: a.Name}.Path()
+}
+
+// Is reports whether two apps are the same one. Neither is if it is nil.
+func (a *App) Is(other *App) bool { return a != nil && other != nil && *a == *other }
+
 // Digest is the key, short enough for a label.
 func (k Key) Digest() Digest { return DigestOf(k.Kind.Group, k.Kind.Kind, k.Namespace, k.Name) }
 

@@ -27,8 +27,12 @@ type Meta struct {
 	Finalizers  []string
 	References  []metav1.OwnerReference
 	Managers    []Manager
-	// Fields has the values of the kind's owned-by and needs fields, by path.
+	// Fields has the values of the kind's owned-by fields, by path.
 	Fields map[string]string
+	// Mentions are the names of other objects in a custom resource that was read with its content.
+	Mentions []Mention
+	// App is nil unless Helm, Flux or Argo CD has deployed the object.
+	App *App
 	// FalseKeepIf is the keep-if expression that was found false of this version
 	// of the object. Any other counts as true.
 	FalseKeepIf string

@@ -5,142 +5,220 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 )
 
-// Guarded is the reason of the answer to deleting an operator too early.
-const Guarded v1alpha1.Reason = "Guarded"
+// This file applies the rule to every delete but those that empty a deleted namespace.
 
-// Removal is all that is known of a request to delete what may be a part of an operator.
-type Removal struct {
-	Object *object.Meta
-	// By is the user who asks.
-	By       string
-	Policies *config.Set
-	// LostAccess is what accounts would lose with the object.
-	LostAccess []LostAccess
+// OperatorDeleted is the reason of the Event about a part of an operator that was deleted in spite of a warning.
+const OperatorDeleted v1alpha1.Reason = "OperatorDeleted"
+
+// A Requester is who asks for a delete.
+type Requester struct {
+	Username string
+	// Collector is true for Kubernetes' garbage collector.
+	Collector bool
 }
 
-// LostAccess is what one account loses: all, or some rights.
-type LostAccess struct {
-	// Account has no name if it stands for every account of a namespace that is deleted.
-	Account config.Account
-	// Rights is nil if the account cannot work at all afterwards.
-	Rights *Rights
+// A Verdict is the guard's answer. It has at most one entry for each kind.
+type Verdict struct {
+	Refusals, Warnings []object.Explanation
+	// StopsOperator is true if the delete would leave owners without their operator.
+	StopsOperator bool
+	// Unmark is true if the operator deletes an object that has sexton.dev/needed only for its own clean-ups.
+	Unmark bool
 }
 
-// Rights are the rules that a binding gives, in one namespace or, if that is empty, in all.
-type Rights struct {
-	Namespace string
-	Rules     []rbacv1.PolicyRule
+// Refuses reports whether the delete must not happen.
+func (v Verdict) Refuses() bool { return len(v.Refusals) > 0 }
+
+// A FollowUp is a delete that Sexton has to finish: one that it refused the garbage
+// collector, or an operator's own of an object that has sexton.dev/needed.
+type FollowUp struct {
+	Target *Target
+	By     Requester
+	Since  time.Time
 }
 
-// GuardResult is the guard's answer for one kind.
-type GuardResult struct {
-	object.Explanation
-	// Refuses is false for a warning.
-	Refuses bool
-}
-
-// OperatorsOf lists the accounts that an owner waits for, or will once it is deleted.
-func OperatorsOf(owner *object.Meta, p *config.Policy) []config.Account {
-	finalizers := awaitedFinalizers(owner)
-	if len(finalizers) == 0 {
+// GuardedNeeds lists the needs that the guard has to look into.
+func (c Cluster) GuardedNeeds(target Target, by Requester) []Need {
+	if target.Terminating() {
 		return nil
 	}
-	accounts := slices.Clone(p.Operators)
-	for _, source := range link.FinalizerSources(owner) {
-		account, err := config.ParseAccount(source.Account)
-		awaited := slices.Contains(finalizers, source.Finalizer)
-		if err == nil && awaited && !link.AddedByPipeline(owner, source.Finalizer) {
-			accounts = append(accounts, account)
-		}
-	}
-	return accounts
-}
-
-// Guard judges a removal for one kind, by all of that kind's owners. It returns false if there is nothing to say.
-func Guard(r Removal, p *config.Policy, owners []*object.Meta) (GuardResult, bool) {
-	// What goes with its namespace was judged when that was deleted.
-	// Refusing it now would leave the namespace stuck.
-	if r.Object.Terminating() || !r.Policies.Namespace(r.Object.Namespace).Deleted.IsZero() {
-		return GuardResult{}, false
-	}
-	var affected []*object.Meta
-	enforced := false
-	for _, owner := range owners {
-		if mode := r.Policies.Mode(p, owner.Namespace); mode > config.Off && r.leavesWithoutOperator(owner, p) {
-			affected = append(affected, owner)
-			enforced = enforced || mode == config.Enforce
-		}
-	}
-	if len(affected) == 0 {
-		return GuardResult{}, false
-	}
-
-	result := GuardResult{Explanation: object.Explanation{Reason: Guarded}}
-	result.Message = fmt.Sprintf("%s is part of the operator that has yet to clean up after %d of kind %s.",
-		r.Object, len(affected), p.Resource.Kind)
-	switch {
-	case p.GuardOperator != config.GuardRefuse || config.DeleteAllowed(r.Object):
-	case enforced:
-		result.Refuses = true
-		result.Message += fmt.Sprintf(" To delete it all the same, annotate it with %s=true.", v1alpha1.AllowDeleteKey)
-	default:
-		result.Message += " Sexton only audits, and would have refused."
-	}
-	command, complete := deleteCommand(p.Resource, affected, owners)
-	result.Fix = command
-	if complete {
-		result.Message += " Delete those first:"
-	} else {
-		result.Message += " Delete those first, beginning with:"
-	}
-	return result, true
-}
-
-// leavesWithoutOperator reports whether the removal keeps an operator from finishing an owner.
-func (r Removal) leavesWithoutOperator(owner *object.Meta, p *config.Policy) bool {
-	for _, operator := range OperatorsOf(owner, p) {
-		if operator.Username() == r.By {
-			continue // An operator knows best which of its own things it can do without.
-		}
-		if slices.ContainsFunc(r.LostAccess, func(l LostAccess) bool { return l.hinders(operator, owner) }) {
+	return filter(c.needsOf(target, by.Username), func(need Need) bool {
+		switch {
+		case need.Policy.GuardOperator == config.GuardOff:
+			return false
+		case need.Part != nil:
 			return true
+		case target.HasFinalizer(v1alpha1.NeededFinalizer):
+			return false // The finalizer keeps it, and the delete then needs no second try.
 		}
-	}
-	return false
-}
-
-func (l LostAccess) hinders(operator config.Account, owner *object.Meta) bool {
-	switch {
-	case l.Account.Name == "":
-		// The owners inside are deleted with the namespace, and go first.
-		return l.Account.Namespace == operator.Namespace && l.Account.Namespace != owner.Namespace
-	case l.Account != operator || l.Rights == nil:
-		return l.Account == operator
-	}
-	inScope := l.Rights.Namespace == "" || l.Rights.Namespace == owner.Namespace
-	return inScope && slices.ContainsFunc(l.Rights.Rules, func(rule rbacv1.PolicyRule) bool {
-		return allowsUpdate(rule, owner)
+		// Anybody may be an operator that Sexton has not identified, and an operator must be free to delete.
+		return by.Collector || len(c.operatorsOf(need.Cleanup)) > 0
 	})
 }
 
-func allowsUpdate(rule rbacv1.PolicyRule, owner *object.Meta) bool {
-	return covers(rule.APIGroups, owner.Resource.Group) &&
-		covers(rule.Resources, owner.Resource.Plural) &&
-		(covers(rule.Verbs, "update") || covers(rule.Verbs, "patch")) &&
-		(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, owner.Name))
+// unmarks reports whether a user who deletes an object is the operator of all the clean-ups that name it.
+func (c Cluster) unmarks(target Target, by Requester) bool {
+	if !target.HasFinalizer(v1alpha1.NeededFinalizer) {
+		return false
+	}
+	needs := c.needsByName(target.Key())
+	ofAnother := func(need Need) bool { return !c.isOperator(by.Username, need.Cleanup) }
+	return len(needs) > 0 && !slices.ContainsFunc(needs, ofAnother)
 }
 
-func covers(entries []string, value string) bool {
-	return slices.Contains(entries, value) || slices.Contains(entries, "*")
+// appsOf lists the apps whose removal would delete an owner: with the owner itself, its namespace or its CRD.
+func (c Cluster) appsOf(cleanup Cleanup) []object.App {
+	var apps []object.App
+	namespace := c.Policies.Namespace(cleanup.Owner.Namespace)
+	for _, app := range []*object.App{config.GoesWithApp(cleanup.Owner), namespace.App, cleanup.Policy.App} {
+		if app != nil {
+			apps = append(apps, *app)
+		}
+	}
+	return apps
+}
+
+// removedWith returns the app that is about to delete a live owner.
+func (c Cluster) removedWith(cleanup Cleanup, removing sets.Set[object.App]) (object.App, bool) {
+	apps := c.appsOf(cleanup)
+	i := slices.IndexFunc(apps, removing.Has)
+	if i < 0 || !cleanup.Live() {
+		return object.App{}, false
+	}
+	return apps[i], true
+}
+
+// Guard judges a delete by the needs of its target. removing has the apps that are being removed.
+func (c Cluster) Guard(target Target, needs []Need, removing sets.Set[object.App]) Verdict {
+	inDeletedNamespace := c.Policies.Namespace(target.Namespace).Terminating()
+	needs = filter(needs, func(need Need) bool {
+		if need.Live() {
+			return !inDeletedNamespace // The deletion of the namespace was judged when it began.
+		}
+		return need.pending(c.Now) && !isNamespace(target.Meta) // A deleted namespace waits by itself.
+	})
+
+	var verdict Verdict
+	for _, ofKind := range byKind(needs) {
+		o := c.objectionTo(target, ofKind, removing)
+		verdict.add(target.Meta, o)
+		verdict.StopsOperator = verdict.StopsOperator || isEssential(target.Meta) && ofKind[0].Part != nil
+	}
+	return verdict
+}
+
+// An objection is what speaks against a delete, for one kind.
+type objection struct {
+	policy *config.Policy
+	// reason is a few whole sentences.
+	reason string
+	// binding has the needs for which Sexton would refuse. If there are none, it only warns.
+	binding []Need
+	// advice leads to a command. It may be empty.
+	advice object.Explanation
+}
+
+func (c Cluster) objectionTo(target Target, needs []Need, removing sets.Set[object.App]) objection {
+	o := objection{policy: needs[0].Policy}
+	role := "is needed by the operator"
+	if needs[0].Part != nil {
+		role = "is part of the operator"
+	}
+	o.reason = fmt.Sprintf("%s %s that has yet to clean up after %d of kind %s.",
+		target, role, len(ownersOf(needs)), o.policy.Resource.Kind)
+
+	live := filter(needs, Need.Live)
+	pending := filter(needs, func(need Need) bool { return !need.Live() })
+	removed := filter(live, func(need Need) bool {
+		_, found := c.removedWith(need.Cleanup, removing)
+		return found
+	})
+	strict := o.policy.GuardOperator == config.GuardRefuse && isEssential(target.Meta) && needs[0].Part != nil
+	switch {
+	case len(removed) > 0:
+		app, _ := c.removedWith(removed[0].Cleanup, removing)
+		o.reason += fmt.Sprintf(" %s is being removed, and holds %s, its namespace or its CRD."+
+			" Try again once those have gone.", app, removed[0].Owner)
+		o.binding = slices.Concat(removed, pending)
+		o.advice = adviceToDelete(removed, c.objectsOf(o.policy))
+	case len(live) > 0 && (strict || len(pending) == 0):
+		o.advice = adviceToDelete(live, c.objectsOf(o.policy))
+		if strict {
+			o.binding = needs
+		}
+	default:
+		o.reason += awaitedSentence(pending)
+		o.binding = pending
+	}
+	return o
+}
+
+func awaitedSentence(pending []Need) string {
+	var until time.Time
+	for _, need := range pending {
+		until = latest(until, need.until())
+	}
+	return fmt.Sprintf(" The clean-up of %s is pending, so try again once it has finished, or after %s.",
+		pending[0].Owner, timestamp(until))
+}
+
+// add enters an objection as a refusal or as a warning.
+func (v *Verdict) add(m *object.Meta, o objection) {
+	enforced := slices.ContainsFunc(o.binding, func(need Need) bool { return need.Enforced })
+	entries := &v.Warnings
+	switch {
+	case len(o.binding) == 0 || o.policy.GuardOperator == config.GuardWarn || config.DeleteAllowed(m):
+	case enforced:
+		entries = &v.Refusals
+		o.reason += fmt.Sprintf(" To delete it all the same, annotate it with %s=true.", v1alpha1.AllowDeleteKey)
+	default:
+		o.reason += " Sexton only audits, and would have refused."
+	}
+	o.advice.Message = strings.TrimSpace(o.reason + " " + o.advice.Message)
+	*entries = append(*entries, o.advice)
+}
+
+// byKind sorts needs into one list for each kind. In each list, the needs of a part come first.
+func byKind(needs []Need) [][]Need {
+	kinds := map[string][]Need{}
+	for _, need := range needs {
+		kinds[need.Policy.Name()] = append(kinds[need.Policy.Name()], need)
+	}
+	var lists [][]Need
+	for _, name := range slices.Sorted(maps.Keys(kinds)) {
+		slices.SortFunc(kinds[name], byOwner)
+		asPart := filter(kinds[name], func(need Need) bool { return need.Part != nil })
+		byName := filter(kinds[name], func(need Need) bool { return need.Part == nil })
+		lists = append(lists, slices.Concat(asPart, byName))
+	}
+	return lists
+}
+
+func ownersOf(needs []Need) []*object.Meta {
+	owners := map[object.Key]*object.Meta{}
+	for _, need := range needs {
+		owners[need.Owner.Key()] = need.Owner
+	}
+	return slices.Collect(maps.Values(owners))
+}
+
+// adviceToDelete gives the command that deletes the owners of some needs, among all of their kind.
+func adviceToDelete(needs []Need, all []*object.Meta) object.Explanation {
+	command, complete := deleteCommand(needs[0].Policy.Resource, ownersOf(needs), all)
+	advice := object.Explanation{Message: "Deleting those first destroys their data. If that is meant:", Fix: command}
+	if !complete {
+		advice.Message = "Deleting those first destroys their data. If that is meant, begin with:"
+	}
+	return advice
 }
 
 // deleteCommand deletes some of a kind's owners, and never another.

@@ -24,19 +24,50 @@ const (
 	WouldHoldNeeded v1alpha1.Reason = "WouldHoldNeeded"
 )
 
-// NeededObject is all that is known of an object that needs names, or once named.
+// NeededObject is all that is known of an object that owners may name.
 type NeededObject struct {
-	Object   *object.Meta
-	Policies *config.Set
-	// Owners are those whose needs name the object.
+	Cluster
+	Object *object.Meta
+	// Owners are those that name the object, themselves or through other custom resources.
 	Owners []*object.Meta
-	// NotSynced are the kinds that may have more such owners.
-	NotSynced []*config.Policy
+	// NotSynced is true if there may be more such owners.
+	NotSynced bool
+}
+
+// Needed gathers what is known of an object.
+func (c Cluster) Needed(m *object.Meta) NeededObject {
+	n := NeededObject{Cluster: c, Object: m}
+	// Asked first, so that it holds for the owners that are found next.
+	if m.HasFinalizer(v1alpha1.NeededFinalizer) {
+		var kinds []*object.Resource
+		for _, p := range c.Policies.Needing(m.Resource.GroupKind()) {
+			if c.Policies.Mode(p, m.Namespace) >= config.Misconfigured {
+				kinds = append(kinds, p.Resource)
+			}
+		}
+		n.NotSynced = len(c.Objects.NotSynced(kinds)) > 0
+	}
+	for _, need := range slices.SortedFunc(slices.Values(c.needsByName(m.Key())), byOwner) {
+		n.Owners = append(n.Owners, need.Owner)
+	}
+	return n
+}
+
+// NamedObjects lists the objects that a custom resource names, itself or through others, as far as they are known.
+func (c Cluster) NamedObjects(m *object.Meta) []*object.Meta {
+	var named []*object.Meta
+	for _, key := range c.namedBy(m) {
+		if found := c.Objects.At(key); found != nil {
+			named = append(named, found)
+		}
+	}
+	return named
 }
 
 // NeededHold keeps a deleted object for an owner.
 type NeededHold struct {
-	Object, Owner *object.Meta
+	Cleanup
+	Object *object.Meta
 	// Until is its end at the latest.
 	Until time.Time
 }
@@ -44,17 +75,19 @@ type NeededHold struct {
 // Message says what the hold waits for, and until when.
 func (h NeededHold) Message() string {
 	until := timestamp(h.Until)
-	if h.Owner.Terminating() {
-		return fmt.Sprintf("the clean-up of %s needs it, so it stays until the operator has finished, "+
-			"at most until %s", h.Owner, until)
+	if h.Live() {
+		return fmt.Sprintf("the clean-up of %s needs it, so it stays in case that owner is deleted too, until %s",
+			h.Owner, until)
 	}
-	return fmt.Sprintf("the clean-up of %s needs it, so it stays in case that owner is deleted too, until %s",
+	return fmt.Sprintf("the clean-up of %s needs it, so it stays until the operator has finished, at most until %s",
 		h.Owner, until)
 }
 
 // Event tells of the hold.
 func (h NeededHold) Event() kube.Event {
-	return kube.NewEvent(h.Object, Needed, fmt.Sprintf("%s was deleted, but %s.", h.Object, h.Message()))
+	message := fmt.Sprintf("%s was deleted, but %s. To let it go now, annotate it with %s=true.",
+		h.Object, h.Message(), v1alpha1.AllowDeleteKey)
+	return kube.NewEvent(h.Object, Needed, message)
 }
 
 // NeededDecision is what to do next about a NeededObject.
@@ -68,119 +101,102 @@ type NeededDecision struct {
 }
 
 // Decide gives an object the finalizer sexton.dev/needed exactly while an owner needs it, and no hold is overdue.
-func (n NeededObject) Decide(now time.Time) NeededDecision {
+func (n NeededObject) Decide() NeededDecision {
 	m := n.Object
 	marked := m.HasFinalizer(v1alpha1.NeededFinalizer)
 	switch {
-	case !marked && (m.Terminating() || len(n.waiting(config.Enforce)) == 0):
+	case !marked && (m.Terminating() || len(n.cleanups(config.Enforce)) == 0):
 		return NeededDecision{}
 	case !marked:
 		return NeededDecision{Change: link.FinalizerIsMissing}
-	case !m.Terminating() && len(n.waiting(config.Misconfigured)) > 0:
+	case !m.Terminating() && len(n.cleanups(config.Misconfigured)) > 0:
 		return NeededDecision{}
 	}
-	if hold := n.longestHold(config.Misconfigured); hold != nil && now.Before(hold.Until) {
+	if hold := n.longestHold(config.Misconfigured); hold != nil && n.Now.Before(hold.Until) {
 		return NeededDecision{Hold: hold, Wake: hold.Until}
 	}
-	mayHaveOwner := slices.ContainsFunc(n.NotSynced, func(p *config.Policy) bool {
-		return !m.Terminating() || now.Before(m.Deleted.Add(p.TeardownTimeout))
-	})
-	if mayHaveOwner {
-		return NeededDecision{Wake: now.Add(time.Second)}
+	overdue := m.Terminating() && !n.Now.Before(m.Deleted.Add(config.DefaultTeardownTimeout))
+	if n.NotSynced && !overdue && !config.DeleteAllowed(m) {
+		return NeededDecision{Wake: n.Now.Add(time.Second)}
 	}
 	return NeededDecision{Change: link.FinalizerIsUnwanted}
 }
 
 // Forecast returns the hold that Sexton would put on the object if it enforced,
 // and the object were deleted by now. It returns nil if there is none.
-func (n NeededObject) Forecast(now time.Time) *NeededHold {
+func (n NeededObject) Forecast() *NeededHold {
 	if !n.Object.Terminating() {
 		n.Object = new(*n.Object)
-		n.Object.Deleted = now
+		n.Object.Deleted = n.Now
 	}
 	return n.longestHold(config.Audit)
 }
 
 // Audit tells what would have kept an object that has just gone, where Sexton only audits.
-func (n NeededObject) Audit(now time.Time) []kube.Event {
-	hold := n.Forecast(now)
-	enforced := len(n.waiting(config.Enforce)) > 0 || n.Object.HasFinalizer(v1alpha1.NeededFinalizer)
-	if hold == nil || !now.Before(hold.Until) || enforced {
+func (n NeededObject) Audit() []kube.Event {
+	hold := n.Forecast()
+	enforced := len(n.cleanups(config.Enforce)) > 0 || n.Object.HasFinalizer(v1alpha1.NeededFinalizer)
+	if hold == nil || !n.Now.Before(hold.Until) || enforced {
 		return nil
 	}
 	message := fmt.Sprintf("%s has gone. Sexton only audits, and would have held it: %s.", n.Object, hold.Message())
 	return []kube.Event{kube.NewEvent(hold.Owner, WouldHoldNeeded, message)}
 }
 
-func (n NeededObject) policyOf(owner *object.Meta) *config.Policy {
-	return n.Policies.KindIn(owner.Resource.GroupKind(), owner.Namespace)
+// cleanups lists those, of at least some mode, for which the object should have the finalizer. An owner that waits
+// only for Sexton or for Kubernetes has none, so no two objects ever wait for each other.
+func (n NeededObject) cleanups(least config.Mode) []Cleanup {
+	return filter(n.cleanupsOf(n.Owners), func(cleanup Cleanup) bool { return n.marksFor(n.Object, cleanup, least) })
 }
 
-// waiting lists the owners, of at least some mode, whose clean-up has yet to run. One that waits only
-// for Sexton or for Kubernetes needs nothing any more, so no two objects ever wait for each other.
-func (n NeededObject) waiting(least config.Mode) []*object.Meta {
-	return slices.DeleteFunc(slices.Clone(n.Owners), func(owner *object.Meta) bool {
-		cleanedUp := owner.Terminating() && len(awaitedFinalizers(owner)) == 0
-		return cleanedUp || n.Policies.Mode(n.policyOf(owner), owner.Namespace) < least
-	})
-}
-
-// awaitedFinalizers are those that an operator has yet to remove.
-func awaitedFinalizers(owner *object.Meta) []string {
-	return slices.DeleteFunc(config.OperatorFinalizers(owner), config.KubernetesFinalizer)
+// marksFor reports whether an object should have the finalizer for a clean-up, in a mode that is at least least.
+func (c Cluster) marksFor(m *object.Meta, cleanup Cleanup, least config.Mode) bool {
+	switch {
+	case c.Policies.Mode(cleanup.Policy, cleanup.Owner.Namespace, m.Namespace) < least || config.DeleteAllowed(m):
+		return false
+	case !slices.Contains(c.Policies.Needing(m.Resource.GroupKind()), cleanup.Policy):
+		return false
+	case m.Terminating():
+		return !cleanup.Owner.Created.After(m.Deleted) // Or a stream of new owners would keep it for ever.
+	}
+	// If its app is installed again while the owner lives on, the app adopts the terminating object, and loses it.
+	outlivesApp := m.App != nil && !m.App.Is(config.GoesWithApp(cleanup.Owner))
+	return !cleanup.Live() || !outlivesApp
 }
 
 func (n NeededObject) longestHold(least config.Mode) (longest *NeededHold) {
 	if !n.Object.Terminating() {
 		return nil
 	}
-	for _, owner := range n.waiting(least) {
-		until := n.Object.Deleted.Add(NeededGrace)
-		if owner.Terminating() {
-			until = n.heldUntil(owner)
-		}
-		if longest == nil || until.After(longest.Until) {
-			longest = &NeededHold{n.Object, owner, until}
+	for _, cleanup := range n.cleanups(least) {
+		if until := n.heldUntil(cleanup); longest == nil || until.After(longest.Until) {
+			longest = &NeededHold{Cleanup: cleanup, Object: n.Object, Until: until}
 		}
 	}
 	return longest
 }
 
-// heldUntil is the end of the hold for a terminating owner: the owner's last
-// deadline, or teardown-timeout if that is later or no deadline releases the owner.
-func (n NeededObject) heldUntil(owner *object.Meta) time.Time {
+func (n NeededObject) heldUntil(cleanup Cleanup) time.Time {
 	m := n.Object
-	p := n.policyOf(owner)
-	timeout := m.Deleted.Add(p.TeardownTimeout)
-	if _, referenced := m.ReferenceTo(owner.UID); referenced || link.LabelledFor(m, owner.UID) {
-		if n.deletedByOperator(owner) {
-			return m.Deleted.Add(min(NeededGrace, p.TeardownTimeout)) // An operator may wait for its own child to go.
-		}
-		return timeout
+	grace := m.Deleted.Add(NeededGrace)
+	if cleanup.Live() || n.mayBeDeletedByOperator(cleanup) {
+		return grace
 	}
-
-	last := max(p.ReleaseAfter, p.ReleaseAfterDown, p.ReleaseAfterGone)
-	if last == config.Never || !n.mayBeReleased(owner, p) {
-		return timeout
+	until := earliest(cleanup.until(), grace.Add(cleanup.patience()))
+	namespace := n.Policies.Namespace(m.Namespace)
+	if namespace.Terminating() && cleanup.Owner.Namespace != m.Namespace {
+		return earliest(until, deadline(namespace, cleanup.Policy))
 	}
-	if due := owner.Deleted.Add(time.Duration(last)); due.After(timeout) {
-		return due
-	}
-	return timeout
+	return until
 }
 
-// deletedByOperator reports whether a dependent was deleted after its owner, and not by Kubernetes.
-func (n NeededObject) deletedByOperator(owner *object.Meta) bool {
-	namespaceDeleted := !n.Policies.Namespace(n.Object.Namespace).Deleted.IsZero()
-	byKubernetes := namespaceDeleted || owner.HasFinalizer(metav1.FinalizerDeleteDependents)
-	return !byKubernetes && !n.Object.Deleted.Before(owner.Deleted)
-}
-
-func (n NeededObject) mayBeReleased(owner *object.Meta, p *config.Policy) bool {
-	_, paused := config.PauseMark(owner)
-	protected := slices.ContainsFunc(awaitedFinalizers(owner), func(name string) bool {
-		return p.Protection(name) != config.Unprotected
-	})
-	misconfigured := n.Policies.Mode(p, owner.Namespace) == config.Misconfigured
-	return p.ReleaseFinalizers && !paused && !protected && !misconfigured
+// mayBeDeletedByOperator is true of a child that was deleted after its owner, and not by Kubernetes. The operator
+// may be waiting for it to go. The webhook tells for certain, but only of an operator that is identified.
+func (n NeededObject) mayBeDeletedByOperator(cleanup Cleanup) bool {
+	m, owner := n.Object, cleanup.Owner
+	_, referenced := m.ReferenceTo(owner.UID)
+	isChild := referenced || link.LabelledFor(m, owner.UID)
+	byKubernetes := n.Policies.Namespace(m.Namespace).Terminating() ||
+		owner.HasFinalizer(metav1.FinalizerDeleteDependents)
+	return isChild && !byKubernetes && !m.Deleted.Before(owner.Deleted) && len(n.operatorsOf(cleanup)) == 0
 }

@@ -1,29 +1,63 @@
 package protect_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/test/fixture"
 )
 
+var deletedSecret = fixture.Object(fixture.Secret, "shop/cloud", fixture.Finalizers(v1alpha1.NeededFinalizer), deleted)
+
+func TestWhichObjectsGetTheNeededFinalizer(t *testing.T) {
+	secret := fixture.Object(fixture.Secret, "shop/cloud")
+	store := fixture.Object(fixture.Backup, "shop/store", naming(secret))
+	owner := memcached("shop/cache", naming(secret))
+	ofStore := memcached("shop/cache", naming(store))
+	deployed := fixture.With(secret, inApp(release))
+	for name, c := range map[string]struct {
+		object, owner *object.Meta
+		setting       string
+		gets          bool
+	}{
+		"a named Secret":           {secret, owner, "", true},
+		"through a sibling":        {secret, ofStore, "", true},
+		"the sibling":              {store, ofStore, "", false},
+		"the sibling, with needs":  {store, ofStore, "needs=backups=store", true},
+		"no operator's finalizer":  {secret, fixture.With(owner, fixture.Finalizers()), "", false},
+		"needs: none":              {secret, owner, "needs=none", false},
+		"audit":                    {secret, owner, "mode=audit", false},
+		"the owner's app":          {deployed, fixture.With(owner, inApp(release)), "", true},
+		"another app":              {deployed, owner, "", false},
+		"another app, and pending": {deployed, fixture.With(owner, deleted), "", true},
+	} {
+		decision := newCluster(strings.Fields(c.setting), c.owner, store).Needed(c.object).Decide()
+		if gets := decision.Change == link.FinalizerIsMissing; gets != c.gets {
+			t.Errorf("%s: got %+v", name, decision)
+		}
+	}
+}
+
 func TestHowLongANeededObjectIsHeld(t *testing.T) {
-	const timeout, none = 10 * time.Minute, 0
-	living := fixture.Object(fixture.Memcached, "shop/cache", fixture.Finalizers("cache.example.com/cleanup"))
-	waiting := fixture.With(living, fixture.Deleted(fixture.Now))
-	secret := deletedSecret()
+	const none = 0
+	secret := deletedSecret
+	living := memcached("shop/cache", naming(secret))
+	waiting := fixture.With(living, deleted)
 	paused := fixture.With(waiting, fixture.Annotation(v1alpha1.PausedKey, "true"))
 	cleanedUp := fixture.With(waiting, fixture.Finalizers(v1alpha1.Finalizer, v1alpha1.NeededFinalizer, "orphan"))
-	deletedLater := fixture.With(living, fixture.Deleted(fixture.Now.Add(time.Second)))
-	foreground := fixture.With(waiting, fixture.Finalizers(waiting.Finalizers[0], metav1.FinalizerDeleteDependents))
+	deletedMuchLater := fixture.With(living, fixture.Deleted(fixture.Now.Add(time.Minute)))
+	createdLater := fixture.With(waiting, fixture.Created(fixture.Now.Add(time.Second)))
+	foreground := fixture.With(waiting, fixture.Finalizers(finalizer, metav1.FinalizerDeleteDependents))
 	child := fixture.With(secret, fixture.References(fixture.Controller(living)))
+	allowed := fixture.With(secret, fixture.Annotation(v1alpha1.AllowDeleteKey, "true"))
+	const unidentified = "operator="
 	for name, c := range map[string]struct {
 		object, owner *object.Meta
 		setting       string
@@ -31,53 +65,49 @@ func TestHowLongANeededObjectIsHeld(t *testing.T) {
 	}{
 		"a living owner":             {secret, living, "", protect.NeededGrace},
 		"a waiting owner":            {secret, waiting, "", time.Hour},
-		"short deadlines":            {secret, waiting, "teardown-timeout=2h", 2 * time.Hour},
-		"never":                      {secret, waiting, "release-after-down=never", timeout},
-		"no releases":                {secret, waiting, "release-finalizers=false", timeout},
-		"a protected finalizer":      {secret, waiting, "protect-finalizers=*", timeout},
-		"a bad setting":              {secret, waiting, "resync=soon", timeout},
-		"a pause":                    {secret, paused, "", timeout},
+		"a later release":            {secret, waiting, "release-after=2h", 2 * time.Hour},
+		"never a release":            {secret, waiting, "release-after=never", time.Hour},
+		"a bad setting":              {secret, waiting, "resync=soon", time.Hour},
+		"a pause":                    {secret, paused, "", time.Hour},
+		"an owner deleted later":     {secret, deletedMuchLater, "", time.Hour + protect.NeededGrace},
+		"an owner created later":     {secret, createdLater, "", none},
 		"audit":                      {secret, waiting, "mode=audit", none},
+		"allow-delete":               {allowed, waiting, "", none},
 		"an operator that is done":   {secret, cleanedUp, "", none},
-		"a child, deleted after":     {child, waiting, "", protect.NeededGrace},
-		"a child, deleted before":    {child, deletedLater, "", timeout},
-		"a child, in the foreground": {child, foreground, "", timeout},
+		"a child":                    {child, waiting, "", time.Hour},
+		"perhaps the operator's own": {child, waiting, unidentified, protect.NeededGrace},
+		"a child, in the foreground": {child, foreground, unidentified, time.Hour},
 	} {
-		settings := []string{"needs=secrets={name}"}
-		if c.setting != "" {
-			settings = append(settings, c.setting)
-		}
-		policies := fixture.Policies(settings...)
-		needed := protect.NeededObject{Object: c.object, Owners: []*object.Meta{c.owner}, Policies: policies}
+		needed := newCluster(strings.Fields(c.setting), c.owner).Needed(c.object)
 		end := fixture.Now.Add(c.want)
-		before := needed.Decide(end.Add(-time.Second))
-		if c.want != none && (before.Change != link.FinalizerStays || !before.Wake.Equal(end)) {
+		needed.Now = end.Add(-time.Second)
+		if before := needed.Decide(); c.want != none && (before.Change != link.FinalizerStays || !before.Wake.Equal(end)) {
 			t.Errorf("%s: want a hold until %s, got %+v", name, end, before)
 		}
-		if after := needed.Decide(end); after.Change != link.FinalizerIsUnwanted {
+		needed.Now = end
+		if after := needed.Decide(); after.Change != link.FinalizerIsUnwanted {
 			t.Errorf("%s: it is not let go after %s: %+v", name, c.want, after)
 		}
 	}
 }
 
-func TestNeededFinalizerWaitsForUnreadOwnersButNotForEver(t *testing.T) {
-	policies := fixture.Policies("needs=secrets={name}")
-	needed := protect.NeededObject{
-		Object:    deletedSecret(),
-		Policies:  policies,
-		NotSynced: []*config.Policy{policies.Kind(fixture.Memcached.GroupKind())},
+func TestNeededObjectStaysForAnOwnerThatItsNamespaceHasYetToDelete(t *testing.T) {
+	cluster, _ := deleteNamespace(newCluster(nil, memcached("shop/cache", naming(deletedSecret))), "shop", "", time.Minute)
+	if decision := cluster.Needed(deletedSecret).Decide(); decision.Hold == nil {
+		t.Errorf("got %+v", decision)
 	}
+}
+
+func TestNeededFinalizerWaitsForUnreadOwnersButNotForEver(t *testing.T) {
+	needed := newCluster(nil).Needed(deletedSecret)
+	needed.NotSynced = true
 	for after, want := range map[time.Duration]link.FinalizerChange{
 		time.Minute:      link.FinalizerStays,
 		10 * time.Minute: link.FinalizerIsUnwanted,
 	} {
-		if next := needed.Decide(fixture.Now.Add(after)); next.Change != want {
+		needed.Now = fixture.Now.Add(after)
+		if next := needed.Decide(); next.Change != want {
 			t.Errorf("after %s, want change %d, got %+v", after, want, next)
 		}
 	}
-}
-
-func deletedSecret() *object.Meta {
-	return fixture.Object(fixture.Secret, "shop/cache",
-		fixture.Finalizers(v1alpha1.NeededFinalizer), fixture.Deleted(fixture.Now))
 }

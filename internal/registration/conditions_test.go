@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 )
@@ -67,7 +68,7 @@ type write struct {
 
 func checkCondition(t *testing.T, webhook registration.Webhook, policies *config.Set, writes map[string]write) {
 	t.Helper()
-	scope := registration.Of(policies, self)[webhook.Name()]
+	scope := registration.Of(policies, protect.Scope{}, self)[webhook.Name()]
 	matches := compile(t, newEnvironment(t), scope.MatchConditions[0].Expression)
 	for name, w := range writes {
 		request := variables{
@@ -184,7 +185,7 @@ func TestConditionsOfTwoHundredKindsStillCompile(t *testing.T) {
 			fmt.Sprint("owner-label=example.com/", i),
 		))
 	}
-	for name, s := range registration.Of(fixture.Cluster(config.Options{}, definitions...), self) {
+	for name, s := range registration.Of(fixture.Cluster(config.Options{}, definitions...), protect.Scope{}, self) {
 		if len(s.MatchConditions) > 64 {
 			t.Errorf("%s has more match conditions than Kubernetes allows", name)
 		}

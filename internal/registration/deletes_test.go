@@ -2,13 +2,34 @@ package registration_test
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 )
+
+// deletionOf is a user's delete of KIND/NAMESPACE/NAME, of the core group. Without a name it is one by collection.
+func deletionOf(path, by string) variables {
+	parts := strings.Split(path, "/")
+	return variables{
+		"request": variables{
+			"userInfo":  variables{"username": by, "groups": []string{}},
+			"kind":      variables{"group": "", "kind": parts[0]},
+			"resource":  variables{"group": "", "resource": strings.ToLower(parts[0]) + "s"},
+			"namespace": parts[1],
+			"name":      parts[2],
+			"options":   variables{},
+		},
+		"oldObject": variables{"metadata": variables{"namespace": parts[1], "name": parts[2]}},
+	}
+}
 
 func TestGuardStaysExactForManyKindsAndWidensBeforeItsConditionIsTooLong(t *testing.T) {
 	var definitions []*config.Definition
@@ -20,26 +41,78 @@ func TestGuardStaysExactForManyKindsAndWidensBeforeItsConditionIsTooLong(t *test
 	}
 	policies := fixture.Cluster(config.Options{}, definitions...)
 	for count, exact := range map[int]bool{200: true, 2000: false} {
-		var operators []config.Account
+		operators := sets.New[config.Account]()
 		for i := range count {
-			namespace := fmt.Sprint("operator-system-", i)
-			operators = append(operators, config.Account{Namespace: namespace, Name: "controller-manager"})
+			operators.Insert(config.Account{Namespace: fmt.Sprint("operator-system-", i), Name: "controller-manager"})
 		}
-		scope := registration.OfGuard(policies, operators, self)
+		scope := registration.Of(policies, protect.Scope{Accounts: operators}, self)[registration.Guard.Name()]
 		matches := compile(t, newEnvironment(t), scope.MatchConditions[0].Expression)
-		sent := func(by, path string) bool {
-			namespace, name, _ := strings.Cut(path, "/")
-			return matches(variables{
-				"request": variables{
-					"userInfo": variables{"username": by},
-					"kind":     variables{"group": "", "kind": "ServiceAccount"},
-				},
-				"oldObject": variables{"metadata": variables{"namespace": namespace, "name": name}},
-			})
-		}
-		const guarded = "operator-system-7/controller-manager"
-		if !sent(person, guarded) || sent(self, guarded) || sent(person, "shop/controller-manager") == exact {
+		const guarded = "ServiceAccount/operator-system-7/controller-manager"
+		sendsOthers := matches(deletionOf("ServiceAccount/shop/controller-manager", person))
+		if !matches(deletionOf(guarded, person)) || matches(deletionOf(guarded, self)) || sendsOthers == exact {
 			t.Errorf("with %d operators, the wrong requests are sent", count)
+		}
+	}
+}
+
+func TestOnlyTheDeletesThatTheRuleConcernsAreSent(t *testing.T) {
+	protected := protect.Scope{
+		Accounts: sets.New(config.Account{Namespace: "ops", Name: "manager"}),
+		Objects:  sets.New(fixture.Object(fixture.Secret, "vault/cloud").Key()),
+	}
+	scopes := registration.Of(fixture.Policies(), protected, self)
+	for _, c := range []struct {
+		webhook  registration.Webhook
+		path, by string
+		sent     bool
+	}{
+		{registration.Guard, "Secret/vault/cloud", person, true},
+		{registration.Guard, "Secret/vault/other", person, false},
+		{registration.Guard, "Secret/ops/manager", person, false},
+		{registration.Guard, "Secret/vault/cloud", config.NamespaceController, false},
+		{registration.Teardown, "Secret/shop/", person, true},
+		{registration.Teardown, "Secret/typo/", person, true},
+		{registration.Teardown, "Secret/ops/", person, true},
+		{registration.Teardown, "Secret/vault/", person, true},
+		{registration.Teardown, "Secret/shop/x", config.NamespaceController, true},
+		{registration.Teardown, "Secret/shop/x", person, false},
+		{registration.Teardown, "Event/shop/", person, false},
+		{registration.Teardown, "Secret/plain/", person, false},
+		{registration.Teardown, "Secret/trial/", person, false},
+		{registration.Teardown, "Secret/kube-system/", person, false},
+	} {
+		scope := scopes[c.webhook.Name()]
+		if len(scope.NamespaceSelector.MatchExpressions) > 0 {
+			t.Fatalf("%s has a namespaceSelector", c.webhook)
+		}
+		if compile(t, newEnvironment(t), scope.MatchConditions[0].Expression)(deletionOf(c.path, c.by)) != c.sent {
+			t.Errorf("wrong for %+v", c)
+		}
+	}
+}
+
+func TestOneNamespacesAccountsAndObjectsSoonStopChangingTheScopes(t *testing.T) {
+	scopesWith := func(count int) map[string]registration.Scope {
+		protected := protect.Scope{Accounts: sets.New[config.Account](), Objects: sets.New[object.Key]()}
+		for i := range count {
+			protected.Accounts.Insert(config.Account{Namespace: "shop", Name: fmt.Sprint("account-", i)})
+			protected.Objects.Insert(fixture.Object(fixture.Secret, fmt.Sprint("shop/secret-", i)).Key())
+		}
+		return registration.Of(fixture.Policies(), protected, self)
+	}
+	many := scopesWith(100)
+	if !reflect.DeepEqual(scopesWith(6), many) {
+		t.Error("the scopes differ between 6 and 100")
+	}
+	matches := compile(t, newEnvironment(t), many[registration.Guard.Name()].MatchConditions[0].Expression)
+	for path, sent := range map[string]bool{
+		"ServiceAccount/shop/account-99": true,
+		"Secret/shop/secret-99":          true,
+		"ServiceAccount/shops/account-1": false,
+		"Secret/depot/secret-1":          false,
+	} {
+		if matches(deletionOf(path, person)) != sent {
+			t.Errorf("wrong for %s", path)
 		}
 	}
 }

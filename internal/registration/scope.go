@@ -15,6 +15,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // Scope is the part of a webhook that the controller fills in.
@@ -27,8 +28,8 @@ type Scope struct {
 	home string
 }
 
-// Of returns the scope of each webhook but the guard, by the webhook's name. self is Sexton's user name.
-func Of(policies *config.Set, self string) map[string]Scope {
+// Of returns the scope of each webhook, by the webhook's name. self is Sexton's user name.
+func Of(policies *config.Set, protected protect.Scope, self string) map[string]Scope {
 	var kinds []*config.Policy
 	var owners, dependents []*object.Resource
 	for _, p := range policies.Active() {
@@ -58,7 +59,8 @@ func Of(policies *config.Set, self string) map[string]Scope {
 			MatchConditions:   matchConditions(settingsCondition()),
 			home:              policies.OwnNamespace(),
 		},
-		Teardown.Name(): teardownScope(policies, dependents),
+		Teardown.Name(): teardownScope(policies, protected, dependents),
+		Guard.Name():    guardScope(policies, protected, self),
 	}
 }
 

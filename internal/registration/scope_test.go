@@ -11,13 +11,14 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 )
 
 func TestScopeReplacesItsOwnTermsAndKeepsAPlatforms(t *testing.T) {
 	policies := fixture.Cluster(config.Options{Namespace: "sexton-system"}, fixture.Enforced(fixture.Memcached))
-	want := registration.Of(policies, "sexton")[registration.Owners.Name()]
+	want := registration.Of(policies, protect.Scope{}, "sexton")[registration.Owners.Name()]
 	notIn := func(key string, values ...string) metav1.LabelSelectorRequirement {
 		return metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpNotIn, Values: values}
 	}
@@ -64,7 +65,7 @@ func TestKindThatDoesNotEnforceAddsNoRule(t *testing.T) {
 		"mode=audit":   false,
 		"mode=off":     false,
 	} {
-		scopes := registration.Of(fixture.Policies(setting), self)
+		scopes := registration.Of(fixture.Policies(setting), protect.Scope{}, self)
 		for _, webhook := range []registration.Webhook{registration.Owners, registration.Dependents} {
 			if rules := scopes[webhook.Name()].Rules; (len(rules) > 0) != want {
 				t.Errorf("%s: %s has the rules %+v", setting, webhook, rules)

@@ -76,7 +76,7 @@ func ValidatingWebhooks(url string) []admissionv1.ValidatingWebhook {
 			Name:                    w.Name(),
 			ClientConfig:            admissionv1.WebhookClientConfig{URL: new(w.url(url))},
 			FailurePolicy:           new(admissionv1.Ignore),
-			SideEffects:             new(admissionv1.SideEffectClassNone),
+			SideEffects:             new(admissionv1.SideEffectClassNoneOnDryRun),
 			TimeoutSeconds:          new(int32(TimeoutSeconds)),
 			AdmissionReviewVersions: []string{"v1"},
 		})

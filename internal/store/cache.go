@@ -27,8 +27,6 @@ type Cache struct {
 	current  atomic.Pointer[config.Set]
 	listener atomic.Pointer[Listener]
 
-	// syncChanged is raised when the result of RecordsAndWitnessesSynced may have changed.
-	syncChanged signal
 	// unfinishedChanged is raised when a kind that is served only for its unfinished work may have gained or lost some.
 	unfinishedChanged signal
 }
@@ -49,7 +47,7 @@ type Listener struct {
 
 // newCache makes an empty Cache, which needs use before anything else.
 func newCache(clients *kube.Clients, clock clock.Clock) *Cache {
-	c := &Cache{clients: clients, clock: clock, syncChanged: newSignal(), unfinishedChanged: newSignal()}
+	c := &Cache{clients: clients, clock: clock, unfinishedChanged: newSignal()}
 	c.Listen(Listener{
 		Object:     func(_, _ *object.Meta) {},
 		Owner:      func(types.UID) {},
@@ -57,6 +55,7 @@ func newCache(clients *kube.Clients, clock clock.Clock) *Cache {
 	})
 	objectChanged := func(before, after *object.Meta) { c.listener.Load().Object(before, after) }
 	c.Tables = newTables(objectChanged, c.newRecordStore(), clock)
+	c.records.stateChanged = c.syncChanged
 	c.witnesses = c.newWitnessStore()
 	return c
 }
@@ -90,7 +89,7 @@ func (c *Cache) Fill(
 		t.vanish()
 		return nil
 	}
-	reader := objectReader{c.clients, resource, policies.Kind(kind)}
+	reader := objectReader{clients: c.clients, resource: resource, policy: policies.Kind(kind)}
 	return reader.reflector(scope{namespace: namespace}, t, keep).load(ctx)
 }
 
@@ -100,6 +99,8 @@ type objectReader struct {
 	resource *object.Resource
 	// policy is nil for a built-in kind.
 	policy *config.Policy
+	// mentioned is true for a custom kind that some spec names.
+	mentioned bool
 }
 
 func (o objectReader) reflector(where scope, t *table, keep func(*object.Meta) bool) *reflector[*object.Meta] {
@@ -121,7 +122,7 @@ func (o objectReader) source(where scope) kube.Source {
 	if where.name != "" {
 		selection = kube.Named(where.name)
 	}
-	if o.policy != nil && o.policy.ReadsContent() {
+	if o.policy != nil && (o.mentioned || o.policy.ReadsContent()) {
 		return kube.SourceOf(o.clients.Dynamic.Resource(o.resource.GVR()).Namespace(where.namespace), selection)
 	}
 	return kube.SourceOf(o.clients.Objects(o.resource, where.namespace), selection)

@@ -44,6 +44,7 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definit
 		UID:          crd.UID,
 		Created:      crd.CreationTimestamp.Time,
 		Annotations:  OwnAnnotations(crd),
+		App:          config.GoesWithApp(config.Trim(kube.CRDs, crd)),
 	}
 	for _, version := range crd.Spec.Versions {
 		if version.Served {
@@ -68,7 +69,7 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definit
 func OwnAnnotations(crd metav1.Object) map[string]string {
 	var annotations map[string]string
 	for key, value := range crd.GetAnnotations() {
-		if strings.HasPrefix(strings.ToLower(key), v1alpha1.Prefix) {
+		if strings.HasPrefix(strings.ToLower(key), v1alpha1.Prefix) && key != v1alpha1.AllowDeleteKey {
 			if annotations == nil {
 				annotations = map[string]string{}
 			}
@@ -153,7 +154,7 @@ func (s *Settings) addDiscovered(version schema.GroupVersion, r metav1.APIResour
 	s.kindsChanged = true
 }
 
-// textFieldsOf finds where one version of a CRD allows a string, outside lists.
+// textFieldsOf finds where one version of a CRD allows a string.
 func textFieldsOf(crd *apiextensionsv1.CustomResourceDefinition, version string) (fields config.TextFields) {
 	var walk func(path string, schema *apiextensionsv1.JSONSchemaProps)
 	walk = func(path string, schema *apiextensionsv1.JSONSchemaProps) {
@@ -166,6 +167,9 @@ func textFieldsOf(crd *apiextensionsv1.CustomResourceDefinition, version string)
 		}
 		for name, property := range schema.Properties {
 			walk(path+"."+name, &property)
+		}
+		if schema.Items != nil && schema.Items.Schema != nil {
+			walk(path+config.EachItem, schema.Items.Schema)
 		}
 	}
 	for _, v := range crd.Spec.Versions {

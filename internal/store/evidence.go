@@ -51,7 +51,7 @@ func (t *table) admit(m *object.Meta) bool {
 		}
 		awaited = append(awaited, ownerName(hint.Owner.Namespace, hint.Owner.Name))
 	}
-	if len(s.policies.Needing(t.kind)) > 0 {
+	if t.mentioned || len(s.policies.Needing(t.kind)) > 0 {
 		if len(s.byUID.byIndex(neededKey(m.Key()))) > 0 {
 			return true
 		}

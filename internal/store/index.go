@@ -1,10 +1,10 @@
 package store
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -26,6 +26,13 @@ func ownerName(namespace, name string) string { return "name/" + namespace + "/"
 
 func neededKey(key object.Key) string { return "needs/" + key.String() }
 
+// namedFromOutside finds the objects that name something in a namespace other than their own.
+func namedFromOutside(namespace string) string { return "into/" + namespace }
+
+func finalizedIn(namespace string) string { return "finalized/" + namespace }
+
+func notingAccountIn(namespace string) string { return "noted/" + namespace }
+
 func indexValues(m *object.Meta, policies *config.Set) []string {
 	var values []string
 	for _, ref := range m.References {
@@ -34,8 +41,17 @@ func indexValues(m *object.Meta, policies *config.Set) []string {
 	for _, l := range link.Of(m) {
 		values = append(values, ownerUID(l.Owner), ownerKey(l.Key))
 	}
-	for _, needed := range neededBy(m, policies) {
-		values = append(values, neededKey(needed))
+	for _, named := range policies.NamedBy(m) {
+		values = append(values, neededKey(named))
+		if named.Namespace != m.Namespace {
+			values = append(values, namedFromOutside(named.Namespace))
+		}
+	}
+	if policies.Kind(m.Resource.GroupKind()) != nil && len(config.OperatorFinalizers(m)) > 0 {
+		values = append(values, finalizedIn(m.Namespace))
+		for _, account := range link.NotedAccounts(m) {
+			values = append(values, notingAccountIn(account.Namespace))
+		}
 	}
 	for _, hint := range link.OwnerHints(m, policies) {
 		if hint.Evidence == v1alpha1.EvidenceRule {
@@ -47,13 +63,6 @@ func indexValues(m *object.Meta, policies *config.Set) []string {
 	return values
 }
 
-func neededBy(m *object.Meta, policies *config.Set) []object.Key {
-	if p := policies.Kind(m.Resource.GroupKind()); p != nil && p.Mode > config.Off {
-		return p.NeededBy(m)
-	}
-	return nil
-}
-
 // reindex builds the index again for the present settings. It needs the lock.
 func (s *Tables) reindex() {
 	policies := s.policies
@@ -61,6 +70,7 @@ func (s *Tables) reindex() {
 	for _, t := range s.tables {
 		for _, m := range t.objects {
 			s.byUID.items.Add(string(m.UID), m)
+			s.noteNamedKinds(m)
 		}
 	}
 }
@@ -82,24 +92,43 @@ func (s *Tables) Candidates(owner *object.Meta) []*object.Meta {
 	return found.UnsortedList()
 }
 
-// Needing returns the cached owners whose needs name an object, by name.
-func (s *Tables) Needing(key object.Key) []*object.Meta {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	owners := s.byUID.byIndex(neededKey(key))
-	slices.SortFunc(owners, func(a, b *object.Meta) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID))
-	})
-	return owners
+// Naming returns the cached objects that name an object.
+func (s *Tables) Naming(key object.Key) []*object.Meta { return s.indexed(neededKey(key)) }
+
+// NamingFromOutside returns the cached objects that name something in a namespace, and are not in it.
+func (s *Tables) NamingFromOutside(namespace string) []*object.Meta {
+	return s.indexed(namedFromOutside(namespace))
 }
 
-// NeededBy returns the cached objects that an owner's needs name.
-func (c *Cache) NeededBy(owner *object.Meta) []*object.Meta {
-	var needed []*object.Meta
-	for _, key := range neededBy(owner, c.current.Load()) {
-		if m := c.At(key); m != nil {
-			needed = append(needed, m)
+// FinalizedIn returns a namespace's cached custom resources that have somebody else's finalizer.
+func (s *Tables) FinalizedIn(namespace string) []*object.Meta {
+	return s.indexed(finalizedIn(namespace))
+}
+
+// NotingAccountIn returns the cached owners to which an account of a namespace has added a finalizer.
+func (s *Tables) NotingAccountIn(namespace string) []*object.Meta {
+	return s.indexed(notingAccountIn(namespace))
+}
+
+func (s *Tables) indexed(value string) []*object.Meta {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byUID.byIndex(value)
+}
+
+// noteNamedKinds has the custom kinds watched that an object names, since those name others in turn.
+// The set only grows, so that no watch comes and goes with one owner. It needs the lock.
+func (s *Tables) noteNamedKinds(m *object.Meta) {
+	for _, key := range s.policies.NamedBy(m) {
+		if s.policies.Kind(key.Kind) != nil && !s.namedKinds.Has(key.Kind) {
+			s.namedKinds.Insert(key.Kind)
+			s.syncChanged.raise()
 		}
 	}
-	return needed
+}
+
+func (s *Tables) namedKindsSoFar() []schema.GroupKind {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.namedKinds.UnsortedList()
 }

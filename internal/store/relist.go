@@ -79,15 +79,16 @@ func (s *Tables) relistForOwner(owner *object.Meta) {
 	}
 }
 
-// relistForNeeds looks for what an owner needs now, and did not before. It needs the lock.
-func (s *Tables) relistForNeeds(before, owner *object.Meta) {
-	for _, key := range neededBy(owner, s.policies) {
+// relistForNeeds looks for what an object names now, and did not before. It needs the lock.
+func (s *Tables) relistForNeeds(before, m *object.Meta) {
+	var known []object.Key
+	if before != nil {
+		known = s.policies.NamedBy(before)
+	}
+	for _, key := range s.policies.NamedBy(m) {
 		t := s.tables[key.Kind]
-		if t == nil || t.objects[key.Digest()] != nil {
-			continue
-		}
-		if before == nil || !slices.Contains(neededBy(before, s.policies), key) {
-			t.relistIfAwaited(neededKey(key), relistRequest{scope{key.Namespace, key.Name}, owner.Resource.GroupKind()})
+		if t != nil && t.objects[key.Digest()] == nil && !slices.Contains(known, key) {
+			t.relistIfAwaited(neededKey(key), relistRequest{scope{key.Namespace, key.Name}, m.Resource.GroupKind()})
 		}
 	}
 }
@@ -105,29 +106,24 @@ func (s *Tables) relistForSettings(previous *config.Set) {
 		if !t.selective {
 			continue
 		}
+		if len(previous.Needing(t.kind)) == 0 && len(s.policies.Needing(t.kind)) > 0 {
+			t.requestRelist(relistRequest{}) // Until now, no skipped object was noted as awaiting a need.
+		}
 		for _, p := range s.policies.Active() {
-			selection := selectionIn(t.kind, p)
-			if selection != "" && selection != selectionIn(t.kind, previous.Named(p.Name())) {
+			rule := ruleFor(t.kind, p)
+			if rule != "" && rule != ruleFor(t.kind, previous.Named(p.Name())) {
 				t.requestRelist(relistRequest{ownerKind: p.Resource.GroupKind()})
 			}
 		}
 	}
 }
 
-// selectionIn sums up the settings by which a policy picks unmarked objects of a kind. It is empty if there are none.
-func selectionIn(kind schema.GroupKind, p *config.Policy) string {
-	if p == nil || p.Mode == config.Off {
+// ruleFor sums up the rule by which a policy picks unmarked objects of a kind. It is empty if there is none.
+func ruleFor(kind schema.GroupKind, p *config.Policy) string {
+	if p == nil || p.Mode == config.Off || !p.RuleCovers(kind) {
 		return ""
 	}
-	var selection string
-	if p.RuleCovers(kind) {
-		selection = fmt.Sprintln(p.OwnerLabel, p.DependentNames)
-	}
-	isKind := func(resource *object.Resource) bool { return resource.GroupKind() == kind }
-	if !p.Gone && slices.ContainsFunc(p.NeededResources(), isKind) {
-		selection += fmt.Sprint(p.Needs)
-	}
-	return selection
+	return fmt.Sprintln(p.OwnerLabel, p.DependentNames)
 }
 
 // awaitsRelist reports whether a request that matches has yet to be answered. It needs the lock.

@@ -202,9 +202,19 @@ func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]wat
 	for _, p := range served {
 		wanted[p.Resource.GroupKind()] = watchSpec{resource: p.Resource, owners: true, named: true}
 	}
-	if !r.leading {
-		return wanted
+	if r.leading {
+		r.addLeadersWatches(served, wanted)
 	}
+	// Any replica may be asked whether a clean-up needs an object, and that may be through one of these.
+	for _, kind := range r.cache.namedKindsSoFar() {
+		if p := r.Policies().Kind(kind); p != nil && !p.Gone && !wanted[kind].owners && len(served) > 0 {
+			wanted[kind] = watchSpec{resource: p.Resource, named: wanted[kind].named, mentioned: true}
+		}
+	}
+	return wanted
+}
+
+func (r *runner) addLeadersWatches(served []*config.Policy, wanted map[schema.GroupKind]watchSpec) {
 	for _, p := range served {
 		if p.Mode > config.Off {
 			r.addWatchesFor(p, wanted)
@@ -215,7 +225,6 @@ func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]wat
 			wanted[resource.GroupKind()] = watchSpec{resource: resource}
 		}
 	}
-	return wanted
 }
 
 // addWatchesFor adds the resources of a kind's dependents, and of what its owners need.
@@ -231,7 +240,7 @@ func (r *runner) addWatchesFor(p *config.Policy, wanted map[schema.GroupKind]wat
 	}
 	for _, resource := range p.NeededResources() {
 		if kind := resource.GroupKind(); !wanted[kind].owners && !r.Policies().Gone(kind) {
-			wanted[kind] = watchSpec{resource: resource, named: true}
+			wanted[kind] = watchSpec{resource: resource, named: wanted[kind].named || p.Declares(kind)}
 		}
 	}
 }

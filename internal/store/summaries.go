@@ -22,9 +22,7 @@ func (c *Cache) newRecordStore() *keyedStore[*v1alpha1.Cleanup] {
 		}
 		return []string{ownerName(record.Spec.Owner.Namespace, record.Spec.Owner.Name)}
 	}
-	records := newKeyedStore(key, index, c.recordChanged)
-	records.stateChanged = c.syncChanged
-	return records
+	return newKeyedStore(key, index, c.recordChanged)
 }
 
 func (c *Cache) recordChanged(record *v1alpha1.Cleanup, gone bool) {

@@ -44,6 +44,8 @@ type role struct {
 	selective bool
 	// narrow is true if, of those, it holds only objects that reference a custom resource.
 	narrow bool
+	// mentioned is true if it also holds the objects that a stored one names.
+	mentioned bool
 }
 
 // A change is reported once the lock is released.
@@ -211,6 +213,7 @@ func (t *table) insert(m *object.Meta, watched bool) (changes []change) {
 		t.objects[key] = m
 		t.tables.byUID.items.Update(string(m.UID), m)
 		t.finalizerUse = max(t.finalizerUse, link.FinalizerUseOf(m))
+		t.tables.noteNamedKinds(m)
 	case before != nil:
 		t.forget(before) // The listener still hears of a new version, and not of a deletion.
 	default:
@@ -218,6 +221,8 @@ func (t *table) insert(m *object.Meta, watched bool) (changes []change) {
 	}
 	if t.owners {
 		t.ownerChanged(before, m, watched)
+	} else if admitted {
+		t.tables.relistForNeeds(before, m)
 	}
 	return append(changes, change{before, m})
 }

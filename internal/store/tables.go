@@ -34,6 +34,11 @@ type Tables struct {
 	seen       map[types.UID]v1alpha1.Propagation
 	departures departures
 
+	// namedKinds are the custom kinds that the stored objects have named.
+	namedKinds sets.Set[schema.GroupKind]
+	// syncChanged is raised when namedKinds grows, or the result of RecordsAndWitnessesSynced may have changed.
+	syncChanged signal
+
 	// awaited remembers what would make a skipped object matter. Nothing else is kept of such an object.
 	awaited bloomFilter
 	// relistedFor has the owners whose open record has already been reason to look for dependents.
@@ -54,6 +59,8 @@ func newTables(
 		tables:      map[schema.GroupKind]*table{},
 		seen:        map[types.UID]v1alpha1.Propagation{},
 		departures:  newDepartures(clock),
+		namedKinds:  sets.New[schema.GroupKind](),
+		syncChanged: newSignal(),
 		relistedFor: sets.New[types.UID](),
 		relisting:   sets.New[*table](),
 		unshown:     map[string]float64{},
@@ -74,8 +81,11 @@ func (s *Tables) use(policies *config.Set, namespaces ...string) {
 		return
 	}
 
-	if kindsChanged {
+	// Any new CRD may be one that a spec has named all along.
+	if kindsChanged || !slices.Equal(previous.All(), policies.All()) {
 		s.reindex()
+	}
+	if kindsChanged {
 		s.relistForSettings(previous)
 	}
 	optedOut := false

@@ -24,6 +24,8 @@ type watchSpec struct {
 	// named is true for a served kind, and for one that the settings of a served kind name.
 	// The rights to any other may be withheld.
 	named bool
+	// mentioned is true for a custom kind that is not served, and that some spec names.
+	mentioned bool
 }
 
 // watches runs the reflectors that keep a Cache current. One goroutine uses it.
@@ -64,9 +66,9 @@ func (w *watches) set(ctx context.Context, wanted map[schema.GroupKind]watchSpec
 		}
 	}
 	for kind, spec := range wanted {
-		fingerprint := fmt.Sprint(spec.resource.GVR(), spec.owners, spec.narrow, spec.named)
+		fingerprint := fmt.Sprint(spec.resource.GVR(), spec.owners, spec.narrow, spec.named, spec.mentioned)
 		if p := w.cache.current.Load().Kind(kind); p != nil {
-			fingerprint += fmt.Sprint(p.UID, p.ReadsContent(), p.Paths(), p.KeepIf, p.ProtectIf)
+			fingerprint += fmt.Sprint(p.UID, p.ReadsContent(), p.Paths(), p.Needs, len(p.Errors), p.KeepIf, p.ProtectIf)
 		}
 		old, found := w.running[kind]
 		if found && old.fingerprint == fingerprint {
@@ -83,7 +85,7 @@ func (w *watches) start(ctx context.Context, spec watchSpec) (stop func()) {
 	c := w.cache
 	kind := spec.resource.GroupKind()
 	vanished := func(err error) bool { return apierrors.IsNotFound(err) && c.current.Load().Gone(kind) }
-	role := role{owners: spec.owners, selective: !spec.owners, narrow: spec.narrow}
+	role := role{owners: spec.owners, selective: !spec.owners, narrow: spec.narrow, mentioned: spec.mentioned}
 	t := c.tableToWatch(kind, role, func(t *table, err error) {
 		if vanished(err) {
 			t.vanish()
@@ -95,7 +97,7 @@ func (w *watches) start(ctx context.Context, spec watchSpec) (stop func()) {
 	})
 	health := c.newHealth(ctx, spec.resource.String())
 	health.expected = func(err error) bool { return vanished(err) || !spec.named && apierrors.IsForbidden(err) }
-	reader := objectReader{c.clients, spec.resource, c.current.Load().Kind(kind)}
+	reader := objectReader{c.clients, spec.resource, c.current.Load().Kind(kind), spec.mentioned}
 	objects := reader.reflector(scope{}, t, func(*object.Meta) bool { return true })
 	objects.sink = announcingTable{t, c}
 

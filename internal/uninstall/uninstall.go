@@ -157,7 +157,7 @@ func (u *uninstaller) outOfReach(ctx context.Context, resource *object.Resource,
 // unmarkNamespaces takes the marks off those that were held, so that Kubernetes tries again at once.
 // A failure is only reported: the hold went with the webhook, and the mark goes with its namespace.
 func (u *uninstaller) unmarkNamespaces(ctx context.Context) error {
-	for _, name := range u.store.Policies().Teardowns() {
+	for _, name := range u.store.Policies().AllTerminating() {
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			namespace, err := u.store.Live.Get(ctx, kube.Namespaces, "", name)
 			if namespace == nil {

@@ -18,6 +18,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/fixture"
 	"sexton.dev/sexton/test/harness"
@@ -66,7 +67,7 @@ func TestThreeLinesOptInTwoHundredKindsAndTheAPIServerTakesTheirWebhooks(t *test
 
 	policies := policiesUnder(t, env, "kinds:\n  \"*.cloud.example.com\":\n    mode: enforce\n", resources...)
 
-	scopes := registration.Of(policies, "sexton")
+	scopes := registration.Of(policies, protect.Scope{}, "sexton")
 	if rules := scopes[registration.Owners.Name()].Rules; len(rules) != 1 || len(rules[0].Resources) != len(resources) {
 		t.Fatalf("not every kind is enforced: %+v", rules)
 	}

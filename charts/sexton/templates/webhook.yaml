@@ -58,6 +58,6 @@ webhooks:
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
     matchPolicy: Equivalent
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
   {{- end }}

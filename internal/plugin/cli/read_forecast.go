@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -17,7 +15,6 @@ import (
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
-	"sexton.dev/sexton/internal/protect"
 )
 
 // Assumptions are what a command takes for granted about a deletion.
@@ -123,53 +120,4 @@ func (s *Session) QualifyOperator(facts operator.Facts, owners *object.Resource)
 // NoteOperatorUnread notes that an operator could not be looked up.
 func (s *Session) NoteOperatorUnread() {
 	s.NoteUnread("the state of the operator", errors.New("its ServiceAccount, pods or roles could not be looked up"))
-}
-
-// NeededObjects finds, for each of some objects, the owners whose setting needs names it.
-func (s *Session) NeededObjects(ctx context.Context, objects []*object.Meta) map[types.UID]protect.NeededObject {
-	type place struct{ crd, namespace string }
-	listed := map[place]bool{}
-	neededBy := map[object.Key][]*object.Meta{}
-	needed := map[types.UID]protect.NeededObject{}
-	for _, m := range objects {
-		for _, p := range s.Policies.Needing(m.Resource.GroupKind()) {
-			at := place{p.Name(), m.Namespace}
-			if listed[at] {
-				continue
-			}
-			listed[at] = true
-			err := s.EachWhole(ctx, p.Resource, m.Namespace, func(whole *unstructured.Unstructured) error {
-				owner := p.TrimWhole(whole)
-				for _, key := range p.NeededBy(owner) {
-					neededBy[key] = append(neededBy[key], owner)
-				}
-				return nil
-			})
-			s.NoteUnread(p.Name(), err)
-		}
-		if owners := neededBy[m.Key()]; len(owners) > 0 {
-			needed[m.UID] = protect.NeededObject{Object: m, Policies: s.Policies, Owners: owners}
-		}
-	}
-	return needed
-}
-
-// NamespaceHold is the webhook's verdict on a Namespace, which is taken to be deleted now unless it has been.
-// Nothing is assumed of the opt-in. Any other subject has no hold.
-func (s *Session) NamespaceHold(ctx context.Context, subject *object.Meta) protect.NamespaceHold {
-	if sexton := s.presence(); !IsNamespace(subject) || sexton == Absent || sexton == Down {
-		return protect.NamespaceHold{}
-	}
-	_, err := s.Clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, InstallationName)
-	if apierrors.IsNotFound(err) {
-		return protect.NamespaceHold{}
-	}
-	namespace := s.Policies.Namespace(subject.Name)
-	if namespace.Deleted.IsZero() {
-		namespace.Deleted = s.Clock.Now()
-	}
-	reader := protect.NewTeardownReader(s.Reader.Live, s.Reader.Operators)
-	teardown, err := reader.Read(ctx, s.Policies.WithNamespace(namespace), subject.Name, kube.Cached)
-	s.NoteUnread("what the namespace waits for", err)
-	return teardown.Hold(s.Clock.Now())
 }

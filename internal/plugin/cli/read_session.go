@@ -23,6 +23,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -68,6 +69,9 @@ type Session struct {
 	witnessNamespace string
 	// partlyListed has the kinds of which some objects could not be listed.
 	partlyListed map[schema.GroupKind]bool
+
+	// named has the owners and what they name, once an answer has needed them.
+	named *protect.Listed
 
 	mu sync.Mutex
 	// unread lists what could not be read, by cause.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -248,12 +249,13 @@ func NamespaceHoldFindings(hold protect.NamespaceHold, waiting []report.Finding)
 	default:
 		f.Message = "Sexton holds the rest of the namespace until the operator has finished"
 	}
+	if hold.Stage == protect.HoldsForOthers {
+		f.Message = "Sexton holds what clean-ups in other namespaces need, until those have finished"
+	}
 	f.Message += ", or until " + hold.Until.UTC().Format(time.RFC3339)
-	for _, awaited := range hold.Awaited {
-		message := "is awaited for finalizer " + awaited.Finalizer
-		for _, owner := range awaited.Owners {
-			f.Details = append(f.Details, report.About(owner, report.Waits, message))
-		}
+	for _, owner := range Sorted(hold.Owners()) {
+		message := "is awaited for finalizer " + strings.Join(config.OperatorFinalizers(owner), ", ")
+		f.Details = append(f.Details, report.About(owner, report.Waits, message))
 	}
 	f.Details = append(f.Details, waiting...)
 	return []report.Finding{f}

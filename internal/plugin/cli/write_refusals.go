@@ -14,6 +14,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/registration"
 )
 
 // A DryRunner finds what would refuse the next write to an object. It changes nothing. One object answers for all
@@ -25,11 +26,13 @@ type DryRunner struct {
 	session *Session
 	writer  *kube.Writer
 	known   map[string][]*Refusal
+	// subject is the one object that the user deletes. Kubernetes deletes the others, past Sexton's guard.
+	subject *object.Meta
 }
 
 // NewDryRunner makes a DryRunner.
-func (s *Session) NewDryRunner() *DryRunner {
-	return &DryRunner{session: s, writer: kube.NewWriter(s.Clients), known: map[string][]*Refusal{}}
+func (s *Session) NewDryRunner(subject *object.Meta) *DryRunner {
+	return &DryRunner{session: s, writer: kube.NewWriter(s.Clients), known: map[string][]*Refusal{}, subject: subject}
 }
 
 // Refusals are those of an object's deletion if that has not begun, and else of a finalizer's removal.
@@ -45,6 +48,12 @@ func (d *DryRunner) Refusals(ctx context.Context, m *object.Meta) []*Refusal {
 	}
 	for _, err := range []error{d.tryNextWrite(ctx, m), d.tryOtherVersions(ctx, m)} {
 		refusal := s.RefusalOf(ctx, err, m)
+		if refusal != nil && refusal.Name == registration.Guard.Name() {
+			if m != d.subject {
+				continue
+			}
+			refusal.Fix = m.Command("annotate", v1alpha1.AllowDeleteKey+"=true")
+		}
 		sameReason := func(other *Refusal) bool { return other.Reason == refusal.Reason }
 		if refusal != nil && !slices.ContainsFunc(refusals, sameReason) {
 			refusals = append(refusals, refusal)

@@ -119,8 +119,11 @@ func (s *simulation) pauseWait(m *object.Meta) []report.Finding {
 
 // neededWait foresees the hold on an object that a clean-up needs. The owners that go too count as terminating.
 func (s *simulation) neededWait(m *object.Meta) []report.Finding {
-	needed := s.needed[m.UID]
-	needed.Object = m
+	needed, found := s.needed[m.UID]
+	if !found {
+		return nil
+	}
+	needed.Now = s.Now
 	needed.Owners = slices.Clone(needed.Owners)
 	for i, owner := range needed.Owners {
 		if s.firstRunDeleting(owner.UID) != nil && !owner.Terminating() {
@@ -135,7 +138,7 @@ func (s *simulation) neededWait(m *object.Meta) []report.Finding {
 			return slices.Contains(s.referrers[owner.UID], m)
 		})
 	}
-	hold := needed.Forecast(s.Now)
+	hold := needed.Forecast()
 	if hold == nil {
 		return nil
 	}

@@ -3,7 +3,6 @@ package preview
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,7 +87,7 @@ func newReader(
 func (r *reader) readDescendants(ctx context.Context) error {
 	in := r.in
 	r.readNamespaceHold(ctx)
-	dryRunner := r.NewDryRunner()
+	dryRunner := r.NewDryRunner(in.Subject)
 	for _, m := range in.Members {
 		in.Refusals[m.UID] = dryRunner.Refusals(ctx, m)
 	}
@@ -118,13 +117,11 @@ func (r *reader) readDescendants(ctx context.Context) error {
 }
 
 func (r *reader) readNamespaceHold(ctx context.Context) {
-	r.in.hold = r.NamespaceHold(ctx, r.in.Subject)
+	r.in.hold, _ = r.NamespaceHold(ctx, r.in.Subject, nil)
 	if r.in.hold.Reason != protect.Holding {
 		return
 	}
-	for _, awaited := range r.in.hold.Awaited {
-		maps.Copy(r.in.awaited, uidsOf(awaited.Owners))
-	}
+	r.in.awaited = uidsOf(r.in.hold.Owners())
 }
 
 func (r *reader) readForecast(ctx context.Context, m *object.Meta) error {

@@ -93,7 +93,8 @@ func besideOwners(samples ...*sample) func(*object.Meta) bool {
 	return func(m *object.Meta) bool { return namespaces.Has(m.Namespace) }
 }
 
-// readSpecStrings reads the strings in the spec of a sample's owners that could be names.
+// readSpecStrings reads the strings in the spec of a sample's owners that could be names, and that Sexton
+// does not take for names by itself.
 func readSpecStrings(ctx context.Context, s *cli.Session, sample *sample) (found []specString) {
 	resource := sample.policy.Resource
 	if !resource.Namespaced {
@@ -106,7 +107,12 @@ func readSpecStrings(ctx context.Context, s *cli.Session, sample *sample) (found
 	for _, namespace := range sets.List(namespaces) {
 		err := s.EachWhole(ctx, resource, namespace, func(whole *unstructured.Unstructured) error {
 			spec, _ := whole.Object["spec"].(map[string]any)
-			found = append(found, possibleNames(namespace, ".spec", spec)...)
+			known := s.Policies.NamedBy(sample.policy.TrimWhole(whole))
+			for _, field := range possibleNames(namespace, ".spec", spec) {
+				if !slices.ContainsFunc(known, func(key object.Key) bool { return key.Name == field.value }) {
+					found = append(found, field)
+				}
+			}
 			return nil
 		})
 		s.NoteUnread(sample.policy.Name(), err)

@@ -37,6 +37,7 @@ type Input struct {
 	namespaceGone bool
 	apis          []cli.UnavailableAPI
 	hold          protect.NamespaceHold
+	held          map[types.UID]bool
 
 	// confined is true if the subject's namespace was forced away, and Sexton's admission policy is in force.
 	confined bool
@@ -179,7 +180,7 @@ func (e *explainer) contentCauses() []report.Finding {
 	for _, n := range e.contents {
 		awaitsTurn := !n.Terminating() && len(n.refusals) == 0
 		switch {
-		case awaitsTurn && e.hold.Refuses(n.Resource.GroupKind(), ""):
+		case awaitsTurn && e.held[n.UID]:
 			held = append(held, report.About(n.Meta, report.NotDeleted, "is held"))
 		case awaitsTurn && podsFirst:
 			behindPods = append(behindPods, report.About(n.Meta, report.NotDeleted, ""))

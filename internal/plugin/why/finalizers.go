@@ -61,7 +61,7 @@ func (e *explainer) neededVerdict(n *node) report.Finding {
 		return inaction
 	}
 	if needed, found := e.needed[n.UID]; found && e.Mode == v1alpha1.ModeEnforce {
-		if hold := needed.Decide(e.Now).Hold; hold != nil {
+		if hold := needed.Decide().Hold; hold != nil {
 			return cli.NeededHoldFinding(hold)
 		}
 	}

@@ -64,7 +64,7 @@ func (in *Input) read(ctx context.Context, s *cli.Session, target cli.Target) er
 		in.unlisted = []*cli.Refusal{refusal}
 		return nil
 	case !subject.Terminating():
-		in.subject.refusals = s.NewDryRunner().Refusals(ctx, subject)
+		in.subject.refusals = s.NewDryRunner(subject).Refusals(ctx, subject)
 		return nil
 	}
 	if err := in.trace(ctx, s); err != nil {
@@ -109,7 +109,7 @@ func (in *Input) trace(ctx context.Context, s *cli.Session) error {
 	}
 	t := &tracer{
 		Session:       s,
-		dryRunner:     s.NewDryRunner(),
+		dryRunner:     s.NewDryRunner(subject),
 		quotes:        newConditionsAndEvents(s),
 		forecasts:     map[types.UID]*deletion.Forecast{},
 		traced:        map[types.UID]bool{},
@@ -142,7 +142,7 @@ func (in *Input) trace(ctx context.Context, s *cli.Session) error {
 	}
 	if cli.IsNamespace(subject) && !in.namespaceGone {
 		in.apis = s.UnavailableAPIs(ctx)
-		in.hold = s.NamespaceHold(ctx, subject)
+		in.hold, in.held = s.NamespaceHold(ctx, subject, scope.Contents)
 		if whole, err := s.Clients.Kube.CoreV1().Namespaces().Get(ctx, subject.Name, metav1.GetOptions{}); err == nil {
 			in.namespace = whole
 		}
