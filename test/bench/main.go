@@ -33,6 +33,7 @@ var benchmarks = []benchmark{
 	{name: "collection", run: measureCollection},
 	{name: "backlog", run: measureBacklog},
 	{name: "teardown", run: measureTeardown},
+	{name: "tenants", run: measureTenants, untimed: true},
 	{name: "idle", run: measureIdle, untimed: true},
 	{name: "fleet", run: measureFleet},
 	{name: "million", run: measureMillion},

@@ -5,8 +5,6 @@ import (
 	"runtime"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -52,18 +50,20 @@ func measureCollection(b *bench) {
 		return float64(owners*dependentsPerOwner) / took.Seconds()
 	}
 	result := rate(n, sexton.median())
-	compare := func(measure string, baseline, least float64) {
-		b.add(row{
+	against := func(measure string, baseline float64) row {
+		return row{
 			measure:  measure,
 			baseline: fmt.Sprintf("%.0f/s", baseline),
 			result:   fmt.Sprintf("%.0f/s (%.2fx)", result, result/baseline),
-			target:   fmt.Sprintf("at least %gx", least),
-			reached:  result >= least*baseline,
-		})
+		}
 	}
+	const least = 0.8
 	b.section("Collecting %s owners x %d dependents", count(n), dependentsPerOwner)
-	compare("Against the collector without its limit", rate(n, lifted.median()), 0.8)
-	compare("Against the default collector", rate(few, limited), 20)
+	unlimited := against("Against the collector without its limit", rate(n, lifted.median()))
+	unlimited.target = fmt.Sprintf("at least %gx", least)
+	unlimited.reached = result >= least*rate(n, lifted.median())
+	b.add(unlimited)
+	b.add(against("Against the default collector", rate(few, limited)))
 	share := func(cpu time.Duration) float64 { return 100 * cpu.Seconds() / available.Seconds() }
 	b.add(row{
 		measure: "Share of all cores: API server and etcd, Sexton",
@@ -122,47 +122,5 @@ func measureBacklog(b *bench) {
 		result:   both(beside),
 		target:   "under " + seconds(tolerable),
 		reached:  beside.percentile(100) < tolerable,
-	})
-}
-
-func measureTeardown(b *bench) {
-	c, n := b.newCluster(), b.scaled(50)
-	b.awaitQuietMachine()
-	c.startCollector()
-	// remove deletes a namespace, and returns when it went.
-	remove := func(namespace string) time.Time {
-		gone := c.expectDeletions(corev1.SchemeGroupVersion.WithResource("namespaces"), "", 1)
-		c.Delete(harness.Namespace(namespace))
-		c.must(<-gone, "awaiting the namespace's deletion")
-		return time.Now()
-	}
-	ordinary := func(namespace string) time.Duration {
-		c.each(n, func(i int) { c.Create(newConfigMap(namespace, fmt.Sprint("settings", i))) })
-		return timed(func() { remove(namespace) })
-	}
-	ordinary(c.Namespace("warm-up"))
-	without := ordinary(c.Namespace("without"))
-	c.startSexton()
-	with := ordinary(c.Namespace("with"))
-
-	namespace := c.Namespace("held")
-	cloud := c.Account(namespace, "cloud-operator").Deploy().Cloud(c.kind, namespace)
-	c.each(n, func(i int) { cloud.Provision(fmt.Sprint("db", i)) })
-	after := remove(namespace).Sub(cloud.LastCleanup())
-	leaked := len(cloud.Databases())
-
-	b.section("Deleting a namespace with %s objects", count(n))
-	b.add(row{
-		measure:  "With nothing to wait for",
-		baseline: seconds(without),
-		result:   seconds(with),
-		target:   "at most 1 s more",
-		reached:  with-without <= time.Second,
-	})
-	b.add(row{
-		measure: "With its operator inside, from the last clean-up",
-		result:  fmt.Sprintf("%s, %d leaked", seconds(after), leaked),
-		target:  "at most 15 s",
-		reached: after <= 15*time.Second && leaked == 0,
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 
 	"gomodules.xyz/jsonpatch/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
@@ -31,7 +32,8 @@ func main() {
 	server := webhook.NewServer(options)
 	api := discovery.NewDiscoveryClientForConfigOrDie(ctrl.GetConfigOrDie()).RESTClient()
 	patch := func(context.Context, admission.Request) admission.Response {
-		finalizers := []string{"example.com/baseline"}
+		// Sexton would take a made-up finalizer for an operator's, and then add its own to no new owner of the kind.
+		finalizers := []string{metav1.FinalizerDeleteDependents}
 		return admission.Patched("", jsonpatch.NewOperation("add", "/metadata/finalizers", finalizers))
 	}
 	readAndPatch := func(ctx context.Context, request admission.Request) admission.Response {
