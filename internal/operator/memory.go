@@ -175,6 +175,9 @@ func (m *Memory) writesUnder(duties ...Duty) writes {
 
 // lastingDuties lists the duties of an operator's that are still opted in, and that no successor has taken over.
 func (m *Memory) lastingDuties(k *Known) []Duty {
+	if k.Gone && !k.ran() {
+		return nil // The absence of an account that never ran proves nothing.
+	}
 	policies := m.store.Policies()
 	succeeds := func(other *Known) bool {
 		return other.Account != k.Account && other.ran() && other.HasPods && !other.Gone

@@ -175,7 +175,8 @@ func TestOnlyAnAccountThatLooksLikeAControllerIsRemembered(t *testing.T) {
 	}
 	s.CatchUp()
 
-	for _, account := range []*harness.Account{argo.Account, dashboard.Account, script.Account, installer.Account, job} {
+	strangers := []*harness.Account{argo.Account, dashboard.Account, script.Account, installer.Account, job}
+	for _, account := range strangers {
 		if known := s.memoryOf(t, account); known != nil {
 			t.Errorf("Sexton takes %s for the operator: %+v", account.ID(), known)
 		}
@@ -220,7 +221,8 @@ func TestMemoryFollowsAnUpgradeASuccessorAndTheOptOut(t *testing.T) {
 		want = append(want, fmt.Sprintf(part, s.namespace))
 	}
 	s.awaitMemory(t, s.operator.Account, fmt.Sprint("consists of ", want), func(known *rememberedOperator) bool {
-		parts := slices.DeleteFunc(known.Parts, func(part string) bool { return strings.HasSuffix(part, "root-ca.crt") })
+		ofEveryPod := func(part string) bool { return strings.HasSuffix(part, "/kube-root-ca.crt") }
+		parts := slices.DeleteFunc(known.Parts, ofEveryPod)
 		return slices.Equal(slices.Sorted(slices.Values(parts)), want)
 	})
 
@@ -280,4 +282,12 @@ func TestMemoryOutlastsARestartAndATenantsAccountsCostOthersNothing(t *testing.T
 
 	s.Delete(older)
 	s.expectRelease(t, older, v1alpha1.OperatorGone, time.Time{})
+
+	s.Sexton.Stop()
+	if result := s.terminal(t).run("uninstall", "--yes"); result.Status != 0 {
+		t.Fatalf("uninstalling Sexton: %s", result.Stderr)
+	}
+	if known := s.memoryOf(t, s.operator.Account); known != nil {
+		t.Errorf("Sexton's uninstall has left %+v", known)
+	}
 }
