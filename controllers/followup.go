@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
@@ -25,6 +26,8 @@ const (
 	followUpDelay = 250 * time.Millisecond
 	// deleteTimeout is the longest that the API server works on a request.
 	deleteTimeout = time.Minute
+	// maxFollowUps bounds what callers of the webhook can make a replica remember.
+	maxFollowUps = 10_000
 )
 
 // FollowUpReconciler finishes the deletes that the guard has seen. It runs on every replica, because only
@@ -62,8 +65,10 @@ func (r *FollowUpReconciler) Start(ctx context.Context) error {
 func (r *FollowUpReconciler) Add(followUp protect.FollowUp) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.open[followUp.Target.UID] = followUp
-	r.queue.AddAfter(followUp.Target.UID, followUpDelay)
+	if len(r.open) < maxFollowUps {
+		r.open[followUp.Target.UID] = followUp
+		r.queue.AddAfter(followUp.Target.UID, followUpDelay)
+	}
 }
 
 // Reconcile comes back by itself until the delete is finished, or is no longer called for.
@@ -124,6 +129,10 @@ func (r *FollowUpReconciler) collect(ctx context.Context, followUp protect.Follo
 	live, err := r.reread(ctx, target.Meta)
 	if live == nil || live.Terminating() || !reflect.DeepEqual(live.References, target.References) {
 		return 0, err
+	}
+	// Sexton deletes nothing with a keep mark, and what it has linked goes by its owner's deletion.
+	if _, kept := config.KeepMark(live); kept || link.Marked(live) {
+		return 0, nil
 	}
 	target.Meta = live
 	verdict, err := r.protection.Judge(ctx, target, followUp.By)
