@@ -43,11 +43,12 @@ lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 
 test: build build-race tools ## Run every test, some of them with the race detector in Sexton
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-code test-behaviour
+	@$(MAKE) --no-print-directory test-e2e
 
 test-race: build-race tools ## Run the behaviour tests, all with the race detector in Sexton
 	$(HARNESS)/race $(GO_TEST) -p=1 ./test/...
 
-.PHONY: build-race test-code test-behaviour
+.PHONY: build-race test-code test-behaviour test-e2e
 build-race:
 	$(RACE) go build -race -ldflags '$(LDFLAGS)' -o bin/race/ ./cmd/...
 
@@ -60,7 +61,11 @@ test-code:
 
 # The packages under test/ run Sexton as a program, so in them the race detector would find nothing of Sexton's.
 test-behaviour:
-	$(HARNESS) SEXTON_RACE='$(CURDIR)/bin/race/sexton' $(GO_TEST) -p=3 ./test/...
+	$(HARNESS) $(GO_TEST) -p=3 $$(go list ./test/... | grep -v '/e2e$$')
+
+# By itself, because it keeps two cores busy. Beside the others, an API server may take seconds to answer.
+test-e2e:
+	$(HARNESS) SEXTON_RACE='$(CURDIR)/bin/race/sexton' $(GO_TEST) ./test/e2e
 
 test-unit: ## Run the tests that need no control plane
 	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(compat|e2e|soak)$$')

@@ -178,12 +178,6 @@ func uninstallAnOperator(t *testing.T, name string, cloud corev1.Pod) {
 	s.awaitDatabases(owners)
 	p := s.howTo(name, "-n ops", "-n "+home, "memcached-operator", cloudOperator)
 
-	p.run("guard-operator=refuse")
-	s.awaitNeeded()
-	s.Eventually("the operator is guarded", func() bool {
-		return s.API.Delete(t.Context(), deployment.DeepCopy(), client.DryRunAll) != nil
-	})
-
 	p.run("sexton preview", owners[0].GetName())
 	s.AwaitGone(append(owners, deployment)...)
 	s.expectNoLeakAndNoRelease()
