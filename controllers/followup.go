@@ -123,9 +123,6 @@ func (r *FollowUpReconciler) unmark(ctx context.Context, followUp protect.Follow
 // collect makes a delete that Sexton refused the garbage collector, once nothing speaks against it.
 func (r *FollowUpReconciler) collect(ctx context.Context, followUp protect.FollowUp) (time.Duration, error) {
 	target := *followUp.Target
-	if r.protection.StillPending(target, followUp.By) {
-		return time.Second, nil
-	}
 	live, err := r.reread(ctx, target.Meta)
 	if live == nil || live.Terminating() || !reflect.DeepEqual(live.References, target.References) {
 		return 0, err
@@ -140,7 +137,7 @@ func (r *FollowUpReconciler) collect(ctx context.Context, followUp protect.Follo
 		return 0, err
 	}
 	if verdict.Refuses() {
-		// No watch shows the end of an app's removal. The longer it has taken, the less often it is read.
+		// No watch shows all that can end a refusal. The longer it has lasted, the less often it is looked at.
 		return min(time.Second+r.clock.Since(followUp.Since)/10, time.Minute), nil
 	}
 	if garbage, err := r.isGarbage(ctx, live); !garbage {

@@ -104,7 +104,7 @@ func (r *WebhookConfigurationReconciler) hasSynced() bool {
 				resources = append(append(resources, p.Resource), p.NeededResources()...)
 			}
 		}
-		read := r.memory.HasSynced() && len(r.store.Cache.NotSynced(resources)) == 0
+		read := r.memory.HasSynced() && r.store.Cache.NamedKindsSynced() && len(r.store.Cache.NotSynced(resources)) == 0
 		r.synced = read || r.clock.Since(r.since) > syncPatience
 	}
 	return r.synced

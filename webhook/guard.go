@@ -67,8 +67,8 @@ func firstFew(explanations []object.Explanation) []string {
 
 // decodeTarget reads the object of a delete.
 func decodeTarget(cluster protect.Cluster, req admission.Request) (protect.Target, error) {
-	if req.Kind.Kind == kube.Namespaces.Kind {
-		req.Namespace = "" // The request gives a Namespace its own name there.
+	if isAboutNamespace(req) {
+		req.Namespace = ""
 	}
 	d := decoder{resource: resourceOf(req), namespace: req.Namespace, withManagers: true}
 	_, m, err := d.decode(req.OldObject.Raw)

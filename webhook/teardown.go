@@ -41,8 +41,13 @@ func (h teardownHandler) Handle(ctx context.Context, req admission.Request) admi
 // mayEmptyNamespace reports whether a delete is the namespace controller's, if its namespace is deleted.
 // Any delete by collection counts, because some clusters run that controller as an administrator.
 func mayEmptyNamespace(req admission.Request) bool {
-	namespaced := req.Namespace != "" && req.Kind.Kind != kube.Namespaces.Kind
+	namespaced := req.Namespace != "" && !isAboutNamespace(req)
 	return namespaced && (req.Name == "" || isNamespaceController(req))
+}
+
+// isAboutNamespace reports whether a request's object is a Namespace. The request then has its name as the namespace.
+func isAboutNamespace(req admission.Request) bool {
+	return resourceOf(req).GroupKind() == kube.Namespaces.GroupKind()
 }
 
 func isNamespaceController(req admission.Request) bool {
@@ -71,7 +76,7 @@ func (h teardownHandler) handleEmptying(req admission.Request) admission.Respons
 	if err != nil {
 		return failed(err)
 	}
-	if why, refused := cluster.Refusal(cluster.Hold(namespace), target, req.UserInfo.Username); refused {
+	if why, refused := cluster.Verdict(namespace, target, req.UserInfo.Username); refused {
 		return admission.Denied(why.String())
 	}
 	return admission.Allowed("")

@@ -49,15 +49,26 @@ func (c Cluster) GuardCRD(crd *object.Meta, objects []*object.Meta, kept *Cleanu
 	return verdict
 }
 
+// unreadCRD is the verdict on a CRD whose objects could not be listed, while Sexton keeps its operator alive.
+func unreadCRD(crd *object.Meta, kept Cleanup) Verdict {
+	var verdict Verdict
+	reason := fmt.Sprintf("Sexton is keeping the operator of %s alive, and could not read whether deleting %s"+
+		" would have that operator destroy anything. Try again.", kept.Owner, crd)
+	verdict.add(crd, objection{policy: kept.Policy, reason: reason, binding: []Need{{Cleanup: kept}}})
+	return verdict
+}
+
 // keepable lists the clean-ups for which Sexton may be keeping an operator alive.
-func (c Cluster) keepable() []Cleanup {
-	var cleanups []Cleanup
+func (c Cluster) keepable() []Need {
+	var needs []Need
 	for _, p := range c.Policies.Guarded() {
-		if p.GuardOperator != config.GuardWarn {
-			cleanups = append(cleanups, c.cleanupsOfKind(p)...)
+		for _, cleanup := range c.cleanupsOfKind(p) {
+			if p.GuardOperator != config.GuardWarn && cleanup.Enforced && len(c.operatorsOf(cleanup)) > 0 {
+				needs = append(needs, Need{Cleanup: cleanup})
+			}
 		}
 	}
-	return filter(cleanups, func(cleanup Cleanup) bool { return cleanup.Enforced && len(c.operatorsOf(cleanup)) > 0 })
+	return needs
 }
 
 // keepsOperator reports whether Sexton would refuse to delete the operator of one of keepable.

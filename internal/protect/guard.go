@@ -61,7 +61,7 @@ func (c Cluster) GuardedNeeds(target Target, by Requester) []Need {
 			return false // The finalizer keeps it, and the delete then needs no second try.
 		}
 		// Anybody may be an operator that Sexton has not identified, and an operator must be free to delete.
-		return by.Collector || len(c.operatorsOf(need.Cleanup)) > 0
+		return by.Collector || c.identified(need.Cleanup)
 	})
 }
 
@@ -87,6 +87,14 @@ func (c Cluster) appsOf(cleanup Cleanup) []object.App {
 	return apps
 }
 
+func (c Cluster) appsOfLive(needs []Need) sets.Set[object.App] {
+	apps := sets.New[object.App]()
+	for _, need := range filter(needs, Need.Live) {
+		apps.Insert(c.appsOf(need.Cleanup)...)
+	}
+	return apps
+}
+
 // removedWith returns the app that is about to delete a live owner.
 func (c Cluster) removedWith(cleanup Cleanup, removing sets.Set[object.App]) (object.App, bool) {
 	apps := c.appsOf(cleanup)
@@ -104,7 +112,8 @@ func (c Cluster) Guard(target Target, needs []Need, removing sets.Set[object.App
 		if need.Live() {
 			return !inDeletedNamespace // The deletion of the namespace was judged when it began.
 		}
-		return need.pending(c.Now) && !isNamespace(target.Meta) // A deleted namespace waits by itself.
+		waitsByItself := isNamespace(target.Meta) && need.Policy.OrdersTeardown()
+		return need.pending(c.Now) && !waitsByItself
 	})
 
 	var verdict Verdict

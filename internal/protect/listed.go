@@ -77,3 +77,12 @@ func (l *Listed) NamingFromOutside(namespace string) []*object.Meta {
 
 // NotSynced lists nothing.
 func (l *Listed) NotSynced([]*object.Resource) []string { return nil }
+
+// HasSynced is always true.
+func (l *Listed) HasSynced(schema.GroupKind) bool { return true }
+
+// Forbidden is always false.
+func (l *Listed) Forbidden(schema.GroupKind) bool { return false }
+
+// NamedKindsSynced is always true.
+func (l *Listed) NamedKindsSynced() bool { return true }

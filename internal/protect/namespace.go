@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -55,6 +56,10 @@ type NamespaceHold struct {
 	Awaited []Cleanup
 	// InDoubt is true while Sexton has yet to read some owners. Nothing goes until it has.
 	InDoubt bool
+
+	// owners and groups sum up Awaited.
+	owners sets.Set[types.UID]
+	groups sets.Set[string]
 }
 
 // Kinds names the CRDs of the awaited owners.
@@ -147,21 +152,28 @@ func (c Cluster) NamespacesNeededBy(owner *object.Meta) []string {
 	return filter(names, func(name string) bool { return c.Policies.Namespace(name).Terminating() })
 }
 
-// inDoubt reports whether a clean-up may be pending of which Sexton does not know yet.
-func (c Cluster) inDoubt() bool {
+// inDoubt reports whether a clean-up may be pending of which Sexton does not know yet. A kind that keeps
+// failing to be listed counts only if held is true, or that kind would hold every namespace of the cluster.
+func (c Cluster) inDoubt(held bool) bool {
 	var kinds []*object.Resource
 	for _, p := range c.Policies.Active() {
 		if p.Mode >= config.Misconfigured && p.OrdersTeardown() {
 			kinds = append(kinds, p.Resource)
 		}
 	}
-	return len(c.Objects.NotSynced(kinds)) > 0 || !c.Operators.HasSynced()
+	unread := func(r *object.Resource) bool {
+		return !c.Objects.HasSynced(r.GroupKind()) && !c.Objects.Forbidden(r.GroupKind())
+	}
+	if held && slices.ContainsFunc(kinds, unread) {
+		return true
+	}
+	return len(c.Objects.NotSynced(kinds)) > 0 || !c.Objects.NamedKindsSynced() || !c.Operators.HasSynced()
 }
 
 // Hold is the stage that a replica applies: what its own caches call for, or else what the leader has marked.
 func (c Cluster) Hold(namespace config.Namespace) NamespaceHold {
 	last := c.lastDeadline(namespace)
-	if c.Now.Before(last) && c.inDoubt() {
+	if c.Now.Before(last) && c.inDoubt(namespace.Teardown != "") {
 		return HoldInDoubt(namespace, last)
 	}
 	if inside := c.awaited(namespace, c.cleanupsIn(namespace), true); len(inside) > 0 {
@@ -242,6 +254,12 @@ func holdFor(namespace config.Namespace, stage Stage, awaited []Cleanup) Namespa
 // each owner.
 func newHold(namespace config.Namespace, stage Stage, until time.Time, awaited []Cleanup) NamespaceHold {
 	h := NamespaceHold{Namespace: namespace, Stage: stage, Until: until, Awaited: awaited}
+	h.owners = sets.New[types.UID]()
+	h.groups = sets.New[string]()
+	for _, cleanup := range awaited {
+		h.owners.Insert(cleanup.Owner.UID)
+		h.groups.Insert(cleanup.Policy.Resource.Group)
+	}
 	h.Reason = Holding
 	kinds := object.Clip(strings.Join(h.Kinds(), ", "))
 	var what string
@@ -264,10 +282,24 @@ func newHold(namespace config.Namespace, stage Stage, until time.Time, awaited [
 
 var networkPolicyKind = schema.GroupKind{Group: "networking.k8s.io", Kind: "NetworkPolicy"}
 
+// Verdict is Refusal under the hold that this replica applies.
+func (c Cluster) Verdict(namespace config.Namespace, target Target, username string) (object.Explanation, bool) {
+	// Making the hold takes a look at every owner in the namespace, and each of those is asked about in turn.
+	if goesFirst(target.Meta) && !c.inDoubt(namespace.Teardown != "") {
+		return c.Refusal(NamespaceHold{Namespace: namespace}, target, username)
+	}
+	return c.Refusal(c.Hold(namespace), target, username)
+}
+
+// goesFirst reports whether an object has a clean-up of its own, which the operator must be alive for.
+func goesFirst(m *object.Meta) bool {
+	return HasOperatorFinalizer(m) && m.Resource.GroupKind() != networkPolicyKind
+}
+
 // Refusal returns why an object of a deleted namespace has to wait, if it has to.
 func (c Cluster) Refusal(hold NamespaceHold, target Target, username string) (object.Explanation, bool) {
 	isOperator := func(cleanup Cleanup) bool { return c.isOperator(username, cleanup) }
-	if config.DeleteAllowed(target.Meta) || slices.ContainsFunc(hold.Awaited, isOperator) {
+	if config.DeleteAllowed(target.Meta) || username != "" && slices.ContainsFunc(hold.Awaited, isOperator) {
 		return object.Explanation{}, false
 	}
 	if hold.keeps(target.Meta) {
@@ -303,35 +335,36 @@ func (c Cluster) neededFirst(namespace config.Namespace, target Target, username
 // StallTime is how long a hold may go without any clean-up finishing, before the other workloads go.
 func (h NamespaceHold) StallTime() time.Duration { return h.Until.Sub(h.Namespace.Deleted) / 2 }
 
-// MayBlockCleanup reports whether an object is one that a stalled clean-up may be waiting for: a workload, a
-// claim, or a smaller resource of the operator's own API group. What a controller made goes with that controller.
-func (h NamespaceHold) MayBlockCleanup(m *object.Meta) bool {
-	group := m.Resource.Group
+// mayBlockCleanup reports whether an object is one that a stalled clean-up may be waiting for: a workload, a
+// claim, or a smaller resource of the operator's own API group. An owner's children, and theirs, are not.
+func (h NamespaceHold) mayBlockCleanup(m *object.Meta) bool {
+	isController := func(group string) bool { return group == "apps" || group == "batch" || h.groups.Has(group) }
 	kind := m.Resource.GroupKind()
-	blocks := isWorkload(m) || group == "batch" || kind == podKind || kind == kube.PVCs.GroupKind()
-	for _, cleanup := range h.Awaited {
-		if _, child := m.ReferenceTo(cleanup.Owner.UID); child {
-			return false
-		}
-		blocks = blocks || cleanup.Policy.Resource.Group == group
+	// What a workload has made goes with that workload.
+	madeByController := func(ref metav1.OwnerReference) bool { return isController(link.KindOf(ref).Group) }
+	if slices.ContainsFunc(m.References, madeByController) || h.owners.HasAny(link.OwnersOf(m)...) {
+		return false
 	}
-	return blocks && !slices.ContainsFunc(m.References, func(ref metav1.OwnerReference) bool {
-		return slices.Contains([]string{"apps", "batch"}, link.KindOf(ref).Group)
-	})
+	return isController(kind.Group) || kind == podKind || kind == kube.PVCs.GroupKind()
 }
 
 // LetsGo reports whether Sexton should delete an object of a held namespace itself. Kubernetes may never reach
-// it, since a delete by collection stops at its first refused item. stalled is true after StallTime.
-func (c Cluster) LetsGo(hold NamespaceHold, target Target, stalled bool) bool {
+// it, since a delete by collection stops at its first refused item. unblocks is true once the other workloads go.
+func (c Cluster) LetsGo(hold NamespaceHold, target Target, unblocks bool) bool {
 	if _, refused := c.Refusal(hold, target, ""); !refused {
 		return true
 	}
-	unidentified := func(cleanup Cleanup) bool { return len(c.operatorsOf(cleanup)) == 0 }
-	if !stalled || len(hold.Awaited) == 0 || slices.ContainsFunc(hold.Awaited, unidentified) {
+	if !unblocks || !hold.mayBlockCleanup(target.Meta) {
 		return false
 	}
 	_, needed := c.neededFirst(hold.Namespace, target, "")
-	return !needed && hold.MayBlockCleanup(target.Meta)
+	return !needed
+}
+
+// mayUnblock reports whether Sexton can tell the other workloads from those of the awaited operators.
+func (c Cluster) mayUnblock(hold NamespaceHold) bool {
+	unidentified := func(cleanup Cleanup) bool { return !c.identified(cleanup) }
+	return len(hold.Awaited) > 0 && !slices.ContainsFunc(hold.Awaited, unidentified)
 }
 
 const markSeparator = " until "

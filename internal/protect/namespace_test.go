@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -79,7 +80,7 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 	first := memcached("depot/first", naming(store))
 	second := memcached("depot/second", naming(first))
 	cluster, namespace := deleteNamespace(newCluster(nil, store, left, right, first, second), "depot", "", 0)
-	cluster.Operators = operators{parts: []object.Key{parent.Key()}}
+	cluster.Operators = operators{parts: []object.Key{parent.Key(), second.Key()}}
 	hold := cluster.Hold(namespace)
 	allowed := fixture.Annotation(v1alpha1.AllowDeleteKey, "true")
 
@@ -96,7 +97,10 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 		"what the sibling names":        {object: fixture.With(secret, finalized)},
 		"what owns the operator":        {object: parent},
 		"the operator":                  {object: fixture.Object(fixture.Deployment, "depot/manager", finalized)},
-		"anything else":                 {object: fixture.Object(fixture.ConfigMap, "depot/x")},
+		"a grandchild": {
+			object: fixture.Object(fixture.Deployment, "depot/part", fixture.References(store.AsOwner())),
+		},
+		"anything else": {object: fixture.Object(fixture.ConfigMap, "depot/x")},
 		"an owner's own workload": {
 			object: fixture.Object(fixture.Deployment, "depot/db", fixture.References(first.AsOwner())),
 		},
@@ -105,7 +109,7 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 		"a sibling that nothing names": {object: fixture.Object(fixture.Backup, "depot/nightly"), stalled: true},
 	} {
 		target := targetOf(t, cluster, c.object)
-		why, refused := cluster.Refusal(hold, target, "kubernetes")
+		why, refused := cluster.Verdict(namespace, target, "kubernetes")
 		if refused == c.goes || cluster.LetsGo(hold, target, true) != c.stalled {
 			t.Errorf("%s: refused is %v", name, refused)
 		}
@@ -207,4 +211,39 @@ func TestSomeOwnerCanAlwaysGoAndNeverOneThatALaterOneNeeds(t *testing.T) {
 			r.Fatal("all wait for each other")
 		}
 	})
+}
+
+func TestOperatorsServiceKeepsItsEndpoints(t *testing.T) {
+	cluster, namespace := deleteNamespace(newCluster(nil, memcached("shop/a", deleted)), "depot", "", 0)
+	service := fixture.Object(&object.Resource{Kind: "Service"}, "depot/webhook")
+	cluster.Operators = operators{parts: []object.Key{service.Key()}}
+	endpoints := &object.Resource{Kind: "Endpoints"}
+	slice := &object.Resource{Group: "discovery.k8s.io", Kind: "EndpointSlice"}
+	for m, want := range map[*object.Meta]bool{
+		fixture.Object(endpoints, "depot/webhook"):                                               true,
+		fixture.Object(endpoints, "depot/web"):                                                   false,
+		fixture.Object(slice, "depot/x", fixture.Label("kubernetes.io/service-name", "webhook")): true,
+	} {
+		if _, refused := cluster.Verdict(namespace, targetOf(t, cluster, m), ""); refused != want {
+			t.Errorf("refused is %v for %s", refused, m)
+		}
+	}
+}
+
+// failingKinds has owners that keep failing to be listed.
+type failingKinds struct{ protect.Objects }
+
+func (failingKinds) HasSynced(schema.GroupKind) bool { return false }
+
+func TestKindThatCannotBeListedEndsNoHoldAndBeginsNone(t *testing.T) {
+	for mark, want := range map[string]protect.Stage{
+		"HoldingNamespace until 2030-03-01T12:10:00Z": protect.HoldsAll,
+		"": "",
+	} {
+		cluster, namespace := deleteNamespace(newCluster(nil), "shop", mark, 0)
+		cluster.Objects = failingKinds{cluster.Objects}
+		if hold := cluster.NextHold(namespace, protect.Remains{}); hold.Stage != want {
+			t.Errorf("%q: got %q", mark, hold.Stage)
+		}
+	}
 }

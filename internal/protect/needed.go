@@ -45,7 +45,7 @@ func (c Cluster) Needed(m *object.Meta) NeededObject {
 				kinds = append(kinds, p.Resource)
 			}
 		}
-		n.NotSynced = len(c.Objects.NotSynced(kinds)) > 0
+		n.NotSynced = len(kinds) > 0 && (len(c.Objects.NotSynced(kinds)) > 0 || !c.Objects.NamedKindsSynced())
 	}
 	for _, need := range slices.SortedFunc(slices.Values(c.needsByName(m.Key())), byOwner) {
 		n.Owners = append(n.Owners, need.Owner)
@@ -198,5 +198,5 @@ func (n NeededObject) mayBeDeletedByOperator(cleanup Cleanup) bool {
 	isChild := referenced || link.LabelledFor(m, owner.UID)
 	byKubernetes := n.Policies.Namespace(m.Namespace).Terminating() ||
 		owner.HasFinalizer(metav1.FinalizerDeleteDependents)
-	return isChild && !byKubernetes && !m.Deleted.Before(owner.Deleted) && len(n.operatorsOf(cleanup)) == 0
+	return isChild && !byKubernetes && !m.Deleted.Before(owner.Deleted) && !n.identified(cleanup)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -111,11 +112,25 @@ func (c Cluster) TargetOf(m *object.Meta, manifest []byte) (Target, error) {
 	case isBinding(m):
 		target.Parts = partsOfBinding(m.Namespace, content.Subjects)
 	default:
-		for _, known := range c.Operators.WithPart(m.Key()) {
+		for _, known := range c.Operators.WithPart(partKey(m)) {
 			target.Parts = append(target.Parts, Part{Account: known.Account})
 		}
 	}
 	return target, nil
+}
+
+// partKey is the key under which an object may be a known part. A Service works only with its endpoints.
+func partKey(m *object.Meta) object.Key {
+	service := object.Key{Kind: schema.GroupKind{Kind: "Service"}, Namespace: m.Namespace}
+	switch m.Resource.GroupKind() {
+	case schema.GroupKind{Kind: "Endpoints"}:
+		service.Name = m.Name
+	case schema.GroupKind{Group: discoveryv1.GroupName, Kind: "EndpointSlice"}:
+		service.Name, _ = m.Labels.Get(discoveryv1.LabelServiceName)
+	default:
+		return m.Key()
+	}
+	return service
 }
 
 func partsOfBinding(namespace string, subjects []rbacv1.Subject) []Part {
@@ -132,32 +147,41 @@ func partsOfBinding(namespace string, subjects []rbacv1.Subject) []Part {
 type workload struct {
 	*object.Meta
 	account config.Account
-	// programs say what each container runs, in words that a new version leaves as they are.
-	programs sets.Set[string]
+	// commands say what each container runs, without its image's version. programs also leave out the flags.
+	commands, programs sets.Set[string]
 }
 
 func newWorkload(m *object.Meta, pod corev1.PodSpec) workload {
-	account := config.Account{Namespace: m.Namespace, Name: cmp.Or(pod.ServiceAccountName, "default")}
-	programs := sets.New[string]()
+	w := workload{
+		Meta:     m,
+		account:  config.Account{Namespace: m.Namespace, Name: cmp.Or(pod.ServiceAccountName, "default")},
+		commands: sets.New[string](),
+		programs: sets.New[string](),
+	}
 	for _, container := range pod.Containers {
 		image := path.Base(container.Image)
 		image, _, _ = strings.Cut(image, "@")
 		image, _, _ = strings.Cut(image, ":")
-		words := slices.Concat([]string{image}, container.Command, container.Args)
-		command, _, _ := strings.Cut(strings.Join(words, " "), " -")
-		programs.Insert(command)
+		command := strings.Join(slices.Concat([]string{image}, container.Command, container.Args), " ")
+		program, _, _ := strings.Cut(command, " -")
+		w.commands.Insert(command)
+		w.programs.Insert(program)
 	}
-	return workload{Meta: m, account: account, programs: programs}
+	return w
 }
 
 // succeeds reports whether a workload was made to take the place of an earlier one.
-// Two that were installed together, such as a controller and its webhook, do different jobs.
 func (w workload) succeeds(earlier workload) bool {
-	if w.UID == earlier.UID || w.Created.Before(earlier.Created) {
+	const installTime = time.Minute
+	switch later := w.Created.Sub(earlier.Created); {
+	case w.UID == earlier.UID || later < 0:
 		return false
+	case later < installTime:
+		// A controller and its webhook are installed together, and may differ by no more than a flag.
+		return w.commands.Equal(earlier.commands)
 	}
-	installedLater := w.account == earlier.account && w.Created.Sub(earlier.Created) > time.Minute
-	return installedLater || w.programs.HasAny(earlier.programs.UnsortedList()...)
+	// A new version may add a sidecar, or drop one.
+	return w.programs.IsSuperset(earlier.programs) || earlier.programs.IsSuperset(w.programs)
 }
 
 // A binding is a RoleBinding or a ClusterRoleBinding, with the rules of its role.
@@ -174,24 +198,32 @@ func (b binding) binds(account config.Account) bool {
 	return slices.ContainsFunc(b.parts, func(p Part) bool { return p.Account == account })
 }
 
-// replacedBy reports whether an account's other bindings do a binding's job.
-func (b binding) replacedBy(others []binding) bool {
+// replacedBy reports whether an account's other bindings do a binding's job, for the owners of a resource.
+func (b binding) replacedBy(others []binding, owners *object.Resource) bool {
 	var remaining []rbacv1.PolicyRule
+	hasLater := false
 	for _, other := range others {
-		if other.namespace != "" && other.namespace != b.namespace {
-			continue
-		}
-		remaining = append(remaining, other.rules...)
-		// A later version of an operator may ask for fewer rights.
-		kept := filter(b.rules, func(rule rbacv1.PolicyRule) bool { return covers(other.rules, rule) })
-		if other.created.After(b.created) && 2*len(kept) > len(b.rules) {
-			return true
+		if other.namespace == "" || other.namespace == b.namespace {
+			remaining = append(remaining, other.rules...)
+			hasLater = hasLater || other.created.After(b.created)
 		}
 	}
-	return covers(remaining, b.rules...)
+	updates := func(rules []rbacv1.PolicyRule) bool {
+		return slices.ContainsFunc([]string{"update", "patch"}, func(verb string) bool {
+			return covers(rules, rbacv1.PolicyRule{
+				APIGroups: []string{owners.Group},
+				Resources: []string{owners.Plural},
+				Verbs:     []string{verb},
+			})
+		})
+	}
+	// A later version of an operator may ask for fewer rights.
+	kept := filter(b.rules, func(rule rbacv1.PolicyRule) bool { return covers(remaining, rule) })
+	keepsMost := 2*len(kept) > len(b.rules) && (updates(remaining) || !updates(b.rules))
+	return len(kept) == len(b.rules) || hasLater && keepsMost
 }
 
-func covers(granted []rbacv1.PolicyRule, wanted ...rbacv1.PolicyRule) bool {
-	all, _ := validation.Covers(granted, wanted)
+func covers(granted []rbacv1.PolicyRule, wanted rbacv1.PolicyRule) bool {
+	all, _ := validation.Covers(granted, []rbacv1.PolicyRule{wanted})
 	return all
 }

@@ -22,11 +22,11 @@ func TestWhichWorkloadTakesAnothersPlace(t *testing.T) {
 		succeeds bool
 	}{
 		"itself":                      {old, false},
-		"a new version":               {run("new", "manager", "mirror/cache@sha256:0", 0, "manager", "--v=2"), true},
-		"a new version and account":   {run("new", "renamed", "cache:v2", time.Second, "manager"), true},
-		"a new image, much later":     {run("new", "manager", "renamed:v2", time.Hour), true},
-		"its webhook":                 {run("new", "manager", "cache:v1", time.Second, "webhook"), false},
-		"an older one":                {run("new", "manager", "cache:v1", -time.Second, "manager"), false},
+		"a new version":               {run("new", "manager", "mirror/cache@sha256:0", time.Hour, "manager"), true},
+		"a new version and account":   {run("new", "renamed", "cache:v2", 0, "manager", "--v=1"), true},
+		"an operand, much later":      {run("new", "manager", "memcached:v2", time.Hour), false},
+		"its webhook":                 {run("new", "manager", "cache:v1", time.Second, "manager", "--webhook"), false},
+		"an older one":                {run("new", "manager", "cache:v1", -time.Second, "manager", "--v=1"), false},
 		"another program and account": {run("new", "web", "web:v1", time.Hour), false},
 	} {
 		if got := c.workload.succeeds(old); got != c.succeeds {
@@ -40,7 +40,7 @@ func TestWhichBindingsDoAnothersJob(t *testing.T) {
 		b := binding{namespace: namespace, created: fixture.Now.Add(later)}
 		for _, resource := range resources {
 			b.rules = append(b.rules,
-				rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: []string{"get"}})
+				rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: []string{"update"}})
 		}
 		return b
 	}
@@ -49,15 +49,16 @@ func TestWhichBindingsDoAnothersJob(t *testing.T) {
 		others   []binding
 		replaced bool
 	}{
-		"none":                     {nil, false},
-		"a cluster-wide one":       {[]binding{grant("", 0, "*")}, true},
-		"two together":             {[]binding{grant("shop", 0, "secrets"), grant("", 0, "pods", "services")}, true},
-		"a later, narrower one":    {[]binding{grant("shop", time.Hour, "secrets", "pods")}, true},
-		"a narrower one":           {[]binding{grant("shop", 0, "secrets", "pods")}, false},
-		"a later one for one rule": {[]binding{grant("shop", time.Hour, "pods")}, false},
-		"one in another namespace": {[]binding{grant("depot", time.Hour, "*")}, false},
+		"none":                            {nil, false},
+		"a cluster-wide one":              {[]binding{grant("", 0, "*")}, true},
+		"two together":                    {[]binding{grant("shop", 0, "secrets"), grant("", 0, "pods", "services")}, true},
+		"a later, narrower one":           {[]binding{grant("shop", time.Hour, "secrets", "pods")}, true},
+		"a narrower one":                  {[]binding{grant("shop", 0, "secrets", "pods")}, false},
+		"a later one for one rule":        {[]binding{grant("shop", time.Hour, "pods")}, false},
+		"a later one, not for the owners": {[]binding{grant("shop", time.Hour, "pods", "services")}, false},
+		"one in another namespace":        {[]binding{grant("depot", time.Hour, "*")}, false},
 	} {
-		if got := old.replacedBy(c.others); got != c.replaced {
+		if got := old.replacedBy(c.others, fixture.Secret); got != c.replaced {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

@@ -36,6 +36,9 @@ type Objects interface {
 	Naming(object.Key) []*object.Meta
 	NamingFromOutside(namespace string) []*object.Meta
 	NotSynced([]*object.Resource) []string
+	HasSynced(schema.GroupKind) bool
+	Forbidden(schema.GroupKind) bool
+	NamedKindsSynced() bool
 }
 
 // Operators has the operators that Sexton knows.
@@ -122,6 +125,15 @@ func (c Cluster) operatorsOf(cleanup Cleanup) []config.Account {
 	return c.Operators.AccountsOf(cleanup.Owner, cleanup.Policy)
 }
 
+// identified reports whether Sexton knows an account for each of the finalizers that a clean-up waits for.
+func (c Cluster) identified(cleanup Cleanup) bool {
+	return !slices.ContainsFunc(cleanup.Owner.Finalizers, func(finalizer string) bool {
+		alone := *cleanup.Owner
+		alone.Finalizers = []string{finalizer}
+		return HasOperatorFinalizer(&alone) && len(c.Operators.AccountsOf(&alone, cleanup.Policy)) == 0
+	})
+}
+
 // isOperator reports whether a user is the one who does a clean-up.
 func (c Cluster) isOperator(username string, cleanup Cleanup) bool {
 	account, isAccount := config.AccountOf(username)
@@ -144,11 +156,17 @@ func (c Cluster) needsOf(target Target, username string) []Need {
 	}
 	// Objects that need each other go together.
 	neededInTurn := sets.New(target.Key())
+	var ownOperators []config.Account
 	if cached := c.Objects.At(target.Key()); cached != nil && HasOperatorFinalizer(cached) {
 		neededInTurn.Insert(c.namedBy(cached)...)
+		if own, isOwner := c.cleanupOf(cached); isOwner {
+			ownOperators = c.operatorsOf(own)
+		}
 	}
 	return slices.DeleteFunc(needs, func(n Need) bool {
-		return neededInTurn.Has(n.Owner.Key()) || c.isOperator(username, n.Cleanup)
+		// An owner looks like a part of its own operator if its pods run under the operator's account.
+		isOperand := n.Part != nil && slices.Contains(ownOperators, n.Part.Account)
+		return neededInTurn.Has(n.Owner.Key()) || isOperand || c.isOperator(username, n.Cleanup)
 	})
 }
 

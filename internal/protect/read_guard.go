@@ -48,10 +48,7 @@ func (r Reader) Judge(ctx context.Context, target Target, by Requester) (Verdict
 
 	// A tool deletes an owner or a namespace, and then this target, faster than a watch tells of it.
 	c, needs, refreshErr := r.refresh(ctx, c, needs)
-	apps := sets.New[object.App]()
-	for _, need := range filter(needs, Need.Live) {
-		apps.Insert(c.appsOf(need.Cleanup)...)
-	}
+	apps := c.appsOfLive(needs)
 	if target.App != nil {
 		apps.Insert(*target.App)
 	}
@@ -63,15 +60,8 @@ func (r Reader) Judge(ctx context.Context, target Target, by Requester) (Verdict
 // awaitCaches gives a replica that has just started a moment to read the owners.
 func (r Reader) awaitCaches(ctx context.Context) {
 	const interval, most = 20 * time.Millisecond, time.Second
-	synced := func(context.Context) (bool, error) { return !r.Cluster().inDoubt(), nil }
+	synced := func(context.Context) (bool, error) { return !r.Cluster().inDoubt(false), nil }
 	_ = wait.PollUntilContextTimeout(ctx, interval, most, true, synced) // After that, the caches have to do.
-}
-
-// StillPending reports whether the caches alone show that a refused delete would be refused again.
-func (r Reader) StillPending(target Target, by Requester) bool {
-	c := r.Cluster()
-	pending := filter(c.GuardedNeeds(target, by), func(need Need) bool { return !need.Live() })
-	return c.Guard(target, pending, nil).Refuses()
 }
 
 // refresh reads the owners of some needs again, with their namespaces.
@@ -166,10 +156,14 @@ func (r Reader) judgeCRD(ctx context.Context, crd *object.Meta) (Verdict, error)
 		objects = append(objects, m)
 		return nil
 	})
-	if err != nil && p.Mode > config.Off {
+	if err != nil {
 		objects = c.objectsOf(p)
 	}
-	return c.GuardCRD(crd, objects, kept), errors.Join(keptErr, err)
+	verdict := c.GuardCRD(crd, objects, kept)
+	if err != nil && kept != nil && !verdict.Refuses() {
+		verdict = unreadCRD(crd, *kept)
+	}
+	return verdict, errors.Join(keptErr, err)
 }
 
 // keptOperator returns a clean-up for which Sexton keeps an operator alive that has the API group or the app of
@@ -182,22 +176,19 @@ func (r Reader) keptOperator(ctx context.Context, c Cluster, crd *config.Policy)
 		errs = append(errs, err)
 		return slices.ContainsFunc(workloads, func(w workload) bool { return w.account == account && w.App.Is(crd.App) })
 	}
-	related := filter(c.keepable(), func(cleanup Cleanup) bool {
-		if cleanup.Policy.Resource.Group == crd.Resource.Group || crd.App.Is(cleanup.Policy.App) {
+	related := filter(c.keepable(), func(need Need) bool {
+		if need.Policy.Resource.Group == crd.Resource.Group || crd.App.Is(need.Policy.App) {
 			return true
 		}
-		return crd.App != nil && slices.ContainsFunc(c.operatorsOf(cleanup), ofSameApp)
+		return crd.App != nil && slices.ContainsFunc(c.operatorsOf(need.Cleanup), ofSameApp)
 	})
 
-	apps := sets.New[object.App]()
-	for _, cleanup := range related {
-		apps.Insert(c.appsOf(cleanup)...)
-	}
-	removing, err := r.beingRemoved(ctx, apps)
-	err = errors.Join(append(errs, err)...)
-	for _, cleanup := range related {
-		if c.keepsOperator(cleanup, removing) {
-			return &cleanup, err
+	c, related, refreshErr := r.refresh(ctx, c, related)
+	removing, appsErr := r.beingRemoved(ctx, c.appsOfLive(related))
+	err := errors.Join(append(errs, refreshErr, appsErr)...)
+	for _, need := range related {
+		if c.keepsOperator(need.Cleanup, removing) {
+			return &need.Cleanup, err
 		}
 	}
 	return nil, err

@@ -106,7 +106,7 @@ func (r *partsReader) isSpare(ctx context.Context, need Need, mayBeReplaced bool
 		return true, nil
 	}
 	if isRole(r.target.Meta) || isBinding(r.target.Meta) {
-		return r.rightsAreReplaced(ctx, *need.Part)
+		return r.rightsAreReplaced(ctx, *need.Part, need.Policy.Resource)
 	}
 	return false, nil
 }
@@ -201,7 +201,7 @@ func newBinding(from metav1.Object, ref rbacv1.RoleRef, subjects []rbacv1.Subjec
 }
 
 // rightsAreReplaced reports whether an account keeps, through other bindings, the rights that go with the target.
-func (r *partsReader) rightsAreReplaced(ctx context.Context, part Part) (bool, error) {
+func (r *partsReader) rightsAreReplaced(ctx context.Context, part Part, owners *object.Resource) (bool, error) {
 	if err := r.readBindings(ctx); err != nil {
 		return false, err
 	}
@@ -221,7 +221,7 @@ func (r *partsReader) rightsAreReplaced(ctx context.Context, part Part) (bool, e
 			others = append(others, b)
 		}
 	}
-	return !slices.ContainsFunc(lost, func(b binding) bool { return !b.replacedBy(others) }), nil
+	return !slices.ContainsFunc(lost, func(b binding) bool { return !b.replacedBy(others, owners) }), nil
 }
 
 // rulesOf reads a role. One that has gone gives nothing.

@@ -37,9 +37,10 @@ type Teardown struct {
 	reader Reader
 	writer *kube.Writer
 
-	// resources are those that are still worth listing. Nothing can be
+	// resources are those that are still worth listing in a stage. Nothing can be
 	// created in a deleted namespace, so after the first sweep they only get fewer.
 	resources []*object.Resource
+	stage     Stage
 	// swept is the situation in which the last complete sweep was made, and nextSweep spaces the sweeps out.
 	swept     *situation
 	nextSweep time.Time
@@ -53,20 +54,19 @@ type Teardown struct {
 
 // A situation sums up what decides which objects the rule lets go.
 type situation struct {
+	stage   Stage
 	awaited int
 	stalled bool
 }
 
 // NewTeardown makes the Teardown of a namespace that is being deleted.
 func NewTeardown(reader Reader, namespace config.Namespace) *Teardown {
-	resources := filter(reader.Live.Policies().Sweepable(), func(r *object.Resource) bool { return r.Namespaced })
 	return &Teardown{
-		UID:       namespace.UID,
-		name:      namespace.Name,
-		reader:    reader,
-		writer:    kube.NewWriter(reader.Live.Clients),
-		resources: resources,
-		progress:  reader.Live.Clock.Now(),
+		UID:      namespace.UID,
+		name:     namespace.Name,
+		reader:   reader,
+		writer:   kube.NewWriter(reader.Live.Clients),
+		progress: reader.Live.Clock.Now(),
 	}
 }
 
@@ -84,10 +84,11 @@ func (t *Teardown) Step(ctx context.Context) (NamespaceHold, time.Duration, erro
 		t.progress = c.Now
 	}
 	t.awaited = len(hold.Awaited)
-	now := situation{awaited: t.awaited, stalled: !c.Now.Before(t.progress.Add(hold.StallTime()))}
+	stalls := t.progress.Add(hold.StallTime())
+	now := situation{stage: hold.Stage, awaited: t.awaited, stalled: !c.Now.Before(stalls)}
 	next := hold.Until
 	if !now.stalled {
-		next = earliest(next, t.progress.Add(hold.StallTime()))
+		next = earliest(next, stalls)
 	}
 
 	var sweepErr error
@@ -129,17 +130,22 @@ func (r Reader) podsRemain(ctx context.Context, namespace string) (bool, error) 
 func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now situation) error {
 	var errs []error
 	finalized := 0
+	unblocks := now.stalled && c.mayUnblock(hold)
+	if t.stage != hold.Stage {
+		t.stage = hold.Stage
+		t.resources = filter(c.Policies.Sweepable(), func(r *object.Resource) bool { return r.Namespaced })
+	}
 	t.resources = slices.DeleteFunc(t.resources, func(resource *object.Resource) bool {
 		worthListing := false
 		err := t.reader.Live.Each(ctx, resource, t.name, metav1.ListOptions{}, func(m *object.Meta) error {
-			if hold.Stage == HoldsAll && !HasOperatorFinalizer(m) && !hold.MayBlockCleanup(m) {
+			if hold.Stage == HoldsAll && !HasOperatorFinalizer(m) && !hold.mayBlockCleanup(m) {
 				return nil
 			}
 			worthListing = true
-			if HasOperatorFinalizer(m) && !hold.keeps(m) {
+			if goesFirst(m) {
 				finalized++
 			}
-			errs = append(errs, t.deleteIfLetGo(ctx, c, hold, m, now.stalled))
+			errs = append(errs, t.deleteIfLetGo(ctx, c, hold, m, unblocks))
 			return nil
 		})
 		if isUnlistable(err) {
@@ -166,19 +172,18 @@ func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now
 
 // isUnlistable reports whether a list would fail again. Kubernetes empties such a resource later, if it can.
 func isUnlistable(err error) bool {
-	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err) ||
-		apierrors.IsServiceUnavailable(err) || kube.IsConversionFailure(err)
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
 }
 
 func (t *Teardown) deleteIfLetGo(
-	ctx context.Context, c Cluster, hold NamespaceHold, m *object.Meta, stalled bool,
+	ctx context.Context, c Cluster, hold NamespaceHold, m *object.Meta, unblocks bool,
 ) error {
 	// The manifest can only show one more reason to stay, so it is read last.
-	if m.Terminating() || !c.LetsGo(hold, Target{Meta: m}, stalled) {
+	if m.Terminating() || !c.LetsGo(hold, Target{Meta: m}, unblocks) {
 		return nil
 	}
 	target, err := t.reader.readTarget(ctx, c, m)
-	if err != nil || !c.LetsGo(hold, target, stalled) {
+	if err != nil || !c.LetsGo(hold, target, unblocks) {
 		return client.IgnoreNotFound(err)
 	}
 	// A refusal is the same one that Kubernetes will meet, and report in the namespace's conditions.

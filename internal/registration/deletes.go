@@ -114,13 +114,8 @@ var operatorParts = []*object.Resource{
 
 // guardScope covers the other deletes of what a clean-up may need. self is Sexton's user name.
 func guardScope(policies *config.Set, protected protect.Scope, self string) Scope {
-	var resources []*object.Resource
+	resources := resourcesOf(policies, protected.Marked)
 	terms := []string{never}
-	if len(protected.Marked) > 0 {
-		resources = resourcesOf(policies, protected.Marked)
-		terms = append(terms, quote(v1alpha1.NeededFinalizer)+" in oldObject.metadata.?finalizers.orValue([])")
-	}
-
 	kinds := policies.Guarded()
 	if len(kinds) > 0 {
 		resources = append(resources, kube.CRDs)
@@ -139,12 +134,15 @@ func guardScope(policies *config.Set, protected protect.Scope, self string) Scop
 		terms = append(terms, isOneOf(protected.Objects))
 	}
 
-	exempt := requestedBy([]string{config.NamespaceController, self})
-	beginsDeletion := allOf("!("+exempt+")", "!has(oldObject.metadata.deletionTimestamp)")
-	expression := allOf(beginsDeletion, anyOf(terms...))
-	if len(expression) > maxExpressionLength {
-		expression = beginsDeletion
+	const beginsDeletion = "!has(oldObject.metadata.deletionTimestamp)"
+	needed := allOf(beginsDeletion, anyOf(terms...))
+	if len(needed) > maxExpressionLength {
+		needed = beginsDeletion
 	}
+	// An operator may delete an object that is terminating already, and then wait for it to go.
+	marked := quote(v1alpha1.NeededFinalizer) + " in oldObject.metadata.?finalizers.orValue([])"
+	exempt := requestedBy([]string{config.NamespaceController, self})
+	expression := allOf("!("+exempt+")", anyOf(marked, needed))
 	return deletesScope(policies, rulesFor(resources, admissionv1.Delete), expression)
 }
 

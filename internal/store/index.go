@@ -66,6 +66,7 @@ func indexValues(m *object.Meta, policies *config.Set) []string {
 // reindex builds the index again for the present settings. It needs the lock.
 func (s *Tables) reindex() {
 	policies := s.policies
+	s.namedKinds.Clear()
 	s.byUID = newIndexer(func(m *object.Meta) []string { return indexValues(m, policies) })
 	for _, t := range s.tables {
 		for _, m := range t.objects {
@@ -117,7 +118,8 @@ func (s *Tables) indexed(value string) []*object.Meta {
 }
 
 // noteNamedKinds has the custom kinds watched that an object names, since those name others in turn.
-// The set only grows, so that no watch comes and goes with one owner. It needs the lock.
+// The set shrinks only with new settings, so that no watch comes and goes with one owner.
+// It needs the lock.
 func (s *Tables) noteNamedKinds(m *object.Meta) {
 	for _, key := range s.policies.NamedBy(m) {
 		if s.policies.Kind(key.Kind) != nil && !s.namedKinds.Has(key.Kind) {
@@ -125,6 +127,25 @@ func (s *Tables) noteNamedKinds(m *object.Meta) {
 			s.syncChanged.raise()
 		}
 	}
+}
+
+// NamedKindsSynced reports whether the custom resources that stored objects name have been read, or cannot be.
+func (s *Tables) NamedKindsSynced() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for kind := range s.namedKinds {
+		if s.policies.Gone(kind) {
+			continue // It is not watched.
+		}
+		t := s.tables[kind]
+		if t == nil || !t.owners && !t.mentioned {
+			return false
+		}
+		if (!t.synced || s.relisting.Has(t)) && !t.keepsFailing() {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *Tables) namedKindsSoFar() []schema.GroupKind {

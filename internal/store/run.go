@@ -207,7 +207,7 @@ func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]wat
 	}
 	// Any replica may be asked whether a clean-up needs an object, and that may be through one of these.
 	for _, kind := range r.cache.namedKindsSoFar() {
-		if p := r.Policies().Kind(kind); p != nil && !p.Gone && !wanted[kind].owners && len(served) > 0 {
+		if p := r.Policies().Kind(kind); p != nil && !p.Gone && !wanted[kind].owners {
 			wanted[kind] = watchSpec{resource: p.Resource, named: wanted[kind].named, mentioned: true}
 		}
 	}
