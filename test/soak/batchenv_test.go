@@ -1,8 +1,6 @@
 package soak
 
 import (
-	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -10,9 +8,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -28,6 +23,8 @@ const (
 	unthrottled = "--max-releases-per-minute=60000"
 	// extraDependents is the setting of a wide kind.
 	extraDependents = "pvc, secrets, priorityclasses"
+	// teardownTimeout lets no hold run out, however slow the machine is.
+	teardownTimeout = "1h"
 )
 
 // batchEnv is what the histories of a batch share.
@@ -61,6 +58,7 @@ func newBatchEnv(t *testing.T, env *harness.Env) *batchEnv {
 		kinds: map[string]*harness.Kind{},
 		now:   model.Usual,
 	}
+	e.proxy.missingFor = missingFor
 	e.plugin = harness.Binary(t, "kubectl-sexton")
 	for i := range model.Usual.Operators {
 		operator := env.Operator(env.PlainNamespace("ops-"+strconv.Itoa(i)), "cache-operator")
@@ -69,18 +67,20 @@ func newBatchEnv(t *testing.T, env *harness.Env) *batchEnv {
 	}
 	for _, kind := range model.Kinds {
 		options := []harness.KindOption{
-			harness.Declare(e.operators[kind.Operator]),
-			harness.Set("owner-label", ownerLabel(kind)),
 			harness.Set("inject-finalizer", string(kind.Inject)),
 			harness.Set("inject-owner-references", strconv.FormatBool(!kind.LabelsOnly)),
 			harness.Set("protect-finalizers", protectedFinalizer),
 			harness.Set("release-after-gone", deadline.String()),
 			harness.Set("release-after-down", deadline.String()),
-			harness.Set("needs", "secrets=."+credentialsField),
-			// No hold may run out, however slow the machine is.
-			harness.Set("teardown-timeout", "1h"),
+			harness.Set("needs", string(kind.Needs)),
+			harness.Set("teardown-timeout", teardownTimeout),
 			// A paused owner waits this long in every round.
 			harness.Set("collect-timeout", "6s"),
+		}
+		if operator := e.operators[kind.Operator]; kind.Undeclared {
+			options = append(options, harness.ManagedBy(operator))
+		} else {
+			options = append(options, harness.Declare(operator), harness.Set("owner-label", ownerLabel(kind)))
 		}
 		if kind.Wide {
 			options = append(options, harness.Set("extra-dependents", extraDependents))
@@ -109,6 +109,10 @@ func (e *batchEnv) createSamples() {
 		sample := e.kinds[kind.Name].New(outside, "sample")
 		if kind.Habit == model.AddsBehindOnceUpgraded {
 			sample = e.kinds[kind.Name].New(e.annex, "sample", harness.Finalizer(v1alpha1.Finalizer))
+		}
+		// This owner is older than the opt-in, and Sexton must learn the operator from it alone.
+		if kind.Undeclared {
+			sample.SetNamespace(e.annex)
 		}
 		e.samples[kind.Name] = e.Create(sample)
 	}
@@ -192,12 +196,6 @@ func (e *batchEnv) swapExtraDependents() {
 	e.CatchUp()
 }
 
-func (e *batchEnv) deleteCRD(kind string) {
-	e.RemoveFinalizer(e.samples[kind], operatorFinalizer)
-	e.closedAt = time.Now()
-	e.Delete(e.kinds[kind].CRD)
-}
-
 func (e *batchEnv) changeHealth(operator *harness.Operator, from, to model.Health) {
 	if from == to {
 		return
@@ -213,44 +211,4 @@ func (e *batchEnv) changeHealth(operator *harness.Operator, from, to model.Healt
 	case model.Healthy, model.Failing:
 		operator.Ready(0, time.Now())
 	}
-}
-
-// A cloud has the make-believe databases of one history. Unlike a [harness.Cloud]
-// it has no operator at work in the background: each clean-up is a move, so the
-// seed decides how long Sexton must hold things for it, and the machine does not.
-type cloud struct {
-	// account is what every clean-up reads. It is in the history's namespace, and no setting names it.
-	account   *harness.Object
-	databases map[string]bool
-}
-
-func newCloud(env *harness.Env, namespace string) *cloud {
-	return &cloud{account: env.Create(harness.ConfigMap(namespace, "cloud-account")), databases: map[string]bool{}}
-}
-
-func (c *cloud) provision(owner *harness.Object) {
-	if id := fieldOf(owner, databaseField); id != "" {
-		c.databases[id] = true
-	}
-}
-
-// cleanUp knows only what the owner says, so a restored one must have brought its IDs along.
-func (c *cloud) cleanUp(ctx context.Context, operator client.Client, owner *harness.Object) error {
-	id := fieldOf(owner, databaseField)
-	needed := []*harness.Object{c.account.DeepCopy()}
-	if name := fieldOf(owner, credentialsField); name != "" {
-		needed = append(needed, harness.Secret(owner.GetNamespace(), name))
-	}
-	for _, object := range needed {
-		if err := operator.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
-			return fmt.Errorf("leak: deleting the database %q: %w", id, err)
-		}
-	}
-	delete(c.databases, id)
-	return nil
-}
-
-func fieldOf(object *harness.Object, path string) string {
-	value, _, _ := unstructured.NestedString(object.Object, strings.Split(path, ".")...)
-	return value
 }

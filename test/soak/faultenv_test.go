@@ -68,8 +68,10 @@ var (
 	caseName  = regexp.MustCompile(`case-\d{4}`)
 )
 
+func nextCaseName() string { return fmt.Sprintf("case-%04d", caseCount.Add(1)) }
+
 func (e faultEnv) newCase() *faultCase {
-	c := &faultCase{name: fmt.Sprintf("case-%04d", caseCount.Add(1))}
+	c := &faultCase{name: nextCaseName()}
 	// With one name for all, Sexton would look up each case's operator for every other.
 	c.finalizer = "cache.example.com/" + c.name
 	namespace := e.Namespace(c.name)

@@ -21,26 +21,19 @@ import (
 // SOAK_HISTORIES new ones. SOAK_SEED is the first seed; alone, it replays one history.
 func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 	t.Parallel()
-	first, count := chooseSeeds(t)
 	total := newTally()
-	t.Cleanup(func() {
-		t.Log(total)
-		fixed := first == shortFirst && count == shortCount
-		if missing := total.missing(); fixed && !t.Failed() && len(missing) > 0 {
-			t.Errorf("the fixed histories have no %q, so choose other seeds", missing)
-		}
-	})
-	for seed, end := first, first+count; seed < end; {
-		from, to := seed, min(end, (seed/model.BatchSize+1)*model.BatchSize)
-		t.Run(fmt.Sprintf("seeds %d to %d", from, to-1), func(t *testing.T) { playBatch(t, from, to, total) })
-		seed = to
+	t.Cleanup(func() { t.Log(total) })
+	for _, seeds := range chooseSeeds(t) {
+		name := fmt.Sprintf("seeds %d to %d", seeds[0], seeds[len(seeds)-1])
+		t.Run(name, func(t *testing.T) { playBatch(t, seeds, total) })
 	}
 }
 
-// The fixed histories have every one of model.Cases.
-const shortFirst, shortCount = 223179, 20
+// fixedCount is the number of the fixed histories, which have every one of model.Cases.
+const fixedCount = 20
 
-func chooseSeeds(t *testing.T) (first, count uint64) {
+// chooseSeeds returns those of each batch.
+func chooseSeeds(t *testing.T) (batches [][]uint64) {
 	first, replay := numberIn(t, "SOAK_SEED")
 	count, counted := numberIn(t, "SOAK_HISTORIES")
 	switch {
@@ -49,12 +42,22 @@ func chooseSeeds(t *testing.T) (first, count uint64) {
 	case counted && !replay:
 		first = rand.Uint64N(1_000_000) * model.BatchSize
 	case !counted:
-		first, count = shortFirst, shortCount
+		fixed := model.Covering(fixedCount)
+		if fixed == nil {
+			t.Fatal("no batch has every case, so one of them is too rare")
+		}
+		return [][]uint64{fixed}
 	}
 	if count == 0 {
 		t.Fatal("SOAK_HISTORIES must be at least 1")
 	}
-	return first, count
+	for seed := first; seed < first+count; seed++ {
+		if seed == first || seed%model.BatchSize == 0 {
+			batches = append(batches, nil)
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], seed)
+	}
+	return batches
 }
 
 func numberIn(t *testing.T, variable string) (uint64, bool) {
@@ -73,17 +76,25 @@ func numberIn(t *testing.T, variable string) (uint64, bool) {
 type batch struct {
 	*batchEnv
 	histories []*history
+	// mistyped are the CRDs or namespaces that have a bad setting.
+	mistyped []*harness.Object
 }
 
-func playBatch(t *testing.T, from, to uint64, total *tally) {
+func playBatch(t *testing.T, seeds []uint64, total *tally) {
 	b := &batch{batchEnv: newBatchEnv(t, harness.Private(t))}
-	for seed := from; seed < to; seed++ {
+	for _, seed := range seeds {
 		b.histories = append(b.histories, b.newHistory(seed))
 	}
 	b.startSexton()
-	rounds := model.Schedule(from)
+	rounds := model.Schedule(seeds[0])
 	for _, round := range rounds {
+		if round.Typo != "" {
+			b.mistype(round.Typo)
+		}
 		b.arrange(round.Conditions)
+		if round.Typo == "" {
+			b.correctTypos()
+		}
 		if round.Activity == model.CloseDown {
 			b.deleteCRD(round.Doomed)
 		}
@@ -94,6 +105,9 @@ func playBatch(t *testing.T, from, to uint64, total *tally) {
 		}
 		if round.Sexton != model.Stopped || round.Activity != model.Pause {
 			b.settle(round, harness.Quiet)
+		}
+		if round.Sexton != model.Stopped {
+			b.checkRefusals(round)
 		}
 	}
 	last := rounds[len(rounds)-1]
@@ -176,10 +190,6 @@ func (t *tally) add(h *history) {
 	for _, c := range model.Cases {
 		t.cases[c] += h.Count(c)
 	}
-}
-
-func (t *tally) missing() []model.Case {
-	return slices.DeleteFunc(slices.Clone(model.Cases), func(c model.Case) bool { return t.cases[c] > 0 })
 }
 
 func (t *tally) String() string {

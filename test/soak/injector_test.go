@@ -40,6 +40,11 @@ func (p point) writes() bool {
 // unique matches the segments of a path that have a case's name or a UID.
 var unique = regexp.MustCompile(`[^/]*(` + caseName.String() + `|[0-9a-f]{12})[^/]*`)
 
+func (c call) shape() string { return c.Method + " " + unique.ReplaceAllString(c.URL.Path, "*") }
+
+// caseName is empty for a call that all cases share.
+func (c call) caseName() string { return caseName.FindString(c.URL.Path + string(c.body)) }
+
 // A fault is what happens to a call.
 type fault struct {
 	// status, unless 0, is the answer. The API server never sees the call.
@@ -106,8 +111,8 @@ func (f *faultInjector) resume() { close(f.resumed) }
 
 // note reports whether a call is the one to fail, or comes after that call in its case.
 func (f *faultInjector) note(c call) (hit, after bool) {
-	name := caseName.FindString(c.URL.Path + string(c.body))
-	at := point{shape: c.Method + " " + unique.ReplaceAllString(c.URL.Path, "*")}
+	name := c.caseName()
+	at := point{shape: c.shape()}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if name != "" {

@@ -37,6 +37,7 @@ func (h *history) judgeNamespace(v *verdict, cluster view) {
 	account := cluster.objects[h.cloud.account.GetUID()]
 	v.forbid(account == nil && !h.Emptied, "leak: the namespace was emptied before its operators had cleaned up")
 	v.await(account == nil || !h.Emptied, "the namespace is still held")
+	v.forbid(len(h.proxy.writesTo(h.cloud.account.GetUID())) > 0, "wrong deletion: Sexton deleted the cloud account")
 
 	namespace := cluster.namespaces[h.namespace]
 	if namespace == nil {
@@ -54,11 +55,10 @@ func (h *history) judgeCredentials(v *verdict, cluster view, c *model.Credential
 	v.forbid(len(h.proxy.writesTo(uid)) > 0, "wrong deletion: Sexton deleted %s", c)
 	found := cluster.objects[uid]
 	if found == nil {
-		// Without a hold, Kubernetes may take longer to get from the Secret to its owner than a living owner's
-		// Secret stays.
-		v.forbid(c.Life != model.Deleted && !h.Emptied, "%s has gone while a clean-up needs it", c)
+		v.forbid(c.Life != model.Deleted, "%s has gone while a clean-up needs it", c)
 		return
 	}
+	v.forbid(c.Life == model.Living && found.DeletionTimestamp != nil, "%s is being deleted", c)
 	v.await(c.Life != model.Deleted, "%s is still there, with finalizers %v", c, found.Finalizers)
 	needed := slices.Contains(found.Finalizers, v1alpha1.NeededFinalizer)
 	v.await(needed == c.Needed, "%s has finalizers %v, but needed is %t", c, found.Finalizers, c.Needed)
@@ -106,7 +106,7 @@ func (h *history) judgeOwner(v *verdict, cluster view, o *model.Owner) {
 func (h *history) judgeReleases(v *verdict, o *model.Owner) {
 	for _, done := range h.proxy.writesTo(h.owners[o].GetUID()) {
 		if done.finalizer == "" {
-			v.wrong = append(v.wrong, "wrong deletion: Sexton deleted "+o.String())
+			v.forbid(!o.GoesFirst || !h.leftByKubernetes(done), "wrong deletion: Sexton deleted %s", o)
 			continue
 		}
 		v.forbid(o.RestoredFrom != nil, "wrong release: %s was restored, and Sexton released it again", o)
@@ -115,7 +115,17 @@ func (h *history) judgeReleases(v *verdict, o *model.Owner) {
 		v.forbid(!done.recorded, "Sexton released %s without a record", o)
 		waited := done.at.Sub(cmp.Or(h.deletedAt[o], h.closedAt))
 		v.forbid(waited < deadline, "Sexton released %s before the deadline", o)
+		for _, name := range done.missing {
+			mustStay := name == h.cloud.account.GetName() || o.CredentialsOutlast
+			v.forbid(mustStay, "%s had gone while the clean-up of %s was still pending", name, o)
+		}
 	}
+}
+
+// leftByKubernetes reports whether Sexton gave Kubernetes its ten seconds to reach an object in the deleted namespace.
+func (h *history) leftByKubernetes(deletion write) bool {
+	// A deletion timestamp is in whole seconds.
+	return !deletion.at.Before(h.namespaceDeletedAt.Truncate(time.Second).Add(10 * time.Second))
 }
 
 // judgeBookkeeping is about witnesses and records, which must not be stuck either.
@@ -164,6 +174,7 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 	if found == nil {
 		return
 	}
+	v.forbid(slices.Contains(found.Finalizers, v1alpha1.NeededFinalizer), "%s is held, but no spec names it", d)
 	v.await(d.Fate != model.Goes || d.Finalized && found.DeletionTimestamp != nil,
 		"%s is still there, with labels %v, references %v and finalizers %v",
 		d, found.Labels, found.OwnerReferences, found.Finalizers)
@@ -195,6 +206,9 @@ func (h *history) judgeDeletions(v *verdict, d *model.Dependent) {
 			allowed := done.finalizer == operatorFinalizer && d.Released
 			v.forbid(!allowed, "wrong release: Sexton removed %q from %s", done.finalizer, d)
 			v.forbid(!done.recorded, "Sexton released %s without a record", d)
+			continue
+		}
+		if d.GoesFirst && h.leftByKubernetes(done) {
 			continue
 		}
 		v.forbid(d.CollectedFor == nil || d.Fate == model.Survives, "wrong deletion: Sexton deleted %s", d)

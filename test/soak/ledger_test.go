@@ -32,6 +32,8 @@ type write struct {
 	at time.Time
 	// recorded is true if a stored record announced the release before it went out.
 	recorded bool
+	// missing names what the clean-up needed, and had gone before the release.
+	missing []string
 }
 
 // ledger knows what Sexton itself did, which the end state cannot tell from Kubernetes' work.
@@ -39,6 +41,8 @@ type ledger struct {
 	t   *testing.T
 	api client.Client
 	raw rest.Interface
+	// missingFor, unless nil, is asked just before each release.
+	missingFor func(context.Context, client.Client, *harness.Object) ([]string, error)
 
 	mu     sync.Mutex
 	writes map[types.UID][]write
@@ -131,14 +135,30 @@ func (l *ledger) predictWrites(c call) (types.UID, []write, error) {
 	var writes []write
 	for _, name := range before.Finalizers {
 		if name != v1alpha1.Finalizer && name != v1alpha1.NeededFinalizer && !slices.Contains(remaining, name) {
-			recorded, err := l.announced(ctx, &before, name)
+			release := write{finalizer: name, at: now}
+			release.recorded, err = l.announced(ctx, &before, name)
 			if err != nil {
 				return "", nil, err
 			}
-			writes = append(writes, write{finalizer: name, at: now, recorded: recorded})
+			release.missing, err = l.missing(ctx, stored)
+			if err != nil {
+				return "", nil, err
+			}
+			writes = append(writes, release)
 		}
 	}
 	return before.UID, writes, nil
+}
+
+func (l *ledger) missing(ctx context.Context, stored []byte) ([]string, error) {
+	if l.missingFor == nil {
+		return nil, nil
+	}
+	var owner harness.Object
+	if err := owner.UnmarshalJSON(stored); err != nil {
+		return nil, err
+	}
+	return l.missingFor(ctx, l.api, &owner)
 }
 
 func finalizersAfter(c call, stored []byte) ([]string, error) {

@@ -21,12 +21,11 @@ import (
 	"sexton.dev/sexton/test/soak/model"
 )
 
-// The fields of an owner that keep-if, protect-if, needs and the operator read.
+// The fields of an owner that keep-if, protect-if and the operator read.
 const (
-	keepField        = "spec.keep"
-	protectField     = "spec.deletionProtection"
-	credentialsField = "spec.secretRef.name"
-	databaseField    = "spec.database"
+	keepField     = "spec.keep"
+	protectField  = "spec.deletionProtection"
+	databaseField = "spec.database"
 )
 
 // A history is a model world and its objects in the cluster. Its methods
@@ -43,7 +42,9 @@ type history struct {
 	// backups are those and their owners just before the deletion, which began no earlier than deletedAt.
 	backups   map[types.UID]*harness.Object
 	deletedAt map[*model.Owner]time.Time
-	failed    bool
+	// namespaceDeletedAt is no later than the namespace's deletion.
+	namespaceDeletedAt time.Time
+	failed             bool
 }
 
 func (e *batchEnv) newHistory(seed uint64) *history {
@@ -102,8 +103,11 @@ func (h *history) performBesideOthers(ctx context.Context, move model.Move) erro
 	case model.FreePart:
 		return h.edit(ctx, h.Client, h.dependents[m.Dependent], without(operatorFinalizer))
 	case model.DeleteCredentials:
-		return h.API.Delete(ctx, h.credentials[m.Credentials].DeepCopy())
+		return h.deleteCredentials(ctx, m)
+	case model.DeleteAfterCredentials:
+		return h.deleteAfterCredentials(ctx, m.Owner)
 	case model.DeleteNamespace:
+		h.namespaceDeletedAt = time.Now()
 		return h.API.Delete(ctx, harness.Namespace(h.namespace))
 	case model.SetMode:
 		return h.edit(ctx, h.Client, harness.Namespace(h.namespace), harness.Label(v1alpha1.ModeKey, string(m.Mode)))
@@ -126,28 +130,35 @@ func (h *history) createOwner(ctx context.Context, m model.CreateOwner) error {
 		harness.Field(keepField, m.Keeping), harness.Field(protectField, m.Protected))
 	if db := m.Owner.Database; db != nil {
 		harness.Field(databaseField, db.ID)(owner)
-		if c := db.Credentials; c != nil {
-			harness.Field(credentialsField, c.Name)(owner)
-			h.credentials[c] = harness.Secret(h.namespace, c.Name)
-			if err := h.API.Create(ctx, h.credentials[c]); err != nil {
-				return err
-			}
+	}
+	if c := m.Owner.Credentials; c != nil {
+		naming(c)(owner)
+		h.credentials[c] = buildCredentials(h.namespace, c)
+		if err := h.API.Create(ctx, h.credentials[c]); err != nil {
+			return err
 		}
 	}
 	if m.Guarded {
 		harness.Finalizer(protectedFinalizer)(owner)
 	}
+	if m.Owner.Maker != model.Ordinary {
+		harness.Finalizer(operatorFinalizer)(owner)
+	}
+	creator := h.Client
+	if m.Owner.Maker == model.SelfMade {
+		creator = h.operatorOf(m.Owner)
+	}
 	h.owners[m.Owner] = owner
-	if err := h.API.Create(ctx, owner); err != nil {
+	h.cloud.provision(owner)
+	if err := creator.API.Create(ctx, owner); err != nil {
 		return err
 	}
 	if harness.Held(owner) != m.HeldAtOnce {
 		return fmt.Errorf("it was stored with the finalizers %v", owner.GetFinalizers())
 	}
-	if !m.Finalized {
+	if !m.Finalized || m.Owner.Maker != model.Ordinary {
 		return nil
 	}
-	h.cloud.provision(owner)
 	stored, err := h.update(ctx, h.operatorOf(m.Owner), owner, harness.Finalizer(operatorFinalizer))
 	if err == nil && harness.Held(stored) != m.Held {
 		return fmt.Errorf("the operator's write left it with the finalizers %v", stored.GetFinalizers())
@@ -265,21 +276,50 @@ func (h *history) restoreDependent(ctx context.Context, m model.RestoreDependent
 }
 
 func (h *history) deleteOwner(ctx context.Context, m model.Delete) error {
-	if _, again := h.deletedAt[m.Owner]; !again {
-		objects := []*harness.Object{h.owners[m.Owner]}
-		for _, d := range m.Owner.Backup() {
-			objects = append(objects, h.dependents[d])
-		}
-		for _, object := range objects {
-			var err error
-			h.backups[object.GetUID()], err = h.read(ctx, object)
-			if err != nil {
-				return err
-			}
-		}
-		h.deletedAt[m.Owner] = time.Now()
+	if err := h.backUp(ctx, m.Owner); err != nil {
+		return err
 	}
 	return h.API.Delete(ctx, h.owners[m.Owner].DeepCopy(), client.PropagationPolicy(m.Policy))
+}
+
+// backUp comes just before an owner's first deletion, and does nothing after that.
+func (h *history) backUp(ctx context.Context, o *model.Owner) (err error) {
+	if _, done := h.deletedAt[o]; done {
+		return nil
+	}
+	objects := []*harness.Object{h.owners[o]}
+	for _, d := range o.Backup() {
+		objects = append(objects, h.dependents[d])
+	}
+	for _, object := range objects {
+		h.backups[object.GetUID()], err = h.read(ctx, object)
+		if err != nil {
+			return err
+		}
+	}
+	h.deletedAt[o] = time.Now()
+	return nil
+}
+
+func (h *history) deleteCredentials(ctx context.Context, m model.DeleteCredentials) error {
+	credentials := h.credentials[m.Credentials]
+	if m.Anyway {
+		if err := h.edit(ctx, h.Client, credentials, mark(v1alpha1.AllowDeleteKey, true)); err != nil {
+			return err
+		}
+	}
+	return h.API.Delete(ctx, credentials.DeepCopy())
+}
+
+// deleteAfterCredentials makes the backup first, since credentials wait only briefly for a live owner.
+func (h *history) deleteAfterCredentials(ctx context.Context, o *model.Owner) error {
+	if err := h.backUp(ctx, o); err != nil {
+		return err
+	}
+	if err := h.deleteCredentials(ctx, model.DeleteCredentials{Credentials: o.Credentials}); err != nil {
+		return err
+	}
+	return h.deleteOwner(ctx, model.Delete{Owner: o, Policy: model.Background})
 }
 
 func (h *history) awaitGone(ctx context.Context, object *harness.Object) error {

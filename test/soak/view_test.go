@@ -24,7 +24,7 @@ type view struct {
 	// witnesses and records go by their owner's UID.
 	witnesses map[types.UID]*metav1.PartialObjectMetadata
 	records   map[types.UID]*v1alpha1.Cleanup
-	// namespaces is filled only for a batchEnv.
+	// namespaces is filled only by lookWithNamespaces.
 	namespaces map[string]*corev1.Namespace
 }
 
@@ -68,15 +68,21 @@ func list(env *harness.Env, t harness.T, into client.ObjectList) {
 func (e *batchEnv) look() view {
 	kinds := []schema.GroupVersionKind{
 		corev1.SchemeGroupVersion.WithKind("Secret"), corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
-		schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), e.parts.GroupVersionKind,
+		corev1.SchemeGroupVersion.WithKind("ServiceAccount"), schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"),
+		e.parts.GroupVersionKind,
 	}
 	for _, kind := range e.kinds {
 		kinds = append(kinds, kind.GroupVersionKind)
 	}
+	return lookWithNamespaces(e.Env, e.t, kinds...)
+}
+
+func lookWithNamespaces(env *harness.Env, t harness.T, kinds ...schema.GroupVersionKind) view {
+	t.Helper()
 	// They are read first, so that the objects show all that Kubernetes did before it wrote a namespace's conditions.
 	var namespaces corev1.NamespaceList
-	list(e.Env, e.t, &namespaces)
-	v := look(e.Env, e.t, kinds...)
+	list(env, t, &namespaces)
+	v := look(env, t, kinds...)
 	v.namespaces = map[string]*corev1.Namespace{}
 	for _, namespace := range namespaces.Items {
 		v.namespaces[namespace.Name] = &namespace

@@ -69,6 +69,8 @@ func (w *World) chooseForTeardown(o *Owner) []Move {
 		return w.build(o.Name)
 	case !outlives && o.Life == Living:
 		return w.remove(o, w.anyPolicy())
+	case w.endsWithNamespace && o.waitsForOthers() && !o.Paused && w.oneIn(4):
+		return w.togglePause(o)
 	}
 	return nil
 }
@@ -86,7 +88,7 @@ func (w *World) chooseForLiving(o *Owner) []Move {
 	case 7:
 		return w.toggleKeeping(o)
 	case 8, 9:
-		return append(w.remove(o, w.anyPolicy()), w.deleteCredentials(o)...)
+		return w.removeWithCredentials(o)
 	case 10, 11:
 		return w.removeUnderQuickOperator(o)
 	default:
@@ -149,6 +151,7 @@ func (w *World) restoreFromRecord(o *Owner) Move {
 	restored.Life = Terminating
 	restored.policy = o.policy
 	restored.Database = o.Database
+	restored.name(o.Credentials)
 	restored.RestoredFrom = o
 	w.note(Restored, restored)
 	return RestoreFromRecord{restored}
@@ -163,7 +166,8 @@ func (w *World) successor(o *Owner) []Move {
 	}
 	restored := w.newOwner(o.Name, o.backup.Marks)
 	restored.Database = o.Database
-	restored.fromBackup = true
+	restored.name(o.Credentials)
+	restored.Maker = UserWritten
 	var moves []Move
 	for _, original := range lost {
 		d := &Dependent{
@@ -193,16 +197,27 @@ func (w *World) build(name string) []Move {
 		// With a finalizer from the start, an owner would show its operator adding one behind Sexton's.
 		marks.Guarded = kind.Habit != AddsAloneOnceUpgraded && w.oneIn(10)
 	}
-	asCreated := &Owner{Kind: kind, Marks: Marks{Guarded: marks.Guarded}}
+	maker := Ordinary
+	if marks.Finalized && kind.Habit == AlwaysAdds {
+		maker = oneOf(w.random, Ordinary, Ordinary, SelfMade, UserWritten)
+	}
+	asCreated := &Owner{Kind: kind, Marks: Marks{Guarded: marks.Guarded, Finalized: maker != Ordinary}}
 	heldAtOnce := w.admits(asCreated) && w.wantsFinalizer(asCreated)
 	o := w.newOwner(name, marks)
+	o.Maker = maker
 	if o.Finalized {
-		o.Database = w.newDatabase(name)
+		o.Database = &Database{ID: fmt.Sprintf("%s-%d", name, len(w.Owners))}
+	}
+	if o.Finalized && w.oneIn(2) || w.oneIn(8) {
+		w.newCredentials(o)
 	}
 	if o.Held && !heldAtOnce {
 		w.note(HeldOnlyWithOperators, o)
 	}
-	moves := []Move{CreateOwner{o, o.Marks, heldAtOnce}}
+	return append([]Move{CreateOwner{o, o.Marks, heldAtOnce}}, w.createDependents(o)...)
+}
+
+func (w *World) createDependents(o *Owner) (moves []Move) {
 	for range 1 + w.random.IntN(3) {
 		moves = append(moves, w.createDependent(o, w.anyResource()))
 	}
@@ -216,6 +231,7 @@ func (w *World) build(name string) []Move {
 func (w *World) newOwner(name string, marks Marks) *Owner {
 	o := &Owner{Name: name, Kind: w.kinds[name], Life: Living, Marks: marks}
 	o.Held = o.Held || w.admits(o) && w.wantsFinalizer(o)
+	o.unseen = !w.admits(o)
 	w.Owners = append(w.Owners, o)
 	w.latest[name] = o
 	return o
@@ -247,7 +263,10 @@ func (w *World) anyEvidence(o *Owner, resource Resource) Evidence {
 	case Part:
 		users = []Evidence{Annotation}
 		operators = []Evidence{Reference, Reference, Malformed, Malformed, Rule}
-	case ConfigMap, Secret:
+	default:
+	}
+	if o.Kind.Undeclared {
+		operators = slices.DeleteFunc(operators, func(e Evidence) bool { return e == Rule })
 	}
 	if !w.operates(o.Kind) {
 		operators = nil
@@ -280,7 +299,7 @@ func (w *World) createDependent(o *Owner, resource Resource) Move {
 	default:
 	}
 	// A part that is to stay, or that waits for a protected finalizer, keeps its own, and would hang the namespace.
-	mayShare := o.Finalized && !o.fromBackup && !o.Guarded && !o.Kind.KeepIf && !d.Kept
+	mayShare := o.Finalized && o.Maker != UserWritten && !o.Guarded && !o.Kind.KeepIf && !d.Kept
 	d.Finalized = resource == Part && w.covers(o, d) && mayShare
 	return CreateDependent{d, owners, d.Kept, d.Finalized}
 }

@@ -13,17 +13,36 @@ func (w *World) retiring(o *Owner) bool { return w.round.Closing && o.Kind.Name 
 // closeDown deletes the namespace, if the history ends so. The CRD is deleted for all histories at once.
 func (w *World) closeDown() (moves []Move) {
 	if w.endsWithNamespace {
-		w.Namespace = Terminating
-		moves = []Move{DeleteNamespace{}}
-		w.note(NamespaceDeleted, w)
+		moves = w.deleteNamespace()
 	}
 	for _, o := range w.Owners {
-		if o.Life == Living && w.outlivesTeardown(o.Name) {
-			w.beginDeletion(o, Background)
-			if w.retiring(o) {
-				w.note(DeletedWithCRD, o)
-			}
+		if o.Life == Living && w.retiring(o) {
+			w.note(DeletedWithCRD, o)
 		}
+		if o.Life == Living && (w.retiring(o) || o.GoesFirst) {
+			w.beginDeletion(o, Background)
+		}
+	}
+	return moves
+}
+
+// deleteNamespace may delete credentials next, long before Kubernetes comes to their owner.
+func (w *World) deleteNamespace() []Move {
+	w.Namespace = Terminating
+	w.note(NamespaceDeleted, w)
+	moves := []Move{DeleteNamespace{}}
+	for _, o := range w.Owners {
+		o.GoesFirst = w.protects(o)
+		c := o.Credentials
+		held := c != nil && c.Life == Living && c.Needed
+		if o.Life == Living && held && !w.releaseIsDue(o) && w.oneIn(2) {
+			c.beginDeletion()
+			moves = append(moves, DeleteCredentials{Credentials: c})
+			w.note(CredentialsHeldForNamespace, c)
+		}
+	}
+	for _, d := range w.Dependents {
+		d.GoesFirst = d.Finalized && w.Holding()
 	}
 	return moves
 }
@@ -51,25 +70,25 @@ func (w *World) finishUp() []Move {
 	return append(cleanUps, byHand...)
 }
 
-// holdsNamespace is the ordered teardown: all else waits for an owner whose operator runs.
+// emptyNamespace is Kubernetes' namespace controller. While a clean-up is pending, only what has one of its own goes.
 // That is why nothing leaks if the operator is healthy and Sexton stays up.
-func (w *World) holdsNamespace(o *Owner) bool {
-	return o.Life != Deleted && o.waitsForOthers() && !o.Paused && w.admits(o) && w.operates(o.Kind)
-}
-
-// emptyNamespace is Kubernetes' namespace controller.
 func (w *World) emptyNamespace() {
 	if w.Namespace != Terminating {
 		return
 	}
-	if !w.Emptied && slices.ContainsFunc(w.Owners, w.holdsNamespace) {
-		w.note(NamespaceHeld, w)
-		// An operator may be waiting for the other kinds of its API group to go, so those are not held.
-		for _, d := range w.where(func(d *Dependent) bool { return d.Resource == Part }) {
+	if w.Holding() {
+		w.noteHold()
+		for _, d := range w.where(func(d *Dependent) bool { return d.GoesFirst }) {
 			d.Fate = Goes
 		}
 		return
 	}
+	for _, o := range w.Owners {
+		if o.Life == Living {
+			w.beginDeletion(o, Background)
+		}
+	}
+	w.runControllers()
 	w.Emptied = true
 	for _, d := range w.where((*Dependent).Beside) {
 		d.Fate = Goes

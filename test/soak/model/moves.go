@@ -5,8 +5,8 @@ import "fmt"
 // Move is one thing that a user or an operator does. It is one of the types in this file.
 type Move interface{ fmt.Stringer }
 
-// CreateOwner is by a user, and so are its credentials. If Finalized, the operator then adds its
-// finalizer and provisions the database.
+// CreateOwner is by its [Maker], after a user has created its credentials. If Finalized, it gets the
+// operator's finalizer and a database.
 type CreateOwner struct {
 	Owner *Owner
 	Marks
@@ -73,7 +73,14 @@ type Delete struct {
 type AwaitDeletion struct{ Owner *Owner }
 
 // DeleteCredentials is by a user.
-type DeleteCredentials struct{ Credentials *Credentials }
+type DeleteCredentials struct {
+	Credentials *Credentials
+	// Anyway annotates them with allow-delete first.
+	Anyway bool
+}
+
+// DeleteAfterCredentials deletes an owner's credentials and then the owner, as Helm would.
+type DeleteAfterCredentials struct{ Owner *Owner }
 
 // DeleteNamespace is by a user.
 type DeleteNamespace struct{}
@@ -98,8 +105,12 @@ type Abandon struct{ Owner *Owner }
 type Unguard struct{ Owner *Owner }
 
 func (m CreateOwner) String() string {
-	return fmt.Sprintf("create %s (finalizer %t, protected finalizer %t, keep-if %t, protect-if %t, credentials %v)",
-		m.Owner, m.Finalized, m.Guarded, m.Keeping, m.Protected, m.Owner.credentials())
+	text := fmt.Sprintf("create %s %s (finalizer %t, protected finalizer %t, keep-if %t, protect-if %t)",
+		m.Owner, m.Owner.Maker, m.Finalized, m.Guarded, m.Keeping, m.Protected)
+	if c := m.Owner.Credentials; c != nil {
+		text += fmt.Sprintf(", with %s in %s", c, c.Field)
+	}
+	return text
 }
 
 func (m CreateDependent) String() string {
@@ -122,7 +133,14 @@ func (m RestoreDependent) String() string {
 	return fmt.Sprintf("restore %s (references stripped %t)", m.Dependent, m.Stripped)
 }
 
-func (m DeleteCredentials) String() string { return fmt.Sprintf("delete %s", m.Credentials) }
+func (m DeleteCredentials) String() string {
+	return fmt.Sprintf("delete %s (allow-delete %t)", m.Credentials, m.Anyway)
+}
+
+func (m DeleteAfterCredentials) String() string {
+	return fmt.Sprintf("delete %s and then %s", m.Owner.Credentials, m.Owner)
+}
+
 func (DeleteNamespace) String() string     { return "delete the namespace" }
 func (m RestoreFromRecord) String() string { return fmt.Sprintf("restore %s from its record", m.Owner) }
 func (m SetKeeping) String() string        { return fmt.Sprintf("set keep-if on %s to %t", m.Owner, m.On) }

@@ -43,7 +43,19 @@ type Conditions struct {
 	Swapped bool
 	// Upgraded is true once all operators add finalizers.
 	Upgraded bool
+	// Typo is where somebody has mistyped a setting, if anywhere.
+	Typo Typo
 }
+
+// Typo is the place of a bad setting.
+type Typo string
+
+const (
+	// TypoOnCRDs is on every kind.
+	TypoOnCRDs Typo = "the CRDs"
+	// TypoOnNamespaces is on those for which [World.Mistypes] is true.
+	TypoOnNamespaces Typo = "some namespaces"
+)
 
 // Finalizes reports whether a kind's operator has shown that it adds a finalizer.
 func (c Conditions) Finalizes(kind Kind) bool { return kind.Habit == AlwaysAdds || c.Upgraded }
@@ -91,6 +103,9 @@ func (r Round) String() string {
 	}
 	if r.Upgraded {
 		text += ", operators upgraded"
+	}
+	if r.Typo != "" {
+		text += ", a bad setting on " + string(r.Typo)
 	}
 	if r.Closing {
 		text += ", the CRD of " + r.Doomed + " deleted"
@@ -153,6 +168,11 @@ func Schedule(seed uint64) []Round {
 	last.Sexton = Running
 	round.Closing = true
 	add(last, CloseDown)
+	// No hold may end because of any of this.
+	troubled := last
+	troubled.Typo = oneOf(random, TypoOnCRDs, TypoOnNamespaces)
+	troubled.Operators[random.IntN(2)] = oneOf(random, CrashLooping, Uninstalled)
+	add(troubled, Pause)
 	add(last, FinishUp)
 	// With no healthy operator left, all that may be released must be.
 	last.Operators[0] = CrashLooping
@@ -180,7 +200,19 @@ type Kind struct {
 	LabelsOnly, KeepIf bool
 	// Wide starts with extra-dependents that names claims, Secrets and PriorityClasses. The others start with none.
 	Wide bool
+	// Undeclared has no setting that names its operator, and so no owner-label either.
+	Undeclared bool
+	Needs      Needs
 }
+
+// Needs is the setting of that name. Most kinds leave it out.
+type Needs string
+
+// NeedsLogins adds to the search for the usual fields, and NeedsNone turns it off.
+const (
+	NeedsLogins Needs = "secrets=.spec." + Needs(Login)
+	NeedsNone   Needs = "none"
+)
 
 func (k Kind) writesReferences() bool { return !k.LabelsOnly && !k.KeepIf }
 
@@ -209,15 +241,15 @@ const (
 
 // Kinds has three for each operator. All are in one API group.
 var Kinds = []Kind{
-	{Name: "Cache", Operator: 0, Habit: AlwaysAdds, Wide: true},
-	{Name: "Queue", Operator: 0, Habit: AlwaysAdds, KeepIf: true},
+	{Name: "Cache", Operator: 0, Habit: AlwaysAdds, Wide: true, Needs: NeedsLogins},
+	{Name: "Queue", Operator: 0, Habit: AlwaysAdds, KeepIf: true, Undeclared: true},
 	{Name: "Mirror", Operator: 0, Habit: AddsAloneOnceUpgraded},
 
-	{Name: "Broker", Operator: 1, Habit: AlwaysAdds, Inject: Always},
-	{Name: "Ledger", Operator: 1, Habit: AlwaysAdds, LabelsOnly: true, Wide: true},
+	{Name: "Broker", Operator: 1, Habit: AlwaysAdds, Inject: Always, Undeclared: true},
+	{Name: "Ledger", Operator: 1, Habit: AlwaysAdds, LabelsOnly: true, Wide: true, Needs: NeedsLogins},
 	{Name: "Router", Operator: 1, Habit: AlwaysAdds, Inject: Never, Wide: true},
 
 	{Name: "Tunnel", Operator: 2, Habit: AlwaysAdds},
 	{Name: "Bucket", Operator: 2, Habit: AlwaysAdds, Inject: Always, KeepIf: true, Wide: true},
-	{Name: "Stream", Operator: 2, Habit: AddsBehindOnceUpgraded, Wide: true},
+	{Name: "Stream", Operator: 2, Habit: AddsBehindOnceUpgraded, Wide: true, Needs: NeedsNone},
 }

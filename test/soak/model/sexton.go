@@ -147,7 +147,7 @@ func (w *World) finish(o *Owner) {
 
 // pastDeadline is never true of a healthy operator, whose kinds do not set release-after.
 func (w *World) pastDeadline(o *Owner) bool {
-	return o.Finalized && !o.Paused && w.round.Operators[o.Kind.Operator] != Healthy
+	return o.Finalized && !o.Paused && w.round.Operators[o.Kind.Operator] != Healthy && !w.mistyped()
 }
 
 func (w *World) releaseIsDue(o *Owner) bool {
@@ -162,6 +162,8 @@ func (w *World) release(o *Owner) {
 		w.note(PartReleased, d)
 	}
 	w.keepData(o)
+	w.noteRemembered(o)
+	o.CredentialsOutlast = w.keepsCredentials(o)
 	o.Finalized = false
 	o.Released = true
 	o.restorable = !o.Guarded

@@ -43,9 +43,10 @@ const (
 
 // Owner is one custom resource. A namesake is another Owner.
 type Owner struct {
-	Name string
-	Kind Kind
-	Life Life
+	Name  string
+	Kind  Kind
+	Life  Life
+	Maker Maker
 	Marks
 	// MayBeUnheld is true if Held is only what may be, since the model cannot tell whether that finalizer has a job.
 	MayBeUnheld bool
@@ -53,6 +54,12 @@ type Owner struct {
 	Released bool
 	// Database is nil unless the operator has provisioned one.
 	Database *Database
+	// Credentials is nil if its spec names none.
+	Credentials *Credentials
+	// CredentialsOutlast is true if those must have been there at its release.
+	CredentialsOutlast bool
+	// GoesFirst is true if it had a clean-up of its own when its namespace was deleted, so that Sexton may delete it.
+	GoesFirst bool
 	// RestoredFrom is the released owner from whose record the plugin made this one.
 	RestoredFrom *Owner
 	// Resolved is true once the record of its release must be.
@@ -62,14 +69,26 @@ type Owner struct {
 	// abandoned lost the operator's finalizer to a person, and restorable went with its release, so its
 	// record shows its last marks.
 	abandoned, restorable bool
-	// fromBackup has its finalizers from a user's write, and not from the operator's.
-	fromBackup bool
+	// unseen got its finalizers before the opt-in, or while Sexton was down.
+	unseen bool
 	// leavesVolume says whether a volume of its own has survived its release.
 	leavesVolume certainty
 	knowledge
 	// backup is how things stood when the deletion began.
 	backup backup
 }
+
+// Maker says who creates an owner, and who writes the operator's finalizer.
+type Maker string
+
+const (
+	// Ordinary is a user's owner, to which the operator adds its finalizer afterwards.
+	Ordinary Maker = "by a user"
+	// SelfMade is the operator's own, with the finalizer from the start.
+	SelfMade Maker = "by the operator"
+	// UserWritten has the finalizer in the user's manifest, or in a backup.
+	UserWritten Maker = "by a user who writes the finalizer"
+)
 
 // Marks are what an owner carries.
 type Marks struct {
@@ -126,16 +145,17 @@ const (
 	Goes Fate = "goes"
 )
 
-// Resource is the kind of a dependent.
+// Resource is the kind of a dependent, or of credentials.
 type Resource string
 
 // PriorityClass stands for all that is cluster-scoped. Part is a kind in the owners' API group that is not opted in.
 const (
-	ConfigMap     Resource = "ConfigMap"
-	Secret        Resource = "Secret"
-	PVC           Resource = "PersistentVolumeClaim"
-	PriorityClass Resource = "PriorityClass"
-	Part          Resource = "Part"
+	ConfigMap      Resource = "ConfigMap"
+	Secret         Resource = "Secret"
+	PVC            Resource = "PersistentVolumeClaim"
+	PriorityClass  Resource = "PriorityClass"
+	Part           Resource = "Part"
+	ServiceAccount Resource = "ServiceAccount"
 )
 
 // Dependent is one object, which may only look like a dependent.
@@ -152,6 +172,8 @@ type Dependent struct {
 	Fate                Fate
 	// CollectedFor is the owner for which Sexton may delete it. Without one, only Kubernetes may.
 	CollectedFor *Owner
+	// GoesFirst is as for an [Owner].
+	GoesFirst bool
 	// KeptAs is the last case, if any, that had it survive.
 	KeptAs Case
 
@@ -234,6 +256,8 @@ type World struct {
 	cases  map[Case]map[any]bool
 	// Deleting a namespace and running the plugin are costly, so only some histories do.
 	endsWithNamespace, restores bool
+	// careless may mistype a setting on the namespace.
+	careless bool
 }
 
 var ownerNames = []string{"ash", "birch", "cedar"}
@@ -251,6 +275,7 @@ func New(seed uint64) *World {
 	}
 	w.endsWithNamespace = w.oneIn(7)
 	w.restores = w.oneIn(4)
+	w.careless = w.oneIn(2)
 	for _, name := range ownerNames {
 		w.kinds[name] = oneOf(w.random, Kinds...)
 	}
@@ -272,6 +297,7 @@ func (w *World) Play(round Round) []Move {
 		w.Log = append(w.Log, fmt.Sprint("    ", move))
 	}
 	w.converge()
+	w.noteRefusals()
 	return moves
 }
 
@@ -282,11 +308,7 @@ func (w *World) converge() {
 			w.interrupt(o)
 		}
 	}
-	w.runKubernetes()
-	if w.round.Sexton != Stopped {
-		w.runSexton()
-		w.runKubernetes()
-	}
+	w.runControllers()
 	w.emptyNamespace()
 	for _, o := range w.Owners {
 		if o.Life == Terminating && w.admits(o) {
@@ -300,6 +322,14 @@ func (w *World) converge() {
 		if c.Life == Terminating && !c.Needed {
 			c.Life = Deleted
 		}
+	}
+}
+
+func (w *World) runControllers() {
+	w.runKubernetes()
+	if w.round.Sexton != Stopped {
+		w.runSexton()
+		w.runKubernetes()
 	}
 }
 
