@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 	"sexton.dev/sexton/test/soak/model"
@@ -135,6 +137,19 @@ func ownerLabel(kind model.Kind) string { return "cache.example.com/" + strings.
 func (e *batchEnv) startSexton() {
 	e.Sexton.Start(unthrottled)
 	e.awaitKinds()
+}
+
+// awaitMemory waits until Sexton has learned the undeclared operators from the samples, before any is uninstalled.
+func (e *batchEnv) awaitMemory() {
+	example := harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")
+	for _, kind := range model.Kinds {
+		remembers := func(lease harness.Object) bool {
+			return strings.Contains(lease.GetAnnotations()[v1alpha1.RememberedKey], e.kinds[kind.Name].Name)
+		}
+		e.Eventually("Sexton remembers the operator of "+kind.Name, func() bool {
+			return !kind.Undeclared || slices.ContainsFunc(e.List(example), remembers)
+		})
+	}
 }
 
 func (e *batchEnv) awaitKinds() {

@@ -86,6 +86,7 @@ func playBatch(t *testing.T, seeds []uint64, total *tally) {
 		b.histories = append(b.histories, b.newHistory(seed))
 	}
 	b.startSexton()
+	b.awaitMemory()
 	rounds := model.Schedule(seeds[0])
 	for _, round := range rounds {
 		if round.Typo != "" {

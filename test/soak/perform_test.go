@@ -302,13 +302,18 @@ func (h *history) backUp(ctx context.Context, o *model.Owner) (err error) {
 }
 
 func (h *history) deleteCredentials(ctx context.Context, m model.DeleteCredentials) error {
-	credentials := h.credentials[m.Credentials]
-	if m.Anyway {
-		if err := h.edit(ctx, h.Client, credentials, mark(v1alpha1.AllowDeleteKey, true)); err != nil {
+	credentials := h.credentials[m.Owner.Credentials]
+	deleter := h.Client
+	switch m.By {
+	case model.InsistingUser:
+		if err := h.edit(ctx, deleter, credentials, mark(v1alpha1.AllowDeleteKey, true)); err != nil {
 			return err
 		}
+	case model.TheOperator:
+		deleter = h.operatorOf(m.Owner)
+	case model.User:
 	}
-	return h.API.Delete(ctx, credentials.DeepCopy())
+	return deleter.API.Delete(ctx, credentials.DeepCopy())
 }
 
 // deleteAfterCredentials makes the backup first, since credentials wait only briefly for a live owner.
@@ -316,7 +321,7 @@ func (h *history) deleteAfterCredentials(ctx context.Context, o *model.Owner) er
 	if err := h.backUp(ctx, o); err != nil {
 		return err
 	}
-	if err := h.deleteCredentials(ctx, model.DeleteCredentials{Credentials: o.Credentials}); err != nil {
+	if err := h.deleteCredentials(ctx, model.DeleteCredentials{Owner: o, By: model.User}); err != nil {
 		return err
 	}
 	return h.deleteOwner(ctx, model.Delete{Owner: o, Policy: model.Background})

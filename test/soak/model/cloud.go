@@ -60,7 +60,7 @@ type Credentials struct {
 
 	// namedBy are the owners that count. One that is created after the object's deletion does not.
 	namedBy []*Owner
-	// givenUp were deleted with allow-delete, and so wait for no clean-up.
+	// givenUp were deleted by the operator or with allow-delete, and so wait for no clean-up.
 	givenUp bool
 }
 
@@ -133,13 +133,24 @@ func (w *World) deleteCredentials(o *Owner) []Move {
 	if c == nil || c.Life != Living {
 		return nil
 	}
+	move := DeleteCredentials{Owner: o, By: User}
 	answer := w.AnswerOnCredentials(c)
-	c.givenUp = answer != Passes || c.Needed && w.oneIn(4)
-	if c.givenUp && answer != Either && w.protects(o) {
-		w.note(CredentialsGivenUp, c)
+	kept := w.protects(o) && (c.Needed || answer == Refused)
+	// Sexton learns who asked from the request alone, and a crash would lose that.
+	operatorMay := o.Finalized && w.operates(o.Kind) && w.round.Sexton == Running
+	switch {
+	case kept && operatorMay && w.oneIn(4):
+		move.By = TheOperator
+		w.note(CredentialsDeletedByOperator, c)
+	case answer != Passes || kept && w.oneIn(4):
+		move.By = InsistingUser
+		if kept {
+			w.note(CredentialsGivenUp, c)
+		}
 	}
+	c.givenUp = move.By != User
 	c.beginDeletion()
-	return []Move{DeleteCredentials{c, c.givenUp}}
+	return []Move{move}
 }
 
 func (c *Credentials) beginDeletion() {

@@ -42,25 +42,26 @@ const (
 
 // The cases of the rule.
 const (
-	FoundCredentialsHeld        Case = "deleted credentials held with no setting"
-	ListedCredentialsHeld       Case = "deleted credentials held because of needs"
-	CredentialsWentFirst        Case = "credentials held that were deleted before their owner"
-	CredentialsHeldForNamespace Case = "credentials held for a live owner in a deleted namespace"
-	CredentialsGivenUp          Case = "credentials that went with allow-delete"
-	CleanUpWithHeldCredentials  Case = "clean-ups that read held credentials"
-	OperatorGuarded             Case = "clean-ups for which their operator's deletion was refused"
-	AccountGuarded              Case = "named ServiceAccounts whose deletion was refused"
-	CRDGuarded                  Case = "histories for which a CRD's deletion was refused"
-	NamespaceDeleted            Case = "namespaces deleted"
-	NamespaceHeld               Case = "namespaces held"
-	HeldThroughPause            Case = "namespaces held for paused owners alone"
-	HeldThroughTypo             Case = "namespaces held in spite of a bad setting"
-	HeldWithoutOperator         Case = "namespaces held with no operator running"
-	BareOwnerWaited             Case = "owners without a clean-up that waited with the rest"
-	CleanUpInDeletedNamespace   Case = "clean-ups in a deleted namespace"
-	GoneForOlderOwner           Case = "owners from before the opt-in, released for a remembered operator"
-	GoneForSelfMadeOwner        Case = "self-made owners, released for a remembered operator"
-	GoneForUsersFinalizer       Case = "owners with a user's finalizer, released for a remembered operator"
+	FoundCredentialsHeld         Case = "deleted credentials held with no setting"
+	ListedCredentialsHeld        Case = "deleted credentials held because of needs"
+	CredentialsWentFirst         Case = "credentials held that were deleted before their owner"
+	CredentialsHeldForNamespace  Case = "credentials held for a live owner in a deleted namespace"
+	CredentialsGivenUp           Case = "credentials that went with allow-delete"
+	CredentialsDeletedByOperator Case = "credentials that went because the operator deleted them"
+	CleanUpWithHeldCredentials   Case = "clean-ups that read held credentials"
+	OperatorGuarded              Case = "clean-ups for which their operator's deletion was refused"
+	AccountGuarded               Case = "named ServiceAccounts whose deletion was refused"
+	CRDGuarded                   Case = "histories for which a CRD's deletion was refused"
+	NamespaceDeleted             Case = "namespaces deleted"
+	NamespaceHeld                Case = "namespaces held"
+	HeldThroughPause             Case = "namespaces held for paused owners alone"
+	HeldThroughTypo              Case = "namespaces held in spite of a bad setting"
+	HeldWithoutOperator          Case = "namespaces held with no operator running"
+	BareOwnerWaited              Case = "owners without a clean-up that waited with the rest"
+	CleanUpInDeletedNamespace    Case = "clean-ups in a deleted namespace"
+	GoneForOlderOwner            Case = "owners from before the opt-in, released for a remembered operator"
+	GoneForSelfMadeOwner         Case = "self-made owners, released for a remembered operator"
+	GoneForUsersFinalizer        Case = "owners with a user's finalizer, released for a remembered operator"
 )
 
 // Cases lists them all.
@@ -74,7 +75,7 @@ var Cases = []Case{
 	FoundCredentialsHeld, ListedCredentialsHeld, CredentialsWentFirst, CredentialsHeldForNamespace, CredentialsGivenUp,
 	CleanUpWithHeldCredentials, OperatorGuarded, AccountGuarded, CRDGuarded, NamespaceDeleted, NamespaceHeld,
 	HeldThroughPause, HeldThroughTypo, HeldWithoutOperator, BareOwnerWaited, CleanUpInDeletedNamespace,
-	GoneForOlderOwner, GoneForSelfMadeOwner, GoneForUsersFinalizer,
+	CredentialsDeletedByOperator, GoneForOlderOwner, GoneForSelfMadeOwner, GoneForUsersFinalizer,
 }
 
 // Covering returns at least count seeds of one batch, whose histories have every case between them.

@@ -37,7 +37,7 @@ func (w *World) deleteNamespace() []Move {
 		held := c != nil && c.Life == Living && c.Needed
 		if o.Life == Living && held && !w.releaseIsDue(o) && w.oneIn(2) {
 			c.beginDeletion()
-			moves = append(moves, DeleteCredentials{Credentials: c})
+			moves = append(moves, DeleteCredentials{o, User})
 			w.note(CredentialsHeldForNamespace, c)
 		}
 	}

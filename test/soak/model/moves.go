@@ -72,12 +72,21 @@ type Delete struct {
 // AwaitDeletion lets the next move use the name again, as early as can be.
 type AwaitDeletion struct{ Owner *Owner }
 
-// DeleteCredentials is by a user.
+// DeleteCredentials deletes those that an owner names.
 type DeleteCredentials struct {
-	Credentials *Credentials
-	// Anyway annotates them with allow-delete first.
-	Anyway bool
+	Owner *Owner
+	By    Deleter
 }
+
+// Deleter is who deletes credentials.
+type Deleter string
+
+// Sexton keeps credentials only from a User.
+const (
+	User          Deleter = "a user"
+	InsistingUser Deleter = "a user with allow-delete"
+	TheOperator   Deleter = "the operator"
+)
 
 // DeleteAfterCredentials deletes an owner's credentials and then the owner, as Helm would.
 type DeleteAfterCredentials struct{ Owner *Owner }
@@ -134,7 +143,7 @@ func (m RestoreDependent) String() string {
 }
 
 func (m DeleteCredentials) String() string {
-	return fmt.Sprintf("delete %s (allow-delete %t)", m.Credentials, m.Anyway)
+	return fmt.Sprintf("%s deletes %s", m.By, m.Owner.Credentials)
 }
 
 func (m DeleteAfterCredentials) String() string {

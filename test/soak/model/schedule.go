@@ -132,7 +132,10 @@ func Schedule(seed uint64) []Round {
 		}
 	}
 	// An opt-out would take Sexton's finalizer off the sample, and leave what Sexton knows to the other histories.
-	mayOptOut := slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool { return k.Habit == AddsBehindOnceUpgraded })
+	// It would also make Sexton forget an operator that is not declared.
+	mayOptOut := slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool {
+		return k.Habit == AddsBehindOnceUpgraded || k.Undeclared
+	})
 	optedOut := oneOf(random, mayOptOut...).Name
 	during(2, func(c *Conditions) { c.OptedOut = optedOut })
 	during(3, func(c *Conditions) { c.Operators[0] = Uninstalled })
