@@ -84,9 +84,10 @@ func (b *batch) answerOnCRD(kind string) model.Answer {
 }
 
 var (
-	deadlinePattern = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
-	wayOutPattern   = regexp.MustCompile(regexp.QuoteMeta(v1alpha1.AllowDeleteKey))
-	holdPattern     = regexp.MustCompile(`Sexton holds.*\.cache\.example\.com`)
+	deadlinePattern    = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
+	wayOutPattern      = regexp.MustCompile(regexp.QuoteMeta(v1alpha1.AllowDeleteKey))
+	holdsWayOutPattern = regexp.MustCompile(regexp.QuoteMeta(v1alpha1.TeardownTimeoutKey))
+	holdPattern        = regexp.MustCompile(`Sexton holds.*\.cache\.example\.com`)
 )
 
 // judgeAnswer only awaits the answer, since the guard learns of a change a moment later.
@@ -108,7 +109,7 @@ func (e *batchEnv) judgeAnswer(v *verdict, object *harness.Object, want model.An
 func judgeHold(ctx context.Context, v *verdict, api client.Client, namespace string) {
 	err := api.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.DryRunAll)
 	v.forbid(err == nil, "leak: a clean-up is pending, but nothing keeps Kubernetes from emptying the namespace")
-	v.requireWords(err, holdPattern, deadlinePattern)
+	v.requireWords(err, holdPattern, deadlinePattern, holdsWayOutPattern)
 }
 
 func (v *verdict) requireWords(refusal error, patterns ...*regexp.Regexp) {

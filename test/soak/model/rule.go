@@ -75,6 +75,10 @@ func (w *World) AnswerOnOperator(operator int) (answer Answer) {
 			answer = max(answer, w.answerFor(o))
 		}
 	}
+	// What an uninstall has left of an operator is not guarded, once Sexton has noticed.
+	if w.round.Operators[operator] == Uninstalled {
+		return min(answer, Either)
+	}
 	return answer
 }
 
@@ -106,7 +110,7 @@ func (w *World) AnswerOnCRD(kind string) (answer Answer) {
 // noteRefusals notes what the guard must refuse at the end of a round.
 func (w *World) noteRefusals() {
 	for _, o := range w.Owners {
-		if w.answerFor(o) == Refused {
+		if w.answerFor(o) == Refused && w.AnswerOnOperator(o.Kind.Operator) == Refused {
 			w.note(OperatorGuarded, o)
 		}
 	}
