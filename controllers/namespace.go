@@ -128,7 +128,8 @@ func (r *NamespaceReconciler) followHold(ctx context.Context, state *namespaceSt
 
 	var writeErr error
 	// A mark that cannot be written counts too, or the write would be tried at every step.
-	_, _ = r.limiter.rateLimited(string(hold.Namespace.UID), func() error {
+	// Each stage has its own count, so that an outage early in a hold does not delay the hold's end.
+	_, _ = r.limiter.rateLimited(string(hold.Namespace.UID)+" "+string(hold.Stage), func() error {
 		writeErr = r.annotate(ctx, hold.Namespace, hold.Mark())
 		return nil
 	})

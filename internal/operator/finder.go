@@ -112,7 +112,8 @@ func (f *Finder) Find(
 	}
 	for _, k := range recalled {
 		written := f.writesUnder(ctx, k, duty, fresh.MaxAge(maxAge))
-		doubt := k.doubt(owner, finalizer, written, peers.all.Has(k.Account), facts.Candidates)
+		current := k.upTo(f.clock.Now(), facts.Candidates)
+		doubt := current.doubt(owner, finalizer, written, peers.all.Has(k.Account), facts.Candidates)
 		facts.Doubt = cmp.Or(facts.Doubt, doubt)
 	}
 	return facts

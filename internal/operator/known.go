@@ -141,6 +141,15 @@ func (k Known) after(in installation, roles []object.Key, written writes, change
 	return k
 }
 
+// upTo is the operator with RanUntil set to now, if one of the candidates shows that it still has a pod.
+// Sexton does not watch pods, so the last look may be an hour old when one begins to crash.
+func (k Known) upTo(now time.Time, candidates []Candidate) *Known {
+	if slices.ContainsFunc(candidates, func(c Candidate) bool { return c.Account == k.Account && len(c.Pods) > 0 }) {
+		k.RanUntil = now
+	}
+	return &k
+}
+
 // writes has the time of each field manager's latest write to owners' status, or to a finalizer of theirs.
 type writes map[string]time.Time
 

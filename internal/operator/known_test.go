@@ -115,6 +115,15 @@ func TestRememberedOperatorIsInDoubtAfterAnothersWrite(t *testing.T) {
 	if known.doubt(owner, cleanup, nil, false, narrowed) == "" {
 		t.Error("an operator that now serves other namespaces raises no doubt")
 	}
+	sinceTheLook := writes{"own": fixture.Now}
+	crashing := []Candidate{{Account: opsManager, MayUpdate: true, Pods: []Pod{{}}}}
+	if got := known.upTo(fixture.Now, crashing).doubt(owner, cleanup, sinceTheLook, false, crashing); got != "" {
+		t.Errorf("an operator that still has its pod is doubted for its own write: %s", got)
+	}
+	podless := []Candidate{{Account: opsManager, MayUpdate: true}}
+	if known.upTo(fixture.Now, podless).doubt(owner, cleanup, sinceTheLook, false, podless) == "" {
+		t.Error("a write after its pods have gone raises no doubt")
+	}
 }
 
 func TestOnlyAChangeUnderWayCallsForAnotherLook(t *testing.T) {
