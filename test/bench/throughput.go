@@ -5,6 +5,12 @@ import (
 	"runtime"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -22,19 +28,25 @@ func measureCollection(b *bench) {
 		defer c.Plane.StopControllerManager()
 		return c.collect(c.kind, owners)
 	}
-	var lifted, sexton samples
+	var lifted, bare, confined, sexton samples
 	var spent cost
 	var serving, available time.Duration
 	for round := range rounds {
 		b.progress(fmt.Sprintf("round %d of %d", round+1, rounds))
 		lifted = append(lifted, byCollector(fmt.Sprint("lifted-", round), n, liftedLimit...))
 
+		c.startCollector()
+		bare = append(bare, c.collectByHand(c.Plane.Config, fmt.Sprint("bare-", round), n))
+		confined = append(confined, c.collectByHand(c.Sexton.Kube, fmt.Sprint("confined-", round), n))
 		owners := c.populate(c.kind, c.Namespace(fmt.Sprint("sexton-", round)), n, held)
 		c.startCollector()
 		c.startSexton()
 		t := c.tearDown(owners)
 		c.Sexton.Stop()
 		c.Plane.StopControllerManager()
+		// Their match conditions would slow the next round's baselines.
+		c.Delete(harness.Build(&admissionv1.MutatingWebhookConfiguration{}, "", "sexton"))
+		c.Delete(harness.Build(&admissionv1.ValidatingWebhookConfiguration{}, "", "sexton"))
 		serving += t.serving
 		available += t.took * time.Duration(runtime.NumCPU())
 		sexton = append(sexton, t.took)
@@ -63,6 +75,8 @@ func measureCollection(b *bench) {
 	unlimited.target = fmt.Sprintf("at least %gx", least)
 	unlimited.reached = result >= least*rate(n, lifted.median())
 	b.add(unlimited)
+	b.add(against("Against the same writes from a bare client", rate(n, bare.median())))
+	b.add(against("The same, under Sexton's account and admission policy", rate(n, confined.median())))
 	b.add(against("Against the default collector", rate(few, limited)))
 	share := func(cpu time.Duration) float64 { return 100 * cpu.Seconds() / available.Seconds() }
 	b.add(row{
@@ -74,6 +88,31 @@ func measureCollection(b *bench) {
 	b.add(row{
 		measure: "CPU time, API calls per owner",
 		result:  fmt.Sprintf("%s, %.1f (%.1f writes)", cpuPerOwner, spent.calls/owners, spent.writes/owners),
+	})
+}
+
+// collectByHand is the floor for any program that holds owners by a finalizer. It makes only the writes: for each
+// owner that is deleted, a delete of each dependent, and then a patch that takes the finalizer off.
+func (c *cluster) collectByHand(account *rest.Config, name string, n int) time.Duration {
+	namespace := c.Namespace(name)
+	owners := c.populate(c.kind, namespace, n, held)
+	account = rest.CopyConfig(account)
+	account.QPS = -1
+	client, err := metadata.NewForConfig(account)
+	c.must(err, "making a client")
+	dependents := client.Resource(configMaps).Namespace(namespace)
+	ofKind := client.Resource(c.kind.GroupVersion().WithResource(c.kind.Plural)).Namespace(namespace)
+	return timed(func() {
+		c.each(n, func(i int) {
+			c.Delete(owners[i])
+			for j := range dependentsPerOwner {
+				dependent := fmt.Sprint(owners[i].GetName(), "-", j)
+				c.must(dependents.Delete(c.Context(), dependent, metav1.DeleteOptions{}), "deleting "+dependent)
+			}
+			patch := []byte(`{"metadata": {"finalizers": null}}`)
+			_, err := ofKind.Patch(c.Context(), owners[i].GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+			c.must(err, "taking a finalizer off")
+		})
 	})
 }
 
