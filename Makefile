@@ -24,7 +24,7 @@ DECISIONS := /api/|/charts/|/internal/(object|config|link|redact|version|plugin/
 MOSTLY_DECISIONS := ./internal/deletion
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 
-.PHONY: help build generate lint test test-race test-unit soak fuzz bench demo dev tools
+.PHONY: help build generate lint test test-race test-unit compat soak fuzz bench demo dev tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,6 +70,10 @@ test-e2e:
 test-unit: ## Run the tests that need no control plane
 	$(GO_TEST) -skip='^TestKeeper$$' $$(go list ./... | grep -vE '/test/(compat|e2e|soak)$$')
 
+# From the package's own directory, go test shows what a test prints.
+compat: build tools ## Print how each way of deleting ends, without Sexton and with it
+	@$(HARNESS) go test -C test/compat -vet=off -count=1 -run NoWayOfDeleting
+
 soak: build tools ## Play SOAK_HISTORIES random histories against a model
 	$(HARNESS) SOAK_HISTORIES=$(SOAK_HISTORIES) go test -count=1 -timeout=0 -v -run RandomHistories ./test/soak
 
@@ -81,7 +85,7 @@ fuzz: ## Run each fuzz test for FUZZ_TIME
 bench: build tools ## Measure latency, throughput and memory
 	$(HARNESS) go run ./test/bench $(BENCH_FLAGS)
 
-demo: bin/demo build tools ## Tell four stories, without Sexton and then with it
+demo: bin/demo build tools ## Tell five stories, without Sexton and then with it
 	@$(HARNESS) exec bin/demo
 
 dev: bin/demo build tools ## Run a control plane and Sexton until Ctrl-C

@@ -26,7 +26,7 @@ chart-files:
 	go run ./charts/readme charts/sexton
 
 helm: $(HELM4)
-test test-race test-unit test-alerts: helm
+test test-race test-unit test-alerts compat demo: helm
 
 test-alerts: ## Check the alerts and the dashboard's queries; needs promtool
 	PROMTOOL='$(PROMTOOL)' go test -vet=off -count=1 -tags=promtool -run=Promtool ./test/chart

@@ -3,10 +3,14 @@
 // A habit is a small make-believe operator that does what some real ones do (habits_*_test.go).
 // A scenario is a way to delete its resources (scenarios_test.go). Each pair of the two is a cell,
 // which runs twice: in a namespace that is opted in, and in a control namespace that is not.
-// The judge compares what is left in the two (judge_test.go).
+// The judge compares what is left in the two.
 //
 // All habits go through each scenario together, on one control plane. After each step the test
 // waits until the cluster has settled (settle_test.go), so no verdict depends on the machine's speed.
+//
+// A second test has one well-behaved cloud operator, and varies the tools instead. A way is how people delete
+// (ways_test.go), and a site is one installation for it to delete (ways_site_test.go). All sites go through
+// the same phases (ways_arena_test.go), and each is then compared with its control (ways_table_test.go).
 package compat
 
 import (
@@ -16,6 +20,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"sexton.dev/sexton/test/harness"
@@ -23,6 +28,15 @@ import (
 
 func TestMain(m *testing.M) {
 	harness.Main(m)
+}
+
+var turn sync.Mutex
+
+// takeTurn keeps the two big tests from running at once. Each keeps
+// two cores busy, and a webhook that is starved of time fails open.
+func takeTurn(t *testing.T) {
+	turn.Lock()
+	t.Cleanup(turn.Unlock)
 }
 
 func TestNothingGoesWorseThanWithoutSexton(t *testing.T) {
@@ -48,12 +62,9 @@ func TestNothingGoesWorseThanWithoutSexton(t *testing.T) {
 
 func TestCompatibilityPageHasEveryHabitAndItsProfile(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	page := compatibilityPage(t)
 	for _, h := range habits {
-		_, rest, found := strings.Cut(string(page), "\n| "+h.title+" |")
+		_, rest, found := strings.Cut(page, "\n| "+h.title+" |")
 		row, _, _ := strings.Cut(rest, "\n")
 		switch {
 		case !found:
@@ -62,6 +73,15 @@ func TestCompatibilityPageHasEveryHabitAndItsProfile(t *testing.T) {
 			t.Errorf("the row for %q does not name the profile %s", h.title, h.profile)
 		}
 	}
+}
+
+func compatibilityPage(t *testing.T) string {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
 }
 
 // A harm is one way in which Sexton's side of a cell went worse than the control.

@@ -52,6 +52,7 @@ func (c *cell) sides() []*side { return []*side{&c.sexton, &c.control} }
 
 func newStage(t *testing.T) *stage {
 	s := &stage{Env: harness.Private(t), t: t, cloud: newCloud()}
+	takeTurn(t)
 	s.PlainNamespace(operatorsNamespace)
 	s.PlainNamespace(elsewhere)
 	var kinds []*harness.Kind

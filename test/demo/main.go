@@ -1,4 +1,4 @@
-// Demo tells four stories on a real control plane, each first without Sexton
+// Demo tells five stories on a real control plane, each first without Sexton
 // and then with it, and fails if one ends differently. With -dev it runs the
 // same control plane for you to try things by hand.
 package main
@@ -53,6 +53,7 @@ func tellStories(s shell) {
 		return s.Kind(name, append(options, harness.InGroup(group), harness.NotOptedIn())...)
 	}
 	teardown := tornDownOperator{postgres: kind("Postgres", "sql.example.com")}
+	uninstall := uninstalledRelease{mysql: kind("MySQL", "mysql.example.com")}
 	leak := leakedDeployment{operator: operator("memcached")}
 	leak.memcached = kind("Memcached", "cache.example.com", harness.ManagedBy(leak.operator))
 	failing := failingFinalizer{operator: operator("ansible")}
@@ -60,7 +61,7 @@ func tellStories(s shell) {
 	stuck := stuckNamespace{services: kind("Service", cloudGroup), bindings: kind("Binding", cloudGroup)}
 	s.AwaitCollector(leak.memcached, failing.database, stuck.services, stuck.bindings)
 
-	for i, story := range []story{teardown, leak, failing, stuck} {
+	for i, story := range []story{teardown, uninstall, leak, failing, stuck} {
 		title, background := story.introduce()
 		fmt.Printf("\n\n%d. %s\n\n%s\n", i+1, title, background)
 		fmt.Print("\nWithout Sexton\n\n")
@@ -70,7 +71,7 @@ func tellStories(s shell) {
 		story.with(s)
 		s.Sexton.Stop()
 	}
-	fmt.Println("\nAll four stories ended as they should. To try it by hand: make dev")
+	fmt.Println("\nAll five stories ended as they should. To try it by hand: make dev")
 }
 
 type story interface {

@@ -31,6 +31,14 @@ func (s shell) kubectl(args ...string) {
 	printIndented(result.Stderr + result.Stdout)
 }
 
+// helm returns whether Helm succeeded.
+func (s shell) helm(args ...string) bool {
+	fmt.Println("  $ helm", shellescape.QuoteCommand(args))
+	result := s.Helm(args...)
+	printIndented(result.Stderr + result.Stdout)
+	return result.Status == 0
+}
+
 // plugin runs kubectl-sexton, and returns its output.
 func (s shell) plugin(args ...string) string {
 	fmt.Println("  $ kubectl sexton", shellescape.QuoteCommand(args))

@@ -23,8 +23,8 @@ type stuckNamespace struct {
 
 func (stuckNamespace) introduce() (title, background string) {
 	return "The namespace that is stuck after an uninstall", fmt.Sprintf(
-		`A namespace with %d cloud Services and their Bindings is deleted. The operator
-runs out of memory, and somebody uninstalls it. Its finalizers remain.`, cloudPairs)
+		`An operator keeps running out of memory, and somebody uninstalls it. Its finalizers
+remain on %d cloud Services and their Bindings. Then their namespace is deleted.`, cloudPairs)
 }
 
 func (n stuckNamespace) install(s shell, name string) *harness.Operator {
@@ -34,20 +34,18 @@ func (n stuckNamespace) install(s shell, name string) *harness.Operator {
 }
 
 func (n stuckNamespace) play(s shell, operator *harness.Operator, namespace string) {
-	var last *harness.Object
 	for i := range cloudPairs {
 		name := fmt.Sprintf("db-%02d", i)
 		service := s.Create(n.services.New(namespace, name, harness.Field("spec.plan", "standard")))
 		operator.AddFinalizer(service, "service."+cloudGroup)
 		operator.SetStatus(service, map[string]any{"instanceID": fmt.Sprintf("crn:db:%04d", 7100+i)})
 		binding := s.Create(n.bindings.New(namespace, name, harness.Field("spec.serviceName", name)))
-		last = operator.AddFinalizer(binding, "binding."+cloudGroup)
+		operator.AddFinalizer(binding, "binding."+cloudGroup)
 	}
 	operator.CrashLoop()
-	s.kubectl("delete", "namespace", namespace, "--wait=false")
-	s.Await(last, "is terminating", harness.Terminating)
 	s.say("The operator is crash-looping. Now it is uninstalled.")
 	operator.Uninstall()
+	s.kubectl("delete", "namespace", namespace, "--wait=false")
 }
 
 func (n stuckNamespace) without(s shell) {
@@ -70,7 +68,7 @@ func (n stuckNamespace) with(s shell) {
 	n.play(s, operator, namespace)
 	start := time.Now()
 	s.AwaitGone(harness.Namespace(namespace))
-	s.say("The namespace was gone %s after the uninstall.", since(start))
+	s.say("The namespace was gone after %s.", since(start))
 
 	withID := slices.DeleteFunc(s.Records(n.services), func(record v1alpha1.Cleanup) bool {
 		return !strings.Contains(s.Manifest(&record), "crn:db:")
