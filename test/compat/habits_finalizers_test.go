@@ -113,8 +113,6 @@ var hasUsersWriteItsFinalizer = habit{
 	title:    "Has users write its finalizers",
 	kind:     "Application",
 	manifest: []harness.Edit{withFinalizer},
-	// Sexton never sees the operator add the finalizer, so it cannot know that it has gone.
-	neverReleased: true,
 	reconcile: func(w *work) {
 		switch {
 		case !w.terminating():

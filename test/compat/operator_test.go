@@ -62,6 +62,10 @@ func newOperator(t *testing.T, env *harness.Env, h habit, outside *cloud) *opera
 	return o
 }
 
+func (o *operator) isOptedIn(kind string) bool {
+	return kind == o.kind || kind == o.childKind && o.childIsOptedIn
+}
+
 func (o *operator) family(namespace, name string) family {
 	f := family{namespace: namespace, name: name}
 	if o.childKind != "" {
@@ -97,6 +101,16 @@ func (o *operator) deploy() {
 	}
 	account.Grant("", rights...)
 	o.install = account.Deploy()
+}
+
+// uninstall overrides no refusal. Every owner is alive, so Sexton may only warn.
+func (o *operator) uninstall() {
+	o.install.StopPod()
+	o.env.Delete(o.install.Deployment)
+	o.env.Delete(o.install.ServiceAccount)
+	for _, grant := range o.install.Grants {
+		o.env.Delete(grant)
+	}
 }
 
 // start runs the operator's program in the pod.

@@ -26,7 +26,7 @@ var scenarios = []*scenario{
 		act: func(s *stage, cells []*cell) {
 			for _, o := range s.operators {
 				o.stop()
-				o.install.Uninstall()
+				o.uninstall()
 			}
 			s.deleteOwners(cells)
 			s.awaitReleases(cells)
@@ -108,9 +108,9 @@ func (s *stage) awaitReleases(cells []*cell) {
 	s.settleWith(func(w *world) []string {
 		var pending []string
 		for _, c := range cells {
-			for _, owner := range c.sexton.owners {
-				if current := w.objects[owner.GetUID()]; current != nil && !c.operator.neverReleased {
-					pending = append(pending, "Sexton has not released "+describe(current))
+			for _, object := range w.byNamespace[c.sexton.namespace] {
+				if c.operator.isOptedIn(object.Kind) && !c.operator.neverReleased {
+					pending = append(pending, "Sexton has not released "+describe(object))
 				}
 			}
 		}

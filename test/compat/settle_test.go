@@ -101,14 +101,22 @@ func (w *world) isGarbage(object *metav1.PartialObjectMetadata) bool {
 }
 
 // goesWithItsNamespace tells whether the namespace controller has to delete an object now.
-// While the operators are busy, Sexton holds back all but the owners.
+// While the operators are busy and have a clean-up to do there, Sexton holds back all that has no clean-up of its own.
 func (s *stage) goesWithItsNamespace(w *world, object *metav1.PartialObjectMetadata) bool {
 	namespace := w.namespaces[object.Namespace]
 	if namespace == nil || namespace.DeletionTimestamp == nil {
 		return false
 	}
-	mayBeHeld := s.operatorsAreBusy && namespace.Labels[v1alpha1.ModeKey] != ""
-	return !mayBeHeld || slices.ContainsFunc(habits, func(h habit) bool { return h.kind == object.Kind })
+	optedIn := namespace.Labels[v1alpha1.ModeKey] != ""
+	mayBeHeld := s.operatorsAreBusy && optedIn && slices.ContainsFunc(w.byNamespace[object.Namespace], hasACleanup)
+	return !mayBeHeld || hasACleanup(object)
+}
+
+// hasACleanup tells whether an object has the finalizer of a habit's operator.
+func hasACleanup(object *metav1.PartialObjectMetadata) bool {
+	return slices.ContainsFunc(object.Finalizers, func(name string) bool {
+		return strings.HasSuffix(name, finalizerSuffix) && name != v1alpha1.Finalizer
+	})
 }
 
 // losesAFinalizer tells whether a terminating object has one that comes off without an operator's help.

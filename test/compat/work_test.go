@@ -38,8 +38,10 @@ func (f family) child() *harness.Object { return f.childKind.New(f.namespace, f.
 // strangersFinalizer belongs to no controller, so it stays.
 const strangersFinalizer = "stranger.example.com/hold"
 
+const finalizerSuffix = "/cleanup"
+
 // finalizerOf is the operator's finalizer for an object of its API group.
-func finalizerOf(o *harness.Object) string { return o.GroupVersionKind().Group + "/cleanup" }
+func finalizerOf(o *harness.Object) string { return o.GroupVersionKind().Group + finalizerSuffix }
 
 func hasFinalizer(o *harness.Object) bool { return slices.Contains(o.GetFinalizers(), finalizerOf(o)) }
 
