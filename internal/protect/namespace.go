@@ -128,6 +128,12 @@ func (c Cluster) cleanupsNeeding(namespace config.Namespace) []Cleanup {
 	for _, need := range c.needsAsPart(everyAccount) {
 		cleanups = append(cleanups, need.Cleanup)
 	}
+	return append(cleanups, c.cleanupsNamingInto(namespace)...)
+}
+
+// cleanupsNamingInto lists the clean-ups outside a namespace whose owner names something in it.
+func (c Cluster) cleanupsNamingInto(namespace config.Namespace) []Cleanup {
+	var cleanups []Cleanup
 	for _, cleanup := range c.cleanupsOf(c.withAllNaming(c.Objects.NamingFromOutside(namespace.Name))) {
 		if cleanup.Owner.Namespace != namespace.Name && c.reaches(cleanup, namespace.Name) {
 			cleanups = append(cleanups, cleanup)
@@ -327,6 +333,11 @@ func (c Cluster) neededFirst(namespace config.Namespace, target Target, username
 	var cleanups []Cleanup
 	for _, need := range c.needsOf(target, username) {
 		cleanups = append(cleanups, need.Cleanup)
+	}
+	if isRole(target.Meta) {
+		// Only an API call could tell which role lets an operator read what its owner names here, so all wait.
+		ofAnother := func(cleanup Cleanup) bool { return !c.isOperator(username, cleanup) }
+		cleanups = append(cleanups, filter(c.cleanupsNamingInto(namespace), ofAnother)...)
 	}
 	awaited := c.awaited(namespace, cleanups, true)
 	return holdFor(namespace, HoldsForOthers, awaited).Explanation, len(awaited) > 0

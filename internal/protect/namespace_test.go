@@ -158,6 +158,28 @@ func TestOperatorsNamespaceKeepsOnlyWhatPendingCleanupsElsewhereNeed(t *testing.
 	}
 }
 
+func TestOperatorKeepsItsRightsInANamespaceWhereAnOwnerNamesSomething(t *testing.T) {
+	credentials := fixture.Object(fixture.Secret, "depot/cloud")
+	bindings := &object.Resource{Group: config.RBACGroup, Kind: "RoleBinding", Namespaced: true}
+	reader := protect.Part{Account: config.Account{Namespace: "plain", Name: "manager"}, Only: "depot"}
+	rights := []protect.Target{
+		{Meta: fixture.Object(fixture.Role, "depot/reader")},
+		{Meta: fixture.Object(bindings, "depot/reader"), Parts: []protect.Part{reader}},
+	}
+	for owner, held := range map[*object.Meta]bool{
+		memcached("shop/pending", deleted, naming(credentials)): true,
+		memcached("shop/live", naming(credentials)):             false,
+		memcached("shop/names-nothing", deleted):                false,
+	} {
+		cluster, namespace := deleteNamespace(newCluster([]string{"operator=plain/manager"}, owner), "depot", "", 0)
+		for _, target := range rights {
+			if _, refused := cluster.Refusal(cluster.Hold(namespace), target, "kubernetes"); refused != held {
+				t.Errorf("%s: refused is %v for %s", owner, refused, target)
+			}
+		}
+	}
+}
+
 func TestNamespaceLengthensItsTimeoutOnlyAsFarAsTheKindAllows(t *testing.T) {
 	metadata := fixture.NamespaceNamed("shop")
 	metadata.Annotations = map[string]string{v1alpha1.TeardownTimeoutKey: "3650d"}

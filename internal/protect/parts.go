@@ -43,13 +43,20 @@ func (p Part) isOf(account config.Account) bool {
 	return p.Account == account || p.Account == config.Account{Namespace: account.Namespace}
 }
 
-// serves reports whether one of an owner's operators runs on the part.
-func (p Part) serves(operators []config.Account, owner *object.Meta) bool {
-	if p.Account.Name == "" && p.Account.Namespace == owner.Namespace {
+// serves reports whether one of a clean-up's operators needs a part for that clean-up.
+func (c Cluster) serves(p Part, operators []config.Account, cleanup Cleanup) bool {
+	home := cleanup.Owner.Namespace
+	switch {
+	case p.Account.Name == "" && p.Account.Namespace == home:
 		return false // The owners in a namespace are deleted with it, and go first.
+	case !slices.ContainsFunc(operators, p.isOf):
+		return false
+	case p.Only == "" || p.Only == p.Account.Namespace || p.Only == home:
+		return true
 	}
-	matters := p.Only == "" || p.Only == p.Account.Namespace || p.Only == owner.Namespace
-	return matters && slices.ContainsFunc(operators, p.isOf)
+	// What the owner names in a third namespace is of no use without the right to read it.
+	isThere := func(key object.Key) bool { return key.Namespace == p.Only }
+	return c.reaches(cleanup, p.Only) && slices.ContainsFunc(c.namedBy(cleanup.Owner), isThere)
 }
 
 var (

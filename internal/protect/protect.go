@@ -180,7 +180,7 @@ func (c Cluster) needsAsPart(target Target) []Need {
 		for _, cleanup := range c.cleanupsOfKind(p) {
 			accounts := c.operatorsOf(cleanup)
 			for i, part := range target.Parts {
-				if part.serves(accounts, cleanup.Owner) {
+				if c.serves(part, accounts, cleanup) {
 					needs = append(needs, Need{Cleanup: cleanup, Part: &target.Parts[i]})
 				}
 			}
