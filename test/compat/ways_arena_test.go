@@ -93,8 +93,10 @@ func everySite(*site) bool { return true }
 
 // install sets up every site, and returns once Sexton guards the operators.
 func (a *arena) install() {
-	// A new collector knows every kind, and the flag gives Kubernetes' controllers their usual accounts.
-	if err := a.Plane.RestartControllerManager("--use-service-account-credentials"); err != nil {
+	// A new collector knows every kind. Kubernetes' controllers get their usual accounts, and the
+	// namespace controller gets no more workers than two cores can serve beside the webhooks.
+	err := a.Plane.RestartControllerManager("--use-service-account-credentials", "--concurrent-namespace-syncs=2")
+	if err != nil {
 		a.t.Fatalf("restarting the controller manager: %v", err)
 	}
 	comesFirst := func(s *site) bool { return s.control || s.setup.beforeOptIn }
@@ -149,7 +151,11 @@ const sextonsGrace = 10 * time.Second
 // deleteWhileTheCloudIsSlow lets the tools, Kubernetes and Sexton do all that they can before any
 // clean-up ends. Otherwise they would race the operator, and a control would end differently from run to run.
 func (a *arena) deleteWhileTheCloudIsSlow() {
-	a.each(everySite, func(s *site) { s.way.first(s) })
+	// Deleted namespaces keep the API server busy, so they come last.
+	losesItsNamespace := func(s *site) bool { return s.isToGo(s.namespaces[0]) }
+	first := func(s *site) { s.way.first(s) }
+	a.each(func(s *site) bool { return !losesItsNamespace(s) }, first)
+	a.each(losesItsNamespace, first)
 	graceEnds := time.Now().Add(sextonsGrace + time.Second)
 	a.await(func(s *site, v survey) string {
 		s.retry(v)
