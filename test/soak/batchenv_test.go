@@ -141,15 +141,31 @@ func (e *batchEnv) startSexton() {
 
 // awaitMemory waits until Sexton has learned the undeclared operators from the samples, before any is uninstalled.
 func (e *batchEnv) awaitMemory() {
-	example := harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")
 	for _, kind := range model.Kinds {
-		remembers := func(lease harness.Object) bool {
-			return strings.Contains(lease.GetAnnotations()[v1alpha1.RememberedKey], e.kinds[kind.Name].Name)
+		if kind.Undeclared {
+			e.awaitRemembered(e.operators[kind.Operator], e.kinds[kind.Name].Name)
 		}
-		e.Eventually("Sexton remembers the operator of "+kind.Name, func() bool {
-			return !kind.Undeclared || slices.ContainsFunc(e.List(example), remembers)
-		})
 	}
+}
+
+// awaitUninstallsNoted keeps a crash in the next round from making Sexton miss when an operator went.
+func (e *batchEnv) awaitUninstallsNoted(round model.Round) {
+	for i, health := range round.Operators {
+		if health == model.Uninstalled && !round.Closing {
+			e.awaitRemembered(e.operators[i], `"gone":true`)
+		}
+	}
+}
+
+// awaitRemembered waits until the Lease in which Sexton remembers an operator has some text.
+func (e *batchEnv) awaitRemembered(operator *harness.Operator, text string) {
+	example := harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")
+	e.Eventually("Sexton remembers "+operator.ID()+" with "+text, func() bool {
+		return slices.ContainsFunc(e.List(example), func(lease harness.Object) bool {
+			stored := lease.GetAnnotations()[v1alpha1.RememberedKey]
+			return strings.Contains(stored, strconv.Quote(operator.ID())) && strings.Contains(stored, text)
+		})
+	})
 }
 
 func (e *batchEnv) awaitKinds() {

@@ -109,6 +109,7 @@ func playBatch(t *testing.T, seeds []uint64, total *tally) {
 		}
 		if round.Sexton != model.Stopped {
 			b.checkRefusals(round)
+			b.awaitUninstallsNoted(round)
 		}
 	}
 	last := rounds[len(rounds)-1]

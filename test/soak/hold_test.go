@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -194,6 +195,8 @@ func (e *holdEnv) judge(cluster view, c *heldCase, want stage) (v verdict) {
 		judgeHold(e.t.Context(), &v, e.API, c.name)
 	}
 	v.await(want < refused || tried, "Kubernetes has not tried to empty the namespace")
+	marked := namespace != nil && namespace.Annotations[v1alpha1.TeardownKey] != ""
+	v.await(want < ownerDeleted || marked, "the namespace lacks the mark of its hold")
 	v.await(want < ownerDeleted || owner != nil && owner.DeletionTimestamp != nil, "the owner is not being deleted")
 	return v
 }

@@ -117,7 +117,7 @@ func (i *holdInjector) expectToHaveFailed(t *testing.T, controls []*heldCase) {
 	t.Helper()
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	t.Logf("A hold takes these calls: %v\nAll holds share these: %v", i.calls[controls[0].name], i.calls[""])
+	t.Logf("A hold takes calls of %d shapes, and all holds share %d", len(i.calls[controls[0].name]), len(i.calls[""]))
 	var writes int
 	for shape := range i.calls[controls[0].name] {
 		if slices.ContainsFunc(controls, func(c *heldCase) bool { return i.calls[c.name][shape] == 0 }) {

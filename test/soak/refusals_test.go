@@ -87,7 +87,8 @@ var (
 	deadlinePattern    = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
 	wayOutPattern      = regexp.MustCompile(regexp.QuoteMeta(v1alpha1.AllowDeleteKey))
 	holdsWayOutPattern = regexp.MustCompile(regexp.QuoteMeta(v1alpha1.TeardownTimeoutKey))
-	holdPattern        = regexp.MustCompile(`Sexton holds.*\.cache\.example\.com`)
+	holdPattern        = regexp.MustCompile(`Sexton holds`)
+	crdPattern         = regexp.MustCompile(`\w+\.cache\.example\.com`)
 )
 
 // judgeAnswer only awaits the answer, since the guard learns of a change a moment later.
@@ -110,6 +111,8 @@ func judgeHold(ctx context.Context, v *verdict, api client.Client, namespace str
 	err := api.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.DryRunAll)
 	v.forbid(err == nil, "leak: a clean-up is pending, but nothing keeps Kubernetes from emptying the namespace")
 	v.requireWords(err, holdPattern, deadlinePattern, holdsWayOutPattern)
+	// A replica that has just started refuses before it has read the owners.
+	v.await(err == nil || crdPattern.MatchString(err.Error()), "this refusal names no CRD: %v", err)
 }
 
 func (v *verdict) requireWords(refusal error, patterns ...*regexp.Regexp) {

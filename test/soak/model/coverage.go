@@ -79,9 +79,9 @@ var Cases = []Case{
 }
 
 // Covering returns at least count seeds of one batch, whose histories have every case between them.
-// It returns nil if none of the first hundred batches has every case.
+// It returns nil if none of the first thousand batches has every case.
 func Covering(count int) []uint64 {
-	for first := uint64(0); first < 100*BatchSize; first += BatchSize {
+	for first := uint64(0); first < 1000*BatchSize; first += BatchSize {
 		worlds := playBatch(first)
 		missing := slices.Clone(Cases)
 		var seeds []uint64

@@ -56,13 +56,13 @@ const (
 	Refused
 )
 
-// answerFor is about what an owner's clean-up needs. The guard refuses a person only if it knows the operator,
-// and nothing ties the protected finalizer to an operator that is not declared.
+// answerFor is about what an owner's clean-up needs. The guard refuses a person only if it knows the operator
+// of each finalizer, and no sample has tied the protected one to an operator that is not declared.
 func (w *World) answerFor(o *Owner) Answer {
 	switch {
 	case !w.protects(o):
 		return Passes
-	case o.Kind.Undeclared && !o.Finalized:
+	case o.Kind.Undeclared && o.Guarded:
 		return Either
 	}
 	return Refused

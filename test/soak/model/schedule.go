@@ -138,11 +138,16 @@ func Schedule(seed uint64) []Round {
 	})
 	optedOut := oneOf(random, mayOptOut...).Name
 	during(2, func(c *Conditions) { c.OptedOut = optedOut })
-	during(3, func(c *Conditions) { c.Operators[0] = Uninstalled })
 	during(3, func(c *Conditions) { c.Operators[1] = CrashLooping })
 	during(2, func(c *Conditions) { c.Sexton = Crashing })
 	during(1, func(c *Conditions) { c.Sexton = Stopped })
 	during(3, func(c *Conditions) { c.Sexton = Stopped })
+	for !uninstallIsWatched(conditions) {
+		for i := range conditions {
+			conditions[i].Operators[0] = Healthy
+		}
+		during(3, func(c *Conditions) { c.Operators[0] = Uninstalled })
+	}
 	during(5, func(c *Conditions) { c.Swapped = true })
 	for i := random.IntN(len(conditions)); i < len(conditions); i++ {
 		conditions[i].Upgraded = true
@@ -182,6 +187,13 @@ func Schedule(seed uint64) []Round {
 	last.Operators[1] = Uninstalled
 	add(last, Pause)
 	return rounds
+}
+
+// uninstallIsWatched reports whether the first operator is uninstalled, and Sexton runs at that moment. Otherwise
+// Sexton could not tell an undeclared operator's last writes from those of a successor, and would call it Unknown.
+func uninstallIsWatched(conditions []Conditions) bool {
+	i := slices.IndexFunc(conditions, func(c Conditions) bool { return c.Operators[0] == Uninstalled })
+	return i >= 0 && conditions[i].Sexton != Stopped && conditions[max(i-1, 0)].Sexton != Stopped
 }
 
 // steady is the conditions at the start and at the end of their round.
