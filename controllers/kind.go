@@ -200,9 +200,10 @@ func (r *KindReconciler) settingsChanged(ctx context.Context, current *config.Se
 // it need no longer hear of stays in its scope until the next change, which halves the writes.
 func startsToEnforce(name string, previous, current *config.Set) bool {
 	enforces := func(policies *config.Set) bool {
-		return policies != nil && !policies.Namespace(name).Gone && policies.Namespace(name).Mode >= config.Misconfigured
+		namespace := policies.Namespace(name)
+		return !namespace.Gone && namespace.Mode >= config.Misconfigured
 	}
-	return enforces(current) && !enforces(previous)
+	return enforces(current) && (previous == nil || !enforces(previous))
 }
 
 func sameSettings(a, b *config.Policy) bool {

@@ -52,8 +52,10 @@ func (h guardHandler) act(ctx context.Context, target protect.Target, by protect
 	case verdict.Unmark || verdict.Refuses() && by.Collector:
 		h.FollowUps.Add(protect.FollowUp{Target: &target, By: by, Since: h.Clock.Now()})
 	case verdict.StopsOperator && !verdict.Refuses():
-		message := fmt.Sprintf("%s asked to delete it. %s", object.Clip(by.Username), verdict.Warnings[0].Message)
-		h.Events.Record(ctx, kube.NewEvent(target.Meta, protect.OperatorDeleted, message).WithFix(verdict.Warnings[0].Fix))
+		warning := verdict.Warnings[0]
+		message := fmt.Sprintf("%s deleted %s in spite of this warning: %s",
+			object.Clip(by.Username), target, warning.Message)
+		h.Events.Record(ctx, kube.NewEvent(target.Meta, protect.OperatorDeleted, message).WithFix(warning.Fix))
 	}
 }
 

@@ -84,7 +84,8 @@ func (s *search) readReference(key string, fields map[string]any) {
 	builtIn, isBuiltIn := builtInKindIn(stem)
 	switch {
 	case text("kind") != "":
-		version, _ := schema.ParseGroupVersion(text("apiVersion")) // Without a group, any kind of that name may be meant.
+		// Without a group, any kind of that name may be meant.
+		version, _ := schema.ParseGroupVersion(text("apiVersion"))
 		mention.Kind = text("kind")
 		mention.Group = cmp.Or(text("apiGroup"), text("group"), version.Group)
 	case isBuiltIn:

@@ -22,7 +22,8 @@ func namedIn(t *testing.T, spec string, settings ...string) string {
 	policies := fixture.Cluster(config.Options{}, fixture.Enforced(fixture.Memcached, settings...),
 		fixture.Definition(fixture.Backup), fixture.Definition(provider), fixture.Definition(foreign))
 	whole := &unstructured.Unstructured{}
-	if err := yaml.Unmarshal([]byte("{metadata: {namespace: shop, name: cache}, spec: "+spec+"}"), &whole.Object); err != nil {
+	manifest := "{metadata: {namespace: shop, name: cache}, spec: " + spec + "}"
+	if err := yaml.Unmarshal([]byte(manifest), &whole.Object); err != nil {
 		t.Fatal(err)
 	}
 	p := policies.Kind(fixture.Memcached.GroupKind())

@@ -86,8 +86,8 @@ func TestGuardRefusesWhileACleanupIsPendingOrItsAppIsBeingRemoved(t *testing.T) 
 		"one with the finalizer": {
 			target: fixture.With(secret, fixture.Finalizers(v1alpha1.NeededFinalizer)), owner: pending, want: passes,
 		},
-		"one under refuse":                 {target: secret, owner: live, setting: "guard-operator=refuse", want: warns},
-		"one that the operator may delete": {target: secret, owner: pending, setting: "operator=", want: passes},
+		"one under refuse":           {target: secret, owner: live, setting: "guard-operator=refuse", want: warns},
+		"one, and no known operator": {target: secret, owner: pending, setting: "operator=", want: passes},
 	} {
 		got, why := guard(t, newCluster(strings.Fields(c.setting), c.owner), c.target, c.by)
 		wayOut := strings.Contains(why.Message, v1alpha1.AllowDeleteKey)

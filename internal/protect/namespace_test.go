@@ -58,7 +58,8 @@ func TestStagesOfADeletedNamespaceAndTheirDeadlines(t *testing.T) {
 		if c.owner != nil {
 			objects = append(objects, c.owner)
 		}
-		cluster, namespace := deleteNamespace(newCluster(strings.Fields(c.setting), objects...), "shop", c.mark, c.after)
+		cluster := newCluster(strings.Fields(c.setting), objects...)
+		cluster, namespace := deleteNamespace(cluster, "shop", c.mark, c.after)
 
 		hold := cluster.NextHold(namespace, c.remains)
 
@@ -82,6 +83,7 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 	cluster, namespace := deleteNamespace(newCluster(nil, store, left, right, first, second), "depot", "", 0)
 	cluster.Operators = operators{parts: []object.Key{parent.Key(), second.Key()}}
 	hold := cluster.Hold(namespace)
+	settings := fixture.Object(fixture.ConfigMap, "depot/settings")
 	allowed := fixture.Annotation(v1alpha1.AllowDeleteKey, "true")
 
 	for name, c := range map[string]struct {
@@ -90,7 +92,7 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 	}{
 		"an owner":                      {object: second, goes: true, stalled: true},
 		"owners that need each other":   {object: left, goes: true, stalled: true},
-		"a finalizer on a built-in":     {object: fixture.Object(fixture.ConfigMap, "depot/x", finalized), goes: true, stalled: true},
+		"a finalizer on a built-in":     {object: fixture.With(settings, finalized), goes: true, stalled: true},
 		"what a person lets go":         {object: fixture.With(secret, allowed), goes: true, stalled: true},
 		"an owner that another names":   {object: first},
 		"a sibling that an owner names": {object: store},
@@ -100,7 +102,7 @@ func TestWhatWaitsInADeletedNamespace(t *testing.T) {
 		"a grandchild": {
 			object: fixture.Object(fixture.Deployment, "depot/part", fixture.References(store.AsOwner())),
 		},
-		"anything else": {object: fixture.Object(fixture.ConfigMap, "depot/x")},
+		"anything else": {object: settings},
 		"an owner's own workload": {
 			object: fixture.Object(fixture.Deployment, "depot/db", fixture.References(first.AsOwner())),
 		},
@@ -137,7 +139,8 @@ func TestOperatorsNamespaceKeepsOnlyWhatPendingCleanupsElsewhereNeed(t *testing.
 		"not opted in":           {memcached("nowhere/a", deleted, naming(credentials)), "plain/manager", false},
 		"a stranger's namespace": {memcached("shop/a", deleted, naming(credentials)), "depot/manager", false},
 		"pending for too long": {
-			memcached("shop/a", fixture.Deleted(fixture.Now.Add(-time.Hour)), naming(credentials)), "plain/manager", false,
+			memcached("shop/a", fixture.Deleted(fixture.Now.Add(-time.Hour)), naming(credentials)),
+			"plain/manager", false,
 		},
 	} {
 		cluster, namespace := deleteNamespace(newCluster([]string{"operator=" + c.operator}, c.owner), "plain", "", 0)

@@ -81,7 +81,8 @@ func TestHowLongANeededObjectIsHeld(t *testing.T) {
 		needed := newCluster(strings.Fields(c.setting), c.owner).Needed(c.object)
 		end := fixture.Now.Add(c.want)
 		needed.Now = end.Add(-time.Second)
-		if before := needed.Decide(); c.want != none && (before.Change != link.FinalizerStays || !before.Wake.Equal(end)) {
+		before := needed.Decide()
+		if c.want != none && (before.Change != link.FinalizerStays || !before.Wake.Equal(end)) {
 			t.Errorf("%s: want a hold until %s, got %+v", name, end, before)
 		}
 		needed.Now = end
@@ -92,7 +93,8 @@ func TestHowLongANeededObjectIsHeld(t *testing.T) {
 }
 
 func TestNeededObjectStaysForAnOwnerThatItsNamespaceHasYetToDelete(t *testing.T) {
-	cluster, _ := deleteNamespace(newCluster(nil, memcached("shop/cache", naming(deletedSecret))), "shop", "", time.Minute)
+	owner := memcached("shop/cache", naming(deletedSecret))
+	cluster, _ := deleteNamespace(newCluster(nil, owner), "shop", "", time.Minute)
 	if decision := cluster.Needed(deletedSecret).Decide(); decision.Hold == nil {
 		t.Errorf("got %+v", decision)
 	}

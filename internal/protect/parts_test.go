@@ -49,14 +49,14 @@ func TestWhichBindingsDoAnothersJob(t *testing.T) {
 		others   []binding
 		replaced bool
 	}{
-		"none":                            {nil, false},
-		"a cluster-wide one":              {[]binding{grant("", 0, "*")}, true},
-		"two together":                    {[]binding{grant("shop", 0, "secrets"), grant("", 0, "pods", "services")}, true},
-		"a later, narrower one":           {[]binding{grant("shop", time.Hour, "secrets", "pods")}, true},
-		"a narrower one":                  {[]binding{grant("shop", 0, "secrets", "pods")}, false},
-		"a later one for one rule":        {[]binding{grant("shop", time.Hour, "pods")}, false},
-		"a later one, not for the owners": {[]binding{grant("shop", time.Hour, "pods", "services")}, false},
-		"one in another namespace":        {[]binding{grant("depot", time.Hour, "*")}, false},
+		"none":                      {nil, false},
+		"a cluster-wide one":        {[]binding{grant("", 0, "*")}, true},
+		"two together":              {[]binding{grant("shop", 0, "secrets"), grant("", 0, "pods", "services")}, true},
+		"a later, narrower one":     {[]binding{grant("shop", time.Hour, "secrets", "pods")}, true},
+		"a narrower one":            {[]binding{grant("shop", 0, "secrets", "pods")}, false},
+		"a later one for one rule":  {[]binding{grant("shop", time.Hour, "pods")}, false},
+		"later, not for the owners": {[]binding{grant("shop", time.Hour, "pods", "services")}, false},
+		"one in another namespace":  {[]binding{grant("depot", time.Hour, "*")}, false},
 	} {
 		if got := old.replacedBy(c.others, fixture.Secret); got != c.replaced {
 			t.Errorf("%s: got %v", name, got)

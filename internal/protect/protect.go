@@ -1,8 +1,8 @@
 // Package protect holds one rule: while a clean-up is pending, what it needs cannot be deleted.
 //
 // This file says when a clean-up is pending, and what it needs. The rule is then applied in three ways:
-// to the emptying of a deleted namespace (namespace.go), to any other delete (guard.go), and by a
-// finalizer on what may be deleted a moment too early (needed.go). Only read_*.go and write_*.go do I/O.
+// to the emptying of a deleted namespace (stages.go, namespace.go), to any other delete (guard.go, crd.go),
+// and by a finalizer on what may be deleted a moment too early (needed.go). Only read_*.go and write_*.go do I/O.
 package protect
 
 import (

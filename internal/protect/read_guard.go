@@ -83,12 +83,13 @@ func (r Reader) refresh(ctx context.Context, c Cluster, needs []Need) (Cluster, 
 	}
 	c.Policies = policies
 	current := map[types.UID]*object.Meta{}
+	note := func(m *object.Meta) error {
+		current[m.UID] = m
+		return nil
+	}
 	for resource, names := range places {
 		for _, namespace := range fewLists(names) {
-			err = errors.Join(err, r.Live.Each(ctx, resource, namespace, metav1.ListOptions{}, func(m *object.Meta) error {
-				current[m.UID] = m
-				return nil
-			}))
+			err = errors.Join(err, r.Live.Each(ctx, resource, namespace, metav1.ListOptions{}, note))
 		}
 	}
 
@@ -174,7 +175,9 @@ func (r Reader) keptOperator(ctx context.Context, c Cluster, crd *config.Policy)
 	ofSameApp := func(account config.Account) bool {
 		workloads, err := parts.workloadsIn(ctx, account.Namespace)
 		errs = append(errs, err)
-		return slices.ContainsFunc(workloads, func(w workload) bool { return w.account == account && w.App.Is(crd.App) })
+		return slices.ContainsFunc(workloads, func(w workload) bool {
+			return w.account == account && w.App.Is(crd.App)
+		})
 	}
 	related := filter(c.keepable(), func(need Need) bool {
 		if need.Policy.Resource.Group == crd.Resource.Group || crd.App.Is(need.Policy.App) {

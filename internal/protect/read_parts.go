@@ -118,7 +118,8 @@ func (r *partsReader) inspect(ctx context.Context, account config.Account, owner
 // hasPods is true in doubt.
 func (r *partsReader) hasPods(ctx context.Context, account config.Account, owner *object.Meta) bool {
 	found := r.inspect(ctx, account, owner)
-	return found.Failure != "" || slices.ContainsFunc(found.Pods, func(p operator.Pod) bool { return p.StopsBy.IsZero() })
+	stays := func(pod operator.Pod) bool { return pod.StopsBy.IsZero() }
+	return found.Failure != "" || slices.ContainsFunc(found.Pods, stays)
 }
 
 // workloadsIn lists those that are not being deleted.
