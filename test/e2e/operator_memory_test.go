@@ -261,8 +261,8 @@ func TestMemoryOutlastsARestartAndATenantsAccountsCostOthersNothing(t *testing.T
 		s.Account(tenant, name).AddFinalizer(s.Create(s.memcached.New(tenant, name)), memcachedFinalizer)
 	}
 	s.CatchUp()
-	// The tenant's namespace may have to come into a webhook's scope, but no account of its.
-	if rewrites := generation() - before; rewrites > 2 {
+	// A match condition names five accounts of a namespace, and with the sixth it takes them all.
+	if rewrites := generation() - before; rewrites > 6 {
 		t.Errorf("the tenant's accounts rewrote the webhook configuration %d times", rewrites)
 	}
 
