@@ -1,19 +1,25 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
 
-func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
+func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 	env := harness.Shared(t)
 	kind := env.Kind("Database", releaseAfterGone("1s"))
 	ends := map[string]func(cloudTeam){
@@ -52,7 +58,108 @@ func TestHoldEndsWithItsOperatorItsDeadlineOrItsOptIn(t *testing.T) {
 	}
 }
 
-func TestHoldNeedsAWebhookButNoLeader(t *testing.T) {
+func TestTeardownTimeoutOfANamespaceIsNoLongerThanItsKindAllows(t *testing.T) {
+	env := harness.Shared(t)
+	c := newCloudTeam(t, env, env.Kind("Memcached", briefHold), "team", "")
+	c.Freeze()
+	db := c.Provision("db")
+	env.Update(c.namespace, harness.Annotation(v1alpha1.TeardownTimeoutKey, "3650d"))
+	env.CatchUp()
+
+	env.Delete(c.namespace)
+
+	env.AwaitGone(c.operator.Pod, c.Credentials)
+	env.RemoveFinalizer(db, harness.CloudFinalizer)
+}
+
+// readFaults go between Sexton and the API server. Watches and writes always pass.
+type readFaults struct {
+	throttled atomic.Bool
+	// slowRoles stands for so many Roles that listing them takes longer than a webhook may.
+	slowRoles atomic.Bool
+}
+
+func (f *readFaults) intercept(w http.ResponseWriter, r *http.Request, apiServer http.Handler) {
+	reads := r.Method == http.MethodGet && !r.URL.Query().Has("watch")
+	if reads && f.throttled.Load() {
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "too many requests", http.StatusTooManyRequests)
+		return
+	}
+	if reads && strings.Contains(r.URL.Path, rbacv1.GroupName) {
+		lifted := func(context.Context) (bool, error) { return !f.slowRoles.Load(), nil }
+		if wait.PollUntilContextCancel(r.Context(), 100*time.Millisecond, true, lifted) != nil {
+			return
+		}
+	}
+	apiServer.ServeHTTP(w, r)
+}
+
+func TestTeardownHoldOutlastsRestartsFailedReadsTyposAndPauses(t *testing.T) {
+	env := harness.Private(t)
+	// Dry runs stand in for the namespace controller, so that one wrong answer does not spoil the checks after it.
+	env.Plane.StopControllerManager()
+	var reads readFaults
+	env.Sexton.Kube = harness.Proxy(t, env.Sexton.Kube, reads.intercept)
+	env.Sexton.Start()
+	kind := env.Kind("Memcached")
+	c, db := heldTeam(t, env, kind, "team")
+	env.Delete(db)
+	held := func() bool { return strings.Contains(fmt.Sprint(c.tryEmptying()), "Sexton holds") }
+	annotate := func(object *harness.Object, key, value string) func(bool) {
+		return func(on bool) {
+			if on {
+				env.Update(object, harness.Annotation(key, value))
+			} else {
+				env.Update(object, harness.Annotation(key, ""))
+			}
+			env.CatchUp()
+		}
+	}
+	restart := func(on bool) {
+		if on {
+			c.operator.CrashLoop()
+		} else {
+			c.operator.Ready(6, time.Now())
+		}
+	}
+	faults := []struct {
+		name   string
+		period time.Duration
+		toggle func(on bool)
+	}{
+		{"a typo on the namespace", time.Second, annotate(c.namespace, v1alpha1.TeardownTimeoutKey, "30 min")},
+		{"a typo on the CRD", time.Second, annotate(kind.CRD, v1alpha1.ReleaseAfterGoneKey, "soon")},
+		{"Sexton's pause", time.Second, annotate(db, v1alpha1.PausedKey, "true")},
+		{"another tool's pause", time.Second, annotate(db, "strimzi.io/pause-reconciliation", "true")},
+		{"the operator's restart", harness.Quiet, restart},
+		{"429 for every read", 5 * time.Second, reads.throttled.Store},
+		{"slow lists of Roles", 5 * time.Second, reads.slowRoles.Store},
+	}
+
+	for _, fault := range faults {
+		env.Eventually("the namespace is held before "+fault.name, held)
+		fault.toggle(true)
+		if !lasts(t, fault.period, held) {
+			t.Errorf("%s ended the hold", fault.name)
+		}
+		fault.toggle(false)
+	}
+
+	t.Log("A namespace lengthens its hold to an hour at most, since the kind sets no time.")
+	annotate(c.namespace, v1alpha1.TeardownTimeoutKey, "3650d")(true)
+	env.Eventually("the namespace is held", held)
+	want := env.Get(c.namespace).GetDeletionTimestamp().Add(time.Hour)
+	if got := deadlineIn(fmt.Sprint(c.tryEmptying())); !got.Equal(want) {
+		t.Errorf("the hold ends at %s, want %s", got, want)
+	}
+	expectStanding(t, env, "the operator", append(c.parts(), c.operator.Pod, c.Credentials)...)
+	c.Thaw()
+	env.AwaitGone(db)
+	c.expectNoLeak()
+}
+
+func TestTeardownHoldNeedsAWebhookButNoLeader(t *testing.T) {
 	env := harness.Private(t)
 	env.Sexton.Start()
 	kind := env.Kind("Database", releaseAfterGone("1s"))

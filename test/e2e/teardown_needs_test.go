@@ -1,11 +1,12 @@
 package e2e
 
 import (
-	"os"
 	"slices"
 	"testing"
 	"time"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -44,31 +45,6 @@ func (s memcachedShop) ownerWithCredentials(name string, edits ...harness.Edit) 
 	return owner, secret
 }
 
-// helmRelease is a chart of plain objects, installed by the real Helm.
-type helmRelease struct {
-	env           *harness.Env
-	program, home string
-}
-
-func installChartOf(t *testing.T, env *harness.Env, namespace string, objects ...*harness.Object) helmRelease {
-	t.Helper()
-	r := helmRelease{env, os.Getenv("SEXTON_TEST_HELM"), namespace}
-	if r.program == "" {
-		t.Fatal("SEXTON_TEST_HELM does not name Helm: run `make test`")
-	}
-	chart := harness.WriteChart(t, t.TempDir(), objects...)
-	// Validating would download the schemas of every test's kinds.
-	result := env.Exec(r.program, "install", "shop", chart, "-n", namespace, "--disable-openapi-validation")
-	if result.Status != 0 {
-		t.Fatalf("helm install: %s", result.Stderr)
-	}
-	return r
-}
-
-func (r helmRelease) uninstall() harness.Result {
-	return r.env.Exec(r.program, "uninstall", "shop", "-n", r.home)
-}
-
 func (s memcachedShop) expectNothingReleased(t *testing.T) {
 	t.Helper()
 	s.CatchUp()
@@ -77,7 +53,7 @@ func (s memcachedShop) expectNothingReleased(t *testing.T) {
 	}
 }
 
-func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing.T) {
+func TestTeardownByHelmLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing.T) {
 	s := openShop(harness.Shared(t),
 		harness.Set("needs", "secrets = .spec.credentials.name,\n configmaps={name}-config"))
 	cache, secret := s.memcached.New(s.namespace, "cache", credentialsIn("cloud")), harness.Secret(s.namespace, "cloud")
@@ -87,9 +63,7 @@ func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing
 	s.awaitNeeded(secret, config)
 	s.terminal(t).ask(target("preview", secret)...).expect(report.Needed, "Memcached "+s.namespace+"/cache")
 
-	if result := release.uninstall(); result.Status != 0 {
-		t.Fatalf("helm uninstall: %s", result.Stderr)
-	}
+	release.expectUninstalled()
 
 	s.AwaitGone(other)
 	s.Consistently(neededGrace+time.Second, "the operator can read what it needs", func() bool {
@@ -108,7 +82,96 @@ func TestHelmUninstallLeavesTheCredentialsUntilTheOperatorHasFinished(t *testing
 	s.expectNothingReleased(t)
 }
 
-func TestEveryHoldOnANeededObjectEnds(t *testing.T) {
+func TestTeardownKeepsASecretThatASpecListsAndThatIsDeletedJustBeforeItsOwner(t *testing.T) {
+	env := harness.Shared(t)
+	c := newCloudTeam(t, env, env.Kind("Memcached"), "team", env.PlainNamespace("ops"))
+	unnamed := env.Create(harness.Secret(c.namespace.GetName(), "unnamed"))
+	c.Freeze()
+	db := c.Provision("db", harness.Field("spec.upstreams", []any{
+		map[string]any{"host": unnamed.GetName()},
+		map[string]any{"secretRef": map[string]any{"name": c.Credentials.GetName()}},
+	}))
+	env.Await(c.Credentials, "is marked as needed", markedNeeded)
+	env.Untouched(unnamed)
+
+	env.Delete(c.Credentials)
+	env.Delete(db)
+
+	env.Delete(unnamed)
+	if env.Find(unnamed) != nil {
+		t.Error("a Secret that no spec names was held")
+	}
+	env.Consistently(neededGrace+time.Second, "the Secret is there", func() bool {
+		return env.Find(c.Credentials) != nil
+	})
+	c.Thaw()
+	env.AwaitGone(db, c.Credentials)
+	c.expectNoLeak()
+}
+
+func inHelmRelease(name string) harness.Edit {
+	return func(o *harness.Object) {
+		harness.Label("app.kubernetes.io/managed-by", "Helm")(o)
+		harness.Annotation("meta.helm.sh/release-name", name)(o)
+		harness.Annotation("meta.helm.sh/release-namespace", o.GetNamespace())(o)
+	}
+}
+
+// A reinstall of the other Helm release would adopt a terminating Secret, and then lose it.
+func TestTeardownRefusesToDeleteASecretOfAnotherHelmReleaseAndGivesItNoFinalizer(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	own := s.Create(harness.Secret(s.namespace, "own", inHelmRelease("shop")))
+	foreign := s.Create(harness.Secret(s.namespace, "foreign", inHelmRelease("vault")))
+	cache := s.finalizedOwner("cache", inHelmRelease("shop"),
+		credentialsIn(own.GetName()), harness.Field("spec.tlsSecretName", foreign.GetName()))
+	s.awaitNeeded(own)
+	s.Untouched(foreign)
+	if refusal, _ := guardsAnswer(t, s.Client, foreign); refusal != "" {
+		t.Errorf("no clean-up is pending, and yet: %s", refusal)
+	}
+
+	s.Delete(cache)
+
+	s.CatchUp()
+	expectFullRefusal(t, awaitRefusal(t, s.Env, foreign), s.memcached, withDeadline)
+	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
+	s.AwaitGone(cache)
+	s.Untouched(foreign)
+	s.Delete(foreign)
+	s.AwaitGone(foreign)
+}
+
+func TestTeardownLetsANeededSecretGoIfTheOperatorDeletesItOrAPersonInsists(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	tidy, ofTidy := s.ownerWithCredentials("tidy")
+	overruled, ofOverruled := s.ownerWithCredentials("overruled")
+	s.Delete(tidy)
+	s.Delete(overruled)
+	s.CatchUp()
+
+	s.operator.Delete(ofTidy)
+	s.Delete(s.Update(ofOverruled, harness.Annotation(v1alpha1.AllowDeleteKey, "true")))
+
+	s.AwaitGone(ofTidy, ofOverruled)
+	s.staysStuck(tidy)
+	s.staysStuck(overruled)
+}
+
+func TestTeardownKeepsNoSecretForAnOwnerThatWasCreatedAfterItsDeletion(t *testing.T) {
+	s := openShop(harness.Shared(t), needsCredentials)
+	_, secret := s.ownerWithCredentials("living")
+	s.Delete(secret)
+	// Timestamps have whole seconds.
+	s.Throughout(2*time.Second, "the Secret is there", func() bool { return s.Find(secret) != nil })
+
+	latecomer := s.finalizedOwner("latecomer", credentialsIn(secret.GetName()))
+	s.Delete(latecomer)
+
+	s.AwaitGone(secret)
+	s.staysStuck(latecomer)
+}
+
+func TestTeardownEndsEveryHoldOnANeededObject(t *testing.T) {
 	s := openShop(harness.Shared(t), needsCredentials, harness.Set("teardown-timeout", "3s"), releaseAfterGone("1s"))
 	living, rotated := s.ownerWithCredentials("living")
 	paused, ofPaused := s.ownerWithCredentials("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
@@ -161,7 +224,7 @@ func TestEveryHoldOnANeededObjectEnds(t *testing.T) {
 	}
 }
 
-func TestOwnersThatNeedEachOtherBothGo(t *testing.T) {
+func TestTeardownOfOwnersThatNeedEachOtherTakesBoth(t *testing.T) {
 	s := openShop(harness.Shared(t), harness.Set("needs", "memcacheds.missing.example.com=.spec.peer"))
 	expectMention(t, "the Event", s.AwaitEvent(s.memcached.CRD, "BadSettings").Note, v1alpha1.NeedsKey, "no resource")
 	s.Configure(s.memcached, "needs", s.memcached.Name+"=.spec.peer")
@@ -179,7 +242,7 @@ func TestOwnersThatNeedEachOtherBothGo(t *testing.T) {
 	s.expectNothingReleased(t)
 }
 
-func TestNeededFinalizerIsTakenBack(t *testing.T) {
+func TestTeardownFinalizerOnANeededObjectIsTakenBack(t *testing.T) {
 	s := openShop(harness.Interruptible(t), needsCredentials)
 	moved, former := s.ownerWithCredentials("moved")
 	next := s.Create(harness.Secret(s.namespace, "next"))
@@ -226,7 +289,7 @@ func TestNeededFinalizerIsTakenBack(t *testing.T) {
 	s.AwaitGone(owner, held)
 }
 
-func TestSwitchingOffOrUninstallingEndsEveryHoldOnANeededObject(t *testing.T) {
+func TestTeardownHoldsEndWhenSextonIsSwitchedOffOrUninstalled(t *testing.T) {
 	s := openShop(harness.Private(t), needsCredentials)
 	s.startSexton()
 	_, marked := s.ownerWithCredentials("living")
@@ -246,6 +309,8 @@ func TestSwitchingOffOrUninstallingEndsEveryHoldOnANeededObject(t *testing.T) {
 	s.Sexton.Restart("--mode=enforce")
 	s.awaitNeeded(marked)
 	held = hold("second")
+	awaitRefusal(t, s.Env, s.operator.Deployment)
+	awaitRefusal(t, s.Env, s.memcached.CRD)
 	s.Sexton.Kill()
 	if result := s.terminal(t).run("uninstall", "--yes"); result.Status != 0 {
 		t.Fatalf("uninstall: %s%s", result.Stdout, result.Stderr)
@@ -253,9 +318,14 @@ func TestSwitchingOffOrUninstallingEndsEveryHoldOnANeededObject(t *testing.T) {
 	if s.Find(held) != nil || markedNeeded(s.Get(marked)) {
 		t.Error("uninstalling left sexton.dev/needed behind")
 	}
+	s.AwaitGone(harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton"))
+	expectUnguarded(t, s.Client, s.operator.Deployment, s.operator.ServiceAccount, s.memcached.CRD)
+	for _, lease := range s.List(harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")) {
+		t.Errorf("uninstalling left %s behind", harness.Describe(&lease))
+	}
 }
 
-func TestNeedsIsSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
+func TestTeardownNeedsAreSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
 	type schema = apiextensionsv1.JSONSchemaProps
 	object := func(field string, of schema) schema {
 		return schema{Type: "object", Properties: map[string]schema{field: of}}

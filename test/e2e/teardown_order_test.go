@@ -73,6 +73,11 @@ func (c cloudTeam) tryEmptying() error {
 func (c cloudTeam) expectCleanEnd() {
 	c.t.Helper()
 	c.AwaitGone(c.namespace)
+	c.expectNoLeak()
+}
+
+func (c cloudTeam) expectNoLeak() {
+	c.t.Helper()
 	if leaked := c.Databases(); len(leaked) > 0 {
 		c.t.Errorf("these databases have leaked: %v", leaked)
 	}
@@ -83,7 +88,7 @@ func (c cloudTeam) expectCleanEnd() {
 	}
 }
 
-func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
+func TestTeardownLetsAnOperatorFinishBeforeItsNamespaceTakesItAlong(t *testing.T) {
 	env := harness.Shared(t)
 	kind := env.Kind("Database")
 	inside := newCloudTeam(t, env, kind, "team", "")
@@ -112,7 +117,7 @@ func TestOperatorFinishesBeforeItsNamespaceTakesItAlong(t *testing.T) {
 	tenant.expectCleanEnd()
 }
 
-func TestHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
+func TestTeardownLetsHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
 	env := harness.Shared(t)
 	databases, backups := env.Kind("Database"), env.Kind("Backup", harness.NotOptedIn())
 	zones := env.Kind("Zone", harness.InGroup("dns.example.com"))
@@ -144,7 +149,7 @@ func TestHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
 	}
 }
 
-func TestPodsGoBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
+func TestTeardownTakesThePodsBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
 	env := harness.Shared(t)
 	c := newCloudTeam(t, env, env.Kind("Database"), "team", "")
 	c.Freeze()
@@ -161,18 +166,14 @@ func TestPodsGoBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
 	c.expectCleanEnd()
 }
 
-func TestAuditBadSettingsAndPausedOwnersHoldNoNamespace(t *testing.T) {
+func TestTeardownInAuditModeHoldsNoNamespace(t *testing.T) {
 	env := harness.Shared(t)
-	audited := env.Kind("Database", harness.Set("mode", string(v1alpha1.ModeAudit)))
-	mistyped, enforced := env.Kind("Queue", harness.Set("needs", "secrets")), env.Kind("Bucket")
+	audited := env.Kind("Memcached", harness.Set("mode", string(v1alpha1.ModeAudit)))
 	c := newCloudTeam(t, env, audited, "team", env.PlainNamespace("ops"))
 	c.Freeze()
-	c.operator.Grant("", audited.Rights(), mistyped.Rights(), enforced.Rights())
+	c.operator.Grant("", audited.Rights())
 	env.Configure(audited, "operator", c.operator.ID())
 	c.Provision("db")
-	c.operator.AddFinalizer(env.Create(mistyped.New(c.namespace.GetName(), "queue")), harness.CloudFinalizer)
-	paused := env.Create(enforced.New(c.namespace.GetName(), "bucket", harness.Annotation(v1alpha1.PausedKey, "true")))
-	c.operator.AddFinalizer(paused, harness.CloudFinalizer)
 	env.CatchUp()
 
 	env.Delete(c.namespace)
