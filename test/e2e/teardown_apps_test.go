@@ -3,7 +3,6 @@ package e2e
 import (
 	"cmp"
 	"maps"
-	"os"
 	"slices"
 	"testing"
 
@@ -12,26 +11,21 @@ import (
 
 // helmRelease is a chart of plain objects, installed by the real Helm.
 type helmRelease struct {
-	t             *testing.T
-	env           *harness.Env
-	program, home string
+	t    *testing.T
+	env  *harness.Env
+	home string
 }
 
 // installChartOf creates the objects, and adopts those that exist.
 func installChartOf(t *testing.T, env *harness.Env, namespace string, objects ...*harness.Object) helmRelease {
 	t.Helper()
-	r := helmRelease{t, env, os.Getenv("SEXTON_TEST_HELM"), namespace}
-	if r.program == "" {
-		t.Fatal("SEXTON_TEST_HELM does not name Helm: run `make test`")
-	}
 	chart := harness.WriteChart(t, t.TempDir(), manifestsOf(objects...)...)
 	// Validating would download the schemas of every test's kinds.
-	result := env.Exec(r.program, "install", "shop", chart, "-n", namespace,
-		"--take-ownership", "--disable-openapi-validation")
+	result := env.Helm("install", "shop", chart, "-n", namespace, "--take-ownership", "--disable-openapi-validation")
 	if result.Status != 0 {
 		t.Fatalf("helm install: %s", result.Stderr)
 	}
-	return r
+	return helmRelease{t, env, namespace}
 }
 
 // manifestsOf leaves out the status, and all metadata but the names.
@@ -48,7 +42,7 @@ func manifestsOf(objects ...*harness.Object) (manifests []*harness.Object) {
 }
 
 func (r helmRelease) uninstall() harness.Result {
-	return r.env.Exec(r.program, "uninstall", "shop", "-n", r.home)
+	return r.env.Helm("uninstall", "shop", "-n", r.home)
 }
 
 func (r helmRelease) expectUninstalled() {

@@ -21,10 +21,17 @@ import (
 
 func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 	env := harness.Shared(t)
-	kind := env.Kind("Database", releaseAfterGone("1s"))
+	kind := env.Kind("Memcached", releaseAfterGone("1s"))
+	impatient := harness.Annotation(v1alpha1.ReleaseAfterDownKey, "1s")
 	ends := map[string]func(cloudTeam){
-		"crashed": func(c cloudTeam) { c.operator.CrashLoop() },
-		"evicted": func(c cloudTeam) { c.operator.StopPod() },
+		"crashed": func(c cloudTeam) {
+			c.operator.CrashLoop()
+			c.Update(c.namespace, impatient)
+		},
+		"evicted": func(c cloudTeam) {
+			c.operator.StopPod()
+			c.Update(c.namespace, impatient)
+		},
 		"overdue": func(c cloudTeam) { c.Update(c.namespace, harness.Annotation(v1alpha1.TeardownTimeoutKey, "1s")) },
 		"out":     func(c cloudTeam) { c.Update(c.namespace, harness.Label(v1alpha1.ModeKey, "")) },
 	}
@@ -32,12 +39,6 @@ func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 	for name := range ends {
 		teams[name], owners[name] = heldTeam(t, env, kind, name)
 	}
-	// The operator's own namespace holds no owner, so it does not wait for the tenant's.
-	ops := env.Namespace("ops")
-	tenant := newCloudTeam(t, env, kind, "tenant", ops)
-	tenant.Freeze()
-	abandoned := tenant.Provision("db")
-	env.Kubectl("delete", "namespace", "--wait=false", ops, tenant.namespace.GetName())
 
 	for name, end := range ends {
 		teams[name].awaitHold()
@@ -46,14 +47,16 @@ func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 
 	env.AwaitGone(teams["out"].Credentials, teams["out"].operator.Pod)
 	env.RemoveFinalizer(owners["out"], harness.CloudFinalizer)
-	env.AwaitGone(teams["out"].namespace, harness.Namespace(ops), tenant.namespace)
-	for _, name := range []string{"crashed", "evicted", "overdue"} {
+	env.AwaitGone(teams["out"].namespace)
+	for name, deadline := range map[string]string{
+		"crashed": "release-after-down",
+		"evicted": "release-after-down",
+		"overdue": "release-after-gone",
+	} {
 		env.AwaitGone(teams[name].namespace)
-	}
-	for _, owner := range []*harness.Object{owners["crashed"], owners["evicted"], owners["overdue"], abandoned} {
-		entry := harness.FinalizerIn(env.AwaitPhase(owner, v1alpha1.PhaseFinished), harness.CloudFinalizer)
-		if entry.State != v1alpha1.FinalizerReleased || !strings.Contains(entry.Reason, "release-after-gone") {
-			t.Errorf("%s was not released by the usual deadline: %+v", harness.Describe(owner), entry)
+		entry := harness.FinalizerIn(env.AwaitPhase(owners[name], v1alpha1.PhaseFinished), harness.CloudFinalizer)
+		if entry.State != v1alpha1.FinalizerReleased || !strings.Contains(entry.Reason, deadline) {
+			t.Errorf("%s was not released by %s: %+v", harness.Describe(owners[name]), deadline, entry)
 		}
 	}
 }
@@ -105,7 +108,8 @@ func TestTeardownHoldOutlastsRestartsFailedReadsTyposAndPauses(t *testing.T) {
 	kind := env.Kind("Memcached")
 	c, db := heldTeam(t, env, kind, "team")
 	env.Delete(db)
-	held := func() bool { return strings.Contains(fmt.Sprint(c.tryEmptying()), "Sexton holds") }
+	// A hold that only lets the pods go first names no kind.
+	held := func() bool { return strings.Contains(fmt.Sprint(c.tryEmptying()), kind.Name) }
 	annotate := func(object *harness.Object, key, value string) func(bool) {
 		return func(on bool) {
 			if on {

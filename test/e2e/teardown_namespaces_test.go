@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
@@ -143,7 +144,12 @@ func TestTeardownWaitsForOwnersFromBeforeTheOptInWhoseOperatorIsNotDeclared(t *t
 	kind := env.Kind("Memcached", harness.NotOptedIn())
 	c := newCloudTeam(t, env, kind, "team", "")
 	c.Freeze()
-	db := c.Provision("db")
+	db := env.RemoveFinalizer(c.Provision("db"), harness.CloudFinalizer)
+	// Most operators write under this name, which does not tell them apart.
+	harness.Finalizer(harness.CloudFinalizer)(db)
+	if err := c.operator.API.Update(t.Context(), db, client.FieldOwner("manager")); err != nil {
+		t.Fatal(err)
+	}
 	env.Configure(kind, "mode", string(v1alpha1.ModeEnforce))
 	env.AwaitKind(kind)
 	env.CatchUp()
