@@ -22,16 +22,12 @@ import (
 func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 	env := harness.Shared(t)
 	kind := env.Kind("Memcached", releaseAfterGone("1s"))
-	impatient := harness.Annotation(v1alpha1.ReleaseAfterDownKey, "1s")
 	ends := map[string]func(cloudTeam){
 		"crashed": func(c cloudTeam) {
 			c.operator.CrashLoop()
-			c.Update(c.namespace, impatient)
+			c.Update(c.namespace, harness.Annotation(v1alpha1.ReleaseAfterDownKey, "1s"))
 		},
-		"evicted": func(c cloudTeam) {
-			c.operator.StopPod()
-			c.Update(c.namespace, impatient)
-		},
+		"evicted": func(c cloudTeam) { c.operator.StopPod() },
 		"overdue": func(c cloudTeam) { c.Update(c.namespace, harness.Annotation(v1alpha1.TeardownTimeoutKey, "1s")) },
 		"out":     func(c cloudTeam) { c.Update(c.namespace, harness.Label(v1alpha1.ModeKey, "")) },
 	}
@@ -50,7 +46,7 @@ func TestTeardownHoldEndsWithAReleaseItsDeadlineOrItsOptIn(t *testing.T) {
 	env.AwaitGone(teams["out"].namespace)
 	for name, deadline := range map[string]string{
 		"crashed": "release-after-down",
-		"evicted": "release-after-down",
+		"evicted": "release-after-gone",
 		"overdue": "release-after-gone",
 	} {
 		env.AwaitGone(teams[name].namespace)
@@ -105,7 +101,8 @@ func TestTeardownHoldOutlastsRestartsFailedReadsTyposAndPauses(t *testing.T) {
 	var reads readFaults
 	env.Sexton.Kube = harness.Proxy(t, env.Sexton.Kube, reads.intercept)
 	env.Sexton.Start()
-	kind := env.Kind("Memcached")
+	kind, backups := env.Kind("Memcached"), env.Kind("Backup", harness.NotOptedIn())
+	env.Create(backups.New(env.PlainNamespace("archive"), "nightly", harness.Finalizer(harness.CloudFinalizer)))
 	c, db := heldTeam(t, env, kind, "team")
 	env.Delete(db)
 	// A hold that only lets the pods go first names no kind.
@@ -149,6 +146,13 @@ func TestTeardownHoldOutlastsRestartsFailedReadsTyposAndPauses(t *testing.T) {
 		}
 		fault.toggle(false)
 	}
+
+	t.Log("Nor does a failed read hand the operator's other kinds to the operator that Sexton keeps alive.")
+	awaitRefusal(t, env, backups.CRD)
+	reads.throttled.Store(true)
+	refusal, _ := guardsAnswer(t, env.Client, backups.CRD)
+	reads.throttled.Store(false)
+	expectMention(t, "the answer to deleting a CRD", refusal, v1alpha1.AllowDeleteKey)
 
 	t.Log("A namespace lengthens its hold to an hour at most, since the kind sets no time.")
 	annotate(c.namespace, v1alpha1.TeardownTimeoutKey, "3650d")(true)

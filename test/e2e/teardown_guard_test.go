@@ -29,11 +29,12 @@ func TestTeardownOfAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T
 	s.operator.Grant(s.namespace, s.memcached.Rights())
 	grants := s.operator.Grants
 	otherRights, clusterRights, localRights := grants[:2], grants[2:4], grants[6:]
-	parts := slices.Concat(clusterRights, localRights, []*harness.Object{
+	installation := slices.Concat(otherRights, []*harness.Object{
 		s.operator.Deployment,
 		s.operator.ServiceAccount,
 		harness.Namespace(s.operator.Namespace),
 	})
+	parts := slices.Concat(clusterRights, installation)
 	first, second, unclaimed := s.finalizedOwner("first"), s.finalizedOwner("second"), s.owner("unclaimed")
 	s.CatchUp()
 
@@ -46,16 +47,28 @@ func TestTeardownOfAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T
 	for _, part := range parts {
 		refusal = awaitGuard(t, s.Env, part, true)
 	}
-	expectMention(t, "the refusal", refusal, v1alpha1.AllowDeleteKey)
+	expectMention(t, "the refusal", refusal, v1alpha1.AllowDeleteKey, "destroys their data")
 	err := s.API.DeleteAllOf(t.Context(), s.operator.Deployment.DeepCopy(),
 		client.InNamespace(s.operator.Namespace), client.DryRunAll)
 	if err == nil {
 		t.Error("a person's delete by collection was not refused")
 	}
-	expectUnguarded(t, s.Client, slices.Concat(otherRights, []*harness.Object{elsewhere, s.operator.Pod})...)
+	expectUnguarded(t, s.Client, elsewhere, s.operator.Pod)
 	expectUnguarded(t, s.operator.Client, s.operator.Deployment)
-	s.Kubectl("delete", "deployment", "-n", s.operator.Namespace, s.operator.Name, "--dry-run=server",
-		"--as=system:serviceaccount:kube-system:generic-garbage-collector")
+	collector := s.As("system:serviceaccount:kube-system:generic-garbage-collector")
+	if refusal, _ := guardsAnswer(t, collector, s.operator.Deployment); refusal == "" {
+		t.Error("the garbage collector was not refused")
+	}
+
+	t.Log("The rights in the owners' namespace count once the cluster-wide ones no longer do their job.")
+	expectUnguarded(t, s.Client, localRights...)
+	for _, part := range clusterRights {
+		s.DeleteAnyway(part)
+	}
+	for _, part := range localRights {
+		awaitGuard(t, s.Env, part, true)
+	}
+	parts = slices.Concat(localRights, installation)
 
 	s.Update(s.operator.Deployment, harness.Annotation(v1alpha1.AllowDeleteKey, "true"))
 	awaitGuard(t, s.Env, s.operator.Deployment, false)

@@ -103,7 +103,7 @@ func TestTeardownOfANamespaceKeepsAllThatACleanUpMayNeedAndLetsOtherCleanUpsGoFi
 	viewers := env.Create(harness.Build(&rbacv1.Role{}, namespace, "viewers"))
 	c.operator.Grant(namespace, harness.Rights("", "services"))
 	service := c.operator.AddFinalizer(env.Create(harness.Service(namespace, "plugin")), harness.CloudFinalizer)
-	db := c.Provision("db", harness.Field("spec.secretStoreRefs", []any{
+	c.Provision("db", harness.Field("spec.secretStoreRefs", []any{
 		map[string]any{"kind": stores.Kind, "name": plainStore.GetName()},
 		map[string]any{"kind": stores.Kind, "name": vault.GetName()},
 	}))
@@ -129,10 +129,8 @@ func TestTeardownOfANamespaceKeepsAllThatACleanUpMayNeedAndLetsOtherCleanUpsGoFi
 		}
 	}
 
-	c.Thaw()
-	env.AwaitGone(db, vault)
-	env.Survive(c.operator.Pod, c.operator.ServiceAccount)
 	c.operator.RemoveFinalizer(service, harness.CloudFinalizer)
+	c.Thaw()
 	c.expectCleanEnd()
 	if leaked := append(vaults.Databases(), brokers.Databases()...); len(leaked) > 0 {
 		t.Errorf("these have leaked: %v", leaked)
@@ -193,7 +191,7 @@ func TestTeardownThatStallsForHalfItsTimeLetsOtherWorkloadsGoAndKeepsTheOperator
 	const timeout = 40 * time.Second
 	env := harness.Shared(t)
 	c := newCloudTeam(t, env, env.Kind("Memcached", harness.Set("teardown-timeout", timeout.String())), "team", "")
-	namespace := c.namespace.GetName()
+	namespace, backups := c.namespace.GetName(), env.Kind("Backup", harness.NotOptedIn())
 	c.Freeze()
 	db := c.Provision("db")
 	server := env.Create(harness.StatefulSet(namespace, "db-server", harness.OwnedBy(db)))
@@ -204,6 +202,7 @@ func TestTeardownThatStallsForHalfItsTimeLetsOtherWorkloadsGoAndKeepsTheOperator
 		web.Pod,
 		env.Create(barePod(web.Account)),
 		env.Create(harness.Claim(namespace, "uploads")),
+		env.Create(backups.New(namespace, "nightly")),
 	}
 	awaitWarning(t, env, c.operator.Deployment)
 

@@ -118,7 +118,7 @@ func inHelmRelease(name string) harness.Edit {
 }
 
 // A reinstall of the other Helm release would adopt a terminating Secret, and then lose it.
-func TestTeardownRefusesToDeleteASecretOfAnotherHelmReleaseAndGivesItNoFinalizer(t *testing.T) {
+func TestTeardownKeepsASecretOfAnotherHelmReleaseOnlyWhileACleanUpIsPending(t *testing.T) {
 	s := openShop(harness.Shared(t))
 	own := s.Create(harness.Secret(s.namespace, "own", inHelmRelease("shop")))
 	foreign := s.Create(harness.Secret(s.namespace, "foreign", inHelmRelease("vault")))
@@ -132,13 +132,17 @@ func TestTeardownRefusesToDeleteASecretOfAnotherHelmReleaseAndGivesItNoFinalizer
 
 	s.Delete(cache)
 
-	s.CatchUp()
-	expectFullRefusal(t, awaitRefusal(t, s.Env, foreign), s.memcached, withDeadline)
+	// The guard refuses until the finalizer is on.
+	s.Eventually("the Secret's deletion has begun", func() bool {
+		err := s.API.Delete(t.Context(), foreign.DeepCopy())
+		if err != nil {
+			expectFullRefusal(t, err.Error(), s.memcached, withDeadline)
+		}
+		return err == nil
+	})
+	s.Stays("the Secret is there", func() bool { return s.Find(foreign) != nil })
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
-	s.AwaitGone(cache)
-	s.Untouched(foreign)
-	s.Delete(foreign)
-	s.AwaitGone(foreign)
+	s.AwaitGone(cache, foreign)
 }
 
 func TestTeardownLetsANeededSecretGoIfTheOperatorDeletesItOrAPersonInsists(t *testing.T) {
@@ -172,7 +176,7 @@ func TestTeardownKeepsNoSecretForAnOwnerThatWasCreatedAfterItsDeletion(t *testin
 }
 
 func TestTeardownEndsEveryHoldOnANeededObject(t *testing.T) {
-	s := openShop(harness.Shared(t), needsCredentials, harness.Set("teardown-timeout", "3s"), releaseAfterGone("1s"))
+	s := openShop(harness.Shared(t), needsCredentials, releaseAfterGone("1s"))
 	living, rotated := s.ownerWithCredentials("living")
 	paused, ofPaused := s.ownerWithCredentials("paused", harness.Annotation(v1alpha1.PausedKey, "true"))
 	parent, child := s.ownerWithCredentials("parent")
@@ -203,8 +207,7 @@ func TestTeardownEndsEveryHoldOnANeededObject(t *testing.T) {
 	s.operator.RemoveFinalizer(collecting, memcachedFinalizer)
 
 	t.Log("A dependent goes with its owner, or before it if the operator deletes it.")
-	t.Log("Pause and never hold only until teardown-timeout.")
-	s.AwaitGone(collecting, collected, child, ofPaused, ofForever)
+	s.AwaitGone(collecting, collected, child)
 
 	t.Log("A Secret can be rotated by delete and create.")
 	s.AwaitGone(rotated)
@@ -217,6 +220,17 @@ func TestTeardownEndsEveryHoldOnANeededObject(t *testing.T) {
 	s.Stays("the Secret is there", func() bool { return s.Find(ofFailing) != nil })
 	s.operator.Uninstall()
 	s.AwaitGone(failing, ofFailing)
+
+	t.Log("Pause and never hold for an hour, or until a person takes the way out.")
+	for owner, secret := range map[*harness.Object]*harness.Object{paused: ofPaused, forever: ofForever} {
+		hold := s.terminal(t).ask(target("why", secret)...).expect(report.Needed)
+		if want := s.Get(owner).GetDeletionTimestamp().Add(time.Hour); !hold.ReleaseAt.Equal(want) {
+			t.Errorf("the hold for %s ends at %s, want %s", harness.Describe(owner), hold.ReleaseAt, want)
+		}
+		expectMention(t, "the Event", s.AwaitEvent(secret, "Needed").Note, v1alpha1.AllowDeleteKey)
+		s.Update(secret, harness.Annotation(v1alpha1.AllowDeleteKey, "true"))
+		s.AwaitGone(secret)
+	}
 	for _, owner := range []*harness.Object{living, paused, forever} {
 		if !hasOperatorFinalizer(s.Get(owner)) {
 			t.Errorf("%s was released", harness.Describe(owner))
@@ -332,13 +346,15 @@ func TestTeardownNeedsAreSuggestedAndAMistypedPathIsNamedAtOnce(t *testing.T) {
 	}
 	s := openShop(harness.Shared(t), harness.EditCRD(func(crd *apiextensionsv1.CustomResourceDefinition) {
 		crd.Spec.Versions[0].Schema.OpenAPIV3Schema = new(object("spec",
-			object("credentials", object("name", schema{Type: "string"}))))
+			object("account", object("login", schema{Type: "string"}))))
 	}))
-	s.finalizedOwner("cache", credentialsIn("cloud"))
+	// Sexton cannot guess that this field names a Secret.
+	s.finalizedOwner("cache", harness.Field("spec.account.login", "cloud"))
 	secret := s.Create(harness.Secret(s.namespace, "cloud"))
+	s.Untouched(secret)
 
-	typed := s.Kubectl("annotate", "crd", s.memcached.Name, v1alpha1.NeedsKey+"=secrets=.spec.credential.name")
-	expectMention(t, "kubectl's warning", typed.Stderr, ".spec.credential.name", "schema has no field")
+	typed := s.Kubectl("annotate", "crd", s.memcached.Name, v1alpha1.NeedsKey+"=secrets=.spec.accounts.login")
+	expectMention(t, "kubectl's warning", typed.Stderr, ".spec.accounts.login", "schema has no field")
 	s.Configure(s.memcached, "needs", "")
 
 	term := s.terminal(t)

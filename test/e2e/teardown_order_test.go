@@ -119,16 +119,17 @@ func TestTeardownLetsAnOperatorFinishBeforeItsNamespaceTakesItAlong(t *testing.T
 
 func TestTeardownLetsHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *testing.T) {
 	env := harness.Shared(t)
-	databases, backups := env.Kind("Database"), env.Kind("Backup", harness.NotOptedIn())
+	databases, backups := env.Kind("Memcached"), env.Kind("Backup", harness.NotOptedIn())
 	zones := env.Kind("Zone", harness.InGroup("dns.example.com"))
 	c := newCloudTeam(t, env, databases, "team", "")
 	namespace := c.namespace.GetName()
 	dns := env.Account(namespace, "dns-operator").Deploy().Cloud(zones, namespace)
 	c.operator.Grant(namespace,
-		harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights(), backups.Rights())
+		harness.Rights("", "configmaps", "get", "delete", "deletecollection"), zones.Rights())
 	named := env.Create(harness.ConfigMap(namespace, "named"))
 	labelled := env.Create(harness.ConfigMap(namespace, "labelled", harness.Label("of", "db")))
-	awaited := []*harness.Object{named, labelled, dns.Provision("zone"), env.Create(backups.New(namespace, "nightly"))}
+	backup := c.operator.Cloud(backups, namespace).Provision("nightly")
+	awaited := []*harness.Object{named, labelled, dns.Provision("zone"), backup}
 	c.First(func(ctx context.Context, api client.Client, _ *harness.Object) error {
 		err := errors.Join(client.IgnoreNotFound(api.Delete(ctx, named.DeepCopy())),
 			api.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.MatchingLabels{"of": "db"}))
@@ -149,20 +150,32 @@ func TestTeardownLetsHeldOperatorsDeleteTheirChildrenAndWaitForEachOther(t *test
 	}
 }
 
-func TestTeardownTakesThePodsBeforeTheRestOfANamespaceThatWasHeld(t *testing.T) {
+func TestTeardownTakesOtherCleanUpsThenThePodsAndThenTheRestOfANamespace(t *testing.T) {
 	env := harness.Shared(t)
-	c := newCloudTeam(t, env, env.Kind("Database"), "team", "")
+	c := newCloudTeam(t, env, env.Kind("Memcached"), "team", "")
 	c.Freeze()
-	c.Provision("db")
-	slow := env.Update(c.operator.Pod, harness.Finalizer("example.com/slow"))
+	db := c.Provision("db")
+	c.operator.Grant(c.namespace.GetName(), harness.Rights("", "services"))
+	service := env.Create(harness.Service(c.namespace.GetName(), "plugin"))
+	c.operator.AddFinalizer(service, harness.CloudFinalizer)
+	// This finalizer is Kubernetes' own, so the pod has no clean-up, and is only slow to go.
+	const tracked = "batch.kubernetes.io/job-tracking"
+	slow := env.Update(c.operator.Pod, harness.Finalizer(tracked))
 	env.Delete(c.namespace)
 	c.awaitHold()
 
 	c.Thaw()
 
+	t.Log("The operator outlives its last owner, until it has finished with the Service too.")
+	env.AwaitGone(db)
+	env.Await(service, "is terminating", harness.Terminating)
+	env.Consistently(harness.Quiet, "the operator runs", func() bool { return standing(env, slow) })
+	expectMention(t, "the answer", fmt.Sprint(c.tryEmptying()), "no clean-up needs it")
+	c.operator.RemoveFinalizer(service, harness.CloudFinalizer)
+
 	env.Await(slow, "is terminating", harness.Terminating)
 	expectMention(t, "the answer", fmt.Sprint(c.tryEmptying()), "until its pods have gone")
-	env.RemoveFinalizer(slow, "example.com/slow")
+	env.RemoveFinalizer(slow, tracked)
 	c.expectCleanEnd()
 }
 
