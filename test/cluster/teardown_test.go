@@ -34,16 +34,15 @@ func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 	c.Eventually("the cloud runs", func() bool { return every(c.pods(c.shop, nil), ready) })
 	cloud := c.pods(c.shop, nil)[0]
 
-	scenario := func(name string, play func(tenant), options ...harness.KindOption) {
+	scenario := func(name string, play func(tenant)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := tenant{connect(t, options...), cloud}
+			s := tenant{connect(t), cloud}
 			s.awaitService()
 			play(s)
 			s.expectNoLeakAndNoRelease()
 		})
 	}
-	needsCredentials := harness.Set("needs", "secrets=.spec.credentials.name")
 
 	scenario("a namespace with the operator, its rights, its credentials and 50 owners", func(s tenant) {
 		owners := s.owners(50)
@@ -69,23 +68,21 @@ func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 		s.awaitNeeded()
 		chart.helm("uninstall", "shop")
 		s.AwaitGone(append(owners, s.credentials()...)...)
-	}, needsCredentials)
+	})
 
-	scenario("helm uninstall of the operator and an owner, under refuse", func(s tenant) {
+	scenario("helm uninstall of the operator and an owner", func(s tenant) {
 		owners, operator := s.owners(1), s.operator(s.shop)
 		chart := s.installChart(operator, s.credentials(), owners)
 		s.awaitDatabases(owners)
 		s.awaitNeeded()
-		s.Eventually("the operator is guarded", func() bool {
-			return s.API.Delete(s.t.Context(), operator[0].DeepCopy(), client.DryRunAll) != nil
-		})
+		s.awaitGuard(operator[0])
 		if _, err := chart.tryHelm("uninstall", "shop"); err == nil {
 			s.t.Fatal("helm uninstall was not refused")
 		}
 		s.AwaitGone(append(owners, s.credentials()...)...)
 		chart.helm("uninstall", "shop")
 		s.AwaitGone(operator...)
-	}, needsCredentials, harness.Set("guard-operator", "refuse"))
+	})
 }
 
 // elsewhere is a namespace that is not opted in.
@@ -147,6 +144,15 @@ func (s tenant) awaitNeeded() {
 	s.t.Helper()
 	s.Await(s.credentials()[0], "is marked as needed", func(o *harness.Object) bool {
 		return controllerutil.ContainsFinalizer(o, v1alpha1.NeededFinalizer)
+	})
+}
+
+// awaitGuard waits until deleting a part of the operator draws a warning.
+func (s tenant) awaitGuard(part *harness.Object) {
+	s.t.Helper()
+	s.Eventually("the operator is guarded", func() bool {
+		must(s.t, s.API.Delete(s.t.Context(), part.DeepCopy(), client.DryRunAll))
+		return strings.Contains(strings.Join(s.Warnings(), " "), "is part of the operator")
 	})
 }
 
