@@ -80,12 +80,7 @@ func (h *history) performBesideOthers(ctx context.Context, move model.Move) erro
 	case model.CreateDependent:
 		return h.createDependent(ctx, m)
 	case model.CopyDependent:
-		original, err := h.read(ctx, h.dependents[m.Original])
-		if err != nil {
-			return err
-		}
-		h.dependents[m.Copy] = exported(original, h.namespaceOf(m.Copy), m.Copy.Name)
-		return h.API.Create(ctx, h.dependents[m.Copy])
+		return h.copyDependent(ctx, m)
 	case model.RestoreOwner:
 		h.owners[m.Owner] = exported(h.backups[h.owners[m.Original].GetUID()], h.namespace, m.Owner.Name)
 		h.cloud.provision(h.owners[m.Owner])
@@ -260,6 +255,15 @@ func (h *history) createDependent(ctx context.Context, m model.CreateDependent) 
 	}
 	h.dependents[d] = h.build(d, edits)
 	return creator.API.Create(ctx, h.dependents[d])
+}
+
+func (h *history) copyDependent(ctx context.Context, m model.CopyDependent) error {
+	original, err := h.read(ctx, h.dependents[m.Original])
+	if err != nil {
+		return err
+	}
+	h.dependents[m.Copy] = exported(original, h.namespaceOf(m.Copy), m.Copy.Name)
+	return h.API.Create(ctx, h.dependents[m.Copy])
 }
 
 func (h *history) restoreDependent(ctx context.Context, m model.RestoreDependent) error {
