@@ -45,6 +45,17 @@ func TestWhichObjectsGetTheNeededFinalizer(t *testing.T) {
 	}
 }
 
+// Such an object gets the finalizer only a moment after its owner's deletion.
+func TestGuardHearsOfAnotherAppsObjectAlsoOnceTheCleanUpIsPending(t *testing.T) {
+	deployed := fixture.With(secret, inApp(release))
+	owner := memcached("shop/cache", naming(secret))
+	for _, owner := range []*object.Meta{owner, fixture.With(owner, deleted)} {
+		if scope := newCluster(nil, owner, deployed).Scope(); !scope.Objects.Has(secret.Key()) {
+			t.Errorf("for an owner that is terminating (%t), the scope is %+v", owner.Terminating(), scope)
+		}
+	}
+}
+
 func TestHowLongANeededObjectIsHeld(t *testing.T) {
 	const none = 0
 	secret := deletedSecret

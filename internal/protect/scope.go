@@ -67,13 +67,15 @@ func (c Cluster) addToScope(s Scope, cleanup Cleanup) {
 	if !cleanup.Enforced {
 		return
 	}
+	// What gets the finalizer only once the clean-up is pending would otherwise leave the scope before it has it.
+	live := Cleanup{Owner: cleanup.Owner, Policy: cleanup.Policy}
 	for _, key := range c.namedBy(cleanup.Owner) {
 		m := c.Objects.At(key)
 		switch {
 		case !c.reaches(cleanup, key.Namespace):
 		case m == nil && key.Kind != accountKind:
 			// It does not exist. Its name may also be a password that was taken for a Secret's name.
-		case m != nil && c.marksFor(m, cleanup, config.Misconfigured):
+		case m != nil && c.marksFor(m, live, config.Misconfigured):
 			s.Marked.Insert(key.Kind)
 		default:
 			s.Objects.Insert(key)
