@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -126,9 +127,10 @@ func TestTeardownKeepsASecretOfAnotherHelmReleaseOnlyWhileACleanUpIsPending(t *t
 		credentialsIn(own.GetName()), harness.Field("spec.tlsSecretName", foreign.GetName()))
 	s.awaitNeeded(own)
 	s.Untouched(foreign)
-	if refusal, _ := guardsAnswer(t, s.Client, foreign); refusal != "" {
-		t.Errorf("no clean-up is pending, and yet: %s", refusal)
-	}
+	s.Eventually("deleting the Secret draws only a warning", func() bool {
+		refusal, warnings := guardsAnswer(t, s.Client, foreign)
+		return refusal == "" && strings.Contains(warnings, "is needed by the operator")
+	})
 
 	s.Delete(cache)
 
