@@ -156,7 +156,7 @@ func (s *survey) addVolume(volume corev1.Volume) {
 func (s *survey) addOwners(ctx context.Context) error {
 	const most = 16
 	catalog := s.policies().Catalog()
-	for i := 0; i < min(len(s.references), most); i++ {
+	for i := 0; i < len(s.references) && i < most; i++ { // The list grows.
 		ref := s.references[i]
 		found := slices.IndexFunc(catalog, func(entry config.CatalogEntry) bool {
 			return entry.Resource.GroupKind() == link.KindOf(ref)

@@ -47,6 +47,7 @@ func TestWhichObjectsGetTheNeededFinalizer(t *testing.T) {
 
 // Such an object gets the finalizer only a moment after its owner's deletion.
 func TestGuardHearsOfAnotherAppsObjectAlsoOnceTheCleanUpIsPending(t *testing.T) {
+	secret := fixture.Object(fixture.Secret, "shop/cloud")
 	deployed := fixture.With(secret, inApp(release))
 	owner := memcached("shop/cache", naming(secret))
 	for _, owner := range []*object.Meta{owner, fixture.With(owner, deleted)} {

@@ -35,9 +35,9 @@ func awaitGuard(t *testing.T, env *harness.Env, part *harness.Object, refuses bo
 	return text
 }
 
-func awaitWarning(t *testing.T, env *harness.Env, part *harness.Object) string {
+func awaitWarning(t *testing.T, env *harness.Env, part *harness.Object) {
 	t.Helper()
-	return awaitGuard(t, env, part, false)
+	awaitGuard(t, env, part, false)
 }
 
 // awaitRefusal waits until Sexton refuses to let a person delete the object.

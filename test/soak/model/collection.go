@@ -71,8 +71,7 @@ func (w *World) decide(d *Dependent, o *Owner) {
 // asked for, but need not. If it saw nothing, or was opted out, they survive.
 // So do those that are older than a restored owner, which are all.
 func (w *World) sweepUnlinked(o *Owner) {
-	optedOut := !w.Enforces(o) && w.round.Sexton != Stopped
-	if !o.seen || o.policy == Orphan || o.Keeping || o.RestoredFrom != nil || optedOut {
+	if !w.sweeps(o) {
 		return
 	}
 	unlinked := func(d *Dependent) bool { return !d.Kept && d.Link != o && (d.names(o) || d.Broken == o) }
@@ -92,6 +91,12 @@ func (w *World) sweepUnlinked(o *Owner) {
 			d.unsure = true
 		}
 	}
+}
+
+// sweeps reports whether Sexton looks for the unlinked objects of an owner that has gone.
+func (w *World) sweeps(o *Owner) bool {
+	optedOut := !w.Enforces(o) && w.round.Sexton != Stopped
+	return o.seen && o.policy != Orphan && !o.Keeping && o.RestoredFrom == nil && !optedOut
 }
 
 // leaveOpen is for an outcome that the contract leaves to the order of events.
