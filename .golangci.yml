@@ -81,7 +81,7 @@ linters:
         # A file of these packages only decides, unless it is named here. Without a context it cannot call a client.
         decisions:
           files:
-            - "**/internal/{object,redact,config,link,deletion,protect,bypass,record,operator,registration}/*.go"
+            - "**/internal/{object,redact,config,link,deletion,protect,bypass,record,operator,registration,rights}/*.go"
             - "**/internal/plugin/*/*.go"
             - "!**/internal/deletion/{read,read_data,apply,runner,memory}.go"
             - "!**/internal/protect/{read_,write_}*.go"
@@ -89,6 +89,7 @@ linters:
             - "!**/internal/record/{client,client_restore}.go"
             - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,parts}.go"
             - "!**/internal/registration/register.go"
+            - "!**/internal/rights/role.go"
             - "!**/internal/plugin/*/{command,read_,write_}*.go"
             - "!$test"
           deny:

@@ -67,6 +67,7 @@ type shared struct {
 	configurations *runningController[singleton]
 	bypasses       *runningController[singleton]
 	learning       *runningController[operator.Request]
+	grants         *runningController[rightsRequest]
 }
 
 // singleton is the one request of a Reconciler that looks at everything at once.
@@ -144,6 +145,8 @@ func (c *Controllers) Start(ctx context.Context) error {
 	c.configurations = newController("registration", 1, c.clock, c.configuration)
 	c.bypasses = newController("bypasses", 1, c.clock, &BypassReconciler{shared: c.shared})
 	c.learning = newController("operators", 1, c.clock, newOperatorReconciler(c.shared))
+	ownRights := &RightsReconciler{shared: c.shared}
+	c.grants = newController("rights", fewWorkers, c.clock, ownRights)
 	c.learner = operator.NewLearner(c.memory, c.Username, c.clock, c.learning.AddAfter)
 
 	var untilStop, untilDrained sync.WaitGroup
@@ -157,6 +160,8 @@ func (c *Controllers) Start(ctx context.Context) error {
 	untilStop.Go(func() { c.configurations.run(ctx) })
 	untilStop.Go(func() { c.configuration.watch(ctx, kube.MutatingWebhooks) })
 	untilStop.Go(func() { c.configuration.watch(ctx, kube.ValidatingWebhooks) })
+	untilStop.Go(func() { c.grants.run(ctx) })
+	untilStop.Go(func() { ownRights.watch(ctx) })
 	untilDrained.Go(func() { c.builtIns.run(working) })
 	untilDrained.Go(func() { c.bypasses.run(working) })
 	untilDrained.Go(func() { c.events.Send(working) })

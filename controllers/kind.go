@@ -66,6 +66,7 @@ func (r *KindReconciler) takeOffer() offer {
 // Reconcile looks at all kinds at once, since one kind's settings bear on others.
 func (r *KindReconciler) Reconcile(ctx context.Context, _ singleton) (reconcile.Result, error) {
 	offered := r.takeOffer()
+	r.grants.Add(rightsRequest{})
 	nextResync := time.Hour
 	changed := false
 	for _, p := range offered.served {

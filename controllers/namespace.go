@@ -20,6 +20,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/rights"
 )
 
 const (
@@ -161,10 +162,17 @@ func (r *NamespaceReconciler) searchForStrays(ctx context.Context, name string) 
 	if !sets.New(remaining.Finalizers...).HasAny(v1alpha1.Finalizer, v1alpha1.NeededFinalizer) {
 		return nil
 	}
-	for _, place := range unwatchedPlaces(r.store.Policies()) {
-		if slices.Contains(remaining.Resources, place.resource()) {
-			r.strays.Add(place)
+	policies := r.store.Policies()
+	for _, place := range unwatchedPlaces(policies) {
+		if !slices.Contains(remaining.Resources, place.resource()) {
+			continue
 		}
+		if p := policies.Named(place.finalizersOf); p != nil {
+			if err := r.store.Role().Borrow(ctx, rights.Write, p.Resource); err != nil {
+				return err
+			}
+		}
+		r.strays.Add(place)
 	}
 	return nil
 }

@@ -1,10 +1,19 @@
 package controllers
 
-// What Kubernetes' own collector may do, less update, so that annotating a CRD is enough.
-// The chart can narrow this one rule; the rules below it are always needed, but for
-// the writes that rbac.readOnly takes out.
-// config/rbac/confinement.yaml limits what each write may be.
-// +kubebuilder:rbac:groups=*,resources=*,verbs=get;list;watch;patch;delete
+// docs/security.md has the reason for each of these rights, and config/rbac/confinement.yaml limits each write.
+
+// The built-in dependents, and what a stalled namespace or a deleted CRD makes Sexton delete.
+// They have a role of their own, because the chart's values can narrow it.
+// +kubebuilder:rbac:roleName=sexton-dependents,groups="",resources=configmaps;persistentvolumeclaims;pods;secrets;serviceaccounts;services,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=apps,resources=daemonsets;deployments;replicasets;statefulsets,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=autoscaling,resources=horizontalpodautoscalers,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=batch,resources=cronjobs;jobs,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=networking.k8s.io,resources=ingresses;networkpolicies,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups=rbac.authorization.k8s.io,resources=rolebindings;roles,verbs=get;list;watch;patch;delete
+
+// The role that Sexton fills with custom resources, so that annotating a CRD is enough.
+// +kubebuilder:rbac:groups=rbac.authorization.k8s.io,resources=clusterroles,resourceNames=sexton-granted,verbs=watch;patch;escalate
 
 // Settings.
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
@@ -17,13 +26,19 @@ package controllers
 // +kubebuilder:rbac:groups=rbac.authorization.k8s.io,resources=clusterrolebindings;clusterroles;rolebindings;roles,verbs=get;list
 // +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
 
+// Whether an app is being removed. Helm keeps that in Secrets.
+// +kubebuilder:rbac:groups=argoproj.io,resources=applications,verbs=list
+// +kubebuilder:rbac:groups=kustomize.toolkit.fluxcd.io,resources=kustomizations,verbs=get;list
+
 // The mark on a namespace that is held.
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=patch
 
-// What holds data loses its references before a release. So do Namespaces, under the rules above.
-// Secrets are left to the first rule, so that narrowing it can still keep them from Sexton.
-// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims;persistentvolumes,verbs=list;patch
-// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=patch
+// What holds data loses its references before a release. Under OwnerReferencesPermissionEnforcement that takes
+// the right to delete, which the admission policy lets Sexton use only on claims.
+// +kubebuilder:rbac:groups="",resources=persistentvolumeclaims,verbs=get;list;patch;delete
+// +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=list;patch;delete
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=patch;delete
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,verbs=patch;delete
 
 // Sexton's own webhook, and the bypass of dead ones.
 // +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingwebhookconfigurations;validatingwebhookconfigurations,verbs=get;list;watch;patch

@@ -18,6 +18,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/internal/uninstall"
 )
 
@@ -30,6 +31,7 @@ const (
 
 // StrayReconciler takes back the marks of Sexton's that no watch covers:
 // those of a kind that was opted out, and those that a restore from backup brings.
+// It searches where Sexton has rights. Elsewhere it takes a deletion that hangs to make Sexton borrow them.
 type StrayReconciler struct {
 	*shared
 	// lastTurn is the resource that the periodic search looked at last.
@@ -60,12 +62,15 @@ func (s strayRequest) resource() string {
 func (r *StrayReconciler) Reconcile(ctx context.Context, request strayRequest) (reconcile.Result, error) {
 	switch {
 	case request.nextTurn:
-		r.takeTurn()
+		r.takeTurn(ctx)
 		return reconcile.Result{RequeueAfter: strayTurn}, nil
 	case request.witnesses:
 		return reconcile.Result{}, r.dismissWitnesses(ctx)
 	}
 
+	if wait, err := r.borrowForDeletedCRD(ctx, request.finalizersOf); wait > 0 || err != nil {
+		return requeueAfter(wait, err)
+	}
 	swept, err := r.sweep(ctx, request)
 	// The retries of one write must not take every other kind's turn.
 	if request.inTurn && err == nil && !swept.Again {
@@ -106,20 +111,54 @@ func (r *StrayReconciler) sweep(ctx context.Context, request strayRequest) (unin
 	default:
 		resource = &request.neededIn
 	}
-	sweeper := uninstall.Sweeper{Store: r.store, Writer: r.writer}
+	if withheld, err := r.store.Role().Withholds(ctx, resource); withheld || err != nil {
+		return uninstall.Swept{}, err
+	}
+	return r.takeBackAbandoned(ctx, resource, selection)
+}
+
+// takeBackAbandoned takes off a resource's objects the marks that no kind's settings call for.
+func (s *shared) takeBackAbandoned(
+	ctx context.Context, resource *object.Resource, selection metav1.ListOptions,
+) (uninstall.Swept, error) {
+	sweeper := uninstall.Sweeper{Store: s.store, Writer: s.writer}
 	return sweeper.Sweep(ctx, resource, selection, func(m *object.Meta) object.Edit {
-		return link.Abandoned(m, r.store.Policies())
+		return link.Abandoned(m, s.store.Policies())
 	})
 }
 
+// borrowForDeletedCRD has a kind searched whose CRD's deletion hangs, since no webhook sees its objects' deletes.
+// It returns the wait until that is known.
+func (r *StrayReconciler) borrowForDeletedCRD(ctx context.Context, crd string) (time.Duration, error) {
+	p := r.store.Policies().Named(crd)
+	if p == nil || p.Gone || p.Deleted.IsZero() {
+		return 0, nil
+	}
+	if withheld, err := r.store.Role().Withholds(ctx, p.Resource); !withheld {
+		return 0, err
+	}
+	if wait := p.Deleted.Add(strayTurn).Sub(r.clock.Now()); wait > 0 {
+		return wait, nil
+	}
+	return 0, r.store.Role().Borrow(ctx, rights.Write, p.Resource)
+}
+
 // takeTurn queues the unwatched resources one after another. A restore may bring a finalizer to any at any time.
-func (r *StrayReconciler) takeTurn() {
+func (r *StrayReconciler) takeTurn(ctx context.Context) {
 	r.strays.Add(strayRequest{witnesses: true})
 	if r.owedTurns.Load() > 0 {
 		r.owedTurns.Add(-1)
 		return
 	}
-	places := unwatchedPlaces(r.store.Policies())
+	policies := r.store.Policies()
+	places := slices.DeleteFunc(unwatchedPlaces(policies), func(place strayRequest) bool {
+		p := policies.Named(place.finalizersOf)
+		if p == nil {
+			return false
+		}
+		withheld, _ := r.store.Role().Withholds(ctx, p.Resource) // The search itself reports the error.
+		return withheld
+	})
 	if len(places) == 0 {
 		return
 	}

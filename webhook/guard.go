@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/protect"
 )
@@ -48,7 +49,11 @@ func (h guardHandler) Handle(ctx context.Context, req admission.Request) admissi
 
 // act does what a real delete calls for. GitOps engines show a warning to nobody, so it becomes an Event too.
 func (h guardHandler) act(ctx context.Context, target protect.Target, by protect.Requester, verdict protect.Verdict) {
+	policies := h.Settings.Policies()
+	custom := policies.Kind(target.Resource.GroupKind()) != nil
 	switch {
+	case custom && !verdict.Refuses() && link.Abandoned(target.Meta, policies).Finalizers != nil:
+		h.FollowUps.Add(protect.FollowUp{Target: &target, Stray: true})
 	case verdict.Unmark || verdict.Refuses() && by.Collector:
 		h.FollowUps.Add(protect.FollowUp{Target: &target, By: by, Since: h.Clock.Now()})
 	case verdict.StopsOperator && !verdict.Refuses():

@@ -38,11 +38,19 @@ crds:
   install: true
 
 rbac:
-  # The API groups in which Sexton may read, patch and delete. Name yours: `*` also covers what admission cannot confine.
-  apiGroups: ["*"]
-  # Installs the ValidatingAdmissionPolicy that confines Sexton's account.
+  # Single resources that Sexton may also read, patch and delete, such as `clusterroles.rbac.authorization.k8s.io`.
+  extraResources: []
+  # `false` takes away Secrets outside Sexton's namespace. It then neither collects nor protects them.
+  secrets: true
+  # Fixed API groups, in place of those that Sexton grants itself. Only these then hold dependents.
+  apiGroups: []
+  # Whether Sexton grants itself the opted-in API groups. If unset, it does unless `rbac.apiGroups` names some.
+  selfGrant: null
+  # Installs the ValidatingAdmissionPolicy that confines Sexton's account. Self-granting needs it.
   confine: true
-  # Grants no write on your objects. Needs `mode=audit`.
+  # For GKE Autopilot: that policy has no wildcard, and so covers only the custom resources that you name above.
+  autopilot: false
+  # Grants no write on your objects. Needs `mode=audit`, and your API groups in `rbac.apiGroups`.
   readOnly: false
 
 serviceAccount:

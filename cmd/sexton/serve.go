@@ -93,7 +93,7 @@ func newComponents(
 	if err != nil {
 		return nil, err
 	}
-	c := &components{store: store.New(rateLimited, o.policy, o.clock)}
+	c := &components{store: store.NewGranting(rateLimited, o.policy, o.clock)}
 	c.memory = operator.NewMemory(c.store)
 
 	c.controllers = controllers.New(c.store, c.memory, o.clock, controllers.Options{
@@ -112,7 +112,7 @@ func newComponents(
 	operators := operator.New(clients, c.memory, username, o.clock)
 	protection := protect.Reader{Live: reader, Memory: c.memory, Finder: operators}
 	c.events = kube.NewEventRecorder(clients, c.store.Policies, o.namespace, o.clock)
-	c.followUps = controllers.NewFollowUpReconciler(protection, o.clock)
+	c.followUps = controllers.NewFollowUpReconciler(protection, c.store.Role(), o.clock)
 	c.webhooks = webhook.New(webhook.Sources{
 		Settings:   c.store.Settings,
 		Cache:      c.store.Cache,

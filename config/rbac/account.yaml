@@ -13,6 +13,22 @@ subjects:
   - {kind: ServiceAccount, namespace: sexton-system, name: sexton}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sexton-dependents
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sexton-dependents}
+subjects:
+  - {kind: ServiceAccount, namespace: sexton-system, name: sexton}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sexton-granted
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sexton-granted}
+subjects:
+  - {kind: ServiceAccount, namespace: sexton-system, name: sexton}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: sexton

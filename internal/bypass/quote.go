@@ -6,9 +6,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/redact"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // Diagnose explains why a request about an object, or about all of its resource, failed.
@@ -25,6 +27,9 @@ func (d *Diagnoser) Diagnose(ctx context.Context, err error, verb string, m *obj
 	quoted := redact.Manifest{}.Quote(status.Message)
 	if preamble, words := othersWords(err, status.Message); words != "" && m.Name != "" {
 		quoted = preamble + d.quote(ctx, words, m)
+	}
+	if account, _ := config.AccountOf(d.self); account.Name == "sexton" && kube.IsMissingRight(err) {
+		quoted += ". To grant it, " + rights.Advice(m.Resource)
 	}
 	if b := diagnosis.Blocker; b != nil && b.Message == status.Message {
 		b.Message = quoted

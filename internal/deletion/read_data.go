@@ -17,6 +17,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -103,13 +104,11 @@ func (l *liveSources) list(where listing) listResult {
 		return result
 	}
 	list, err := l.reader.lists.Get(l.ctx, where, kube.Moment, func(ctx context.Context) (*liveList, error) {
-		list := &liveList{byUID: map[types.UID]*object.Meta{}}
-		err := l.reader.each(ctx, where, func(m *object.Meta) error {
-			if l.mayBelong(m) {
-				list.objects = append(list.objects, m)
-				list.byUID[m.UID] = m
-			}
-			return nil
+		var list *liveList
+		// A claim's owner may be of any API group.
+		err := l.reader.Role().With(ctx, rights.Read, &where.resource, func() (err error) {
+			list, err = l.listLive(ctx, where)
+			return err
 		})
 		return list, err
 	})
@@ -118,6 +117,18 @@ func (l *liveSources) list(where listing) listResult {
 	}
 	l.read[where] = listResult{list, err}
 	return l.read[where]
+}
+
+func (l *liveSources) listLive(ctx context.Context, where listing) (*liveList, error) {
+	list := &liveList{byUID: map[types.UID]*object.Meta{}}
+	err := l.reader.each(ctx, where, func(m *object.Meta) error {
+		if l.mayBelong(m) {
+			list.objects = append(list.objects, m)
+			list.byUID[m.UID] = m
+		}
+		return nil
+	})
+	return list, err
 }
 
 // mayBelong keeps every PVC, which its name may tie to a StatefulSet, and every StatefulSet, which may be the owner.
@@ -199,8 +210,7 @@ func (r *Reader) servedIn(ctx context.Context, apiVersion string) ([]metav1.APIR
 
 // oftenUncovered are the resources that operators commonly clean up, and that settings cover only by name.
 var oftenUncovered = []*object.Resource{
-	kube.PVCs, kube.Secrets,
-	{Group: config.RBACGroup, Version: "v1", Plural: "clusterroles", Kind: "ClusterRole"},
+	kube.PVCs, kube.Secrets, kube.ClusterRoles,
 	{Group: config.RBACGroup, Version: "v1", Plural: "clusterrolebindings", Kind: "ClusterRoleBinding"},
 }
 

@@ -16,6 +16,7 @@ import (
 var (
 	conversionMessage = regexp.MustCompile(`conversion webhook for .* failed`)
 	escalationMessage = regexp.MustCompile(`attempting to grant RBAC permissions not currently held`)
+	noRightMessage    = regexp.MustCompile(`User ".*" cannot \w+ resource "`)
 )
 
 // StatusOf returns the API server's answer, if an error is one.
@@ -43,6 +44,12 @@ func IsNamespaceGone(err error) bool {
 // IsConversionFailure reports whether a conversion webhook is the cause of an error.
 func IsConversionFailure(err error) bool {
 	return err != nil && conversionMessage.MatchString(err.Error())
+}
+
+// IsMissingRight reports whether the authorizer refused a request. Admission refuses with the same code.
+func IsMissingRight(err error) bool {
+	status, _ := StatusOf(err)
+	return apierrors.IsForbidden(err) && noRightMessage.MatchString(status.Message)
 }
 
 // IsEscalation reports whether a write to an RBAC object was refused for the rights that it grants.

@@ -38,6 +38,9 @@ var (
 		Group: "apiextensions.k8s.io", Version: "v1",
 		Plural: "customresourcedefinitions", Kind: "CustomResourceDefinition",
 	}
+	ClusterRoles = &object.Resource{
+		Group: "rbac.authorization.k8s.io", Version: "v1", Plural: "clusterroles", Kind: "ClusterRole",
+	}
 	Records = &object.Resource{
 		Group: v1alpha1.GroupVersion.Group, Version: v1alpha1.GroupVersion.Version, Plural: "cleanups", Kind: "Cleanup",
 	}

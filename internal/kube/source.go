@@ -40,6 +40,26 @@ func SourceOf[L runtime.Object](client lister[L], selection metav1.ListOptions) 
 	}
 }
 
+// Through returns a Source whose requests are made by way of call, which may make one more than once.
+func (s Source) Through(call func(ctx context.Context, request func() error) error) Source {
+	through := s
+	through.list = func(ctx context.Context, options metav1.ListOptions) (list runtime.Object, err error) {
+		err = call(ctx, func() error {
+			list, err = s.list(ctx, options)
+			return err
+		})
+		return list, err
+	}
+	through.watch = func(ctx context.Context, options metav1.ListOptions) (watcher watch.Interface, err error) {
+		err = call(ctx, func() error {
+			watcher, err = s.watch(ctx, options)
+			return err
+		})
+		return watcher, err
+	}
+	return through
+}
+
 // Pages grow or shrink to about pageBytes. One that turns out far larger is asked for again, shorter.
 const (
 	minPage   = 5

@@ -39,11 +39,13 @@ type Verdict struct {
 func (v Verdict) Refuses() bool { return len(v.Refusals) > 0 }
 
 // A FollowUp is a delete that Sexton has to finish: one that it refused the garbage
-// collector, or an operator's own of an object that has sexton.dev/needed.
+// collector, an operator's own of an object that has sexton.dev/needed, or one that a stray finalizer holds.
 type FollowUp struct {
 	Target *Target
 	By     Requester
 	Since  time.Time
+	// Stray is true if a restore from backup, say, has put a finalizer of Sexton's on a kind that is not opted in.
+	Stray bool
 }
 
 // GuardedNeeds lists the needs that the guard has to look into.

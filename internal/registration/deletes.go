@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,21 +47,37 @@ func teardownScope(policies *config.Set, protected protect.Scope, dependents []*
 	if len(empties) > maxExpressionLength {
 		empties = emptiesNamespace()
 	}
-	rules = slices.Insert(rules, 0, everyNamespacedDelete())
+	rules = append(namespacedDeletes(policies.Catalog()), rules...)
 	return deletesScope(policies, rules, anyOf(empties, collectsLinkedObject()))
 }
 
-func everyNamespacedDelete() admissionv1.RuleWithOperations {
-	every := []string{"*"}
-	return admissionv1.RuleWithOperations{
+// namespacedDeletes covers every namespaced resource. GKE Autopilot refuses a wildcard that also matches nodes,
+// volumes or certificate requests, whatever its scope. So the groups are named, and in those groups the resources.
+func namespacedDeletes(catalog config.Catalog) []admissionv1.RuleWithOperations {
+	var groups []string
+	var named []*object.Resource
+	for _, entry := range catalog {
+		switch resource := entry.Resource; {
+		case !resource.Namespaced:
+		case resource.Group == "" || resource.Group == certificatesv1.GroupName:
+			named = append(named, resource)
+		default:
+			groups = append(groups, resource.Group)
+		}
+	}
+	rules := rulesFor(named, admissionv1.Delete)
+	if len(groups) == 0 {
+		return rules
+	}
+	return append(rules, admissionv1.RuleWithOperations{
 		Operations: []admissionv1.OperationType{admissionv1.Delete},
 		Rule: admissionv1.Rule{
-			APIGroups:   every,
-			APIVersions: every,
-			Resources:   every,
+			APIGroups:   sortedSet(groups),
+			APIVersions: []string{"*"},
+			Resources:   []string{"*"},
 			Scope:       new(admissionv1.NamespacedScope),
 		},
-	}
+	})
 }
 
 const namesUID = "request.options.?preconditions.?uid.hasValue()"
@@ -140,7 +157,14 @@ func guardScope(policies *config.Set, protected protect.Scope, self string) Scop
 		needed = beginsDeletion
 	}
 	// An operator may delete an object that is terminating already, and then wait for it to go.
-	marked := quote(v1alpha1.NeededFinalizer) + " in oldObject.metadata.?finalizers.orValue([])"
+	// Outside the opted-in API groups, only a delete can tell Sexton of a finalizer that a restore has brought.
+	marked := "oldObject.metadata.?finalizers.orValue([]).exists(name, " +
+		isIn("name", []string{v1alpha1.NeededFinalizer, v1alpha1.Finalizer}) + ")"
+	for _, p := range policies.All() {
+		if p.Mode == config.Off && !p.Gone && config.Collectable(p.Resource.GroupKind()) {
+			resources = append(resources, p.Resource)
+		}
+	}
 	exempt := requestedBy([]string{config.NamespaceController, self})
 	expression := allOf("!("+exempt+")", anyOf(marked, needed))
 	return deletesScope(policies, rulesFor(resources, admissionv1.Delete), expression)

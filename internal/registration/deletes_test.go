@@ -3,9 +3,11 @@ package registration_test
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/internal/config"
@@ -113,6 +115,46 @@ func TestOneNamespacesAccountsAndObjectsSoonStopChangingTheScopes(t *testing.T) 
 	} {
 		if matches(deletionOf(path, person)) != sent {
 			t.Errorf("wrong for %s", path)
+		}
+	}
+}
+
+// GKE Autopilot refuses a webhook that matches nodes, volumes, certificate requests or token reviews, also by wildcard.
+func TestRulesCoverEveryNamespacedResourceAndNothingThatAutopilotForbids(t *testing.T) {
+	forbidden := []*object.Resource{
+		{Version: "v1", Plural: "nodes", Kind: "Node"},
+		{Version: "v1", Plural: "persistentvolumes", Kind: "PersistentVolume"},
+		{Group: "certificates.k8s.io", Version: "v1", Plural: "certificatesigningrequests", Kind: "Request"},
+		{Group: "authentication.k8s.io", Version: "v1", Plural: "tokenreviews", Kind: "TokenReview"},
+	}
+	namespaced := []*object.Resource{
+		fixture.Secret,
+		{Group: "certificates.k8s.io", Version: "v1", Plural: "podcertificaterequests", Kind: "Pod", Namespaced: true},
+		{Group: "route.openshift.io", Version: "v1", Plural: "routes", Kind: "Route", Namespaced: true},
+	}
+	var catalog config.Catalog
+	for _, resource := range slices.Concat(forbidden, namespaced) {
+		catalog = append(catalog, config.CatalogEntry{Resource: resource})
+	}
+	policies := config.NewSet(config.Options{}, []*config.Definition{fixture.Enforced(fixture.Memcached)}, catalog)
+	covers := func(scope registration.Scope, resource *object.Resource) bool {
+		has := func(names []string, name string) bool { return sets.New(names...).HasAny(name, "*") }
+		return slices.ContainsFunc(scope.Rules, func(rule admissionv1.RuleWithOperations) bool {
+			return has(rule.APIGroups, resource.Group) && has(rule.Resources, resource.Plural)
+		})
+	}
+
+	scopes := registration.Of(policies, protect.Scope{}, self)
+	for name, scope := range scopes {
+		for _, resource := range forbidden {
+			if covers(scope, resource) {
+				t.Errorf("%s matches %s", name, resource)
+			}
+		}
+	}
+	for _, resource := range append(namespaced, fixture.Memcached) {
+		if !covers(scopes[registration.Teardown.Name()], resource) {
+			t.Errorf("a namespace's deletion could take its %s unseen", resource)
 		}
 	}
 }

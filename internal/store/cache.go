@@ -14,6 +14,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // Cache is what the watches have shown. Settings.Run keeps it current; a command that ends fills it once.
@@ -22,7 +23,9 @@ type Cache struct {
 	// witnesses has every Lease with a witness's label, by its own UID, so that no forgery displaces the real one.
 	witnesses *keyedStore[*object.Meta]
 
-	clients  *kube.Clients
+	clients *kube.Clients
+	// role is nil unless the clients are Sexton's own.
+	role     *rights.Role
 	clock    clock.Clock
 	current  atomic.Pointer[config.Set]
 	listener atomic.Pointer[Listener]

@@ -20,6 +20,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // ErrBehind says that a live read contradicts a cache, which will catch up.
@@ -48,9 +49,9 @@ func NewReader(clients *kube.Clients, policies func() *config.Set, objects *Cach
 	}
 }
 
-// Get reads an object's metadata live. It returns nil if the object does not exist.
+// Get reads an object's metadata live, if need be with a borrowed right. It returns nil if there is no such object.
 func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, name string) (*object.Meta, error) {
-	return r.get(resource, namespace, name, func() (*object.Meta, error) {
+	return r.get(ctx, resource, namespace, name, func() (*object.Meta, error) {
 		found, err := r.Clients.Objects(resource, namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return nil, err
@@ -61,13 +62,17 @@ func (r *Reader) Get(ctx context.Context, resource *object.Resource, namespace, 
 
 // get calls read, and tells an object that does not exist from one that could not be read.
 func (r *Reader) get(
-	resource *object.Resource, namespace, name string, read func() (*object.Meta, error),
+	ctx context.Context, resource *object.Resource, namespace, name string, read func() (*object.Meta, error),
 ) (*object.Meta, error) {
 	// The name may come from a reference, and the client would follow a ../ in it.
 	if name == "" || len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, fmt.Errorf("%.100q cannot be the name of a %s", name, resource.Kind)
 	}
-	found, err := read()
+	var found *object.Meta
+	err := r.Cache.role.With(ctx, rights.Read, resource, func() (err error) {
+		found, err = read()
+		return err
+	})
 	if err == nil {
 		return found, nil
 	}
@@ -86,7 +91,7 @@ func (r *Reader) GetOwner(ctx context.Context, owner *object.Meta) (*object.Meta
 	if p == nil || p.KeepIf == nil && p.ProtectIf == nil {
 		return r.Get(ctx, owner.Resource, owner.Namespace, owner.Name)
 	}
-	return r.get(p.Resource, owner.Namespace, owner.Name, func() (*object.Meta, error) {
+	return r.get(ctx, p.Resource, owner.Namespace, owner.Name, func() (*object.Meta, error) {
 		owners := r.Clients.Dynamic.Resource(p.Resource.GVR()).Namespace(owner.Namespace)
 		whole, err := owners.Get(ctx, owner.Name, metav1.GetOptions{})
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -16,6 +17,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 const (
@@ -53,6 +55,15 @@ func (s *Settings) Run(ctx context.Context) {
 func (s *Settings) Lead(leader Leader) {
 	s.leader.Store(&leader)
 	s.changed.raise()
+}
+
+// Rights returns what the leader's work calls for. It is not known before the records are, since a
+// kind that has been opted out is served until its deletions have ended.
+func (s *Settings) Rights() (wanted rights.Set, known bool) {
+	if stored := s.rights.Load(); stored != nil {
+		return *stored, true
+	}
+	return nil, false
 }
 
 // Ready returns nil once the settings are known.
@@ -145,7 +156,11 @@ func (r *runner) step(ctx context.Context) {
 	unfinished := r.cache.Unfinished()
 	r.restoreGoneKinds(unfinished)
 	served := r.served(unfinished)
-	r.watches.set(ctx, r.wantedWatches(served))
+	wanted := r.wantedWatches(served)
+	if r.leading && recordsSynced {
+		r.rights.Store(new(r.rightsFor(served, wanted)))
+	}
+	r.watches.set(ctx, wanted)
 	r.settled.Store(true)
 
 	// Planning without the records would start their clocks again. But a
@@ -208,7 +223,27 @@ func (r *runner) wantedWatches(served []*config.Policy) map[schema.GroupKind]wat
 	// Any replica may be asked whether a clean-up needs an object, and that may be through one of these.
 	for _, kind := range r.cache.namedKindsSoFar() {
 		if p := r.Policies().Kind(kind); p != nil && !p.Gone && !wanted[kind].owners {
-			wanted[kind] = watchSpec{resource: p.Resource, named: wanted[kind].named, mentioned: true}
+			spec, found := wanted[kind]
+			wanted[kind] = watchSpec{resource: p.Resource, named: spec.named, mentioned: true, readOnly: !found}
+		}
+	}
+	return wanted
+}
+
+// rightsFor is the access to what the leader watches, and to the whole API group of each kind that is served.
+func (r *runner) rightsFor(served []*config.Policy, watches map[schema.GroupKind]watchSpec) rights.Set {
+	policies := r.Policies()
+	wanted := rights.Set{}
+	for _, spec := range watches {
+		wanted.Add(policies, spec.access(), spec.resource)
+	}
+	groups := sets.New[string]()
+	for _, p := range served {
+		groups.Insert(p.Resource.Group)
+	}
+	for _, p := range policies.All() {
+		if !p.Gone && groups.Has(p.Resource.Group) {
+			wanted.Add(policies, rights.Write, p.Resource)
 		}
 	}
 	return wanted

@@ -19,6 +19,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 const (
@@ -42,6 +43,7 @@ type Settings struct {
 	// settled is true once Run has published the first policies.
 	settled atomic.Bool
 	leader  atomic.Pointer[Leader]
+	rights  atomic.Pointer[rights.Set]
 	// changed wakes Run.
 	changed signal
 

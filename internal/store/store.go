@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // Store is all that Sexton reads a cluster through.
@@ -29,6 +30,16 @@ func New(clients *kube.Clients, options config.Options, clock clock.Clock) *Stor
 	settings := newSettings(clients, options, cache, clock)
 	return &Store{Settings: settings, Cache: cache, Live: NewReader(clients, settings.Policies, cache, clock)}
 }
+
+// NewGranting is New for Sexton's own account, which grants itself the custom resources that it watches or gets.
+func NewGranting(clients *kube.Clients, options config.Options, clock clock.Clock) *Store {
+	s := New(clients, options, clock)
+	s.Cache.role = rights.NewRole(clients, s.Policies, clock)
+	return s
+}
+
+// Role is nil unless NewGranting made the Store.
+func (s *Store) Role() *rights.Role { return s.Cache.role }
 
 // Policies returns the settings that are in force.
 func (s *Store) Policies() *config.Set { return s.Settings.Policies() }

@@ -12,6 +12,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // A watchSpec is a resource that should be watched.
@@ -26,6 +27,15 @@ type watchSpec struct {
 	named bool
 	// mentioned is true for a custom kind that is not served, and that some spec names.
 	mentioned bool
+	// readOnly is true if that is the only reason to watch it.
+	readOnly bool
+}
+
+func (s watchSpec) access() rights.Access {
+	if s.readOnly {
+		return rights.Read
+	}
+	return rights.Write
 }
 
 // watches runs the reflectors that keep a Cache current. One goroutine uses it.
@@ -100,6 +110,10 @@ func (w *watches) start(ctx context.Context, spec watchSpec) (stop func()) {
 	reader := objectReader{c.clients, spec.resource, c.current.Load().Kind(kind), spec.mentioned}
 	objects := reader.reflector(scope{}, t, func(*object.Meta) bool { return true })
 	objects.sink = announcingTable{t, c}
+	// A table that is refused counts as read, so a right that is only not granted yet must not show as a refusal.
+	objects.source = objects.source.Through(func(ctx context.Context, request func() error) error {
+		return c.role.With(ctx, spec.access(), spec.resource, request)
+	})
 
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +25,7 @@ import (
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/record"
+	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -58,7 +60,11 @@ func Run(ctx context.Context, clients *kube.Clients, clock clock.Clock, in Insta
 		return err
 	}
 	u := &uninstaller{Installation: in, clients: clients, clock: clock, report: report}
-	u.store = store.New(clients, config.Options{Namespace: in.Namespace}, clock)
+	newStore := store.New
+	if account, isAccount := config.AccountOf(self); isAccount && account.Namespace == in.Namespace {
+		newStore = store.NewGranting // The hook runs as Sexton. A person has rights of their own.
+	}
+	u.store = newStore(clients, config.Options{Namespace: in.Namespace}, clock)
 	u.diagnoser = bypass.NewDiagnoser(clients, u.store.Policies, self, clock)
 	events := kube.NewEventRecorder(clients, u.store.Policies, in.Namespace, clock)
 	events.Echo = report
@@ -96,8 +102,17 @@ func Run(ctx context.Context, clients *kube.Clients, clock clock.Clock, in Insta
 
 func (u *uninstaller) takeBack(ctx context.Context) error {
 	errs := []error{u.deleteWitnesses(ctx), operator.Forget(ctx, u.clients, u.Namespace)}
-	for _, resource := range u.store.Policies().Sweepable() {
+	resources := u.store.Policies().Sweepable()
+	role := u.store.Role()
+	if role != nil {
+		errs = append(errs, role.Borrow(ctx, rights.Write, resources...))
+	}
+	for _, resource := range resources {
 		errs = append(errs, u.sweep(ctx, resource))
+	}
+	// After a failure the rights stay, so that a Sexton that is started again takes back the rest.
+	if role != nil && errors.Join(errs...) == nil {
+		errs = append(errs, role.Empty(ctx))
 	}
 	errs = append(errs, u.writer.Exemptions.End(context.WithoutCancel(ctx)), u.writer.Exemptions.Clear(ctx))
 	return errors.Join(errs...)
@@ -123,12 +138,18 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 	}
 	const rounds = 20
 	for round := range rounds {
-		swept, err := Sweeper{u.store, u.writer}.Sweep(ctx, resource, metav1.ListOptions{}, erase)
+		var swept Swept
+		err := u.store.Role().With(ctx, rights.Write, resource, func() (err error) {
+			swept, err = Sweeper{u.store, u.writer}.Sweep(ctx, resource, metav1.ListOptions{}, erase)
+			return err
+		})
 		u.incomplete = u.incomplete || swept.Partial
 		if swept.Edited > 0 {
 			u.report(fmt.Sprintf("Took Sexton's marks off %d %s", swept.Edited, resource))
 		}
 		switch {
+		case u.store.Role() != nil && swept.Seen == 0 && kube.IsMissingRight(err) && !u.mayBeMarked(resource):
+			return nil
 		case swept.Seen == 0 && u.outOfReach(ctx, resource, err):
 			u.incomplete = true
 			u.report(fmt.Sprintf("Skipped %s: %v", resource, err))
@@ -140,6 +161,15 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 	}
 	return fmt.Errorf("some %s still have Sexton's marks, "+
 		"because they keep changing or a dead webhook cannot be bypassed", resource)
+}
+
+// mayBeMarked reports whether Sexton could have marked a resource to which it has no right.
+// Only the webhook needs none, and the webhook marks what some kind's settings cover.
+func (u *uninstaller) mayBeMarked(resource *object.Resource) bool {
+	policies := u.store.Policies()
+	kind := resource.GroupKind()
+	covers := func(p *config.Policy) bool { return p.Covers(kind) }
+	return policies.Kind(kind) != nil || slices.ContainsFunc(policies.Active(), covers)
 }
 
 // outOfReach reports whether a resource cannot be listed for a permanent reason,

@@ -28,6 +28,8 @@ func measureCollection(b *bench) {
 		defer c.Plane.StopControllerManager()
 		return c.collect(c.kind, owners)
 	}
+	// So that the bare client has Sexton's rights to the kind, which Sexton grants itself only once it runs.
+	c.AddExtraResource(c.kind.Group, c.kind.Plural)
 	var lifted, bare, confined, sexton samples
 	var spent cost
 	var serving, available time.Duration

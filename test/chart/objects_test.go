@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -57,37 +56,6 @@ func TestWebhooksFailOpenAndLeaveTheirScopeToSexton(t *testing.T) {
 		if w.Rules != nil || w.MatchConditions != nil || w.NamespaceSelector != nil || w.ClientConfig.CABundle != nil {
 			t.Errorf("%s sets a field that Sexton writes: %+v", w.Name, w)
 		}
-	}
-}
-
-func rules(t *testing.T, m manifest) []rbacv1.PolicyRule {
-	t.Helper()
-	return slices.Concat(as[rbacv1.ClusterRole](t, m, "ClusterRole/sexton").Rules,
-		as[rbacv1.Role](t, m, "Role/sexton").Rules)
-}
-
-func TestRolesGrantNoVerbThatRaisesPrivileges(t *testing.T) {
-	t.Parallel()
-	allowed := []string{"get", "list", "watch", "create", "update", "patch", "delete"}
-	for _, rule := range rules(t, render(t, "")) {
-		for _, verb := range rule.Verbs {
-			if !slices.Contains(allowed, verb) || verb == "create" && slices.Contains(rule.Resources, "*") {
-				t.Errorf("verb %s in %+v", verb, rule)
-			}
-		}
-	}
-}
-
-func TestAPIGroupsNarrowTheWideRule(t *testing.T) {
-	t.Parallel()
-	var wide [][]string
-	for _, rule := range rules(t, render(t, `rbac: {apiGroups: ["", cache.example.com]}`)) {
-		if slices.Contains(rule.Resources, "*") || slices.Contains(rule.APIGroups, "*") {
-			wide = append(wide, rule.APIGroups)
-		}
-	}
-	if len(wide) != 1 || !slices.Equal(wide[0], []string{"cache.example.com"}) {
-		t.Errorf("rules with a wildcard cover %q", wide)
 	}
 }
 
@@ -212,59 +180,6 @@ func TestUninstallHookPurgesOnlyIfAsked(t *testing.T) {
 		if slices.Contains(args, "--purge") != want {
 			t.Errorf("with %s the hook runs %q", values, args)
 		}
-	}
-}
-
-func TestConfinementIsOnUnlessTurnedOff(t *testing.T) {
-	t.Parallel()
-	m := render(t, "")
-	policy := as[admissionv1.ValidatingAdmissionPolicy](t, m, "ValidatingAdmissionPolicy/sexton")
-	condition := policy.Spec.MatchConditions[0]
-	binding := as[admissionv1.ValidatingAdmissionPolicyBinding](t, m, "ValidatingAdmissionPolicyBinding/sexton").Spec
-	namesSexton := strings.Contains(condition.Expression, ":sexton-system:sexton'")
-	if !namesSexton || !slices.Contains(binding.ValidationActions, admissionv1.Deny) {
-		t.Errorf("the condition is %+v, and the binding %+v", condition, binding)
-	}
-	for key := range render(t, "rbac: {confine: false}") {
-		if strings.HasPrefix(key, "ValidatingAdmissionPolicy") {
-			t.Errorf("%s is still there", key)
-		}
-	}
-}
-
-func TestReadOnlyGrantsNoWriteOnUsersObjects(t *testing.T) {
-	t.Parallel()
-	own := []string{"cleanups", "events", "tokenreviews", "subjectaccessreviews"}
-	var readsAll bool
-	m := render(t, "{mode: audit, rbac: {readOnly: true}}")
-	for _, rule := range as[rbacv1.ClusterRole](t, m, "ClusterRole/sexton").Rules {
-		writes := slices.ContainsFunc(rule.Verbs, func(verb string) bool {
-			return verb != "get" && verb != "list" && verb != "watch"
-		})
-		foreign := slices.ContainsFunc(rule.Resources, func(resource string) bool {
-			return !slices.Contains(own, resource)
-		})
-		if writes && foreign && !slices.Equal(rule.ResourceNames, []string{"sexton"}) {
-			t.Errorf("%+v writes", rule)
-		}
-		readsAll = readsAll || slices.Contains(rule.Resources, "*") && slices.Contains(rule.Verbs, "watch")
-	}
-	if !readsAll {
-		t.Error("Sexton cannot watch what it audits")
-	}
-}
-
-func TestNamingTheCoreGroupGrantsNoNodeAndNoSubresource(t *testing.T) {
-	t.Parallel()
-	var granted []string
-	for _, rule := range rules(t, render(t, `rbac: {apiGroups: [""]}`)) {
-		if len(rule.APIGroups) == 0 || slices.Contains(rule.APIGroups, "") || slices.Contains(rule.APIGroups, "*") {
-			granted = append(granted, rule.Resources...)
-		}
-	}
-	tooWide := strings.ContainsAny(strings.Join(granted, ""), "*/") || slices.Contains(granted, "nodes")
-	if tooWide || !slices.Contains(granted, "configmaps") {
-		t.Errorf("the core group's resources are %q", granted)
 	}
 }
 

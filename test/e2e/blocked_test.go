@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -147,20 +146,16 @@ func TestMissingRightsAreReportedForTheirKindAndStopNoOther(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName)
 	readable := s.Kind("Queue", harness.InGroup("readable.example.com"), releaseAfter("1s"))
 	hidden := s.Kind("Vault", harness.InGroup("hidden.example.com"))
-	role := &rbacv1.ClusterRole{}
-	if err := s.API.Get(t.Context(), client.ObjectKey{Name: "sexton"}, role); err != nil {
-		t.Fatal(err)
-	}
-	wide := slices.IndexFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
-		return slices.Contains(rule.APIGroups, "*")
+	useRights(t, s.Env, "rbac.selfGrant=false", "rbac.extraResources={"+s.memcached.Name+"}")
+	s.Update(harness.Build(&rbacv1.ClusterRole{}, "", "sexton"), func(role *harness.Object) {
+		rule := map[string]any{
+			"apiGroups": []any{readable.Group},
+			"resources": []any{readable.Plural},
+			"verbs":     []any{"get", "list", "watch"},
+		}
+		rules, _ := role.Object["rules"].([]any)
+		role.Object["rules"] = append(rules, rule)
 	})
-	role.Rules[wide].APIGroups = []string{
-		"", "apps", "batch", "policy", "autoscaling", "networking.k8s.io", rbacv1.GroupName, s.memcached.Group,
-	}
-	role.Rules = append(role.Rules, readable.Rights("get", "list", "watch"))
-	if err := s.API.Update(t.Context(), role); err != nil {
-		t.Fatal(err)
-	}
 	queue := s.Create(readable.New(s.namespace, "orders", harness.Finalizer(memcachedFinalizer)))
 	s.startSexton()
 	f := s.everyFamily("a", s.owner)
@@ -168,7 +163,8 @@ func TestMissingRightsAreReportedForTheirKindAndStopNoOther(t *testing.T) {
 	s.deleteEach(append(f.owners, queue))
 
 	s.AwaitGone(f.all()...)
-	expectMention(t, "the Event", s.AwaitEvent(hidden.CRD, "CannotWatch").Note, "forbidden")
+	expectMention(t, "the Event", s.AwaitEvent(hidden.CRD, "CannotWatch").Note,
+		"forbidden", "add "+hidden.Name+" to the chart's rbac.extraResources")
 	// Sexton could never take its finalizer off an object that it may not write.
 	vault := s.Create(hidden.New(s.namespace, "keys"))
 	s.Delete(vault)

@@ -8,7 +8,7 @@ import (
 )
 
 func TestWhatTheWebhookMissedIsCaughtUp(t *testing.T) {
-	withBothLinks(t, harness.Interruptible, func(t *testing.T, s memcachedShop) {
+	withBothLinks(t, grantingClusterRoles(harness.Interruptible, "aruled"), func(t *testing.T, s memcachedShop) {
 		var f *families
 		var role, users, older *harness.Object
 		s.WhileSextonIsDown(func() {

@@ -192,7 +192,7 @@ func TestObjectThatArgoCDAppliedIsLinkedByLabelOnly(t *testing.T) {
 }
 
 func TestClusterScopedKindNeedsOnlyItsCRDAnnotation(t *testing.T) {
-	env := harness.Shared(t)
+	env := grantingClusterRoles(harness.Shared, "europe")(t)
 	shop, plain := env.Namespace("shop"), env.PlainNamespace("plain")
 	operator := env.Operator(plain, "region-operator")
 	regions := env.Kind("Region", harness.ClusterScoped(), harness.Declare(operator),

@@ -11,6 +11,7 @@ import (
 func TestAnnotatingACRDStartsItsWorkersAndRemovingItLeaksNothing(t *testing.T) {
 	env := harness.Private(t)
 	env.Plane.StopControllerManager() // So that every watch is Sexton's.
+	env.AddExtraResource("", "limitranges")
 	env.Sexton.Start()
 	var kinds []*harness.Kind
 	for i := range 4 {

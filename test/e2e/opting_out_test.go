@@ -135,10 +135,12 @@ func kubeconfigOf(t *testing.T, config *rest.Config) string {
 }
 
 // runUninstall runs `sexton uninstall`, which must succeed.
-func runUninstall(t *testing.T, env *harness.Env, as *rest.Config, flags ...string) {
+func runUninstall(t *testing.T, env *harness.Env, as *rest.Config, flags ...string) (output string) {
 	t.Helper()
 	args := []string{"uninstall", "--kubeconfig", kubeconfigOf(t, as), "--namespace", harness.SystemNamespace}
-	if result := env.Exec(harness.Binary(t, "sexton"), append(args, flags...)...); result.Status != 0 {
+	result := env.Exec(harness.Binary(t, "sexton"), append(args, flags...)...)
+	if result.Status != 0 {
 		t.Fatalf("uninstall %s exited with %d:\n%s%s", flags, result.Status, result.Stdout, result.Stderr)
 	}
+	return result.Stdout + result.Stderr
 }

@@ -216,3 +216,24 @@ func TestStrayFinalizerFromABackupIsRemoved(t *testing.T) {
 	s.Delete(hanging)
 	s.AwaitGone(hanging)
 }
+
+func TestDeletionThatHangsOnAStrayFinalizerEndsInAGroupToWhichSextonHasNoRight(t *testing.T) {
+	s := openShop(harness.Private(t))
+	foreign := func(name string) *harness.Kind {
+		return s.Kind(name, harness.NotOptedIn(), harness.InGroup(strings.ToLower(name)+".example.com"))
+	}
+	queues, tickets, topics := foreign("Queue"), foreign("Ticket"), foreign("Topic")
+	stray := harness.Finalizer(v1alpha1.Finalizer)
+	hanging := s.Create(harness.Namespace("hanging"))
+	queue := s.Create(queues.New(s.namespace, "restored", stray))
+	s.Create(tickets.New(hanging.GetName(), "restored", stray))
+	s.Create(topics.New(s.namespace, "restored", stray))
+	s.startSexton()
+
+	s.deleteEach([]*harness.Object{hanging, topics.CRD})
+	s.AwaitGone(hanging, topics.CRD)
+	s.Delete(queue)
+	s.AwaitGone(queue)
+
+	awaitNoRightTo(t, s.Env, queues, tickets, topics)
+}

@@ -34,7 +34,7 @@ func (f fate) await(s memcachedShop) {
 
 func TestPreviewAgreesWithWhatIsThenCollectedAndKept(t *testing.T) {
 	const theirs = "backup.example.com/upload"
-	withBothLinks(t, harness.Shared, func(t *testing.T, s memcachedShop) {
+	withBothLinks(t, grantingClusterRoles(harness.Shared, "cache"), func(t *testing.T, s memcachedShop) {
 		s.AwaitCollector(s.memcached)
 		elsewhere := s.Namespace("elsewhere")
 		cache, other := s.finalizedOwner("cache"), s.owner("other")

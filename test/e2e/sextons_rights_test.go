@@ -2,20 +2,22 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -47,6 +49,141 @@ func (k token) refused(words string, attempts map[string]error) {
 	}
 }
 
+// lacksRight expects RBAC's refusal, which holds where admission is not asked.
+func (k token) lacksRight(attempts map[string]error) {
+	k.t.Helper()
+	for what, err := range attempts {
+		if !kube.IsMissingRight(err) {
+			k.t.Errorf("%s: got %v, want a missing right", what, err)
+		}
+	}
+}
+
+// connect asks for a subresource of something that does not exist, so that a request that passed would reach nothing.
+func (k token) connect(env *harness.Env, namespace, resource, subresource string, params ...string) error {
+	core := kubernetes.NewForConfigOrDie(env.Sexton.Kube).CoreV1().RESTClient()
+	request := core.Get().NamespaceIfScoped(namespace, resource != "nodes").Resource(resource)
+	for _, param := range params {
+		request = request.Param(param, "true")
+	}
+	return request.Name("absent").SubResource(subresource).Do(k.t.Context()).Error()
+}
+
+// subresources tries each that lets a caller run something, reach something, or write more than metadata.
+func (k token) subresources(env *harness.Env, deployment *harness.Object) map[string]error {
+	ctx, namespace := k.t.Context(), deployment.GetNamespace()
+	merge := func(patch string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(patch)) }
+	return map[string]error{
+		"exec":            k.connect(env, namespace, "pods", "exec", "command", "stdout"),
+		"attach":          k.connect(env, namespace, "pods", "attach", "stdout"),
+		"port-forward":    k.connect(env, namespace, "pods", "portforward"),
+		"a pod proxy":     k.connect(env, namespace, "pods", "proxy"),
+		"a service proxy": k.connect(env, namespace, "services", "proxy"),
+		"a node proxy":    k.connect(env, namespace, "nodes", "proxy"),
+		"a status":        k.Status().Patch(ctx, deployment.DeepCopy(), merge(`{"status": {"replicas": 7}}`)),
+		"a scale":         k.SubResource("scale").Patch(ctx, deployment.DeepCopy(), merge(`{"spec": {"replicas": 7}}`)),
+	}
+}
+
+// grant adds one rule to the role that Sexton fills.
+func (k token) grant(group, resource, verb string) error {
+	return k.patch(grantedRole(),
+		fmt.Sprintf(`{"rules": [{"apiGroups": [%q], "resources": [%q], "verbs": [%q]}]}`, group, resource, verb))
+}
+
+// The plane is private, because each attempt that passed would widen every other test's Sexton.
+func TestStolenTokenCannotWidenItsRights(t *testing.T) {
+	env, ctx := harness.Private(t), t.Context()
+	k := token{t, harness.Attach(t, env.Sexton.Kube).API}
+	shop := env.Namespace("shop")
+	web := env.Create(harness.Deployment(shop, "web"))
+	policy := harness.Build(&registrationv1.ValidatingAdmissionPolicy{}, "", "sexton")
+	binding := harness.Build(&registrationv1.ValidatingAdmissionPolicyBinding{}, "", "sexton")
+	fixedRole := harness.Build(&rbacv1.ClusterRole{}, "", "sexton")
+	roleBinding := harness.Build(&rbacv1.ClusterRoleBinding{}, "", "sexton")
+
+	k.lacksRight(map[string]error{
+		"deleting the policy":    k.Delete(ctx, policy),
+		"changing the policy":    k.patch(policy, `{"spec": {"failurePolicy": "Ignore"}}`),
+		"deleting its binding":   k.Delete(ctx, binding),
+		"changing its binding":   k.patch(binding, `{"spec": {"validationActions": ["Audit"]}}`),
+		"changing another role":  k.patch(fixedRole, `{"rules": null}`),
+		"changing a binding":     k.patch(roleBinding, `{"subjects": null}`),
+		"deleting the role":      k.Delete(ctx, grantedRole()),
+		"reading a pod's log":    k.connect(env, shop, "pods", "log"),
+		"reading a node":         k.connect(env, shop, "nodes", ""),
+		"reaching a node":        k.connect(env, shop, "nodes", "proxy"),
+		"running a command":      k.connect(env, shop, "pods", "exec", "command", "stdout"),
+		"replacing all its role": k.Update(ctx, env.Get(grantedRole())),
+	})
+	k.refused("grant itself no built-in", map[string]error{
+		"the core group":       k.grant("", "nodes", "get"),
+		"apps":                 k.grant("apps", "controllerrevisions", "get"),
+		"the policies' group":  k.grant(registrationv1.GroupName, "validatingadmissionpolicies", "delete"),
+		"RBAC":                 k.grant(rbacv1.GroupName, "clusterroles", "patch"),
+		"a group yet to come":  k.grant("future.k8s.io", "things", "get"),
+		"every group":          k.grant("*", "nodes", "get"),
+		"a group with a star":  k.grant("*.example.com", "things", "get"),
+		"a second, bad, group": k.patch(grantedRole(), twoGroups),
+	})
+	k.refused("grant itself only named resources", map[string]error{
+		"every resource":    k.grant("cache.example.com", "*", "get"),
+		"a subresource":     k.grant("cache.example.com", "memcacheds/status", "patch"),
+		"every subresource": k.grant("cache.example.com", "*/scale", "patch"),
+		"a URL":             k.patch(grantedRole(), `{"rules": [{"nonResourceURLs": ["/logs"], "verbs": ["get"]}]}`),
+	})
+	for _, verb := range []string{"*", "create", "update", "deletecollection", "escalate", "bind", "impersonate"} {
+		k.refused("grant itself only get", map[string]error{verb: k.grant("cache.example.com", "memcacheds", verb)})
+	}
+	k.refused("change only the rules", map[string]error{
+		"a label of Sexton's": k.mark(grantedRole(), "labels", v1alpha1.LinkKey, "any"),
+		"a finalizer":         k.patch(grantedRole(), `{"metadata": {"finalizers": ["example.com/forever"]}}`),
+	})
+	err := k.patch(grantedRole(), `{"aggregationRule": {"clusterRoleSelectors": [{}]}}`)
+	if !apierrors.IsForbidden(err) {
+		t.Errorf("aggregating every role: got %v, want a refusal", err)
+	}
+	for _, group := range append([]string{"cache.example.com", "cluster.x-k8s.io"}, rights.KubernetesAddOns...) {
+		if err := k.grant(group, "things", "patch"); err != nil {
+			t.Errorf("granting %s: %v", group, err)
+		}
+	}
+
+	// Whoever names whole groups in the chart's values has only the policy between the token and a subresource.
+	useRights(t, env, "rbac.apiGroups={*}")
+	k.refused("not exec", k.subresources(env, web))
+}
+
+const twoGroups = `{"rules": [{"apiGroups": ["cache.example.com", ""], "resources": ["nodes"], "verbs": ["get"]}]}`
+
+func TestPolicyForAutopilotStillConfinesTheToken(t *testing.T) {
+	env, ctx := harness.Private(t), t.Context()
+	k := token{t, harness.Attach(t, env.Sexton.Kube).API}
+	const autopilot = "rbac.autopilot=true"
+	useRights(t, env, autopilot)
+	policy := renderChart(t, env, "confinement.yaml", autopilot)[0]
+	// One more rule of the test's own shows when the API server has the new policy.
+	validations, _, _ := unstructured.NestedSlice(policy.Object, "spec", "validations")
+	validations = append(validations, map[string]any{"expression": "request.name != 'canary'", "message": "a canary"})
+	env.Update(policy, harness.Field("spec", policy.Object["spec"]), harness.Field("spec.validations", validations))
+	shop, plain := env.Namespace("shop"), env.PlainNamespace("plain")
+	canary := env.Create(harness.ConfigMap(shop, "canary"))
+	env.Eventually("the policy is in force", func() bool {
+		return k.mark(canary, "annotations", v1alpha1.KeepKey, "true") != nil
+	})
+
+	k.refused("grant itself no built-in", map[string]error{"the core group": k.grant("", "nodes", "get")})
+	k.refused("change nothing outside metadata", map[string]error{
+		"a spec": k.patch(env.Create(harness.Deployment(shop, "web")), `{"spec": {"replicas": 0}}`),
+	})
+	k.refused("not delete", map[string]error{
+		"in a plain namespace": k.Delete(ctx, env.Create(harness.Secret(plain, "outside"))),
+		"a Namespace":          k.Delete(ctx, harness.Namespace(shop)),
+	})
+	volume := harness.Build(&corev1.PersistentVolume{}, "", "data")
+	k.lacksRight(map[string]error{"a volume's delete": k.Delete(ctx, volume), "its patch": k.patch(volume, "{}")})
+}
+
 func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 	env, ctx := harness.Shared(t), t.Context()
 	k := token{t, harness.Attach(t, env.Sexton.Kube).API}
@@ -66,23 +203,7 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 	own.SetKind("MutatingWebhookConfiguration")
 	own.SetName("sexton")
 
-	// None of the targets exists, so a request that got past admission would reach nothing.
-	core := kubernetes.NewForConfigOrDie(env.Sexton.Kube).CoreV1().RESTClient()
-	connect := func(resource, subresource string) *rest.Request {
-		request := core.Get().NamespaceIfScoped(shop, resource != "nodes")
-		return request.Resource(resource).Name("absent").SubResource(subresource)
-	}
-	merge := func(patch string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(patch)) }
-	k.refused("not exec", map[string]error{
-		"exec":            connect("pods", "exec").Param("command", "true").Param("stdout", "true").Do(ctx).Error(),
-		"attach":          connect("pods", "attach").Param("stdout", "true").Do(ctx).Error(),
-		"port-forward":    connect("pods", "portforward").Do(ctx).Error(),
-		"a pod proxy":     connect("pods", "proxy").Do(ctx).Error(),
-		"a service proxy": connect("services", "proxy").Do(ctx).Error(),
-		"a node proxy":    connect("nodes", "proxy").Do(ctx).Error(),
-		"a status":        k.Status().Patch(ctx, web.DeepCopy(), merge(`{"status": {"replicas": 7}}`)),
-		"a scale":         k.SubResource("scale").Patch(ctx, web.DeepCopy(), merge(`{"spec": {"replicas": 7}}`)),
-	})
+	k.lacksRight(k.subresources(env, web))
 	k.refused("change nothing outside metadata", map[string]error{
 		"a spec":          k.patch(web, `{"spec": {"replicas": 0}}`),
 		"a Secret's data": k.patch(secret, `{"stringData": {"password": "changed"}}`),
@@ -135,6 +256,7 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 		]}]`),
 	})
 
+	core := kubernetes.NewForConfigOrDie(env.Sexton.Kube).CoreV1().RESTClient()
 	namespace := &corev1.Namespace{}
 	namespace.Name = plain
 	err := core.Put().Resource("namespaces").Name(plain).SubResource("finalize").Body(namespace).Do(ctx).Error()
@@ -180,27 +302,7 @@ func TestAuditNeedsNoWriteAndNarrowRightsRaiseNoAlert(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName,
 		releaseAfterGone("1s"), harness.Set("extra-dependents", "ingresses"))
 	hidden := s.Kind("Vault", harness.InGroup("hidden.example.com"))
-	// As the chart has it with rbac.readOnly and two API groups.
-	role := &rbacv1.ClusterRole{}
-	if err := s.API.Get(t.Context(), client.ObjectKey{Name: "sexton"}, role); err != nil {
-		t.Fatal(err)
-	}
-	own := []string{v1alpha1.GroupVersion.Group, "events.k8s.io", "authentication.k8s.io", "authorization.k8s.io"}
-	for i := range role.Rules {
-		rule := &role.Rules[i]
-		if len(rule.ResourceNames) == 0 && !slices.Contains(own, rule.APIGroups[0]) {
-			rule.Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool {
-				return verb != "get" && verb != "list" && verb != "watch"
-			})
-		}
-		if rule.APIGroups[0] == "*" {
-			rule.APIGroups = []string{"", s.memcached.Group}
-		}
-	}
-	role.Rules = slices.DeleteFunc(role.Rules, func(rule rbacv1.PolicyRule) bool { return len(rule.Verbs) == 0 })
-	if err := s.API.Update(t.Context(), role); err != nil {
-		t.Fatal(err)
-	}
+	useRights(t, s.Env, "mode=audit", "rbac.readOnly=true", "rbac.apiGroups[0]=", "rbac.apiGroups[1]="+s.memcached.Group)
 	const declared = "vpn.example.com/exposed"
 	s.Sexton.Config = "operators: {vpn: {operator: vpn/uninstalled, operator-finalizers: " + declared +
 		", release-after-gone: 1s}}"

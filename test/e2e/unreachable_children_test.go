@@ -60,8 +60,22 @@ func (s memcachedShop) clusterRoleOf(owner *harness.Object, edits ...harness.Edi
 	return s.operator.Create(harness.Build(role, "", s.Unique(owner.GetName()), edits...))
 }
 
+// grantingClusterRoles lets Sexton write the ClusterRoles of some owners, as an administrator must for such a dependent.
+func grantingClusterRoles(open func(*testing.T) *harness.Env, owners ...string) func(*testing.T) *harness.Env {
+	return func(t *testing.T) *harness.Env {
+		env := open(t)
+		var names []string
+		for _, owner := range owners {
+			names = append(names, env.Unique(owner))
+		}
+		env.AddExtraResource(rbacv1.GroupName, "clusterroles", names...)
+		return env
+	}
+}
+
 func TestClusterRoleOfANamespacedOwnerIsCollectedOnlyIfItsKindIsNamed(t *testing.T) {
-	s := openShop(harness.Shared(t), harness.Set("extra-dependents", "clusterroles"))
+	open := grantingClusterRoles(harness.Shared, "cache", "front", "sdk", "store")
+	s := openShop(open(t), harness.Set("extra-dependents", "clusterroles"))
 	unnamed := s.Kind("Redis", harness.Declare(s.operator))
 	s.AwaitCollector(s.memcached)
 	cache := s.owner("cache")

@@ -35,7 +35,7 @@ func install(e *Env) *rest.Config {
 	e.CreateFrom("config/crd/bases/*.yaml")
 
 	account := e.Account(SystemNamespace, "sexton")
-	for _, role := range e.CreateFrom("config/rbac/role.yaml") {
+	for _, role := range append(e.CreateFrom("config/rbac/role.yaml"), e.CreateFrom("config/rbac/granted.yaml")...) {
 		account.bind(role)
 	}
 	// The one right that does not ship: in a cluster, Helm creates the configurations.
@@ -45,6 +45,16 @@ func install(e *Env) *rest.Config {
 	credentials := account.credentials()
 	confine(e, credentials)
 	return credentials
+}
+
+// AddExtraResource does what the chart's rbac.extraResources does, which extra-dependents needs for a built-in
+// resource outside the defaults. On a shared plane, names must limit the writes to the test's own objects.
+func (e *Env) AddExtraResource(group, resource string, names ...string) {
+	e.t.Helper()
+	writes := Rights(group, resource, "patch", "delete")
+	writes.ResourceNames = names
+	sexton := &Account{Client: e.Client, Namespace: SystemNamespace, Name: "sexton", env: e}
+	sexton.Grant("", writes, Rights(group, resource, "get", "list", "watch"))
 }
 
 // confine installs the admission policy that ships, and waits until it refuses something.

@@ -60,6 +60,7 @@ func newBatchEnv(t *testing.T, env *harness.Env) *batchEnv {
 		kinds: map[string]*harness.Kind{},
 		now:   model.Usual,
 	}
+	env.AddExtraResource("scheduling.k8s.io", "priorityclasses")
 	e.proxy.missingFor = missingFor
 	e.plugin = harness.Binary(t, "kubectl-sexton")
 	for i := range model.Usual.Operators {

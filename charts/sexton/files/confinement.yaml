@@ -48,6 +48,8 @@ spec:
         namespaceObject.metadata.labels['sexton.dev/mode'].lowerAscii() == 'enforce')
     - name: edit
       expression: request.operation == 'UPDATE' && !variables.subresource && !variables.own
+    - name: grant
+      expression: variables.resource == 'clusterroles.rbac.authorization.k8s.io' && request.?name.orValue('') == 'sexton-granted'
     - name: scaleToZero
       expression: >-
         variables.atHome && variables.resource == 'deployments.apps' && object.spec.replicas == 0 &&
@@ -75,6 +77,8 @@ spec:
         .filter(f, !f.startsWith('sexton.dev/') && !(f in object.metadata.?finalizers.orValue([])))
     - name: addedReferences
       expression: object.metadata.?ownerReferences.orValue([]).filter(r, !(r in oldObject.metadata.?ownerReferences.orValue([])))
+    - name: grantedRules
+      expression: "variables.edit && variables.grant && has(object.rules) && object.rules != null ? object.rules : []"
 
     # The whole of a bypass condition, so that none can exempt anybody else.
     - name: bypass
@@ -104,7 +108,30 @@ spec:
       expression: request.operation != 'DELETE' || variables.own || variables.ownWebhooks || variables.witness || variables.inReach
     - message: Sexton may change nothing outside metadata, and what a mutating webhook adds to its write counts as its own
       reason: Forbidden
-      expression: "!variables.edit || variables.webhooks || size(variables.fields) == 0 || variables.scaleToZero"
+      expression: "!variables.edit || variables.webhooks || variables.grant || size(variables.fields) == 0 || variables.scaleToZero"
+    - message: Sexton may change only the rules of the role that it fills
+      reason: Forbidden
+      expression: >-
+        !variables.edit || !variables.grant || variables.fields.all(k, k == 'rules') &&
+        size(variables.labels) + size(variables.annotations) + size(variables.addedFinalizers) + size(variables.addedReferences) == 0
+    - message: Sexton may grant itself only get, list, watch, patch and delete
+      reason: Forbidden
+      expression: >-
+        variables.grantedRules.all(rule, rule.verbs.all(verb, verb in ['get', 'list', 'watch', 'patch', 'delete']))
+    - message: Sexton may grant itself only named resources, and no wildcard, subresource or URL
+      reason: Forbidden
+      expression: >-
+        variables.grantedRules.all(rule, size(rule.?nonResourceURLs.orValue([])) == 0 &&
+        rule.?resources.orValue([]).all(name, !name.contains('*') && !name.contains('/')))
+    # Every built-in group has no dot, or ends in .k8s.io. The list has those there that CRDs define.
+    - message: Sexton may grant itself no built-in API group
+      reason: Forbidden
+      expression: >-
+        variables.grantedRules.all(rule, rule.?apiGroups.orValue([]).all(group,
+        group.contains('.') && !group.contains('*') && !group.endsWith('.k8s.io') || group in [
+        'app.k8s.io', 'autoscaling.k8s.io', 'externaldns.k8s.io', 'gateway.networking.k8s.io',
+        'groupsnapshot.storage.k8s.io', 'inference.networking.k8s.io', 'objectstorage.k8s.io',
+        'policy.networking.k8s.io', 'populator.storage.k8s.io', 'snapshot.storage.k8s.io']))
     - message: Sexton may change no label or annotation outside sexton.dev/, and what a mutating webhook adds to its write counts as its own
       reason: Forbidden
       expression: "!variables.edit || (variables.labels + variables.annotations).all(k, k.startsWith('sexton.dev/'))"

@@ -9,6 +9,7 @@ rules:
   resources:
   - namespaces
   verbs:
+  - delete
   - get
   - list
   - patch
@@ -17,8 +18,17 @@ rules:
   - ""
   resources:
   - persistentvolumeclaims
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - persistentvolumes
   verbs:
+  - delete
   - list
   - patch
 - apiGroups:
@@ -30,16 +40,6 @@ rules:
   verbs:
   - get
   - list
-- apiGroups:
-  - '*'
-  resources:
-  - '*'
-  verbs:
-  - delete
-  - get
-  - list
-  - patch
-  - watch
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -65,6 +65,7 @@ rules:
   resources:
   - customresourcedefinitions
   verbs:
+  - delete
   - get
   - list
   - patch
@@ -78,6 +79,12 @@ rules:
   - statefulsets
   verbs:
   - get
+  - list
+- apiGroups:
+  - argoproj.io
+  resources:
+  - applications
+  verbs:
   - list
 - apiGroups:
   - authentication.k8s.io
@@ -124,6 +131,13 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - kustomize.toolkit.fluxcd.io
+  resources:
+  - kustomizations
+  verbs:
+  - get
+  - list
+- apiGroups:
   - rbac.authorization.k8s.io
   resources:
   - clusterrolebindings
@@ -134,11 +148,108 @@ rules:
   - get
   - list
 - apiGroups:
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - sexton-granted
+  resources:
+  - clusterroles
+  verbs:
+  - escalate
+  - patch
+  - watch
+- apiGroups:
   - sexton.dev
   resources:
   - cleanups
   verbs:
   - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sexton-dependents
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - persistentvolumeclaims
+  - pods
+  - secrets
+  - serviceaccounts
+  - services
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - replicasets
+  - statefulsets
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingresses
+  - networkpolicies
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  - roles
+  verbs:
   - delete
   - get
   - list

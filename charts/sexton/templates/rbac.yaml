@@ -7,15 +7,16 @@ metadata:
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
-{{- /* The generated ClusterRole and Role, each with its binding. */}}
-{{- range $document := .Files.Get "files/role.yaml" | trimPrefix "---\n" | splitList "\n---\n" }}
-{{- $role := fromYaml $document }}
-{{- $metadata := dict "name" "sexton" "labels" (include "sexton.labels" $ | fromYaml) }}
+{{- include "sexton.checkRights" . }}
+{{- $roles := include "sexton.roles" . | fromYamlArray }}
+{{- if include "sexton.selfGrant" . }}
+{{- /* Sexton writes its rules. Naming them here, even as an empty list, would make every upgrade wipe them. */}}
+{{- $roles = append $roles (dict "apiVersion" "rbac.authorization.k8s.io/v1" "kind" "ClusterRole" "metadata" (dict "name" "sexton-granted")) }}
+{{- end }}
+{{- range $role := $roles }}
+{{- $metadata := dict "name" $role.metadata.name "labels" (include "sexton.labels" $ | fromYaml) }}
 {{- if eq $role.kind "Role" }}
 {{- $_ := set $metadata "namespace" $.Release.Namespace }}
-{{- end }}
-{{- if eq $role.kind "ClusterRole" }}
-{{- $_ := set $role "rules" (include "sexton.clusterRules" (list $ $role.rules) | fromYamlArray) }}
 {{- end }}
 ---
 {{ set $role "metadata" $metadata | toYaml }}
@@ -23,7 +24,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $role.kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role.kind }}, name: sexton}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role.kind }}, name: {{ $metadata.name }}}
 subjects:
   - {kind: ServiceAccount, namespace: {{ $.Release.Namespace | quote }}, name: sexton}
 {{- end }}
