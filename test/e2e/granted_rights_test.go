@@ -183,7 +183,8 @@ func TestWithoutSecretsSextonStillCollectsAndReleasesButRisksNoPassword(t *testi
 	s.AwaitGone(cache, child)
 	blocker := s.AwaitPhase(stateful, v1alpha1.PhaseBlocked).Status.Blocker
 	expectMention(t, "the blocker", blocker.Message, "add secrets to the chart's rbac.extraResources")
-	s.Survive(stateful, password)
+	s.staysStuck(stateful)
+	s.Survive(password)
 }
 
 func TestUpgradeThatWouldTakeEveryCustomResourceAwayIsRefused(t *testing.T) {

@@ -152,6 +152,8 @@ func TestStolenTokenCannotWidenItsRights(t *testing.T) {
 	// Whoever names whole groups in the chart's values has only the policy between the token and a subresource.
 	useRights(t, env, "rbac.apiGroups={*}")
 	k.refused("not exec", k.subresources(env, web))
+	foreign := env.Validating(harness.Webhook(env.Kind("Memcached"), harness.ServiceBackend(shop, "missing")))
+	k.refused("not delete", map[string]error{"somebody else's webhook": k.Delete(ctx, foreign)})
 }
 
 const twoGroups = `{"rules": [{"apiGroups": ["cache.example.com", ""], "resources": ["nodes"], "verbs": ["get"]}]}`
@@ -220,13 +222,13 @@ func TestSextonsTokenCanDoLittleMoreThanSextonDoes(t *testing.T) {
 		"a kind's setting":      k.mark(kind.CRD, "annotations", v1alpha1.AllowFinalizersKey, "*"),
 	})
 	k.refused("not delete", map[string]error{
-		"in a plain namespace":      k.Delete(ctx, outside),
-		"in a namespace in audit":   k.Delete(ctx, env.Create(harness.ConfigMap(audited, "audited"))),
-		"a Lease":                   k.Delete(ctx, lease),
-		"a Namespace":               k.Delete(ctx, harness.Namespace(shop)),
-		"a CRD":                     k.Delete(ctx, kind.CRD),
-		"somebody else's webhook's": k.Delete(ctx, foreign),
+		"in a plain namespace":    k.Delete(ctx, outside),
+		"in a namespace in audit": k.Delete(ctx, env.Create(harness.ConfigMap(audited, "audited"))),
+		"a Lease":                 k.Delete(ctx, lease),
+		"a Namespace":             k.Delete(ctx, harness.Namespace(shop)),
+		"a CRD":                   k.Delete(ctx, kind.CRD),
 	})
+	k.lacksRight(map[string]error{"deleting somebody else's webhook": k.Delete(ctx, foreign)})
 	const danglingReference = `{"metadata": {"ownerReferences": [
 		{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"}
 	]}}`
