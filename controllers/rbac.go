@@ -4,7 +4,7 @@ package controllers
 
 // The built-in dependents, and what a stalled namespace or a deleted CRD makes Sexton delete.
 // They have a role of their own, because the chart's values can narrow it.
-// +kubebuilder:rbac:roleName=sexton-dependents,groups="",resources=configmaps;persistentvolumeclaims;pods;secrets;serviceaccounts;services,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:roleName=sexton-dependents,groups="",resources=configmaps;endpoints;limitranges;persistentvolumeclaims;pods;podtemplates;replicationcontrollers;resourcequotas;secrets;serviceaccounts;services,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:roleName=sexton-dependents,groups=apps,resources=daemonsets;deployments;replicasets;statefulsets,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:roleName=sexton-dependents,groups=autoscaling,resources=horizontalpodautoscalers,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:roleName=sexton-dependents,groups=batch,resources=cronjobs;jobs,verbs=get;list;watch;patch;delete

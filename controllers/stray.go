@@ -111,8 +111,8 @@ func (r *StrayReconciler) sweep(ctx context.Context, request strayRequest) (unin
 	default:
 		resource = &request.neededIn
 	}
-	if withheld, err := r.store.Role().Withholds(ctx, resource); withheld || err != nil {
-		return uninstall.Swept{}, err
+	if r.store.Live.Withheld(ctx, resource) {
+		return uninstall.Swept{}, nil
 	}
 	return r.takeBackAbandoned(ctx, resource, selection)
 }
@@ -131,11 +131,8 @@ func (s *shared) takeBackAbandoned(
 // It returns the wait until that is known.
 func (r *StrayReconciler) borrowForDeletedCRD(ctx context.Context, crd string) (time.Duration, error) {
 	p := r.store.Policies().Named(crd)
-	if p == nil || p.Gone || p.Deleted.IsZero() {
+	if p == nil || p.Gone || p.Deleted.IsZero() || !r.store.Live.Withheld(ctx, p.Resource) {
 		return 0, nil
-	}
-	if withheld, err := r.store.Role().Withholds(ctx, p.Resource); !withheld {
-		return 0, err
 	}
 	if wait := p.Deleted.Add(strayTurn).Sub(r.clock.Now()); wait > 0 {
 		return wait, nil
@@ -153,11 +150,7 @@ func (r *StrayReconciler) takeTurn(ctx context.Context) {
 	policies := r.store.Policies()
 	places := slices.DeleteFunc(unwatchedPlaces(policies), func(place strayRequest) bool {
 		p := policies.Named(place.finalizersOf)
-		if p == nil {
-			return false
-		}
-		withheld, _ := r.store.Role().Withholds(ctx, p.Resource) // The search itself reports the error.
-		return withheld
+		return p != nil && r.store.Live.Withheld(ctx, p.Resource)
 	})
 	if len(places) == 0 {
 		return

@@ -133,7 +133,9 @@ func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now
 	unblocks := now.stalled && c.mayUnblock(hold)
 	if t.stage != hold.Stage {
 		t.stage = hold.Stage
-		t.resources = filter(c.Policies.Sweepable(), func(r *object.Resource) bool { return r.Namespaced })
+		t.resources = filter(c.Policies.Sweepable(), func(r *object.Resource) bool {
+			return r.Namespaced && !t.reader.Live.Withheld(ctx, r)
+		})
 	}
 	t.resources = slices.DeleteFunc(t.resources, func(resource *object.Resource) bool {
 		worthListing := false

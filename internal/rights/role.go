@@ -66,15 +66,18 @@ func (r *Role) read(ctx context.Context) (*rbacv1.ClusterRole, Set, error) {
 	return role, granted, nil
 }
 
-// Withholds reports whether Sexton could grant itself a resource, and has not.
-func (r *Role) Withholds(ctx context.Context, resource *object.Resource) (bool, error) {
+// Withholds reports whether Sexton could grant itself a resource, and has not. In doubt it is false.
+func (r *Role) Withholds(ctx context.Context, resource *object.Resource) bool {
+	if r == nil || !Grantable(r.policies(), resource) {
+		return false
+	}
 	if r.seen.Load() == nil {
 		if _, err := r.Read(ctx); err != nil {
-			return false, err
+			return false
 		}
 	}
 	granted := *r.seen.Load()
-	return granted != nil && Grantable(r.policies(), resource) && granted[resource.GVR().GroupResource()] == None, nil
+	return granted != nil && granted[resource.GVR().GroupResource()] == None
 }
 
 // Grant adds rights to the role, if that exists. If it shares a write with other callers, only one gets the error.

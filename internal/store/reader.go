@@ -116,6 +116,11 @@ func (r *Reader) Each(
 	return nil
 }
 
+// Withheld reports whether Sexton has not granted itself a resource, so that a list would be refused.
+func (r *Reader) Withheld(ctx context.Context, resource *object.Resource) bool {
+	return r.Cache.role.Withholds(ctx, resource)
+}
+
 // PoliciesIn returns the settings with one namespace read again, since a cache
 // may not yet know of a namespace or of its label.
 func (r *Reader) PoliciesIn(ctx context.Context, name string, fresh kube.Freshness) (*config.Set, error) {

@@ -70,8 +70,8 @@ func TestValuesNarrowAndWidenTheRights(t *testing.T) {
 		may, not   []string
 	}{
 		"{}": {true, []string{"list secrets", "delete deployments.apps"}, []string{"delete " + clusterRoles}},
-		"{extraResources: [" + clusterRoles + ", endpoints]}": {
-			true, []string{"delete " + clusterRoles, "delete endpoints", "list secrets"}, nil,
+		"{extraResources: [" + clusterRoles + ", nodes]}": {
+			true, []string{"delete " + clusterRoles, "delete nodes", "list secrets"}, nil,
 		},
 		"{secrets: false}":                  {true, []string{"delete configmaps"}, []string{"get secrets", "list secrets"}},
 		`{secrets: false, apiGroups: [""]}`: {false, []string{"delete configmaps"}, []string{"get secrets"}},

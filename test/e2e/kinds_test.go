@@ -11,7 +11,6 @@ import (
 func TestAnnotatingACRDStartsItsWorkersAndRemovingItLeaksNothing(t *testing.T) {
 	env := harness.Private(t)
 	env.Plane.StopControllerManager() // So that every watch is Sexton's.
-	env.AddExtraResource("", "limitranges")
 	env.Sexton.Start()
 	var kinds []*harness.Kind
 	for i := range 4 {

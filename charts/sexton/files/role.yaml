@@ -178,8 +178,13 @@ rules:
   - ""
   resources:
   - configmaps
+  - endpoints
+  - limitranges
   - persistentvolumeclaims
   - pods
+  - podtemplates
+  - replicationcontrollers
+  - resourcequotas
   - secrets
   - serviceaccounts
   - services

@@ -77,10 +77,6 @@ Each of these gives "true" or nothing.
 {{- $rules := list -}}
 {{- range $rule := last . -}}
 {{- $group := first $rule.apiGroups -}}
-{{- /* A wildcard in the core group would cover nodes/proxy, which a kubelet honours without admission. */ -}}
-{{- if and (eq $group "") (has "" $groups) -}}
-{{- $_ := set $rule "resources" (concat $rule.resources (list "endpoints" "limitranges" "podtemplates" "replicationcontrollers" "resourcequotas")) -}}
-{{- end -}}
 {{- if not (dig "secrets" true $rbac) -}}
 {{- $_ := set $rule "resources" (without $rule.resources "secrets") -}}
 {{- end -}}
@@ -88,6 +84,7 @@ Each of these gives "true" or nothing.
 {{- $rules = append $rules $rule -}}
 {{- end -}}
 {{- end -}}
+{{- /* A wildcard in the core group would cover nodes/proxy, which a kubelet honours without admission. */ -}}
 {{- with without $groups "" -}}
 {{- $rules = append $rules (dict "apiGroups" . "resources" (list "*") "verbs" $verbs) -}}
 {{- end -}}
