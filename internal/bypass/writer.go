@@ -122,6 +122,10 @@ func (w *Writer) Outcome(ctx context.Context, verb string, m *object.Meta, err e
 	if undone, ok := errors.AsType[kube.UndoneError](err); ok {
 		diagnosis.Blocker = WriteUndone(string(undone))
 	}
+	if earlier, ok := errors.AsType[kube.StoredVersionError](err); ok && diagnosis.Blocker != nil {
+		diagnosis.Blocker.Message = earlier.Cause()
+		diagnosis.Blocker.Fix = earlier.Fix()
+	}
 	outcome := Outcome{
 		Err:      fmt.Errorf("%s %s: %w", verb, m, diagnosis.Err),
 		Blocker:  diagnosis.Blocker,

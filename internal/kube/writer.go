@@ -67,8 +67,14 @@ func (w *Writer) editAs(ctx context.Context, manager string, m *object.Meta, edi
 	if err != nil {
 		return err
 	}
-	objects := w.clients.Objects(m.Resource, m.Namespace)
-	stored, err := objects.Patch(ctx, m.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
+	send := func(through *object.Resource) (*metav1.PartialObjectMetadata, error) {
+		options := metav1.PatchOptions{FieldManager: manager}
+		return w.clients.Objects(through, m.Namespace).Patch(ctx, m.Name, types.MergePatchType, patch, options)
+	}
+	stored, err := send(m.Resource)
+	if isContentRefusal(err) {
+		stored, err = w.patchThroughEarlierVersion(ctx, m, send, err)
+	}
 	if err != nil {
 		return err
 	}
