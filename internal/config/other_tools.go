@@ -136,11 +136,12 @@ func finalizersInGit(m *object.Meta, lastApplied string) bool {
 	return json.Unmarshal([]byte(lastApplied), &applied) == nil && applied.Finalizers != nil
 }
 
-// HasArgoLabel reports whether an object has the label by which Argo CD may
-// track it. The label alone shows little, since Helm charts and operators set it too.
+// HasArgoLabel reports whether an object has a label by which Argo CD may track it: its default, or the one that its
+// chart configures. The label alone shows little, since Helm charts set the first, and operators copy both.
 func HasArgoLabel(m *object.Meta) bool {
-	_, set := m.Labels.Get(argoLabel)
-	return set
+	_, hasDefault := m.Labels.Get(argoLabel)
+	_, hasOwn := m.Labels.Get(argoInstanceLabel)
+	return hasDefault || hasOwn
 }
 
 // hasOwnTrackingID ignores another object's ID, because operators copy annotations to their children.

@@ -73,6 +73,13 @@ func TestGatewayFinalizerIsProtectedUntilItsDomainIsAllowed(t *testing.T) {
 }
 
 func TestObjectThatArgoCDTracksByLabelIsLinkedByLabelOnly(t *testing.T) {
+	t.Parallel()
+	for _, label := range []string{"app.kubernetes.io/instance", "argocd.argoproj.io/instance"} {
+		t.Run(label, func(t *testing.T) { trackByLabel(t, label) })
+	}
+}
+
+func trackByLabel(t *testing.T, label string) {
 	s := openShop(harness.Shared(t), childrenByName)
 	tool := func(name string) *harness.Account {
 		account := s.Account(s.operator.Namespace, name)
@@ -81,7 +88,7 @@ func TestObjectThatArgoCDTracksByLabelIsLinkedByLabelOnly(t *testing.T) {
 	}
 	argo, helm := tool("argocd-controller"), tool("helm")
 	cache := s.owner("cache")
-	instance := harness.Label("app.kubernetes.io/instance", "shop")
+	instance := harness.Label(label, "shop")
 	referenced := referencing(cache)
 
 	tracked := argo.Create(harness.ConfigMap(s.namespace, "tracked", instance, harness.NamesOwner(cache)))
@@ -94,7 +101,7 @@ func TestObjectThatArgoCDTracksByLabelIsLinkedByLabelOnly(t *testing.T) {
 	expectLabelLink(t, s.Update(tracked, harness.Label("edited", "true")), cache)
 	expectReferenceLink(t, s.Update(child, harness.Label("edited", "true")), cache)
 
-	argo.Update(installed, harness.Label("app.kubernetes.io/instance", "adopted"))
+	argo.Update(installed, harness.Label(label, "adopted"))
 	installed = s.Await(installed, "has lost its reference", not(referenced))
 	expectLabelLink(t, installed, cache)
 	s.Untouched(installed, s.Get(tracked), s.Get(child))
