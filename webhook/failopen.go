@@ -14,8 +14,10 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/metrics"
 	"sexton.dev/sexton/internal/registration"
 )
@@ -155,10 +157,18 @@ func (f *failOpen) callHandler(ctx context.Context, req admission.Request) (resp
 	switch {
 	case req.Operation == "":
 		return failed(errNotAReview)
+	case f.name.Validates() && isCheck(req):
+		return admission.Allowed("").WithWarnings(registration.ValidatingReached)
 	case !f.expects(req):
 		return admission.Allowed("")
 	}
 	return f.handler.Handle(ctx, req)
+}
+
+// isCheck reports whether a request is the dry run of `sexton check`.
+func isCheck(req admission.Request) bool {
+	createsRecord := req.Operation == admissionv1.Create && resourceOf(req).GroupKind() == kube.Records.GroupKind()
+	return createsRecord && ptr.Deref(req.DryRun, false)
 }
 
 // expects is false of a request that only somebody's edit of the webhook's rules can have sent here.

@@ -21,7 +21,7 @@ type settingsHandler struct{ Sources }
 func (h settingsHandler) Handle(ctx context.Context, req admission.Request) admission.Response {
 	switch req.Resource.Resource {
 	case kube.Records.Plural:
-		return admission.Allowed("").WithWarnings(registration.Reached)
+		return admission.Allowed("").WithWarnings(registration.MutatingReached)
 	case kube.Namespaces.Plural:
 		return checkNamespace(req)
 	default:

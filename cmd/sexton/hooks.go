@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,56 +49,62 @@ func newUninstallCommand(o *options) *cobra.Command {
 }
 
 func newCheckCommand(o *options) *cobra.Command {
-	return &cobra.Command{
+	var timeout time.Duration
+	command := &cobra.Command{
 		Use:   "check",
-		Short: "Prove that the API server reaches the webhook, which failing open would hide",
+		Short: "Prove that the API server reaches the webhooks, which failing open would hide",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if err := checkWebhook(command.Context(), o); err != nil {
+			if err := checkWebhooks(command.Context(), o, timeout); err != nil {
 				return err
 			}
-			command.Println("The API server reaches the webhook.")
+			command.Println("The API server reaches the mutating and the validating webhooks.")
 			return nil
 		},
 	}
+	command.Flags().DurationVar(&timeout, "timeout", time.Minute, "how long to keep trying")
+	return command
 }
 
-// checkWebhook creates a Cleanup as a dry run, until the webhook's warning comes back.
-func checkWebhook(ctx context.Context, o *options) error {
+// checkWebhooks creates a Cleanup as a dry run, until a warning has come back from each webhook configuration.
+func checkWebhooks(ctx context.Context, o *options, timeout time.Duration) error {
 	config, err := o.restConfig(noRateLimit)
 	if err != nil {
 		return err
 	}
-	var warnings warningListener
-	config.WarningHandler = &warnings
+	unheard := unheardWarnings{
+		registration.MutatingReached:   kube.MutatingWebhooks.Kind + " " + o.webhookConfiguration,
+		registration.ValidatingReached: kube.ValidatingWebhooks.Kind + " " + o.webhookConfiguration,
+	}
+	config.WarningHandler = unheard
 	clients, err := kube.New(config)
 	if err != nil {
 		return err
 	}
 
+	// Only a valid object gets as far as the validating webhooks.
 	record := &v1alpha1.Cleanup{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "check-"},
 		Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.NewTime(o.clock.Now())},
 	}
 	var createErr error
-	dryRun := func(ctx context.Context) (bool, error) {
+	// The timeout does not cut a request short, which would lose the warning of the webhook that did answer.
+	dryRun := func(context.Context) (bool, error) {
 		_, createErr = clients.Records.Create(ctx, record, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		return warnings.reached.Load(), nil
+		return len(unheard) == 0, nil
 	}
-	if wait.PollUntilContextTimeout(ctx, time.Second, time.Minute, true, dryRun) == nil {
+	if wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, dryRun) == nil {
 		return nil
 	}
-	unreachable := fmt.Errorf("the API server does not reach the webhook: check MutatingWebhookConfiguration %s, "+
+	unreachable := fmt.Errorf("the API server does not reach the webhooks of %s: check the configuration, "+
 		"Sexton's pods, and any firewall or NetworkPolicy between the control plane and their port",
-		o.webhookConfiguration)
+		strings.Join(slices.Sorted(maps.Values(unheard)), " and "))
 	return errors.Join(unreachable, createErr)
 }
 
-// warningListener notes the warning with which the webhook says that it was reached.
-type warningListener struct{ reached atomic.Bool }
+// unheardWarnings has each webhook configuration that has yet to answer, by the warning with which it would.
+type unheardWarnings map[string]string
 
-func (l *warningListener) HandleWarningHeader(_ int, _, text string) {
-	if strings.HasSuffix(text, registration.Reached) {
-		l.reached.Store(true)
-	}
+func (u unheardWarnings) HandleWarningHeader(_ int, _, text string) {
+	maps.DeleteFunc(u, func(warning, _ string) bool { return strings.HasSuffix(text, warning) })
 }

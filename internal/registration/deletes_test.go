@@ -22,6 +22,7 @@ func deletionOf(path, by string) variables {
 	parts := strings.Split(path, "/")
 	return variables{
 		"request": variables{
+			"operation": "DELETE",
 			"userInfo":  variables{"username": by, "groups": []string{}},
 			"kind":      variables{"group": "", "kind": parts[0]},
 			"resource":  variables{"group": "", "resource": strings.ToLower(parts[0]) + "s"},

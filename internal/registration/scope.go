@@ -60,8 +60,17 @@ func Of(policies *config.Set, protected protect.Scope, self string) map[string]S
 			home:              policies.OwnNamespace(),
 		},
 		Teardown.Name(): teardownScope(policies, protected, dependents),
-		Guard.Name():    guardScope(policies, protected, self),
+		Guard.Name():    withCheck(guardScope(policies, protected, self)),
 	}
+}
+
+// withCheck widens a scope of deletes by the dry run with which `sexton check` tries a webhook.
+// A delete would not do, because it needs an object, and there may be none.
+func withCheck(deletes Scope) Scope {
+	deletes.Rules = append(deletes.Rules, rulesFor([]*object.Resource{kube.Records}, admissionv1.Create)...)
+	condition := &deletes.MatchConditions[0]
+	condition.Expression = isCreate + " ? request.?dryRun.orValue(false) : " + condition.Expression
+	return deletes
 }
 
 func optedInNamespaces(policies *config.Set) *metav1.LabelSelector {

@@ -23,9 +23,12 @@ const (
 	Guard    Webhook = "guard"
 )
 
-// Reached is the warning with which Settings answers a dry-run Cleanup. A
-// webhook that fails open has no other way to show that it works.
-const Reached = "the webhook was reached"
+// The warnings with which Settings and Guard answer the dry run of a Cleanup's create, one for
+// each configuration. A webhook that fails open has no other way to show that it works.
+const (
+	MutatingReached   = "the webhook was reached"
+	ValidatingReached = "the validating webhook was reached"
+)
 
 // TimeoutSeconds is how long the API server waits for a webhook, unless the chart says otherwise.
 const TimeoutSeconds = 5

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -55,8 +57,13 @@ func (u *uninstaller) remove(ctx context.Context, resource *object.Resource, nam
 func (u *uninstaller) stop(ctx context.Context) error {
 	namespace := u.Namespace
 	name := u.Deployment
-	deployment, err := u.clients.Kube.AppsV1().Deployments(namespace).Patch(ctx, name, types.MergePatchType,
-		[]byte(`{"spec":{"replicas":0}}`), metav1.PatchOptions{FieldManager: v1alpha1.FieldManager})
+	var deployment *appsv1.Deployment
+	// The Deployment's controller answers the first write with a few of its own.
+	patience := wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5}
+	err := retry.RetryOnConflict(patience, func() (err error) {
+		deployment, err = u.scaleToZero(ctx)
+		return err
+	})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -74,6 +81,28 @@ func (u *uninstaller) stop(ctx context.Context) error {
 		return err == nil && !slices.ContainsFunc(pods.Items, mayStillRun), nil // A failed list is tried again.
 	})
 	return ctx.Err()
+}
+
+// scaleToZero leaves spec.replicas without an owner. While Sexton's field manager
+// owns it, a server-side apply such as Helm 4's cannot start Sexton again.
+func (u *uninstaller) scaleToZero(ctx context.Context) (*appsv1.Deployment, error) {
+	deployments := u.clients.Kube.AppsV1().Deployments(u.Namespace)
+	options := metav1.PatchOptions{FieldManager: v1alpha1.FieldManager}
+	const noReplicas = `{"spec":{"replicas":0}}`
+	scaled, err := deployments.Patch(ctx, u.Deployment, types.MergePatchType, []byte(noReplicas), options)
+	if err != nil {
+		return nil, err
+	}
+	isOwn := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == v1alpha1.FieldManager }
+	if !slices.ContainsFunc(scaled.ManagedFields, isOwn) {
+		return scaled, nil
+	}
+	others := slices.DeleteFunc(scaled.ManagedFields, isOwn)
+	disown, err := kube.PatchAt(scaled.ResourceVersion).Set(others, "metadata", "managedFields").JSON()
+	if err != nil {
+		return nil, err
+	}
+	return deployments.Patch(ctx, u.Deployment, types.JSONPatchType, disown, options)
 }
 
 func mayStillRun(pod corev1.Pod) bool {

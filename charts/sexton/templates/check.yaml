@@ -1,4 +1,4 @@
-{{- /* The webhook fails open, so nothing else would show that the API server cannot reach it. */ -}}
+{{- /* The webhooks fail open, so nothing else would show that the API server cannot reach them. */ -}}
 apiVersion: v1
 kind: Pod
 metadata:
