@@ -90,7 +90,7 @@ metrics:
   port: 8443
   # HTTPS with Kubernetes authentication. `false` serves HTTP to anybody.
   secure: true
-  # The ServiceAccounts, as `{namespace, name}`, that may scrape.
+  # The ServiceAccounts, as `{namespace, name}`, that may scrape with their own tokens.
   readers: []
   serviceMonitor:
     # Installs a ServiceMonitor.
@@ -101,6 +101,8 @@ metrics:
     interval: 30s
     # If empty, Prometheus verifies the certificate against the ca.crt of its Secret.
     tlsConfig: {}
+    # Scrapes with Prometheus' own token, which OpenShift's user-workload monitoring forbids. If `false`, the chart makes one that may only get `/metrics`.
+    usePrometheusToken: false
   prometheusRule:
     # Installs the alerts.
     enabled: false

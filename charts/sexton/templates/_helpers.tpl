@@ -143,3 +143,13 @@ sexton-tls
 sexton-ca
 {{- end -}}
 {{- end }}
+
+{{/*
+Not empty if the ServiceMonitor has a token of its own, in a Secret. OpenShift's
+user-workload monitoring rejects a ServiceMonitor that names a file.
+*/}}
+{{- define "sexton.hasScraperToken" -}}
+{{- with .Values.metrics -}}
+{{- if and .secure .serviceMonitor.enabled (not .serviceMonitor.usePrometheusToken) }}true{{ end -}}
+{{- end -}}
+{{- end }}

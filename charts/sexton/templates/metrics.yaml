@@ -19,7 +19,29 @@ metadata:
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
-{{- if .Values.metrics.readers }}
+{{- $readers := .Values.metrics.readers | default list }}
+{{- if include "sexton.hasScraperToken" . }}
+{{- $readers = append $readers (dict "namespace" .Release.Namespace "name" "sexton-scraper") }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sexton-scraper
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sexton.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: sexton-scraper
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sexton.labels" . | nindent 4 }}
+  annotations:
+    kubernetes.io/service-account.name: sexton-scraper
+{{- end }}
+{{- if $readers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -28,7 +50,7 @@ metadata:
   labels: {{- include "sexton.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sexton-metrics-reader}
 subjects:
-  {{- range .Values.metrics.readers }}
+  {{- range $readers }}
   - {kind: ServiceAccount, namespace: {{ quote .namespace }}, name: {{ quote .name }}}
   {{- end }}
 {{- end }}

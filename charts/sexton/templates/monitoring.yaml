@@ -18,7 +18,13 @@ spec:
       interval: {{ $metrics.serviceMonitor.interval }}
       {{- if $metrics.secure }}
       scheme: https
+      {{- if include "sexton.hasScraperToken" . }}
+      authorization:
+        type: Bearer
+        credentials: {name: sexton-scraper, key: token}
+      {{- else }}
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      {{- end }}
       tlsConfig:
         {{- with $metrics.serviceMonitor.tlsConfig }}
         {{- toYaml . | nindent 8 }}
