@@ -3,6 +3,8 @@
 CONTAINER_TOOL ?= docker
 IMAGE ?= sexton:dev
 IMITATION_IMAGE ?= sexton-imitation:dev
+# What the earlier chart runs in the test of an upgrade. If empty, that is IMAGE too.
+EARLIER_IMAGE ?=
 PROMTOOL ?= promtool
 
 HELM4_VERSION := $(if $(MICROMAMBA),4.2.0,4.3.2)
@@ -43,7 +45,7 @@ test-cluster: cluster-tools ## Test the chart on the disposable cluster of CLUST
 	$(if $(CLUSTER_KUBECONFIG),,$(error set CLUSTER_KUBECONFIG to the kubeconfig of a cluster that you can throw away))
 	$(STATIC_GO) test -vet=off -count=1 -timeout=40m -tags=cluster -v $(TEST_FLAGS) ./test/cluster -args \
 		-cluster='$(abspath $(CLUSTER_KUBECONFIG))' -image='$(IMAGE)' -imitation-image='$(IMITATION_IMAGE)' \
-		-helm3='$(HELM3)' -helm4='$(HELM4)' \
+		-earlier-image='$(EARLIER_IMAGE)' -helm3='$(HELM3)' -helm4='$(HELM4)' \
 		-plugin='$(CURDIR)/bin/cluster/kubectl-sexton' -cert-manager='$(CURDIR)/bin/cluster/certmanager'
 
 $(CACHE)/helm-%/bin/helm:

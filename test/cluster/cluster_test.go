@@ -23,6 +23,7 @@ import (
 var (
 	kubeconfig     = flag.String("cluster", "", "kubeconfig of a disposable cluster; there is no default")
 	image          = flag.String("image", "", "Sexton's image, as REPOSITORY:TAG")
+	earlierImage   = flag.String("earlier-image", "", "an earlier Sexton's image, to upgrade from; else -image")
 	imitationImage = flag.String("imitation-image", "", "image of ./imitation")
 	helm3          = flag.String("helm3", "", "path of Helm 3")
 	helm4          = flag.String("helm4", "", "path of Helm 4")

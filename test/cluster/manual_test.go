@@ -43,7 +43,7 @@ func TestStartPageAndHowTosDoWhatTheySay(t *testing.T) {
 		// Other tests' kinds are named Memcached too.
 		start := c.open("start.md", "memcached/", "memcacheds.cache.example.com/")
 		start.leaveOut("docker push")
-		t.Cleanup((&release{cluster: c, program: *helm4, home: t.TempDir()}).uninstallIfPresent)
+		c.newRelease(*helm4)
 		start.run("helm install", "Succeeded")
 		c.awaitService()
 		finishSampleDeletion(start)

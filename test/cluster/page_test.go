@@ -49,7 +49,7 @@ func (c *cluster) open(name string, names ...string) *page {
 	p.set("PATH", strings.Join([]string{filepath.Dir(*plugin), filepath.Dir(*helm4), filepath.Dir(kubectl)}, ":"))
 	p.set("HOME", p.dir)
 	p.set("KUBECONFIG", *kubeconfig)
-	repository, tag := splitImage()
+	repository, tag := splitImage(*image)
 	p.set("REPOSITORY", repository)
 	p.set("TAG", tag)
 

@@ -30,10 +30,16 @@ type release struct {
 // install takes values as --set does. It returns once the webhook serves the test's kind.
 func (c *cluster) install(helm string, values ...string) *release {
 	c.t.Helper()
-	r := &release{cluster: c, program: helm, home: c.t.TempDir()}
-	c.t.Cleanup(r.uninstallIfPresent)
+	r := c.newRelease(helm)
 	r.helm(r.withChart("install", "0.1.0", values)...)
 	c.awaitService()
+	return r
+}
+
+// newRelease installs nothing, but uninstalls when the test ends.
+func (c *cluster) newRelease(helm string) *release {
+	r := &release{cluster: c, program: helm, home: c.t.TempDir()}
+	c.t.Cleanup(r.uninstallIfPresent)
 	return r
 }
 
@@ -55,9 +61,13 @@ func (r *release) withChart(verb, version string, values []string) []string {
 	r.t.Helper()
 	r.helm("package", filepath.Join(harness.Root(r.t), "charts", "sexton"),
 		"--version", version, "--destination", r.home)
-	repository, tag := splitImage()
+	return chartArguments(verb, filepath.Join(r.home, "sexton-"+version+".tgz"), *image, values)
+}
+
+func chartArguments(verb, chart, image string, values []string) []string {
+	repository, tag := splitImage(image)
 	args := []string{
-		verb, "sexton", filepath.Join(r.home, "sexton-"+version+".tgz"), "--wait",
+		verb, "sexton", chart, "--wait",
 		"--set", "image.repository=" + repository, "--set-string", "image.tag=" + tag,
 	}
 	for _, value := range values {
@@ -66,9 +76,9 @@ func (r *release) withChart(verb, version string, values []string) []string {
 	return args
 }
 
-func splitImage() (repository, tag string) {
-	colon := strings.LastIndex(*image, ":")
-	return (*image)[:max(colon, 0)], (*image)[colon+1:]
+func splitImage(image string) (repository, tag string) {
+	colon := strings.LastIndex(image, ":")
+	return image[:max(colon, 0)], image[colon+1:]
 }
 
 func (r *release) helm(args ...string) {

@@ -14,13 +14,13 @@ import (
 )
 
 // scrapeAs does from a pod what the ServiceMonitor asks of Prometheus, and returns the reply.
-func (c *cluster) scrapeAs(account string) string {
+func (c *cluster) scrapeAs(account string, env ...corev1.EnvVar) string {
 	c.t.Helper()
 	var service corev1.Service
 	must(c.t, c.API.Get(c.t.Context(), client.ObjectKey{Namespace: system, Name: "sexton-metrics"}, &service))
 	container := imitation("prometheus",
 		"https://"+net.JoinHostPort(service.Spec.ClusterIP, "8443")+"/metrics", "sexton."+system+".svc")
-	container.Env = []corev1.EnvVar{{Name: "CA", Value: string(c.authorityIn("sexton-ca"))}}
+	container.Env = append(env, corev1.EnvVar{Name: "CA", Value: string(c.authorityIn("sexton-ca"))})
 	c.Account(c.shop, account)
 	c.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
 		ServiceAccountName: account,
@@ -35,14 +35,23 @@ func (c *cluster) scrapeAs(account string) string {
 	return c.log(c.shop, account)
 }
 
-func TestOnlyNamedReadersMayScrapeMetrics(t *testing.T) {
+func TestOnlyNamedReadersAndTheServiceMonitorMayScrapeMetrics(t *testing.T) {
 	c := connect(t)
-	c.install(*helm4, "tls.source=self-signed",
+	c.deleteAfterwards(c.Kind("ServiceMonitor", harness.NotOptedIn(), harness.InGroup("monitoring.coreos.com")).CRD)
+	c.install(*helm4, "tls.source=self-signed", "metrics.serviceMonitor.enabled=true",
 		"metrics.readers[0].namespace="+c.shop, "metrics.readers[0].name=prometheus")
 
-	reply := c.scrapeAs("prometheus")
-	if !strings.HasPrefix(reply, "200") || !strings.Contains(reply, "sexton_build_info") {
-		t.Errorf("the reader got:\n%.500s", reply)
+	var secret corev1.Secret
+	must(t, c.API.Get(t.Context(), client.ObjectKey{Namespace: system, Name: "sexton-scraper"}, &secret))
+	token := corev1.EnvVar{Name: "TOKEN", Value: string(secret.Data["token"])}
+
+	for who, reply := range map[string]string{
+		"the reader":         c.scrapeAs("prometheus"),
+		"the ServiceMonitor": c.scrapeAs("user-workload", token),
+	} {
+		if !strings.HasPrefix(reply, "200") || !strings.Contains(reply, "sexton_build_info") {
+			t.Errorf("%s got:\n%.500s", who, reply)
+		}
 	}
 	if reply := c.scrapeAs("stranger"); !strings.HasPrefix(reply, "403") {
 		t.Errorf("a stranger got:\n%.500s", reply)

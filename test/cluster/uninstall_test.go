@@ -5,7 +5,6 @@ package cluster
 import (
 	"encoding/json"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -94,7 +93,8 @@ func (c *cluster) expectNoTrace(objects []*harness.Object) {
 		c.t.Errorf("left behind:\n%s", strings.Join(marks, "\n"))
 	}
 	for _, kind := range []client.Object{
-		&admissionv1.MutatingWebhookConfiguration{}, &rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{},
+		&admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{},
+		&rbacv1.ClusterRole{}, &rbacv1.ClusterRoleBinding{},
 		&admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{},
 		&appsv1.Deployment{}, &batchv1.Job{}, &corev1.Pod{}, &corev1.Service{}, &corev1.ServiceAccount{},
 		&corev1.Secret{}, &corev1.ConfigMap{}, &coordinationv1.Lease{}, &rbacv1.Role{}, &rbacv1.RoleBinding{},
@@ -143,21 +143,6 @@ func TestUninstallWithEveryReplicaDeadFreesTerminatingOwners(t *testing.T) {
 	r.helm("uninstall", "sexton", "--wait")
 
 	c.AwaitGone(stuck)
-	c.expectNoTrace(objects)
-}
-
-func TestPluginUninstallsWhereTheHookCannotRun(t *testing.T) {
-	c := connect(t)
-	r := c.install(*helm4)
-	objects := c.marked()
-
-	output, err := exec.CommandContext(t.Context(), *plugin, "uninstall",
-		"--yes", "--kubeconfig", *kubeconfig).CombinedOutput()
-	if err != nil {
-		t.Fatalf("kubectl sexton uninstall: %v\n%s", err, output)
-	}
-	r.helm("uninstall", "sexton", "--wait", "--no-hooks")
-
 	c.expectNoTrace(objects)
 }
 

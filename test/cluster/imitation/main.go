@@ -5,10 +5,11 @@
 //	imitation cloud PASSWORD                that make-believe cloud
 //	imitation crash                         an operator after a bad release
 //	imitation memcached                     what the operator deploys
-//	imitation prometheus URL SERVER-NAME    one scrape, trusting the PEM in $CA
+//	imitation prometheus URL SERVER-NAME    one scrape, trusting the PEM in $CA, with $TOKEN or else its own
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -55,7 +56,7 @@ func run(args []string) error {
 		<-ctx.Done()
 		return nil
 	case len(args) == 3 && args[0] == "prometheus":
-		return scrape(ctx, args[1], args[2], config.BearerToken)
+		return scrape(ctx, args[1], args[2], cmp.Or(os.Getenv("TOKEN"), config.BearerToken))
 	}
 	return fmt.Errorf("no such part: %q", args)
 }
