@@ -14,6 +14,7 @@ import (
 func (o Options) policyWithoutKind(values layer) *Policy {
 	p := &Policy{Settings: defaultSettings()}
 	p.apply(flatten([]layer{o.File.defaults, values})) // The file was checked when it was read.
+	p.dropSextonsAccount(o.Namespace)
 	p.Mode = min(modeOf(p.OptIn), o.maxMode())
 	return p
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -20,6 +21,10 @@ type Options struct {
 	// Environment has the WORKER_ variables.
 	Environment map[string]string
 }
+
+// InstallationName is the name that the chart and the kustomization give to Sexton's Deployment, ServiceAccount,
+// ClusterRole and webhook configurations.
+const InstallationName = "sexton"
 
 // WorkersPrefix begins the environment variable that sets a kind's workers.
 const WorkersPrefix = "WORKER_"
@@ -63,6 +68,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 		p.Profiles = append(p.Profiles, profile.withOverrides(values))
 	}
 	p.Errors = p.apply(values)
+	p.dropSextonsAccount(options.Namespace)
 	p.resolveExtras(catalog)
 	p.resolveNeeds(catalog)
 	p.resolveWorkers(options.Environment)
@@ -84,6 +90,15 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 		p.Mode = Off
 	}
 	return p
+}
+
+// dropSextonsAccount keeps Sexton from being its own kind's operator, which would then always be Running.
+func (p *Policy) dropSextonsAccount(home string) {
+	own := Account{Namespace: home, Name: InstallationName}
+	if slices.Contains(p.Operators, own) {
+		p.Operators = slices.DeleteFunc(p.Operators, func(account Account) bool { return account == own })
+		p.warn("%s: ServiceAccount %s is Sexton's own, so it does not count", v1alpha1.OperatorKey, own)
+	}
 }
 
 func (p *Policy) checkRule() {

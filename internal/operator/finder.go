@@ -73,7 +73,7 @@ func (f *Finder) Find(
 	// consider adds a candidate, and reports whether no further one could change the verdict.
 	consider := func(c Candidate) bool {
 		known := slices.ContainsFunc(facts.Candidates, func(other Candidate) bool { return other.Account == c.Account })
-		if !known && (c.Named || c.Account.Username() != f.self) {
+		if !known && c.Account.Username() != f.self {
 			facts.Candidates = append(facts.Candidates, f.Inspect(ctx, c, owner, fresh, maxAge))
 		}
 		return facts.Judge(f.clock.Now()).Steady()

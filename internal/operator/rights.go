@@ -17,6 +17,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 // right is the question whether an account may update objects of a resource.
@@ -30,6 +31,9 @@ type right struct {
 func (f *Finder) mayUpdate(
 	ctx context.Context, account config.Account, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration,
 ) (bool, error) {
+	if account.Username() == f.self {
+		return false, nil // Sexton's right to update an owner shows no operator.
+	}
 	resource := owner.Resource.GVR().GroupResource()
 	scopes := []right{{account, resource, "", ""}, {account, resource, owner.Namespace, ""}}
 	if fresh == kube.Live {
@@ -97,6 +101,10 @@ func (f *Finder) bindingsIn(ctx context.Context, namespace string, maxAge time.D
 	return b, err
 }
 
+// sextonsRoles are the ClusterRoles of Sexton itself. They name every opted-in kind, as an operator's role does.
+var sextonsRoles = []string{config.InstallationName, rights.RoleName}
+
+// readBindings leaves out Sexton's account and Sexton's roles.
 func (f *Finder) readBindings(ctx context.Context, namespace string) (bindings, error) {
 	b := bindings{map[string]map[schema.GroupResource]ability{}, map[config.Account][]rbacv1.RoleRef{}}
 	define := func(name string, rules []rbacv1.PolicyRule) {
@@ -112,7 +120,9 @@ func (f *Finder) readBindings(ctx context.Context, namespace string) (bindings, 
 			} else if !isAccount {
 				continue
 			}
-			b.bound[account] = append(b.bound[account], ref)
+			if account.Username() != f.self {
+				b.bound[account] = append(b.bound[account], ref)
+			}
 		}
 	}
 
@@ -130,7 +140,8 @@ func (f *Finder) readBindings(ctx context.Context, namespace string) (bindings, 
 			switch obj := obj.(type) {
 			case *rbacv1.ClusterRole:
 				// Kubernetes' admin, edit and view gather everybody's rules, and are no operator's own.
-				if obj.AggregationRule == nil || obj.Labels["kubernetes.io/bootstrapping"] == "" {
+				gathers := obj.AggregationRule != nil && obj.Labels["kubernetes.io/bootstrapping"] != ""
+				if !gathers && !slices.Contains(sextonsRoles, obj.Name) {
 					define(obj.Name, obj.Rules)
 				}
 			case *rbacv1.Role:

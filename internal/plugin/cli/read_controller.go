@@ -16,17 +16,17 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/operator"
 )
 
-// The names that the chart and the kustomization give to an installation.
-const (
-	InstallationName = "sexton"
-	defaultNamespace = "sexton-system"
-)
+// defaultNamespace is where the kustomization installs Sexton.
+const defaultNamespace = "sexton-system"
 
 // Controller is what the cluster shows of Sexton itself.
 type Controller struct {
 	Namespace string
+	// Account is the one that the controller runs as. It is blank if the cluster does not show one.
+	Account config.Account
 	// Installed is true if the controller's Deployment exists, or if the controller is Outside.
 	Installed bool
 	// Outside is true if Sexton's webhook points outside the cluster.
@@ -41,9 +41,10 @@ type Controller struct {
 // FindController reads the settings that come with the controller's process, without which a command could disagree
 // with the controller. namespace may be empty. The result holds what was found before any error.
 func FindController(ctx context.Context, clients *kube.Clients, namespace string) (Controller, error) {
-	c := Controller{Namespace: cmp.Or(namespace, defaultNamespace), Mode: v1alpha1.ModeEnforce}
+	c := Controller{Account: boundAccount(ctx, clients), Mode: v1alpha1.ModeEnforce}
+	c.Namespace = cmp.Or(namespace, c.Account.Namespace, defaultNamespace)
 	configurations := clients.Kube.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	hooks, err := configurations.Get(ctx, InstallationName, metav1.GetOptions{})
+	hooks, err := configurations.Get(ctx, config.InstallationName, metav1.GetOptions{})
 	if err == nil && len(hooks.Webhooks) > 0 {
 		service := hooks.Webhooks[0].ClientConfig.Service
 		if service == nil {
@@ -54,26 +55,43 @@ func FindController(ctx context.Context, clients *kube.Clients, namespace string
 		namespace = cmp.Or(namespace, service.Namespace)
 	}
 
-	deployments, err := clients.Kube.AppsV1().Deployments(namespace).List(ctx, kube.Named(InstallationName))
+	deployments, err := clients.Kube.AppsV1().Deployments(namespace).List(ctx, kube.Named(config.InstallationName))
 	if err != nil {
 		return c, fmt.Errorf("looking for Sexton's Deployment: %w", err)
 	}
 	found := slices.DeleteFunc(deployments.Items, func(d appsv1.Deployment) bool {
-		return d.Spec.Template.Labels["app.kubernetes.io/name"] != InstallationName
+		return d.Spec.Template.Labels["app.kubernetes.io/name"] != config.InstallationName
 	})
 	switch len(found) {
 	case 0:
 		c.Namespace = cmp.Or(namespace, c.Namespace)
 		return c, nil
 	case 1:
+		pod := &found[0].Spec.Template.Spec
 		c.Namespace = found[0].Namespace
+		c.Account = config.Account{Namespace: c.Namespace, Name: cmp.Or(pod.ServiceAccountName, "default")}
 		c.Installed = true
 		c.Down = found[0].Status.ReadyReplicas == 0
-		err := c.readFlags(ctx, clients, &found[0].Spec.Template.Spec)
+		err := c.readFlags(ctx, clients, pod)
 		return c, err
 	}
 	return c, fmt.Errorf("namespaces %s and %s both have a Deployment of Sexton",
 		found[0].Namespace, found[1].Namespace)
+}
+
+// boundAccount returns the account that has Sexton's ClusterRole, or a blank one. It lists, as the search for an
+// operator does, so whoever could take Sexton for an operator also learns which account is Sexton's.
+func boundAccount(ctx context.Context, clients *kube.Clients) config.Account {
+	bindings, err := clients.Kube.RbacV1().ClusterRoleBindings().List(ctx, kube.Named(config.InstallationName))
+	if err != nil || len(bindings.Items) == 0 {
+		return config.Account{}
+	}
+	for _, subject := range bindings.Items[0].Subjects {
+		if account, isAccount := operator.AccountOf(subject, ""); isAccount {
+			return account
+		}
+	}
+	return config.Account{}
 }
 
 func (c *Controller) readFlags(ctx context.Context, clients *kube.Clients, pod *corev1.PodSpec) (err error) {

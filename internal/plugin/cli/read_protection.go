@@ -90,7 +90,7 @@ func (s *Session) NamespaceHold(
 	if sexton := s.presence(); !IsNamespace(subject) || sexton == Absent || sexton == Down {
 		return hold, nil
 	}
-	_, err := s.Clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, InstallationName)
+	_, err := s.Clients.WebhookConfiguration(ctx, kube.ValidatingWebhooks, config.InstallationName)
 	if apierrors.IsNotFound(err) {
 		return hold, nil
 	}

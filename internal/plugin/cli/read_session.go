@@ -97,7 +97,7 @@ func (s *Session) open(ctx context.Context, sextonNamespace string, file *config
 	options := config.Options{Namespace: s.controller.Namespace, File: s.controller.Config}
 	objects := store.New(s.Clients, options, s.Clock)
 	s.Memory = operator.NewMemory(objects)
-	operators := operator.New(s.Clients, s.Memory, s.User, s.Clock)
+	operators := operator.New(s.Clients, s.Memory, s.controller.Account.Username(), s.Clock)
 	diagnoser := bypass.NewDiagnoser(s.Clients, objects.Policies, s.User, s.Clock)
 	s.Reader = deletion.NewReader(objects, operators, diagnoser)
 

@@ -20,7 +20,6 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plugin/cli"
 	"sexton.dev/sexton/internal/record"
 )
 
@@ -51,11 +50,7 @@ func (r *restorer) findOperator(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("looking for the operator, which must not see the owner alive: %w", err)
 	}
-	sexton := config.Account{Namespace: r.SextonNamespace, Name: cli.InstallationName}
 	for _, c := range updaters {
-		if c.Account == sexton {
-			continue
-		}
 		if _, err := r.addAccount(ctx, c.Account); err != nil {
 			return err
 		}

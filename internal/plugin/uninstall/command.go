@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/plugin/cli"
 	"sexton.dev/sexton/internal/plugin/render"
 	"sexton.dev/sexton/internal/plugin/report"
@@ -56,9 +57,9 @@ func (o *options) run(ctx context.Context) error {
 	}
 	installation := uninstall.Installation{
 		Namespace:            controller.Namespace,
-		Deployment:           cli.InstallationName,
-		WebhookConfiguration: cli.InstallationName,
-		CASecret:             cli.InstallationName + "-ca",
+		Deployment:           config.InstallationName,
+		WebhookConfiguration: config.InstallationName,
+		CASecret:             config.InstallationName + "-ca",
 		Purge:                o.purge,
 	}
 
