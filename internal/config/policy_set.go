@@ -134,6 +134,13 @@ func (s *Set) WithNamespace(namespace Namespace) *Set {
 	return &next
 }
 
+// Capped is the set in which no namespace, nor cluster scope, has a stronger mode than this one.
+func (s *Set) Capped(mode v1alpha1.Mode) *Set {
+	next := *s
+	next.options.Mode = mode
+	return &next
+}
+
 // Assuming is the set as if one kind and one namespace enforced. Bad settings
 // still make the kind Misconfigured, and Excluded namespaces still never count.
 func (s *Set) Assuming(kind schema.GroupKind, namespace string) *Set {

@@ -27,6 +27,18 @@ type right struct {
 	namespace, name string
 }
 
+// UserOf is an account as the API server authenticates it.
+func UserOf(account config.Account) authenticationv1.UserInfo {
+	return authenticationv1.UserInfo{
+		Username: account.Username(),
+		Groups: []string{
+			"system:serviceaccounts",
+			"system:serviceaccounts:" + account.Namespace,
+			"system:authenticated",
+		},
+	}
+}
+
 // mayUpdate asks from the widest scope to the narrowest, so that most owners share one answer.
 func (f *Finder) mayUpdate(
 	ctx context.Context, account config.Account, owner *object.Meta, fresh kube.Freshness, maxAge time.Duration,
@@ -39,14 +51,7 @@ func (f *Finder) mayUpdate(
 	if fresh == kube.Live {
 		scopes = append(scopes, right{account, resource, owner.Namespace, owner.Name})
 	}
-	user := authenticationv1.UserInfo{
-		Username: account.Username(),
-		Groups: []string{
-			"system:serviceaccounts",
-			"system:serviceaccounts:" + account.Namespace,
-			"system:authenticated",
-		},
-	}
+	user := UserOf(account)
 	for _, scope := range slices.Compact(scopes) {
 		allowed, err := f.rights.Get(ctx, scope, maxAge, func(ctx context.Context) (bool, error) {
 			for _, verb := range []string{"update", "patch"} {

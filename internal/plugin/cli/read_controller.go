@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -31,8 +32,8 @@ type Controller struct {
 	Installed bool
 	// Outside is true if Sexton's webhook points outside the cluster.
 	Outside bool
-	// Down is true if the Deployment has no ready pod.
-	Down bool
+	// Outage completes "its Deployment ..." with why the controller is down. It is empty if a pod is ready.
+	Outage string
 	// Mode and Config are the Deployment's --mode and --config.
 	Mode   v1alpha1.Mode
 	Config config.File
@@ -71,12 +72,22 @@ func FindController(ctx context.Context, clients *kube.Clients, namespace string
 		c.Namespace = found[0].Namespace
 		c.Account = config.Account{Namespace: c.Namespace, Name: cmp.Or(pod.ServiceAccountName, "default")}
 		c.Installed = true
-		c.Down = found[0].Status.ReadyReplicas == 0
+		c.Outage = outageOf(&found[0])
 		err := c.readFlags(ctx, clients, pod)
 		return c, err
 	}
 	return c, fmt.Errorf("namespaces %s and %s both have a Deployment of Sexton",
 		found[0].Namespace, found[1].Namespace)
+}
+
+func outageOf(deployment *appsv1.Deployment) string {
+	switch {
+	case ptr.Deref(deployment.Spec.Replicas, 1) == 0:
+		return "is scaled to zero"
+	case deployment.Status.ReadyReplicas == 0:
+		return "has no ready pod"
+	}
+	return ""
 }
 
 // boundAccount returns the account that has Sexton's ClusterRole, or a blank one. It lists, as the search for an

@@ -28,18 +28,27 @@ func (s *Session) protection(ctx context.Context, namespace string) protect.Clus
 		s.named = s.readNamed(ctx, namespace)
 	}
 	return protect.Cluster{
-		Policies:  s.Policies,
+		Policies:  s.Policies.Capped(s.controller.Mode),
 		Objects:   s.named,
 		Operators: loadedOperators{s.Memory},
 		Now:       s.Clock.Now(),
 	}
 }
 
-// readNamed reads the owners, in all namespaces or else in one, and the custom resources that they name.
+// readNamed reads the owners, in all namespaces or else in one, and the custom resources that they name. It leaves
+// out the kinds that Sexton may not watch, for which Sexton holds nothing.
 func (s *Session) readNamed(ctx context.Context, namespace string) *protect.Listed {
 	listed := protect.NewListed(s.Policies)
+	var kinds []*object.Resource
+	for _, p := range s.Policies.Active() {
+		kinds = append(kinds, p.Resource)
+	}
+	s.CheckRights(ctx, kinds...)
 	var named []object.Key
 	for _, p := range s.Policies.Active() {
+		if s.SextonLacks(p.Resource, ToWatch) {
+			continue
+		}
 		add := func(whole *unstructured.Unstructured) error {
 			named = append(named, listed.Add(p.TrimWhole(whole))...)
 			return nil
@@ -59,6 +68,10 @@ func (s *Session) readNamed(ctx context.Context, namespace string) *protect.List
 			continue
 		}
 		asked[key] = true
+		s.CheckRights(ctx, p.Resource)
+		if s.SextonLacks(p.Resource, ToWatch) {
+			continue
+		}
 		whole, err := s.Clients.Whole(ctx, &object.Meta{Resource: p.Resource, Namespace: key.Namespace, Name: key.Name})
 		if err == nil {
 			named = append(named, listed.Add(p.TrimWhole(whole))...)

@@ -55,6 +55,7 @@ type Session struct {
 	controller Controller
 	// controllerErr is why the controller could not be read.
 	controllerErr error
+	rights        sextonsRights
 	// configGiven is true if the user passed the controller's configuration.
 	configGiven bool
 	// namespacesRead has the namespaces that were read one by one.
@@ -83,6 +84,7 @@ func (s *Session) open(ctx context.Context, sextonNamespace string, file *config
 	s.namespacesRead = map[string]bool{}
 	s.partlyListed = map[schema.GroupKind]bool{}
 	s.unread = map[string][]string{}
+	s.rights.denied = map[schema.GroupKind][]string{}
 	s.User, err = s.Clients.Username(ctx)
 	if err != nil {
 		return err
@@ -192,10 +194,12 @@ func (s *Session) State() ClusterState {
 		Sexton:          s.presence(),
 		SextonNamespace: s.controller.Namespace,
 		Mode:            s.controller.Mode,
+		Outage:          s.controller.Outage,
 		ConfigUnseen:    s.controller.Outside && !s.configGiven,
 		HasRecordCRD:    s.hasRecordCRD(),
 		Policies:        s.Policies,
 		Unread:          s.describeUnread(),
+		denied:          maps.Clone(s.rights.denied),
 	}
 }
 
@@ -205,7 +209,7 @@ func (s *Session) presence() Presence {
 		return Absent
 	case s.SettingsErr != nil || !s.controller.Installed:
 		return PresenceUnknown
-	case s.controller.Down:
+	case s.controller.Outage != "":
 		return Down
 	}
 	return Present

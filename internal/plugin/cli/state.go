@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -30,6 +31,8 @@ type ClusterState struct {
 	// SextonNamespace is the controller's own, and Mode its --mode.
 	SextonNamespace string
 	Mode            v1alpha1.Mode
+	// Outage completes "its Deployment ..." with why Sexton is Down.
+	Outage string
 	// ConfigUnseen is true if the controller runs outside the cluster, with its --config if it has one.
 	ConfigUnseen bool
 	// HasRecordCRD is true if the Cleanup CRD is installed.
@@ -38,6 +41,9 @@ type ClusterState struct {
 	Policies *config.Set
 	// Unread says what could not be read.
 	Unread []string
+
+	// denied has the verbs that Sexton is known to lack on each resource.
+	denied map[schema.GroupKind][]string
 }
 
 // NewReport makes a report, with like findings merged. subject may be nil.
@@ -95,10 +101,13 @@ func (c *ClusterState) Inaction(owner *object.Meta) (why report.Finding, idle bo
 		return report.Factf(report.NotInstalled, "Sexton is not installed, so it releases nothing by itself"), true
 	case Down:
 		return report.Factf(report.NotRunning,
-			"Sexton does nothing for now: its Deployment in %s has no ready pod", c.SextonNamespace), true
+			"Sexton does nothing for now: its Deployment in %s %s", c.SextonNamespace, c.Outage), true
 	default:
-		cause := c.WhyNotEnforced(owner)
-		return WillNotRelease(report.NotEnforced, cause), cause != ""
+		if cause := c.WhyNotEnforced(owner); cause != "" {
+			return WillNotRelease(report.NotEnforced, cause), true
+		}
+		lack := c.Lack(owner.Resource, ToPatch)
+		return WillNotRelease(report.NotAllowed, "it "+lack), lack != ""
 	}
 }
 

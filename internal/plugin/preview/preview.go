@@ -1,10 +1,13 @@
 package preview
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -52,6 +55,39 @@ func uidsOf(objects []*object.Meta) map[types.UID]bool {
 	return uids
 }
 
+// limitToSextonsRights takes out of the forecasts what Sexton lacks the right to do. The plan of a release skips
+// this, because the user's own rights count there.
+func (in *Input) limitToSextonsRights() {
+	for _, forecast := range in.Forecasts {
+		owner := forecast.Snapshot.Owner.Meta
+		if _, denied := in.ReleaseDenied(forecast, owner); denied {
+			forecast.Releasable = nil
+		}
+		for i := range forecast.Dependents {
+			d := &forecast.Dependents[i]
+			lack := cmp.Or(in.LackToEnforce(owner.Resource, cli.ToWatch), in.LackToEnforce(d.Resource, cli.ToDelete))
+			if lack == "" {
+				continue
+			}
+			d.Releasable = nil
+			d.Linked = false // Sexton cannot take its reference off either, so the garbage collector follows that.
+			if d.Goes() || d.Reason == v1alpha1.ReasonOtherOwner {
+				why := object.Explanation{Reason: v1alpha1.Reason(report.NotAllowed), Message: "Sexton " + lack + "."}
+				d.Fate = deletion.Fate{Outcome: v1alpha1.OutcomeLeft, Explanation: why}
+			}
+		}
+	}
+}
+
+// missingRights lists those that the kinds in the deletion would need to enforce.
+func (in *Input) missingRights() []report.Finding {
+	kinds := map[schema.GroupKind]*config.Policy{}
+	for _, forecast := range in.Forecasts {
+		kinds[forecast.Snapshot.Owner.Resource.GroupKind()] = forecast.Snapshot.Policy
+	}
+	return in.MissingRights(slices.Collect(maps.Values(kinds)))
+}
+
 // Explain says what a deletion would collect, keep and hang on.
 func Explain(in *Input) *report.Report {
 	s := simulate(in, false)
@@ -82,7 +118,7 @@ func Explain(in *Input) *report.Report {
 	default:
 		summary = fmt.Sprintf("Deleting %s waits for nothing, and deletes nothing else.", in.Subject)
 	}
-	r := in.NewReport(in.Subject, summary, findings)
+	r := in.NewReport(in.Subject, summary, append(findings, in.missingRights()...))
 	if len(in.stranded) > 0 {
 		r.Next.Add("Delete them first, while their operator runs. To see what that does",
 			in.stranded[0].Command("sexton preview"))
@@ -102,6 +138,11 @@ func (s *simulation) waits(m *object.Meta) (findings []report.Finding) {
 	for _, name := range config.OperatorFinalizers(m) {
 		findings = append(findings, s.finalizer(m, name))
 	}
+	for _, name := range []string{v1alpha1.Finalizer, v1alpha1.NeededFinalizer} {
+		if why, denied := s.RemovalDenied(m); denied && m.HasFinalizer(name) {
+			findings = append(findings, cli.OwnFinalizer(name, why))
+		}
+	}
 	return slices.Concat(findings, s.pauseWait(m), s.neededWait(m), s.foregroundWait(m))
 }
 
@@ -120,7 +161,7 @@ func (s *simulation) pauseWait(m *object.Meta) []report.Finding {
 // neededWait foresees the hold on an object that a clean-up needs. The owners that go too count as terminating.
 func (s *simulation) neededWait(m *object.Meta) []report.Finding {
 	needed, found := s.needed[m.UID]
-	if !found {
+	if !found || s.LackToEnforce(m.Resource, cli.ToPatch) != "" {
 		return nil
 	}
 	needed.Now = s.Now
@@ -145,6 +186,9 @@ func (s *simulation) neededWait(m *object.Meta) []report.Finding {
 	f := cli.NeededHoldFinding(hold)
 	if cause := s.WhyNotEnforced(hold.Owner); cause != "" {
 		f.Details = []report.Finding{report.Factf(report.NotEnforced, "Sexton will not hold it: %s", cause)}
+	} else if s.Sexton == cli.Down {
+		outage, _ := s.Inaction(hold.Owner)
+		f.Details = []report.Finding{outage}
 	}
 	return []report.Finding{cli.OwnFinalizer(v1alpha1.NeededFinalizer, f)}
 }
@@ -200,6 +244,9 @@ func (s *simulation) verdict(m *object.Meta, name string) []report.Finding {
 	if hold, held := cli.FinalizerHold(forecast, name); held {
 		return only(hold)
 	}
+	if why, denied := s.ReleaseDenied(forecast, m); denied {
+		return only(why)
+	}
 	entry := cli.FinalizerStatus(forecast, name)
 	enforced := forecast.Snapshot.Mode == config.Enforce
 	if enforced && cli.HasNoDeadline(entry) {
@@ -233,7 +280,7 @@ func (in *Input) noteAssumptions(r *report.Report) {
 		case in.Sexton == cli.Absent:
 			r.AddNote("This assumes that Sexton is installed and enforces. It is not installed.")
 		case in.Sexton == cli.Down:
-			r.AddNote("This assumes that Sexton runs. Its Deployment has no ready pod.")
+			r.AddNote("This assumes that Sexton runs. Its Deployment " + in.Outage + ".")
 		case cause != "":
 			r.AddNote(fmt.Sprintf("This assumes that Sexton enforces for %s. Today %s.", m.Resource, cause))
 		}

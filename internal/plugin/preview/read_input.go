@@ -3,6 +3,7 @@ package preview
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +42,9 @@ func read(ctx context.Context, s *cli.Session, target cli.Target, cascade metav1
 	if err := r.readStranded(ctx); err != nil {
 		return nil, err
 	}
+	r.readRights(ctx)
 	r.in.ClusterState = s.State()
+	r.in.limitToSextonsRights()
 	return r.in, ctx.Err()
 }
 
@@ -114,6 +117,18 @@ func (r *reader) readDescendants(ctx context.Context) error {
 	in.needed = r.NeededObjects(ctx, reached)
 	in.notCovered = r.findNotCovered()
 	return nil
+}
+
+// readRights checks Sexton's rights to all that the deletion reaches.
+func (r *reader) readRights(ctx context.Context) {
+	for _, forecast := range r.in.Forecasts {
+		r.CheckRightsFor(ctx, forecast)
+	}
+	var resources []*object.Resource
+	for _, m := range slices.Concat(r.in.Members, slices.Concat(slices.Collect(maps.Values(r.in.referrers))...)) {
+		resources = append(resources, m.Resource)
+	}
+	r.CheckRights(ctx, resources...)
 }
 
 func (r *reader) readNamespaceHold(ctx context.Context) {

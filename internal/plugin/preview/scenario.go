@@ -123,6 +123,9 @@ func (r *run) runGarbageCollector(owner *object.Meta) {
 		if sextonActs && r.held(owner) && link.OnlySextonsReferences(m) {
 			continue // Sexton's webhook refuses the collector until the operator has finished.
 		}
+		if r.mayOutliveCRD(m, owner) && !r.scenario.has(collectorFirst) {
+			continue
+		}
 		awaited := r.ownerAwaits(ref)
 		if r.detached[m.UID] && !awaited || slices.ContainsFunc(m.References, r.solid) {
 			continue

@@ -11,6 +11,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/cli"
@@ -137,6 +138,15 @@ func (s *simulation) followable(ref metav1.OwnerReference, m, owner *object.Meta
 	return link.Legal(m, owner) && link.KindOf(ref) == owner.Resource.GroupKind()
 }
 
+// mayOutliveCRD reports whether only the garbage collector would delete an object whose owner's CRD is deleted.
+// The collector can follow no reference once the CRD has gone.
+func (s *simulation) mayOutliveCRD(m, owner *object.Meta) bool {
+	if s.forced || !cli.Is(s.Subject, kube.CRDs) || !s.isMember[owner.UID] {
+		return false
+	}
+	return s.LackToEnforce(m.Resource, cli.ToDelete) != ""
+}
+
 // dependsOn has the unknowns that decide whether an object goes. One does if two runs differ only in that unknown,
 // and the object goes in just one of them.
 func (s *simulation) dependsOn(m *object.Meta) (unknowns scenario) {
@@ -156,6 +166,7 @@ const settingsDecide = "it depends on settings that could not be read"
 // fate returns the section for an object that goes in some run, and what to say of the object there.
 func (s *simulation) fate(m *object.Meta) (section report.Reason, f report.Finding) {
 	goes := s.firstRunDeleting(m.UID).finding(m)
+	outlivesCRDOf := func(owner *object.Meta) bool { return s.mayOutliveCRD(m, owner) && link.PointsAt(m, owner.UID) }
 	switch unknowns := s.dependsOn(m); {
 	case unknowns == 0:
 		return report.Collected, goes
@@ -163,6 +174,9 @@ func (s *simulation) fate(m *object.Meta) (section report.Reason, f report.Findi
 		return report.Deferred, goes
 	case s.settingsUnread():
 		return report.Unknown, report.About(m, report.SettingsUnread, settingsDecide)
+	case slices.ContainsFunc(s.Members, outlivesCRDOf):
+		return report.Uncertain, report.About(m, report.NotAllowed, "it stays if the CRD goes before the garbage "+
+			"collector follows its reference: Sexton "+s.LackToEnforce(m.Resource, cli.ToDelete))
 	case unknowns.has(releasesNeeded):
 		return report.Uncertain, report.About(m, report.Reason(v1alpha1.ReasonVolume),
 			"it goes if the operator finishes and leaves its reference on. "+

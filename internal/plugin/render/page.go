@@ -33,6 +33,7 @@ var styles = map[report.Reason]style{
 
 	report.Protected:    yellow,
 	report.Held:         yellow,
+	report.NotAllowed:   yellow,
 	report.NotEnforced:  yellow,
 	report.NotInstalled: yellow,
 	report.NotRunning:   yellow,

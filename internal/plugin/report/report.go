@@ -35,7 +35,8 @@ type Finding struct {
 	Record string    `json:"record,omitempty"`
 	At     time.Time `json:"at,omitzero"`
 	By     string    `json:"by,omitempty"`
-	// Field and Value are an identifier, a setting, or a kind with its mode. Count is a total.
+	// Field and Value are an identifier, a setting, or a kind with its mode. Field alone is a resource on which
+	// Sexton lacks a right. Count is a total.
 	Field string `json:"field,omitempty"`
 	Value string `json:"value,omitempty"`
 	Count int    `json:"count,omitempty"`
@@ -87,6 +88,7 @@ const (
 	Protected      Reason = "Protected"
 	Held           Reason = "Held"
 	Needed         Reason = "Needed"
+	NotAllowed     Reason = "NotAllowed"
 	NotEnforced    Reason = "NotEnforced"
 	NotInstalled   Reason = "NotInstalled"
 	NotRunning     Reason = "NotRunning"

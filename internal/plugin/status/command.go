@@ -21,7 +21,7 @@ func NewCommand(app *cli.App) *cobra.Command {
 		Short: "Show whether Sexton is healthy, and what it does for each kind",
 		Long: `Show whether Sexton is healthy, each kind with its mode, operator and settings,
 what waits, and what audit mode would have done. It changes nothing.`,
-		Example: `  # Fail if Sexton is down or has bad settings
+		Example: `  # Fail if Sexton is down, lacks a right or has bad settings
   kubectl sexton status --exit-code`,
 	}
 	exitCode := command.Flags().Bool("exit-code", false,
@@ -60,6 +60,12 @@ func read(ctx context.Context, s *cli.Session) (*overview, error) {
 		k.owners = s.Cached(func(m *object.Meta) bool { return cli.Is(m, k.Resource) })
 		k.operator = readOperator(ctx, s, k)
 	}
+
+	var required []*object.Resource
+	for _, p := range s.Policies.Active() {
+		required = append(required, cli.RequiredResources(p)...)
+	}
+	s.CheckRights(ctx, required...)
 
 	o.alive = s.Cached(restoredAndAlive)
 	s.EachRecord(ctx, func(cleanup *v1alpha1.Cleanup) {

@@ -53,7 +53,7 @@ func (k *kindOverview) typicalOwner() (owner *object.Meta, finalizer string) {
 
 // problems counts what a person has to put right.
 func (o *overview) problems() int {
-	n := len(o.alive) + len(o.Policies.BadNamespaces())
+	n := len(o.alive) + len(o.Policies.BadNamespaces()) + len(o.MissingRights(o.Policies.Active()))
 	for _, k := range o.kinds {
 		n += len(k.Errors)
 	}
@@ -68,7 +68,7 @@ func (o *overview) explain() *report.Report {
 	case o.Sexton == cli.Absent:
 		r.Summary = "Sexton is not installed."
 	case o.Sexton == cli.Down:
-		r.Summary = "Sexton is down: its Deployment in " + o.SextonNamespace + " has no ready pod."
+		r.Summary = "Sexton is down: its Deployment in " + o.SextonNamespace + " " + o.Outage + "."
 		r.Next.Add("See why", object.Kubectl("describe", "-n", o.SextonNamespace, "deployment/sexton"))
 	case o.Sexton == cli.PresenceUnknown:
 		r.Summary = "Whether Sexton is healthy is not known, because it or its settings could not be read."
@@ -82,6 +82,11 @@ func (o *overview) explain() *report.Report {
 		r.Summary += " It has " + report.Count(n, "problem") + "."
 	}
 
+	if o.Mode != v1alpha1.ModeEnforce {
+		r.Findings = append(r.Findings, report.Factf(report.NotEnforced,
+			"the controller runs with --mode=%s, so it releases, collects and holds nothing", o.Mode))
+	}
+	r.Findings = append(r.Findings, o.MissingRights(o.Policies.Active())...)
 	for _, m := range o.alive {
 		f := report.About(m, report.RestoreUnfinished,
 			"was restored and is ALIVE, so its operator may provision it again. To delete it:")
@@ -121,7 +126,7 @@ func (o *overview) explainKind(k *kindOverview) report.Finding {
 	records := slices.DeleteFunc(slices.Clone(o.records), func(c *v1alpha1.Cleanup) bool {
 		return c.Spec.CRD != k.Name()
 	})
-	f.Details = slices.Concat([]report.Finding{state}, o.settings(k), waiting(k, records), audited(records))
+	f.Details = slices.Concat([]report.Finding{state}, o.settings(k), o.waiting(k, records), audited(records))
 	return f
 }
 
@@ -144,12 +149,12 @@ func (o *overview) settings(k *kindOverview) (findings []report.Finding) {
 }
 
 // waiting lists a kind's unfinished deletions, by the phase of their records.
-func waiting(k *kindOverview, records []*v1alpha1.Cleanup) []report.Finding {
+func (o *overview) waiting(k *kindOverview, records []*v1alpha1.Cleanup) []report.Finding {
 	var findings []report.Finding
 	recorded := map[v1alpha1.ObjectReference]bool{}
 	for _, cleanup := range records {
 		if cleanup.Status.Phase != v1alpha1.PhaseFinished {
-			findings = append(findings, unfinished(k, cleanup))
+			findings = append(findings, o.unfinished(k, cleanup))
 			recorded[cleanup.Spec.Owner] = true
 		}
 	}
@@ -162,14 +167,18 @@ func waiting(k *kindOverview, records []*v1alpha1.Cleanup) []report.Finding {
 	return report.Merge(findings)
 }
 
-func unfinished(k *kindOverview, cleanup *v1alpha1.Cleanup) report.Finding {
+func (o *overview) unfinished(k *kindOverview, cleanup *v1alpha1.Cleanup) report.Finding {
 	ref := cleanup.Spec.Owner
 	phase := cleanup.Status.Phase
 	f := report.AboutReference(ref, report.Waits, string(phase))
 	if phase == v1alpha1.PhaseRetrying { // The owner has gone.
 		return f.WithCommand(cli.ShowRecordCommand(cleanup.Name))
 	}
-	if phase == v1alpha1.PhaseWaiting && cleanup.Status.Mode == v1alpha1.ModeEnforce {
+	owner := &object.Meta{Resource: k.Resource, Namespace: ref.Namespace, Name: ref.Name}
+	// A record keeps its deadline when Sexton stops, or loses a right.
+	_, idle := o.Inaction(owner)
+	outdated := idle && o.Sexton != cli.PresenceUnknown
+	if phase == v1alpha1.PhaseWaiting && cleanup.Status.Mode == v1alpha1.ModeEnforce && !outdated {
 		for _, entry := range cleanup.Status.Finalizers {
 			if entry.State == v1alpha1.FinalizerWaiting && entry.ReleaseAt != nil {
 				f.Message = "Waiting, and Sexton releases it"
@@ -177,7 +186,6 @@ func unfinished(k *kindOverview, cleanup *v1alpha1.Cleanup) report.Finding {
 			}
 		}
 	}
-	owner := &object.Meta{Resource: k.Resource, Namespace: ref.Namespace, Name: ref.Name}
 	return f.WithCommand(cli.Command(owner, "sexton why"))
 }
 

@@ -29,6 +29,8 @@ type Input struct {
 	contents []*node
 	// unlisted are the refusals to list more of the contents.
 	unlisted []*cli.Refusal
+	// kinds are the opted-in kinds of the owners that the answer is about.
+	kinds []*config.Policy
 	// needed has an entry for each held object that some owner needs.
 	needed map[types.UID]protect.NeededObject
 
@@ -90,7 +92,8 @@ var transientFinalizers = []string{crdCleanup, cli.PVCProtection, cli.JobTrackin
 
 func (in *Input) staysStuck(n *node) bool {
 	nodeSilent := cli.IsPod(n.Meta) && n.Terminating() && in.Now.After(n.Deleted)
-	abandoned := n.HasFinalizer(v1alpha1.Finalizer) && (in.Sexton == cli.Absent || in.Sexton == cli.Down)
+	_, denied := in.RemovalDenied(n.Meta)
+	abandoned := n.HasFinalizer(v1alpha1.Finalizer) && (in.Sexton == cli.Absent || in.Sexton == cli.Down || denied)
 	held := slices.ContainsFunc(config.OperatorFinalizers(n.Meta), func(name string) bool {
 		return !slices.Contains(transientFinalizers, name) && !strings.HasPrefix(name, v1alpha1.Prefix)
 	})
@@ -113,6 +116,7 @@ func (in *Input) foreignSpecFinalizers() (names []string) {
 // An explainer collects the next steps while it makes the findings.
 type explainer struct {
 	*Input
+	missingRights []report.Finding
 	// A report lists the steps that lift a blocker, then those that only look, and then those that force something.
 	fixes, looks, forces report.Steps
 }
@@ -122,9 +126,9 @@ func Explain(in *Input) *report.Report {
 	if in.record != nil {
 		return in.explainRecord()
 	}
-	e := &explainer{Input: in}
+	e := &explainer{Input: in, missingRights: in.MissingRights(in.kinds)}
 	subject := in.subject
-	findings := slices.Concat(e.containerCauses(), e.causes(subject))
+	findings := slices.Concat(e.missingRights, e.containerCauses(), e.causes(subject))
 	var summary string
 	switch {
 	case in.namespaceGone:
@@ -239,9 +243,18 @@ func (e *explainer) causes(n *node) (findings []report.Finding) {
 		findings = append(findings, e.stoppingPod(n.Meta))
 	}
 	for _, r := range n.refusals {
-		findings = append(findings, e.refusedRemoval(r, n))
+		// Every owner's record may tell of the same missing right, which the answer gives once.
+		if f := e.refusedRemoval(r, n); !e.isMissingRight(r) {
+			findings = append(findings, f)
+		}
 	}
 	return slices.Concat(findings, quoteConditions(n), quoteWarnings(n))
+}
+
+func (e *explainer) isMissingRight(r *cli.Refusal) bool {
+	_, resource, _ := strings.Cut(r.Name, " ")
+	isAbout := func(missing report.Finding) bool { return missing.Field == resource }
+	return r.Reason == v1alpha1.BlockedForbidden && slices.ContainsFunc(e.missingRights, isAbout)
 }
 
 func (e *explainer) stoppingPod(pod *object.Meta) report.Finding {

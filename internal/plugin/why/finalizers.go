@@ -60,6 +60,9 @@ func (e *explainer) neededVerdict(n *node) report.Finding {
 		inaction, _ := e.Inaction(n.Meta)
 		return inaction
 	}
+	if why, denied := e.RemovalDenied(n.Meta); denied {
+		return why
+	}
 	if needed, found := e.needed[n.UID]; found && e.Mode == v1alpha1.ModeEnforce {
 		if hold := needed.Decide().Hold; hold != nil {
 			return cli.NeededHoldFinding(hold)
@@ -75,9 +78,11 @@ func (e *explainer) sextonFinalizer(n *node) report.Finding {
 		details = e.objects(n.dependents...)
 	}
 	var verdict report.Finding
-	switch {
+	switch lack, denied := e.RemovalDenied(n.Meta); {
 	case e.Sexton != cli.Present:
 		verdict, _ = e.Inaction(n.Meta)
+	case denied:
+		verdict = lack
 	case n.forecast != nil && e.Enforces(n.Meta):
 		verdict = report.Factf(report.WillRelease, "Sexton collects the dependents, and lets go at the latest")
 		verdict.ReleaseAt = deletion.RemoveFinalizerBy(n.forecast.Status, n.forecast.Snapshot.Policy)
@@ -154,6 +159,9 @@ func (e *explainer) verdict(n *node, name string) report.Finding {
 	}
 	if inaction, idle := e.Inaction(forecast.Snapshot.Owner.Meta); idle {
 		return inaction
+	}
+	if why, denied := e.ReleaseDenied(forecast, n.Meta); denied {
+		return why
 	}
 	entry := cli.FinalizerStatus(forecast, name)
 	if cli.HasNoDeadline(entry) {

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -112,6 +113,7 @@ func (in *Input) trace(ctx context.Context, s *cli.Session) error {
 		dryRunner:     s.NewDryRunner(subject),
 		quotes:        newConditionsAndEvents(s),
 		forecasts:     map[types.UID]*deletion.Forecast{},
+		kinds:         map[schema.GroupKind]bool{},
 		traced:        map[types.UID]bool{},
 		namespaceGone: in.namespaceGone,
 	}
@@ -135,6 +137,11 @@ func (in *Input) trace(ctx context.Context, s *cli.Session) error {
 	}
 
 	in.needed = s.NeededObjects(ctx, t.needed)
+	for _, p := range s.Policies.Active() {
+		if t.kinds[p.Resource.GroupKind()] {
+			in.kinds = append(in.kinds, p)
+		}
+	}
 	for _, failure := range scope.Unlisted {
 		if refusal := s.RefusalOf(ctx, failure.Err, &object.Meta{Resource: failure.Resource}); refusal != nil {
 			in.unlisted = append(in.unlisted, refusal)
@@ -165,7 +172,9 @@ type tracer struct {
 	dryRunner *cli.DryRunner
 	quotes    *conditionsAndEvents
 	forecasts map[types.UID]*deletion.Forecast
-	traced    map[types.UID]bool
+	// kinds are those of the owners in forecasts.
+	kinds  map[schema.GroupKind]bool
+	traced map[types.UID]bool
 	// needed are the objects met so far that have sexton.dev/needed.
 	needed []*object.Meta
 	// namespaceGone is true if the subject is a namespace that was forced away, which explains every refusal.
@@ -183,6 +192,9 @@ func (t *tracer) trace(ctx context.Context, m *object.Meta) (*node, error) {
 	}
 	if m.HasFinalizer(v1alpha1.NeededFinalizer) {
 		t.needed = append(t.needed, m)
+	}
+	if len(m.Finalizers) > 0 && !cli.IsContainer(m) {
+		t.CheckRights(ctx, m.Resource)
 	}
 	t.quotes.addTo(ctx, n)
 	if err := t.addForecasts(ctx, n); err != nil {
@@ -243,8 +255,13 @@ func (t *tracer) forecastOf(ctx context.Context, owner link.Owner) (*deletion.Fo
 	}
 	t.LoadNamespace(ctx, m.Namespace)
 	forecast, err := t.Forecast(ctx, m, cli.Assumptions{OwnerGone: owner.Gone, WithData: true})
+	if err != nil {
+		return nil, err
+	}
 	t.forecasts[m.UID] = forecast
-	return forecast, err
+	t.kinds[m.Resource.GroupKind()] = true
+	t.CheckRightsFor(ctx, forecast)
+	return forecast, nil
 }
 
 // forecastOfOwner finds the deletion that has an object for a dependent. It returns nil if there is none.
@@ -272,7 +289,7 @@ func (t *tracer) awaited(n *node) (awaited []*object.Meta) {
 	}
 	if n.forecast != nil && n.HasFinalizer(v1alpha1.Finalizer) && len(n.forecast.Snapshot.Holding()) == 0 {
 		for _, d := range n.forecast.Dependents {
-			if d.Goes() {
+			if d.Goes() && !t.SextonLacks(d.Resource, cli.ToWatch) {
 				awaited = append(awaited, d.Meta)
 			}
 		}
