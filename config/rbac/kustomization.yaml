@@ -6,3 +6,4 @@ resources:
   - account.yaml
   - confinement.yaml
   - metrics_reader.yaml
+  - reader.yaml

@@ -10,10 +10,13 @@ import (
 	"time"
 	"unicode/utf8"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -174,6 +177,39 @@ func TestRecordsOfAnEarlierVersionAreListedRefusedAndResolvedWithoutShowingASecr
 	resolved := term.ask("resolve", "cleanup/"+uninstalled.Name, "--note", "deleted by hand")
 	resolved.expect(report.Resolved, "deleted by hand")
 	term.ask("leaks", "-n", s.namespace, "--exit-code")
+}
+
+func TestReaderRoleIsEnoughToListRecordsAndLeaks(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAtOnce)
+	role := s.CreateFrom("config/rbac/reader.yaml")[0]
+	defer s.Delete(role)
+	reader := s.Account(s.namespace, "reader")
+	term, as := s.terminal(t), "--as="+reader.User()
+	term.shell("kubectl create clusterrolebinding " + s.Unique("reader") +
+		" --clusterrole=" + role.GetName() + " --user=" + reader.User())
+	s.Eventually("the reader may list records", func() bool {
+		return reader.API.List(t.Context(), &v1alpha1.CleanupList{}) == nil
+	})
+
+	if none := term.ask("leaks", "-n", s.namespace, "--exit-code", as); len(none.Unread) > 0 {
+		t.Errorf("an answer that is complete calls itself partial:\n%s", none.text)
+	}
+	cache := s.operator.SetStatus(s.finalizedOwner("cache"), map[string]any{"instanceID": "db-7100"})
+	s.operator.Uninstall()
+	s.Delete(cache)
+	released := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
+	leaks := term.askWithStatus(2, "leaks", "-n", s.namespace, "--exit-code", as)
+	leaks.expect(report.Identifier, "db-7100")
+	leaks.expectNone(report.ManifestMissing)
+	term.shell("kubectl get cleanups " + as)
+	manifest := client.ObjectKey{Namespace: harness.SystemNamespace, Name: released.Spec.ManifestSecret.Name}
+	if err := reader.API.Get(t.Context(), manifest, &corev1.Secret{}); !apierrors.IsForbidden(err) {
+		t.Errorf("reading the manifest: got %v, want a refusal", err)
+	}
+
+	term.ask("restore", released.Name, "--yes", "--wait=false")
+	restoring := term.askWithStatus(2, "leaks", "-n", s.namespace, "--exit-code", as)
+	term.shell(restoring.expect(report.Restoring, "could not be read").Command)
 }
 
 func identityOf(o *harness.Object) v1alpha1.ObjectReference {

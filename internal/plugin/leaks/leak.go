@@ -28,6 +28,8 @@ type Leak struct {
 
 	// builtIn is true if the released object was no custom resource.
 	builtIn bool
+	// namesakeUnread is true if the user may not find out whether the owner is back.
+	namesakeUnread bool
 	// leftovers are the dependents that stayed, unless they are known to have gone since.
 	leftovers []v1alpha1.DependentStatus
 }
@@ -257,6 +259,9 @@ func (list *leakList) nextSteps(l *Leak) []report.Finding {
 	case restored != nil:
 		message := "it was restored " + list.Since(restored.Created) + " ago, and waits for its operator:"
 		return step(report.Restoring, message, cli.Command(restored, "sexton why"))
+	case l.Status.Restoration != nil && l.namesakeUnread:
+		const message = "it was restored, and whether it has gone again could not be read. To see the record:"
+		return step(report.Restoring, message, cli.ShowRecordCommand(l.Name))
 	case l.Status.Restoration != nil:
 		return step(report.Restoring, "it was restored, and has gone again. To close the record:", restoreCommand)
 	case l.Namesake == nil && l.CheckRestorable() == nil:

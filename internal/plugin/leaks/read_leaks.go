@@ -69,11 +69,16 @@ func readAll(ctx context.Context, s *cli.Session, allNamespaces bool) (*leakList
 	})
 	workqueue.ParallelizeUntil(ctx, cli.Workers, len(list.leaks), func(i int) {
 		leak := list.leaks[i]
-		leak.Namesake, _ = s.Namesake(ctx, leak.Spec.Owner)
+		namesake, known := s.Namesake(ctx, leak.Spec.Owner)
+		leak.Namesake = namesake
+		leak.namesakeUnread = !known
 		leak.leftovers = readLeftovers(ctx, s, leak.Status.Dependents)
 		leak.ManifestMissing = leak.needsSecret() && secretMissing(ctx, s, leak.Secret)
 	})
 	list.ClusterState = s.State()
+	if listed && len(list.leaks) == 0 {
+		list.Unread = nil // That nothing is unresolved rests on the records alone.
+	}
 	return list, ctx.Err()
 }
 
