@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -160,24 +162,42 @@ func (s *Session) UnavailableAPIs(ctx context.Context) (apis []UnavailableAPI) {
 	return apis
 }
 
-// ConditionsOf reads status.conditions. A custom resource's status may have any shape, so what is not text is
-// passed over.
+// ConditionsOf reads status.conditions. A custom resource's status may have any shape: the conditions may be a list
+// or a map by type, and a condition's status may be a boolean. What is neither that nor text is passed over.
 func ConditionsOf(whole *unstructured.Unstructured) (conditions []metav1.Condition) {
-	entries, _, _ := unstructured.NestedSlice(whole.Object, "status", "conditions")
-	for _, entry := range entries {
-		values, _ := entry.(map[string]any)
-		text := func(key string) string {
-			value, _ := values[key].(string)
-			return value
+	value, _, _ := unstructured.NestedFieldNoCopy(whole.Object, "status", "conditions")
+	switch entries := value.(type) {
+	case []any:
+		for _, entry := range entries {
+			conditions = append(conditions, conditionIn(entry, ""))
 		}
-		conditions = append(conditions, metav1.Condition{
-			Type:    text("type"),
-			Status:  metav1.ConditionStatus(text("status")),
-			Reason:  text("reason"),
-			Message: text("message"),
-		})
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(entries)) {
+			conditions = append(conditions, conditionIn(entries[name], name))
+		}
 	}
 	return conditions
+}
+
+func conditionIn(entry any, name string) metav1.Condition {
+	values, _ := entry.(map[string]any)
+	text := func(key string) string {
+		value, _ := values[key].(string)
+		return value
+	}
+	condition := metav1.Condition{
+		Type:    cmp.Or(text("type"), name),
+		Status:  metav1.ConditionStatus(text("status")),
+		Reason:  text("reason"),
+		Message: text("message"),
+	}
+	switch strings.ToLower(fmt.Sprint(values["status"])) {
+	case "true":
+		condition.Status = metav1.ConditionTrue
+	case "false":
+		condition.Status = metav1.ConditionFalse
+	}
+	return condition
 }
 
 // LookupMaxAge is how long one command trusts what it has looked up of an operator.

@@ -23,25 +23,54 @@ const (
 	longestQuote   = 500
 )
 
-// badWhenTrue are parts of the condition types for which False is the healthy status.
-var badWhenTrue = []string{
-	"fail", "error", "degraded", "stalled", "blocked", "invalid", "pressure", "unavailable", "unhealthy", "notready",
-	"deleting", "terminating", "disruption", "paused", "suspended", "reconciling", "resiz", "pending", "warning",
-}
-
-func failing(c metav1.Condition) bool {
-	conditionType := strings.ToLower(c.Type)
-	if slices.ContainsFunc(badWhenTrue, func(part string) bool { return strings.Contains(conditionType, part) }) {
-		return c.Status == metav1.ConditionTrue
+// badWhenTrue are parts of the condition types for which False is the healthy status. goodWhenTrue are parts of
+// those for which True is, unless the type is also badWhenTrue.
+var (
+	badWhenTrue = []string{
+		"fail", "error", "degraded", "stalled", "blocked", "invalid", "pressure", "unavailable", "unhealthy",
+		"notready", "deleting", "terminating", "disruption", "paused", "suspended", "reconciling", "resiz", "pending",
+		"warning", "terminal", "recoverable", "outofsync",
 	}
-	return c.Status == metav1.ConditionFalse || c.Status == metav1.ConditionUnknown
+	goodWhenTrue = []string{
+		"ready", "synced", "available", "healthy", "succe", "complete", "reconciled", "initialized", "scheduled",
+		"established", "accepted",
+	}
+)
+
+// A conditionSign is what a condition says of its object, from the worst to the best.
+type conditionSign int
+
+const (
+	failing conditionSign = iota
+	unclear
+	healthy
+)
+
+func signOf(c metav1.Condition) conditionSign {
+	inType := func(part string) bool { return strings.Contains(strings.ToLower(c.Type), part) }
+	bad := slices.ContainsFunc(badWhenTrue, inType)
+	switch {
+	case bad && c.Status == metav1.ConditionTrue:
+		return failing
+	case bad && c.Status == metav1.ConditionFalse:
+		return healthy
+	case !bad && (c.Status == metav1.ConditionFalse || c.Status == metav1.ConditionUnknown):
+		return failing
+	case c.Status == metav1.ConditionTrue && slices.ContainsFunc(goodWhenTrue, inType), c.Reason+c.Message == "":
+		return healthy
+	}
+	return unclear
 }
 
-// quoteConditions gives an object's failing conditions, in their writers' words.
+// quoteConditions gives the conditions that may explain an object's wait in their writers' words, the failing first.
 func quoteConditions(n *node) (findings []report.Finding) {
-	for _, c := range n.conditions {
-		if failing(c) && len(findings) < mostConditions {
-			text := quote(c.Type+"="+string(c.Status), c.Reason, n.manifest.Quote(c.Message))
+	worstFirst := slices.SortedStableFunc(slices.Values(n.conditions), func(a, b metav1.Condition) int {
+		return cmp.Compare(signOf(a), signOf(b))
+	})
+	for _, c := range worstFirst {
+		if signOf(c) != healthy && len(findings) < mostConditions {
+			heading := strings.Trim(c.Type+"="+string(c.Status), "=")
+			text := quote(heading, c.Reason, n.manifest.Quote(c.Message))
 			findings = append(findings, report.Factf(report.Condition, "its status says %s", text))
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -19,6 +20,9 @@ import (
 
 // mostQuoted is how many objects of each kind one answer quotes, since each costs a request.
 const mostQuoted = 10
+
+// messageFields are where in its status an operator without conditions says what is wrong.
+var messageFields = []string{"error", "errorMessage", "failureMessage", "lastError", "message"}
 
 // conditionsAndEvents reads what other controllers have said of the objects in one answer.
 type conditionsAndEvents struct {
@@ -74,6 +78,11 @@ func (c *conditionsAndEvents) readContent(ctx context.Context, n *node) {
 		return
 	}
 	n.conditions = cli.ConditionsOf(whole)
+	for _, field := range messageFields {
+		if text, _, _ := unstructured.NestedString(whole.Object, "status", field); text != "" {
+			n.conditions = append(n.conditions, metav1.Condition{Type: field, Message: text})
+		}
+	}
 	n.manifest.Content = whole.Object
 	if p := c.Policies.KindIn(n.Resource.GroupKind(), n.Namespace); p != nil {
 		n.manifest.Hidden = p.Redact

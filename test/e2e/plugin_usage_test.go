@@ -1,0 +1,30 @@
+package e2e
+
+import (
+	"testing"
+
+	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/test/harness"
+)
+
+func TestWhyQuotesAConditionOfAnyShape(t *testing.T) {
+	s := openShop(harness.Shared(t), patient...)
+	const words = "the bucket is not empty"
+	listed := func(condition map[string]any) map[string]any {
+		condition["message"] = words
+		return map[string]any{"conditions": []any{condition}}
+	}
+	for name, status := range map[string]map[string]any{
+		"bad-when-true": listed(map[string]any{"type": "ACK.Terminal", "status": "True"}),
+		"unheard-of":    listed(map[string]any{"type": "AwaitsApproval", "status": "True"}),
+		"boolean":       listed(map[string]any{"type": "Ready", "status": false}),
+		"no-status":     listed(map[string]any{"type": "Ready"}),
+		"map":           {"conditions": map[string]any{"Ready": map[string]any{"status": "false", "message": words}}},
+		"no-condition":  {"lastError": words},
+	} {
+		owner := s.operator.SetStatus(s.finalizedOwner(name), status)
+		s.Delete(owner)
+
+		s.terminal(t).ask(target("why", owner)...).expect(report.Condition, words)
+	}
+}
