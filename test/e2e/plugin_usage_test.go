@@ -28,3 +28,20 @@ func TestWhyQuotesAConditionOfAnyShape(t *testing.T) {
 		s.terminal(t).ask(target("why", owner)...).expect(report.Condition, words)
 	}
 }
+
+func TestPreviewNamesANamespacesOwnFinalizerAndWhatAnOwnedNamespaceHolds(t *testing.T) {
+	env := harness.Shared(t)
+	tenant := env.Create(env.Kind("Tenant", harness.ClusterScoped()).New("", "team"))
+	finalized := env.Create(harness.Namespace(env.Unique("finalized"), harness.Finalizer(thirdPartys)))
+	owned := env.Create(harness.Namespace(env.Unique("owned"), harness.OwnedBy(tenant)))
+	claim := env.Create(harness.Claim(owned.GetName(), "data"))
+	queues := env.Kind("Queue", harness.NotOptedIn(), harness.InGroup("queues.example.com"))
+	env.Update(queues.CRD, harness.OwnedBy(tenant))
+	queue := env.Create(queues.New(env.PlainNamespace("elsewhere"), "orders"))
+	term := terminal{t, env}
+
+	ofNamespace, ofTenant := term.ask(target("preview", finalized)...), term.ask(target("preview", tenant)...)
+
+	ofTenant.expectListed(report.Collected, owned, queues.CRD, claim, queue)
+	ofNamespace.expect(report.Finalizer, thirdPartys)
+}

@@ -40,6 +40,8 @@ type Input struct {
 	// losesOperator has the finalizers of each owner whose operator the deletion takes away.
 	// The forecasts of these owners reckon with that.
 	losesOperator map[types.UID][]string
+	// inside has what would be lost with each Namespace or CRD among the descendants: its PVCs, or its objects.
+	inside map[types.UID][]*object.Meta
 	// stranded are the owners that lose their operator, and are not deleted themselves.
 	stranded []*object.Meta
 	// hold is the one that a Namespace would get, and awaited has the members for which it makes all others wait.
@@ -92,6 +94,9 @@ func (in *Input) missingRights() []report.Finding {
 func Explain(in *Input) *report.Report {
 	s := simulate(in, false)
 	var waits, stranded []report.Finding
+	if cli.IsContainer(in.Subject) {
+		waits = report.Under(in.Subject, containerWaits(in.Subject))
+	}
 	for _, m := range s.going {
 		waits = append(waits, report.Under(m, s.waits(m))...)
 	}
@@ -129,6 +134,17 @@ func Explain(in *Input) *report.Report {
 
 // AfterRelease lists what goes and what stays, once a person has released the members' finalizers.
 func AfterRelease(in *Input) []report.Finding { return simulate(in, true).sections() }
+
+// containerWaits lists the finalizers of a Namespace or a CRD itself.
+func containerWaits(m *object.Meta) (findings []report.Finding) {
+	for _, name := range config.OperatorFinalizers(m) {
+		if !config.KubernetesFinalizer(name) {
+			held := cli.WillNotRelease(report.Held, "it never releases a "+m.Resource.Kind)
+			findings = append(findings, cli.Finalizer(m, name, held))
+		}
+	}
+	return findings
+}
 
 // waits lists what an object that goes waits for.
 func (s *simulation) waits(m *object.Meta) (findings []report.Finding) {

@@ -42,6 +42,7 @@ func read(ctx context.Context, s *cli.Session, target cli.Target, cascade metav1
 	if err := r.readStranded(ctx); err != nil {
 		return nil, err
 	}
+	r.readInside(ctx)
 	r.readRights(ctx)
 	r.in.ClusterState = s.State()
 	r.in.limitToSextonsRights()
@@ -80,6 +81,7 @@ func newReader(
 			Refusals:      map[types.UID][]*cli.Refusal{},
 			cascade:       cascade,
 			referrers:     map[types.UID][]*object.Meta{},
+			inside:        map[types.UID][]*object.Meta{},
 			losesOperator: map[types.UID][]string{},
 			awaited:       map[types.UID]bool{},
 		},
@@ -119,13 +121,43 @@ func (r *reader) readDescendants(ctx context.Context) error {
 	return nil
 }
 
+// readInside reads the PVCs of each Namespace among the descendants, and the objects of each CRD.
+func (r *reader) readInside(ctx context.Context) {
+	for _, m := range r.descendants() {
+		if _, read := r.in.inside[m.UID]; read || !cli.IsContainer(m) {
+			continue
+		}
+		listing := cli.Listing{Resource: kube.PVCs, Namespace: m.Name}
+		if !cli.IsNamespace(m) {
+			p := r.Policies.Named(m.Name)
+			if p == nil {
+				continue
+			}
+			listing = cli.Listing{Resource: p.Resource}
+		}
+		var objects []*object.Meta
+		add := func(found *object.Meta) error {
+			objects = append(objects, found)
+			return nil
+		}
+		err := r.Reader.Live.Each(ctx, listing.Resource, listing.Namespace, metav1.ListOptions{}, add)
+		r.NoteUnread(listing.Resource.String(), err)
+		r.in.inside[m.UID] = cli.Sorted(objects)
+	}
+}
+
+// descendants lists the objects that point at a member or at another descendant, once for each that they point at.
+func (r *reader) descendants() []*object.Meta {
+	return slices.Concat(slices.Collect(maps.Values(r.in.referrers))...)
+}
+
 // readRights checks Sexton's rights to all that the deletion reaches.
 func (r *reader) readRights(ctx context.Context) {
 	for _, forecast := range r.in.Forecasts {
 		r.CheckRightsFor(ctx, forecast)
 	}
 	var resources []*object.Resource
-	for _, m := range slices.Concat(r.in.Members, slices.Concat(slices.Collect(maps.Values(r.in.referrers))...)) {
+	for _, m := range slices.Concat(r.in.Members, r.descendants()) {
 		resources = append(resources, m.Resource)
 	}
 	r.CheckRights(ctx, resources...)

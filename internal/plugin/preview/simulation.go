@@ -233,6 +233,9 @@ func (s *simulation) sections() []report.Finding {
 		leftOut := s.isMember[m.UID] && (s.forced || m.UID == s.Subject.UID)
 		if !leftOut {
 			section, f := s.fate(m)
+			for _, content := range s.inside[m.UID] {
+				f.Details = append(f.Details, report.About(content, report.Content, "goes with the "+m.Resource.Kind))
+			}
 			bySection[section] = append(bySection[section], f)
 		}
 		staying = append(staying, s.reasonsToStay(m)...)
