@@ -39,6 +39,8 @@ var commands = []func(*cli.App) *cobra.Command{
 	release.NewCommand,
 	restore.NewCommand,
 	uninstall.NewCommand,
+	newOptionsCommand,
+	newVersionCommand,
 }
 
 // completer is the name under which kubectl runs a plugin for its completions.
@@ -62,8 +64,41 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams,
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	fmt.Fprintln(streams.ErrOut, "error:", render.Line(err.Error()))
+	// An error takes one line, and cobra's suggestions for a mistyped command would take several.
+	message := strings.Replace(err.Error(), "\n\nDid you mean this?\n\t", ". Did you mean: ", 1)
+	fmt.Fprintln(streams.ErrOut, "error:", render.Line(strings.TrimSpace(message)))
 	return 1
+}
+
+// shortUsage makes cobra's help fit 80 columns, and leaves the global flags to the command options, as kubectl does.
+var shortUsage = strings.NewReplacer(
+	".LocalFlags.FlagUsages ", ".LocalNonPersistentFlags.FlagUsagesWrapped 80 ",
+	"Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}",
+	`Use "kubectl sexton options" for the global flags, such as -n and --context.`,
+)
+
+func newOptionsCommand(*cli.App) *cobra.Command {
+	return &cobra.Command{
+		Use:               "options",
+		Short:             "List the flags that every command takes",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Run: func(command *cobra.Command, _ []string) {
+			command.Print(command.InheritedFlags().FlagUsagesWrapped(80))
+		},
+	}
+}
+
+func newVersionCommand(*cli.App) *cobra.Command {
+	return &cobra.Command{
+		Use:               "version",
+		Short:             "Show the plugin's version",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Run: func(command *cobra.Command, _ []string) {
+			command.Println("kubectl sexton version", version.String())
+		},
+	}
 }
 
 func newRoot(app *cli.App) *cobra.Command {
@@ -72,17 +107,15 @@ func newRoot(app *cli.App) *cobra.Command {
 		Short: "Explain, preview and finish deletions",
 		Long: `Explain, preview and finish deletions. A kubeconfig is all it needs: Sexton
 does not have to be installed.`,
-		Annotations:        map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sexton"},
-		Version:            version.String(),
-		SilenceUsage:       true,
-		SilenceErrors:      true,
-		DisableSuggestions: true,
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sexton"},
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
 	}
 	root.SetIn(app.In)
 	root.SetOut(app.Out)
 	root.SetErr(app.ErrOut)
-	// The help fits 80 columns.
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
+	root.SetUsageTemplate(shortUsage.Replace(root.UsageTemplate()))
 	app.AddGlobalFlags(root)
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand(app))

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"sexton.dev/sexton/internal/plugin/report"
@@ -44,4 +45,43 @@ func TestPreviewNamesANamespacesOwnFinalizerAndWhatAnOwnedNamespaceHolds(t *test
 
 	ofTenant.expectListed(report.Collected, owned, queues.CRD, claim, queue)
 	ofNamespace.expect(report.Finalizer, thirdPartys)
+}
+
+func TestPluginTakesWhatKubectlsUsersType(t *testing.T) {
+	s := openShop(harness.Shared(t), append(patient, harness.Set("redact", ".status.accountID"))...)
+	labelled := harness.Label("tier", "cache")
+	cache := s.operator.SetStatus(s.finalizedOwner("cache", labelled),
+		map[string]any{"instanceID": "db-7100", "accountID": "private-9"})
+	session, other := s.finalizedOwner("session", labelled), s.finalizedOwner("other")
+	s.deleteEach([]*harness.Object{cache, session, other})
+	term := s.terminal(t)
+
+	for args, want := range map[string]string{
+		"version":            "kubectl sexton version",
+		"options":            "--kubeconfig",
+		"why --help":         "kubectl sexton options",
+		"why " + s.namespace: "Namespace " + s.namespace + " is not being deleted",
+	} {
+		expectMention(t, args, term.run(strings.Fields(args)...).Stdout, want)
+	}
+	for _, args := range [][]string{{"--help"}, {"release", "--help"}} {
+		if help := term.run(args...).Stdout; strings.Contains(help, "--kubeconfig") {
+			t.Errorf("%q lists the global flags:\n%s", args, help)
+		}
+	}
+	term.expectError([]string{"relase", "-o", "json"}, "Did you mean: release")
+	term.expectError(target("release", cache, "--dry-run=maybe"), "client, server, none")
+	for _, flag := range []string{"--dry-run", "--dry-run=client", "--dry-run=server"} {
+		plan := term.ask(target("release", cache, flag, "--yes")...)
+		plan.expect(report.Identifier, "db-7100")
+		plan.expectSilence("private-9")
+	}
+	s.Get(cache)
+
+	release := []string{"release", "-n", s.namespace, s.memcached.Name, "--yes", "-l"}
+	term.expectError(append(release, " "), "not a label selector")
+	term.expectError(append(release, "tier=none"), "matches")
+	term.shell("kubectl sexton " + strings.Join(release, " ") + " tier=cache")
+	s.AwaitGone(cache, session)
+	s.Get(other)
 }

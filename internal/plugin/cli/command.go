@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -153,22 +154,63 @@ func (a *App) OnCluster(command *cobra.Command, run func(context.Context, *Sessi
 	return command
 }
 
-// OnTarget completes a command that works on one object, and gives it --output.
+// OnTarget completes a command that works on one object, or on each that --selector matches, and gives it --output.
 func (a *App) OnTarget(command *cobra.Command, run func(context.Context, *Session, Target) error) *cobra.Command {
+	selector := command.Flags().StringP("selector", "l", "", "Work on each object of TYPE that has these labels")
 	command.ValidArgsFunction = a.completeTarget
 	command.RunE = func(command *cobra.Command, args []string) error {
-		target, err := ParseTarget(args)
+		targets, err := a.findTargets(command.Context(), args, *selector)
 		if err != nil {
 			return err
 		}
-		session, err := a.Open(command.Context())
-		if err != nil {
-			return err
+		for i, target := range targets {
+			if i > 0 {
+				a.printBetweenReports()
+			}
+			// A session holds the scope of one subject.
+			session, err := a.Open(command.Context())
+			if err != nil {
+				return err
+			}
+			if err := run(command.Context(), session, target); err != nil {
+				return err
+			}
 		}
-		return run(command.Context(), session, target)
+		return nil
 	}
 	a.AddOutputFlag(command)
 	return command
+}
+
+func (a *App) findTargets(ctx context.Context, args []string, selector string) (targets []Target, err error) {
+	if selector == "" {
+		target, err := ParseTarget(args)
+		return []Target{target}, err
+	}
+	if len(args) != 1 || strings.Contains(args[0], "/") {
+		return nil, errors.New("with --selector, name a TYPE and no object")
+	}
+	// An empty selector would match every object.
+	if parsed, err := labels.Parse(selector); err != nil || parsed.Empty() {
+		return nil, fmt.Errorf("--selector: %q is not a label selector", selector)
+	}
+	session, err := a.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	resource, err := session.Resource(args[0])
+	if err != nil {
+		return nil, err
+	}
+	matching := metav1.ListOptions{LabelSelector: selector}
+	err = session.Reader.Live.Each(ctx, resource, session.Namespace, matching, func(m *object.Meta) error {
+		targets = append(targets, Target{Type: args[0], Name: m.Name})
+		return nil
+	})
+	if err == nil && len(targets) == 0 {
+		return nil, fmt.Errorf("none of the %s matches %s", resource, selector)
+	}
+	return targets, err
 }
 
 // Target is an object as the user named it.

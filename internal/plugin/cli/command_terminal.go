@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,6 +47,32 @@ func (c *Choice) AddTo(command *cobra.Command, name, shorthand, usage string) {
 	mustComplete(command, name, cobra.FixedCompletions(c.Allowed, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// A DryRun is the flag --dry-run. It takes kubectl's words, and a boolean too.
+type DryRun bool
+
+func (d *DryRun) String() string { return strconv.FormatBool(bool(*d)) }
+
+// Type implements pflag.Value.
+func (d *DryRun) Type() string { return "bool" }
+
+// Set implements pflag.Value.
+func (d *DryRun) Set(text string) error {
+	on, err := strconv.ParseBool(text)
+	switch {
+	case text == "client" || text == "server":
+		on = true
+	case err != nil && text != "none":
+		return errors.New("it must be one of client, server, none")
+	}
+	*d = DryRun(on)
+	return nil
+}
+
+// AddTo adds the flag to a command.
+func (d *DryRun) AddTo(command *cobra.Command) {
+	command.Flags().VarPF(d, "dry-run", "", "Only show the plan").NoOptDefVal = "true"
+}
+
 // Formats lists the values of --output that every report supports.
 func Formats() []string {
 	return []string{string(render.JSON), string(render.YAML), string(render.Wide)}
@@ -78,6 +105,14 @@ func (a *App) PrintSeparator() {
 	if a.format().ForPeople() {
 		fmt.Fprintln(a.Out)
 	}
+}
+
+// printBetweenReports sets the answer about one object off from that about the last.
+func (a *App) printBetweenReports() {
+	if a.format() == render.YAML {
+		fmt.Fprintln(a.Out, "---")
+	}
+	a.PrintSeparator()
 }
 
 func (a *App) write(w io.Writer, r *report.Report, format render.Format) error {

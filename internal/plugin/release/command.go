@@ -19,7 +19,7 @@ import (
 type options struct {
 	app         *cli.App
 	yes         bool
-	dryRun      bool
+	dryRun      cli.DryRun
 	ignorePause bool
 	// recordFile takes the records in the cluster's place, unless it is empty.
 	recordFile string
@@ -43,7 +43,7 @@ asks, and stores a Cleanup record and each owner's manifest before it acts.`,
 	o := &options{app: app}
 	flags := command.Flags()
 	flags.BoolVarP(&o.yes, "yes", "y", false, "Go ahead without asking")
-	flags.BoolVar(&o.dryRun, "dry-run", false, "Only show the plan")
+	o.dryRun.AddTo(command)
 	flags.BoolVar(&o.ignorePause, "ignore-pause", false,
 		"Act as if no pause mark were set, for one that cannot be taken off")
 	flags.StringVar(&o.recordFile, "record", "", "Add the records and manifests to this file, not to the cluster. "+
@@ -58,6 +58,7 @@ func (o *options) run(ctx context.Context, session *cli.Session, target cli.Targ
 		return err
 	}
 	plan, agreed := newPlan(in)
+	plan.Findings = append(plan.Findings, readIdentifiers(ctx, session, in, agreed)...)
 	if o.dryRun {
 		return o.app.Print(plan)
 	}

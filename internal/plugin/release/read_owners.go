@@ -15,8 +15,11 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/plugin/leaks"
 	"sexton.dev/sexton/internal/plugin/preview"
+	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/plugin/why"
+	"sexton.dev/sexton/internal/redact"
 )
 
 // read finds the terminating owners that a target stands for, as the members of a preview. It fails if any setting
@@ -100,6 +103,30 @@ func readBuiltIn(ctx context.Context, s *cli.Session, in *preview.Input) error {
 		in.Forecasts[m.UID] = forecast
 	}
 	return nil
+}
+
+// readIdentifiers shows what the owners that are to be released may have outside the cluster. It reads only the
+// first few, since each costs a request, and a plan has to be read. The records have them all.
+func readIdentifiers(ctx context.Context, s *cli.Session, in *preview.Input, agreed *consent) []report.Finding {
+	const most = 10
+	owners := slices.DeleteFunc(slices.Clone(in.Members), func(m *object.Meta) bool {
+		released := func(name string) bool { return agreed.releases[objectFinalizer{m.UID, name}] }
+		return !s.CanOwn(m) || !slices.ContainsFunc(m.Finalizers, released)
+	})
+	var findings []report.Finding
+	for _, owner := range owners[:min(len(owners), most)] {
+		whole, err := s.Clients.Whole(ctx, owner)
+		if err != nil {
+			continue // The release reads the owner again, and stops if it cannot.
+		}
+		manifest := redact.Manifest{Content: whole.Object, Hidden: in.Forecasts[owner.UID].Snapshot.Policy.Redact}
+		findings = append(findings, report.Under(owner, leaks.Identifiers(manifest.Identifiers()))...)
+	}
+	heading := "may leave behind what these name"
+	if len(owners) > most {
+		heading += fmt.Sprintf(", for the first %d of %d owners", most, len(owners))
+	}
+	return report.Section(report.Leak, heading, findings)
 }
 
 // tryRecording returns why the user could not store a record and its manifest in the cluster. It changes nothing.

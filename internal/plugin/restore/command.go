@@ -23,7 +23,7 @@ import (
 type options struct {
 	app     *cli.App
 	yes     bool
-	dryRun  bool
+	dryRun  cli.DryRun
 	wait    bool
 	timeout time.Duration
 	set     []string
@@ -47,7 +47,7 @@ skipped. It shows its plan and asks. If it is interrupted, run it again.`,
 	o := &options{app: app}
 	flags := command.Flags()
 	flags.BoolVarP(&o.yes, "yes", "y", false, "Go ahead without asking")
-	flags.BoolVar(&o.dryRun, "dry-run", false, "Only show the plan")
+	o.dryRun.AddTo(command)
 	flags.StringArrayVar(&o.set, "set", nil, "PATH=TEXT: set a field of the owner, such as a redacted one")
 	flags.StringArrayVar(&o.setJSON, "set-json", nil, "PATH=JSON: the same for a value that is no text")
 	flags.BoolVar(&o.wait, "wait", true, "Wait for the operator to finish, and resolve the record")
