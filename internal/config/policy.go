@@ -55,6 +55,8 @@ type Policy struct {
 	Errors []error
 	// Warnings are settings that work, but hardly as meant.
 	Warnings []string
+	// Ignored are those of the Warnings that tell of a setting on the CRD which has no effect.
+	Ignored []string
 	// Profiles are those that hold for the kind, the most exact last.
 	Profiles []Profile
 

@@ -68,6 +68,7 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 		p.Profiles = append(p.Profiles, profile.withOverrides(values))
 	}
 	p.Errors = p.apply(values)
+	p.noteIgnored(values)
 	p.dropSextonsAccount(options.Namespace)
 	p.resolveExtras(catalog)
 	p.resolveNeeds(catalog)
@@ -90,6 +91,23 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 		p.Mode = Off
 	}
 	return p
+}
+
+// noteIgnored warns of each setting on the CRD that is not among the values in force.
+func (p *Policy) noteIgnored(values layer) {
+	for _, key := range p.SettingLabels {
+		// A tool may copy an annotation into a label.
+		if _, annotated := p.Annotations[key]; !annotated {
+			p.Ignored = append(p.Ignored, "the label "+key+" does nothing on a CRD: make it an annotation")
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(p.Annotations)) {
+		if values[key] != p.Annotations[key] {
+			const overridden = "the annotation %s does nothing: kinds, in the chart's values or --config, sets it to %s"
+			p.Ignored = append(p.Ignored, fmt.Sprintf(overridden, key, quote(values[key])))
+		}
+	}
+	p.Warnings = append(p.Warnings, p.Ignored...)
 }
 
 // dropSextonsAccount keeps Sexton from being its own kind's operator, which would then always be Running.

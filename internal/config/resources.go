@@ -90,6 +90,8 @@ type Definition struct {
 	Texts TextFields
 	// Annotations are those of the CRD's annotations that have Sexton's prefix.
 	Annotations map[string]string
+	// SettingLabels are the keys of those of the CRD's labels that are settings, which count only as annotations.
+	SettingLabels []string
 	// App is the one whose removal would delete the CRD, or nil.
 	App *object.App
 	// Deleted is when the CRD's deletion began, and Gone is true once it has finished.

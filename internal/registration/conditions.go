@@ -80,6 +80,10 @@ func settingsCondition() string {
 	resourceIs := func(resource *object.Resource) string {
 		return "request.resource.resource == " + quote(resource.Plural)
 	}
+	hasOwnKeyIn := func(field string) string {
+		keys := "object.metadata." + field
+		return allOf("has("+keys+")", keys+".exists(key, key.lowerAscii().startsWith("+quote(v1alpha1.Prefix)+"))")
+	}
 	mode := "object.metadata.?labels[?" + quote(v1alpha1.ModeKey) + "].orValue(" + quote(string(v1alpha1.ModeOff)) + ")"
 	modes := []string{string(v1alpha1.ModeOff), string(v1alpha1.ModeAudit), string(v1alpha1.ModeEnforce)}
 	return anyOf(
@@ -88,11 +92,7 @@ func settingsCondition() string {
 			"!("+isIn(mode, modes)+")",
 			writesUnknownKey(config.NamespaceKeys.Without(config.NamespaceSettings()...)),
 		)),
-		allOf(
-			resourceIs(kube.CRDs),
-			"has(object.metadata.annotations)",
-			"object.metadata.annotations.exists(key, key.lowerAscii().startsWith("+quote(v1alpha1.Prefix)+"))",
-		),
+		allOf(resourceIs(kube.CRDs), anyOf(hasOwnKeyIn("annotations"), hasOwnKeyIn("labels"))),
 	)
 }
 

@@ -46,6 +46,11 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definit
 		Annotations:  OwnAnnotations(crd),
 		App:          config.GoesWithApp(config.Trim(kube.CRDs, crd)),
 	}
+	for _, key := range config.Keys() {
+		if _, set := crd.Labels[key]; set {
+			definition.SettingLabels = append(definition.SettingLabels, key)
+		}
+	}
 	for _, version := range crd.Spec.Versions {
 		if version.Served {
 			definition.Served = append(definition.Served, version.Name)

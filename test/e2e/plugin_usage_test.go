@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
@@ -84,4 +87,20 @@ func TestPluginTakesWhatKubectlsUsersType(t *testing.T) {
 	term.shell("kubectl sexton " + strings.Join(release, " ") + " tier=cache")
 	s.AwaitGone(cache, session)
 	s.Get(other)
+}
+
+func TestSettingThatDoesNothingDrawsAWarningAndShowsInStatus(t *testing.T) {
+	s := openPlainShop(harness.Shared(t), harness.Set("release-after", "2h"))
+	labelled := s.Kind("Queue", harness.NotOptedIn())
+	file := filepath.Join(t.TempDir(), "config.yaml")
+	if err := os.WriteFile(file, []byte("kinds: {"+s.memcached.Name+": {release-after: 3h}}"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+
+	s.Update(labelled.CRD, harness.Label(v1alpha1.ModeKey, "enforce"))
+
+	expectMention(t, "the warning", strings.Join(s.Warnings(), "\n"), v1alpha1.ModeKey, "make it an annotation")
+	status := s.terminal(t).ask("status", "--sexton-config", file)
+	status.expect(report.SettingsWarning, labelled.Name, "make it an annotation")
+	status.expect(report.SettingsWarning, s.memcached.Name, v1alpha1.ReleaseAfterKey, "does nothing", "3h")
 }

@@ -97,6 +97,11 @@ func (o *overview) explain() *report.Report {
 		problem := o.Policies.Namespace(name).Problem
 		r.Findings = append(r.Findings, report.Factf(report.BadSettings, "namespace %s: %s", name, problem))
 	}
+	for _, p := range o.Policies.All() {
+		for _, warning := range p.Ignored {
+			r.Findings = append(r.Findings, report.Factf(report.SettingsWarning, "CRD %s: %s", p.Name(), warning))
+		}
+	}
 	for _, k := range o.kinds {
 		r.Findings = append(r.Findings, o.explainKind(k))
 	}
