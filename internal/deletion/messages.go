@@ -89,7 +89,7 @@ func describeDependents(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 }
 
 // phaseEvents tells where a deletion stands, if that is worth telling.
-func phaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, onRecord bool) []kube.Event {
+func phaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, onRecord bool, now time.Time) []kube.Event {
 	var reason v1alpha1.Reason
 	ended := status.Phase == v1alpha1.PhaseFinished || status.Phase == v1alpha1.PhaseRetrying
 	news := s.Previous.Phase != status.Phase || s.Previous.Totals != status.Totals
@@ -107,7 +107,11 @@ func phaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, onRecord bool) []ku
 	default:
 		return nil
 	}
-	return []kube.Event{kube.NewEvent(s.Owner.Meta, reason, status.Message)}
+	event := kube.NewEvent(s.Owner.Meta, reason, status.Message)
+	if !ended {
+		event.Round = int(now.Sub(s.Owner.Deleted) / remindEvery)
+	}
+	return []kube.Event{event}
 }
 
 // releaseEvents tells of each release that went through.

@@ -67,7 +67,8 @@ func (p *Plan) WithResults(s *Snapshot, results []Result, now time.Time) Progres
 
 	status := next.Status
 	next.Countdown, next.Events = s.countdown(status, now)
-	next.Events = slices.Concat(next.Events, releaseEvents(s, status, results), phaseEvents(s, status, p.onRecord))
+	next.Events = append(next.Events, releaseEvents(s, status, results)...)
+	next.Events = append(next.Events, phaseEvents(s, status, p.onRecord, now)...)
 	halfDone := held && status.Phase == v1alpha1.PhaseCollecting || p.more
 	next.Collecting = halfDone && status.Mode == v1alpha1.ModeEnforce && !status.Paused
 	return next

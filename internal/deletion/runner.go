@@ -280,7 +280,7 @@ func (r *Runner) report(ctx context.Context, d *memory, s *Snapshot, progress Pr
 	earlier := d.lastEvents
 	d.lastEvents = nil
 	for _, event := range progress.Events {
-		digest := object.DigestOf(string(event.About.UID), event.String())
+		digest := event.Digest()
 		d.lastEvents = append(d.lastEvents, digest)
 		if !slices.Contains(earlier, digest) {
 			r.Events.Record(ctx, event)

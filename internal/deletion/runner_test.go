@@ -65,6 +65,26 @@ func TestSlowStepsLeaveTheRateOfReleasesAsItIs(t *testing.T) {
 	}
 }
 
+// Kubernetes keeps an Event for an hour.
+func TestEventOfADeletionThatStaysStuckIsRepeatedEveryHalfHour(t *testing.T) {
+	for name, owner := range map[string]*object.Meta{"blocked": stuck, "held": fixture.With(stuck, pausedMark)} {
+		now := clocktesting.NewFakeClock(time.Now())
+		s := newTimedEnv(t, now, 0, owner)
+		s.Fail("GET persistentvolumeclaims")
+		sent := 0
+		s.runner.Events.Echo = func(string) { sent++ }
+
+		for range 12 {
+			s.step()
+			now.Step(10 * time.Minute)
+		}
+
+		if sent != 4 {
+			t.Errorf("%s: %d Events in two hours, want 4", name, sent)
+		}
+	}
+}
+
 func TestEveryWriteCarriesTheUIDAndVersionThatItWasDecidedOn(t *testing.T) {
 	s := newEnv(t, dying, child)
 	if got := s.step(); !slices.Equal(got, []string{deleteChild, patchOwner}) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ import (
 type Event struct {
 	About *object.Meta
 	object.Explanation
+	// Round tells a reminder from the Event that it repeats, which would otherwise be sent only once.
+	Round int
 }
 
 // The reasons of Sexton's Events. Collected and WouldLink are Normal, and the others Warnings.
@@ -49,7 +52,12 @@ const (
 
 // NewEvent makes an Event that has no fix.
 func NewEvent(about *object.Meta, reason v1alpha1.Reason, message string) Event {
-	return Event{about, object.Explanation{Reason: reason, Message: message}}
+	return Event{About: about, Explanation: object.Explanation{Reason: reason, Message: message}}
+}
+
+// Digest is the same for two Events of which only one should be sent.
+func (e Event) Digest() object.Digest {
+	return object.DigestOf(string(e.About.UID), e.About.Name, string(e.Reason), e.String(), strconv.Itoa(e.Round))
 }
 
 func (e Event) isNormal() bool { return e.Reason == Collected || e.Reason == WouldLink }
@@ -107,7 +115,7 @@ func (e *EventRecorder) Record(ctx context.Context, events ...Event) bool {
 func (e *EventRecorder) record(ctx context.Context, event Event) bool {
 	about := event.About
 	message := event.String()
-	key := object.DigestOf(string(about.UID), about.Name, string(event.Reason), message)
+	key := event.Digest()
 	if _, found := e.recorded.Get(key); found {
 		return false
 	}
