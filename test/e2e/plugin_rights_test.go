@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -85,14 +84,12 @@ func sextonIsNoOperator(t *testing.T, env *harness.Env) {
 	queue := s.Create(unattended.New(s.namespace, "queue", harness.Finalizer(memcachedFinalizer)))
 	s.operator.Uninstall()
 	s.deleteEach([]*harness.Object{cache, queue})
-	due := harness.FinalizerIn(s.awaitOperatorState(cache, v1alpha1.OperatorGone), memcachedFinalizer).ReleaseAt
+	expectMention(t, "the controller's Event", s.AwaitEvent(cache, "ReleaseScheduled").Note, "operator (Gone)")
 	term := s.terminal(t)
 
 	why := term.ask(target("why", cache)...)
 
-	if at := why.expect(report.WillRelease).ReleaseAt; at.Sub(due.Time).Abs() > time.Second {
-		t.Errorf("why has the release at %v, and the record at %v", at, due)
-	}
+	why.expect(report.WillRelease, "release-after-gone")
 	for _, a := range []answer{
 		why,
 		term.ask("status"),
