@@ -106,8 +106,8 @@ func (f *Finder) bindingsIn(ctx context.Context, namespace string, maxAge time.D
 	return b, err
 }
 
-// sextonsRoles are the ClusterRoles of Sexton itself. They name every opted-in kind, as an operator's role does.
-var sextonsRoles = []string{config.InstallationName, rights.RoleName}
+// sextonsRoles are the ClusterRoles of Sexton itself. They may name every opted-in kind, as an operator's role does.
+var sextonsRoles = []string{config.InstallationName, config.InstallationName + "-dependents", rights.RoleName}
 
 // readBindings leaves out Sexton's account and Sexton's roles.
 func (f *Finder) readBindings(ctx context.Context, namespace string) (bindings, error) {

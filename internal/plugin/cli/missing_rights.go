@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -39,22 +40,28 @@ func (c *ClusterState) Lack(resource *object.Resource, verbs []string) string {
 	return "lacks the right to " + text + " " + resource.String()
 }
 
-// LackToEnforce is Lack for what Sexton does once it enforces. An installation that only audits may be read-only
+// lackToEnforce is Lack for what Sexton does once it enforces. An installation that only audits may be read-only
 // on purpose, and cannot begin to enforce without getting the right to write.
-func (c *ClusterState) LackToEnforce(resource *object.Resource, verbs []string) string {
+func (c *ClusterState) lackToEnforce(resource *object.Resource, verbs []string) string {
 	if c.Mode != v1alpha1.ModeEnforce {
 		verbs = ToWatch
 	}
 	return c.Lack(resource, verbs)
 }
 
+// LackOn is lackToEnforce for one object.
+func (c *ClusterState) LackOn(m *object.Meta, verbs []string) string {
+	if c.singlyGranted.Has(m.UID) {
+		return ""
+	}
+	return c.lackToEnforce(m.Resource, verbs)
+}
+
 // ReleaseDenied says which right Sexton lacks to release a finalizer from an object, in the deletion that a forecast
 // is about. denied is false if Sexton has them all.
 func (c *ClusterState) ReleaseDenied(forecast *deletion.Forecast, m *object.Meta) (why report.Finding, denied bool) {
-	for _, resource := range []*object.Resource{forecast.Snapshot.Owner.Resource, m.Resource} {
-		if lack := c.LackToEnforce(resource, ToPatch); lack != "" {
-			return WillNotRelease(report.NotAllowed, "it "+lack), true
-		}
+	if lack := cmp.Or(c.LackOn(forecast.Snapshot.Owner.Meta, ToPatch), c.LackOn(m, ToPatch)); lack != "" {
+		return WillNotRelease(report.NotAllowed, "it "+lack), true
 	}
 	if lack := c.Lack(kube.Secrets, []string{"list"}); lack != "" && keepsVolume(forecast) {
 		return WillNotRelease(report.NotAllowed, "it "+lack+", and the owner's Secrets must stay with its volume"), true
@@ -95,7 +102,7 @@ func (c *ClusterState) MissingRights(kinds []*config.Policy) []report.Finding {
 			verbs = ToWatch
 		}
 		for _, resource := range RequiredResources(p) {
-			lack := c.LackToEnforce(resource, verbs)
+			lack := c.lackToEnforce(resource, verbs)
 			if _, found := byResource[resource.String()]; lack == "" || found && p.Mode == config.Audit {
 				continue
 			}

@@ -9,7 +9,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/kube"
@@ -18,12 +21,16 @@ import (
 	"sexton.dev/sexton/internal/rights"
 )
 
+const rightsUnread = "whether Sexton has the rights that it needs"
+
 // sextonsRights is what the API server has answered about Sexton's account.
 type sextonsRights struct {
 	// grantsItself is nil until it has been asked.
 	grantsItself *bool
 	// denied has an entry for each resource that was checked, with the verbs that Sexton lacks.
 	denied map[schema.GroupKind][]string
+	// singlyGranted has the dependents on which Sexton has all those verbs after all, by name or by namespace.
+	singlyGranted sets.Set[types.UID]
 	// err ends all checks, since a user who may not ask one question may ask none.
 	err error
 }
@@ -36,7 +43,7 @@ func (s *Session) CheckRights(ctx context.Context, resources ...*object.Resource
 		return
 	}
 	s.rights.err = s.checkRights(ctx, resources)
-	s.NoteUnread("whether Sexton has the rights that it needs", s.rights.err)
+	s.NoteUnread(rightsUnread, s.rights.err)
 }
 
 // CheckRightsFor is CheckRights for all that a deletion concerns.
@@ -49,6 +56,25 @@ func (s *Session) CheckRightsFor(ctx context.Context, forecast *deletion.Forecas
 		resources = append(resources, kube.Secrets)
 	}
 	s.CheckRights(ctx, resources...)
+	for _, d := range forecast.Dependents {
+		if s.controller.Mode == v1alpha1.ModeEnforce && s.grantedSingly(ctx, d.Meta) {
+			s.rights.singlyGranted.Insert(d.UID)
+		}
+	}
+}
+
+// grantedSingly reports whether Sexton may use on one object the verbs that it lacks on the object's resource.
+func (s *Session) grantedSingly(ctx context.Context, m *object.Meta) bool {
+	denied := s.rights.denied[m.Resource.GroupKind()]
+	if len(denied) == 0 || s.SextonLacks(m.Resource, ToWatch) {
+		return false
+	}
+	sexton := operator.UserOf(s.controller.Account)
+	return !slices.ContainsFunc(denied, func(verb string) bool {
+		allowed, err := s.Clients.May(ctx, sexton, verb, m.Resource.GVR().GroupResource(), m.Namespace, m.Name)
+		s.NoteUnread(rightsUnread, err)
+		return !allowed
+	})
 }
 
 func (s *Session) checkRights(ctx context.Context, resources []*object.Resource) error {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/clock"
 
@@ -84,7 +85,7 @@ func (s *Session) open(ctx context.Context, sextonNamespace string, file *config
 	s.namespacesRead = map[string]bool{}
 	s.partlyListed = map[schema.GroupKind]bool{}
 	s.unread = map[string][]string{}
-	s.rights.denied = map[schema.GroupKind][]string{}
+	s.rights = sextonsRights{denied: map[schema.GroupKind][]string{}, singlyGranted: sets.New[types.UID]()}
 	s.User, err = s.Clients.Username(ctx)
 	if err != nil {
 		return err
@@ -200,6 +201,7 @@ func (s *Session) State() ClusterState {
 		Policies:        s.Policies,
 		Unread:          s.describeUnread(),
 		denied:          maps.Clone(s.rights.denied),
+		singlyGranted:   s.rights.singlyGranted.Clone(),
 	}
 }
 

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -42,8 +44,9 @@ type ClusterState struct {
 	// Unread says what could not be read.
 	Unread []string
 
-	// denied has the verbs that Sexton is known to lack on each resource.
-	denied map[schema.GroupKind][]string
+	// denied has the verbs that Sexton is known to lack on each resource, apart from the singlyGranted objects.
+	denied        map[schema.GroupKind][]string
+	singlyGranted sets.Set[types.UID]
 }
 
 // NewReport makes a report, with like findings merged. subject may be nil.

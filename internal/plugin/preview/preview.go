@@ -67,7 +67,7 @@ func (in *Input) limitToSextonsRights() {
 		}
 		for i := range forecast.Dependents {
 			d := &forecast.Dependents[i]
-			lack := cmp.Or(in.LackToEnforce(owner.Resource, cli.ToWatch), in.LackToEnforce(d.Resource, cli.ToDelete))
+			lack := cmp.Or(in.LackOn(owner, cli.ToWatch), in.LackOn(d.Meta, cli.ToDelete))
 			if lack == "" {
 				continue
 			}
@@ -177,7 +177,7 @@ func (s *simulation) pauseWait(m *object.Meta) []report.Finding {
 // neededWait foresees the hold on an object that a clean-up needs. The owners that go too count as terminating.
 func (s *simulation) neededWait(m *object.Meta) []report.Finding {
 	needed, found := s.needed[m.UID]
-	if !found || s.LackToEnforce(m.Resource, cli.ToPatch) != "" {
+	if !found || s.LackOn(m, cli.ToPatch) != "" {
 		return nil
 	}
 	needed.Now = s.Now

@@ -144,7 +144,7 @@ func (s *simulation) mayOutliveCRD(m, owner *object.Meta) bool {
 	if s.forced || !cli.Is(s.Subject, kube.CRDs) || !s.isMember[owner.UID] {
 		return false
 	}
-	return s.LackToEnforce(m.Resource, cli.ToDelete) != ""
+	return s.LackOn(m, cli.ToDelete) != ""
 }
 
 // dependsOn has the unknowns that decide whether an object goes. One does if two runs differ only in that unknown,
@@ -176,7 +176,7 @@ func (s *simulation) fate(m *object.Meta) (section report.Reason, f report.Findi
 		return report.Unknown, report.About(m, report.SettingsUnread, settingsDecide)
 	case slices.ContainsFunc(s.Members, outlivesCRDOf):
 		return report.Uncertain, report.About(m, report.NotAllowed, "it stays if the CRD goes before the garbage "+
-			"collector follows its reference: Sexton "+s.LackToEnforce(m.Resource, cli.ToDelete))
+			"collector follows its reference: Sexton "+s.LackOn(m, cli.ToDelete))
 	case unknowns.has(releasesNeeded):
 		return report.Uncertain, report.About(m, report.Reason(v1alpha1.ReasonVolume),
 			"it goes if the operator finishes and leaves its reference on. "+
