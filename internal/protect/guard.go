@@ -59,8 +59,10 @@ func (c Cluster) GuardedNeeds(target Target, by Requester) []Need {
 			return false
 		case need.Part != nil:
 			return true
-		case target.HasFinalizer(v1alpha1.NeededFinalizer):
-			return false // The finalizer keeps it, and the delete then needs no second try.
+		case target.HasFinalizer(v1alpha1.NeededFinalizer) && !ofAnotherApp(target.Meta, need.Owner):
+			// The finalizer keeps it, and the delete then needs no second try. Another app's object gets the finalizer
+			// only with its owner's deletion, and the API server ignores one that came after a delete's first read.
+			return false
 		}
 		// Anybody may be an operator that Sexton has not identified, and an operator must be free to delete.
 		return by.Collector || c.identified(need.Cleanup)

@@ -86,6 +86,11 @@ func TestGuardRefusesWhileACleanupIsPendingOrItsAppIsBeingRemoved(t *testing.T) 
 		"one with the finalizer": {
 			target: fixture.With(secret, fixture.Finalizers(v1alpha1.NeededFinalizer)), owner: pending, want: passes,
 		},
+		"another app's, whose finalizer may be newer than the delete": {
+			target: fixture.With(secret, fixture.Finalizers(v1alpha1.NeededFinalizer), inApp(release)),
+			owner:  pending,
+			want:   refuses,
+		},
 		"one under refuse":           {target: secret, owner: live, setting: "guard-operator=refuse", want: warns},
 		"one, and no known operator": {target: secret, owner: pending, setting: "operator=", want: passes},
 	} {

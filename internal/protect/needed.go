@@ -160,8 +160,11 @@ func (c Cluster) marksFor(m *object.Meta, cleanup Cleanup, least config.Mode) bo
 		return !cleanup.Owner.Created.After(m.Deleted) // Or a stream of new owners would keep it for ever.
 	}
 	// If its app is installed again while the owner lives on, the app adopts the terminating object, and loses it.
-	outlivesApp := m.App != nil && !m.App.Is(config.GoesWithApp(cleanup.Owner))
-	return !cleanup.Live() || !outlivesApp
+	return !cleanup.Live() || !ofAnotherApp(m, cleanup.Owner)
+}
+
+func ofAnotherApp(m, owner *object.Meta) bool {
+	return m.App != nil && !m.App.Is(config.GoesWithApp(owner))
 }
 
 func (n NeededObject) longestHold(least config.Mode) (longest *NeededHold) {

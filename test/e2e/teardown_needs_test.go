@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -134,17 +135,17 @@ func TestTeardownKeepsASecretOfAnotherHelmReleaseOnlyWhileACleanUpIsPending(t *t
 
 	s.Delete(cache)
 
-	// The guard refuses until the finalizer is on.
-	s.Eventually("the Secret's deletion has begun", func() bool {
+	// The first of these races with the finalizer, which the Secret gets now.
+	for range 2 {
 		err := s.API.Delete(t.Context(), foreign.DeepCopy())
-		if err != nil {
-			expectFullRefusal(t, err.Error(), s.memcached, withDeadline)
-		}
-		return err == nil
-	})
-	s.Stays("the Secret is there", func() bool { return s.Find(foreign) != nil })
+		expectFullRefusal(t, fmt.Sprint(err), s.memcached, withDeadline)
+		s.awaitNeeded(foreign)
+	}
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
-	s.AwaitGone(cache, foreign)
+	s.AwaitGone(cache)
+	s.awaitUnneeded(foreign)
+	s.Delete(foreign)
+	s.AwaitGone(foreign)
 }
 
 func TestTeardownLetsANeededSecretGoIfTheOperatorDeletesItOrAPersonInsists(t *testing.T) {
