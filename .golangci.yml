@@ -83,7 +83,7 @@ linters:
           files:
             - "**/internal/{object,redact,config,link,deletion,protect,bypass,record,operator,registration,rights}/*.go"
             - "**/internal/plugin/*/*.go"
-            - "!**/internal/deletion/{read,read_data,apply,runner,memory}.go"
+            - "!**/internal/deletion/{read,read_data,apply,runner,memory,limits}.go"
             - "!**/internal/protect/{read_,write_}*.go"
             - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
             - "!**/internal/record/{client,client_restore}.go"

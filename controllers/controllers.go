@@ -106,6 +106,7 @@ func New(objects *store.Store, memory *operator.Memory, clock clock.WithTicker, 
 		Clock:             clock,
 		Home:              options.Namespace,
 		ReleasesPerMinute: options.ReleasesPerMinute,
+		MaxRecords:        options.MaxRecords,
 	})
 	configuration := &WebhookConfigurationReconciler{shared: s}
 	return &Controllers{

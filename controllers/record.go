@@ -75,7 +75,8 @@ func (r *RecordReconciler) expire(ctx context.Context, cleanup *v1alpha1.Cleanup
 	}
 	id := cleanup.Spec.Owner
 	message := fmt.Sprintf("The record of the release of %s %s was deleted unresolved, "+
-		"because there are more than %d such records (--max-records). What it leaked may remain.",
+		"because there are more than %d such records (--max-records), and no namespace has more of them. "+
+		"What it leaked may remain.",
 		id.Kind, object.Key{Namespace: id.Namespace, Name: id.Name}.Path(), r.MaxRecords)
 	about := &object.Meta{Resource: kube.Records, Name: cleanup.Name, UID: cleanup.UID}
 	r.events.Record(ctx, kube.NewEvent(about, kube.RecordEvicted, message))

@@ -76,11 +76,11 @@ func (o *options) bind(flags *pflag.FlagSet) {
 	flags.Float32Var(&o.qps, "kube-api-qps", noRateLimit,
 		"the controller's limit on API requests a second; 0 leaves it to the API server")
 	flags.IntVar(&o.releasesPerMinute, "max-releases-per-minute", 600,
-		"limit on the releases of all kinds together")
+		"limit on the releases of all kinds together; namespaces take turns")
 	durationVar(flags, &o.recordTTL, "record-ttl", 30*day,
 		"how long a finished Cleanup is kept, unless it is of an unresolved release")
 	flags.IntVar(&o.maxRecords, "max-records", 5000,
-		"number of Cleanups above which finished ones are deleted early")
+		"number of Cleanups above which finished ones are deleted early; also limits a namespace's open ones")
 
 	flags.StringVar(&o.webhookAddress, "webhook-bind-address", ":9443",
 		"where to serve admission")

@@ -188,5 +188,15 @@ func (s *Set) Enforcing() []string {
 	return names
 }
 
+// OthersEnforce reports whether any namespace but this one is among those that Enforcing lists.
+func (s *Set) OthersEnforce(name string) bool {
+	for other, namespace := range s.namespaces {
+		if other != name && !namespace.Gone && s.Namespace(other).Mode >= Misconfigured {
+			return true
+		}
+	}
+	return false
+}
+
 // Terminating reports whether the namespace is being deleted.
 func (n Namespace) Terminating() bool { return !n.Deleted.IsZero() && !n.Gone }

@@ -174,3 +174,15 @@ func TestMisplacedKeyStopsANamespaceFromEnforcing(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyANamespaceThatEnforcesCountsAsAnother(t *testing.T) {
+	policies := fixture.Policies().WithNamespaces(map[string]config.Namespace{
+		"shop":        {Name: "shop", Mode: config.Enforce},
+		"trial":       {Name: "trial", Mode: config.Audit},
+		"gone":        {Name: "gone", Mode: config.Enforce, Gone: true},
+		"kube-system": {Name: "kube-system", Mode: config.Enforce},
+	})
+	if policies.OthersEnforce("shop") || !policies.OthersEnforce("trial") {
+		t.Errorf("only shop should count, among %q", policies.Enforcing())
+	}
+}

@@ -147,13 +147,40 @@ var nonOperatorFinalizers = []string{
 	metav1.FinalizerDeleteDependents,
 }
 
+// OperatorFinalizer reports whether a finalizer must go before Sexton collects.
+func OperatorFinalizer(name string) bool { return !slices.Contains(nonOperatorFinalizers, name) }
+
+// MaxFinalizers is how many operators' finalizers Sexton follows on one object. Each has an operator to look up,
+// an entry in the record and a release of its own, so thousands would take the time of everybody else's deletions.
+const MaxFinalizers = 64
+
 // OperatorFinalizers lists, once each, the finalizers of an object that must go before Sexton collects.
+// If the object has TooManyFinalizers, it lists only the first of them.
 func OperatorFinalizers(m *object.Meta) []string {
 	var names []string
+	count := 0
 	for _, name := range m.Finalizers {
-		if !slices.Contains(nonOperatorFinalizers, name) && !slices.Contains(names, name) {
+		if !OperatorFinalizer(name) {
+			continue
+		}
+		if !slices.Contains(names, name) {
 			names = append(names, name)
+		}
+		count++
+		if count == MaxFinalizers {
+			break
 		}
 	}
 	return names
+}
+
+// TooManyFinalizers reports whether an object has more operators' finalizers than MaxFinalizers.
+func TooManyFinalizers(m *object.Meta) bool {
+	count := 0
+	return slices.ContainsFunc(m.Finalizers, func(name string) bool {
+		if OperatorFinalizer(name) {
+			count++
+		}
+		return count > MaxFinalizers
+	})
 }

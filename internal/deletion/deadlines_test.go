@@ -6,9 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/bypass"
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
@@ -157,19 +158,35 @@ func limitedDeletion() *scenario {
 }
 
 func TestLimitHasRoomOnceEnoughOthersHaveStoppedCounting(t *testing.T) {
+	until := func(minutes time.Duration) time.Time { return start.Add(minutes * time.Minute) }
 	counted := deletion.Counted{
-		"old": start,
-		"a":   start.Add(time.Minute),
-		"b":   start.Add(2 * time.Minute),
-		"c":   start.Add(3 * time.Minute),
+		"old": {Namespace: "shop", Until: start},
+		"a":   {Namespace: "shop", Until: until(1)},
+		"b":   {Namespace: "shop", Until: until(2)},
+		"c":   {Namespace: "depot", Until: until(3)},
 	}
-	for count, want := range map[int]time.Time{1: counted["c"], 3: counted["a"], 4: {}} {
-		if got := counted.RoomAt("new", config.Limit{Count: count, Period: time.Hour}, start); !got.Equal(want) {
-			t.Errorf("a limit of %d has room at %v, want %v", count, got, want)
+	for name, c := range map[string]struct {
+		owner, namespace, limit string
+		shared                  bool
+		want                    time.Time
+	}{
+		"all have to end":                {"new", "shop", "1/1h", false, until(3)},
+		"one has to end":                 {"new", "shop", "3/1h", false, until(1)},
+		"one is left":                    {"new", "shop", "4/1h", false, time.Time{}},
+		"an owner's second finalizer":    {"a", "shop", "3/1h", true, time.Time{}},
+		"the last is kept for others":    {"new", "shop", "4/1h", true, until(1)},
+		"also from one that had one":     {"new", "depot", "4/1h", true, until(1)},
+		"and goes to one that had none":  {"new", "third", "4/1h", true, time.Time{}},
+		"nobody gets past the limit":     {"new", "third", "3/1h", true, until(1)},
+		"half of what the others leave":  {"new", "shop", "6/1h", true, time.Time{}},
+		"and no more than half, rounded": {"new", "shop", "5/1h", true, until(1)},
+	} {
+		d := newDeletion(theirs).set("release-limit=" + c.limit)
+		d.Owner.Meta = fixture.Object(fixture.Memcached, c.namespace+"/cache", fixture.UID(types.UID(c.owner)))
+		d.SharesLimit = c.shared
+		if got := counted.RoomAt(&d.Snapshot, start); !got.Equal(c.want) {
+			t.Errorf("%s: room at %v, want %v", name, got, c.want)
 		}
-	}
-	if got := counted.RoomAt("a", config.Limit{Count: 3, Period: time.Hour}, start); !got.IsZero() {
-		t.Errorf("an owner's second finalizer waits for its first until %v", got)
 	}
 }
 

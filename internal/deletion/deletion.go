@@ -2,7 +2,7 @@
 //
 // Decide is pure and is given the time, so the controller, audit mode and the plugin cannot
 // disagree. A Runner reads a Snapshot, has Decide make a Plan of it, and runs that plan.
-// Only read.go, read_data.go, apply.go, runner.go and memory.go touch the cluster or the clock.
+// Only read.go, read_data.go, apply.go, runner.go, memory.go and limits.go touch the cluster or the clock.
 package deletion
 
 import (
@@ -28,8 +28,7 @@ var stages = []func(*planner){
 
 // Run makes a plan's writes, in the order that Sexton promises. apply reports whether a whole batch went through.
 func (p *Plan) Run(apply func(Batch) bool) {
-	// Sexton is never what is stuck, so after collect-timeout no failure keeps its finalizer on.
-	mustEnd := p.unconditional && len(p.ending) > 0
+	mustEnd := p.mustEnd()
 
 	// No record, no force: without one, nothing is released, and no webhook is bypassed but to end the deletion.
 	recorded := applyInOrder(apply, p.records)
@@ -51,6 +50,9 @@ func (p *Plan) Run(apply func(Batch) bool) {
 		applyInOrder(apply, p.ending)
 	}
 }
+
+// mustEnd is true after collect-timeout. Sexton is never what is stuck, so no failure keeps its finalizer on then.
+func (p *Plan) mustEnd() bool { return p.unconditional && len(p.ending) > 0 }
 
 func applyInOrder(apply func(Batch) bool, writes []Write) bool {
 	for _, write := range writes {
@@ -86,6 +88,12 @@ type Plan struct {
 	unconditional bool
 	// onRecord is true if the deletion is one that has a record.
 	onRecord bool
+	// opensRecord is true if the plan makes the deletion's record, and the deletion has not finished.
+	opensRecord bool
+	// unrecorded is true if the deletion should have a record, and its namespace has no room for one.
+	unrecorded bool
+	// throttled is true if a release that is due waits for the rate limit.
+	throttled bool
 	// more is true if further deletes wait for the next plan.
 	more bool
 }
@@ -168,6 +176,9 @@ func (p *planner) setTimeouts() {
 
 // planBypasses exempts the plan's writes from the dead webhooks in their way, and puts each on the record.
 func (p *planner) planBypasses() {
+	if p.noRoomForRecord() && !p.mustEnd() {
+		return
+	}
 	seen := sets.New[*object.Resource]()
 	for _, write := range p.changes() {
 		resource := write.Target().Resource

@@ -1,6 +1,7 @@
 package deletion
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -14,21 +15,23 @@ import (
 )
 
 // knownFinalizers lists the operators' finalizers that are or were on the owner, those that still are first.
+// Thousands may come and go, so past a limit the list takes only those that Sexton has released, or may have.
 func (s *Snapshot) knownFinalizers() []string {
 	names := s.Holding()
-	add := func(name string) {
-		if !slices.Contains(names, name) {
+	add := func(name string, released bool) {
+		if (released || len(names) < 2*config.MaxFinalizers) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
 	for _, previous := range s.Previous.Finalizers {
-		add(previous.Name)
+		state := previous.State
+		add(previous.Name, state == v1alpha1.FinalizerReleased || state == v1alpha1.FinalizerReleasing)
 	}
 	for _, name := range config.OperatorFinalizers(s.Owner.Meta) {
-		add(name)
+		add(name, false)
 	}
 	for _, source := range link.FinalizerSources(s.Owner.Meta) {
-		add(source.Finalizer)
+		add(source.Finalizer, false)
 	}
 	return names
 }
@@ -168,6 +171,9 @@ func (p *planner) carryOverFinalizer(name string, pending bool) v1alpha1.Finaliz
 	}
 	switch {
 	case slices.Contains(p.Holding(), name):
+	case p.tooManyFinalizers() && p.Owner.HasFinalizer(name):
+		entry.State = cmp.Or(entry.State, v1alpha1.FinalizerHeld)
+		entry.Reason = p.whyHeld(name).String()
 	case entry.State == v1alpha1.FinalizerReleased:
 	case entry.State == v1alpha1.FinalizerReleasing:
 		// The write went through, and its reply or this process was lost.
@@ -224,6 +230,9 @@ func (p *planner) timeFinalizer(f pendingFinalizer, restarts otherReleases) v1al
 		return v1alpha1.FinalizerHeld
 	case p.Mode != config.Enforce && !p.now.Before(entry.ReleaseAt.Time):
 		return v1alpha1.FinalizerWouldRelease
+	case p.due(entry) && p.noRoomForRecord():
+		entry.Reason = "a release needs a record, and its namespace has as many open ones as --max-records allows"
+		return v1alpha1.FinalizerHeld
 	}
 	p.wake(entry.ReleaseAt.Time)
 	return v1alpha1.FinalizerWaiting

@@ -9,6 +9,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Forecast is the whole of a deletion, where a Plan is its next step.
@@ -50,7 +51,9 @@ func NewForecast(s *Snapshot, now time.Time) Forecast {
 	f.Held = sim.waitsForOperator()
 
 	// The dependents' fates are those that they have once the operator has finished.
-	sim.Owner.Finalizers = without(sim.Owner.Finalizers, sim.Holding())
+	if f.Held {
+		sim.Owner.Finalizers = slices.DeleteFunc(slices.Clone(sim.Owner.Finalizers), config.OperatorFinalizer)
+	}
 	f.Dependents = sim.collect()
 	for sim.releaseNext() {
 	}
@@ -85,6 +88,7 @@ func newSimulation(s *Snapshot, now time.Time) *simulation {
 	// What only stands in the way for now is no part of the end.
 	sim.Forced = true
 	sim.Allowance = math.MaxInt
+	sim.RecordRoom = record.RoomForAll
 	sim.Backoff = Backoff{}
 	sim.Namespace.Gone = false
 	sim.StakesUnread = nil

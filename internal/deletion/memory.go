@@ -3,17 +3,13 @@ package deletion
 import (
 	"context"
 	"maps"
-	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 
-	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/record"
-	"sexton.dev/sexton/internal/store"
 )
 
 // Summary is how one deletion stands after its last step.
@@ -195,63 +191,4 @@ func (r *Runner) EachSummary(visit func(*Summary)) {
 	for _, d := range r.deletions {
 		visit(&d.Summary)
 	}
-}
-
-// releaseLimits shares out each kind's release-limit among its workers. The records tell
-// what earlier leaders released. What this one did, it knows before any watch does.
-type releaseLimits struct {
-	mu sync.Mutex
-	// counted has the releases of earlier leaders and of this one, by CRD.
-	counted map[string]Counted
-	// own has the owners for which this process knows better than their record, each with for how long.
-	own map[types.UID]time.Time
-}
-
-// roomAt is when the kind's limit has room for the owner, as far as is known without the records.
-func (l *releaseLimits) roomAt(s *Snapshot, now time.Time) time.Time {
-	if !s.Limited() {
-		return time.Time{}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.counted[s.Policy.Name()].RoomAt(s.Owner.UID, s.Policy.ReleaseLimit, now)
-}
-
-// reserve counts the releases that a status announces toward the limit. Without room, it says when there will be.
-func (l *releaseLimits) reserve(s *Snapshot, status v1alpha1.CleanupStatus, c *store.Cache, now time.Time) time.Time {
-	if !s.Limited() {
-		return time.Time{}
-	}
-	if !c.RecordsSynced() {
-		return now.Add(s.Policy.ReleaseLimit.Period) // What cannot be counted may have used the limit up.
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.own, func(_ types.UID, until time.Time) bool { return !now.Before(until) })
-	crd := s.Policy.Name()
-	counted := CountedIn(c.RecordSummaries(), crd, now)
-	for uid, until := range l.counted[crd] {
-		if _, own := l.own[uid]; own {
-			counted[uid] = until
-		}
-	}
-	l.counted[crd] = counted
-
-	roomAt := counted.RoomAt(s.Owner.UID, s.Policy.ReleaseLimit, now)
-	if roomAt.IsZero() {
-		counted[s.Owner.UID] = status.CountsUntil.Time
-		l.own[s.Owner.UID] = status.CountsUntil.Time
-	}
-	return roomAt
-}
-
-// correct replaces a reservation by what the status says now that the writes are done.
-func (l *releaseLimits) correct(s *Snapshot, status v1alpha1.CleanupStatus) {
-	var until time.Time
-	if status.CountsUntil != nil {
-		until = status.CountsUntil.Time
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.counted[s.Policy.Name()][s.Owner.UID] = until
 }

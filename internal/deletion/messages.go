@@ -114,6 +114,13 @@ func phaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, onRecord bool, now 
 	return []kube.Event{event}
 }
 
+// notRecordedEvent tells of a deletion for whose record there is no room.
+func notRecordedEvent(s *Snapshot) kube.Event {
+	message := "The deletion of " + s.Owner.String() + " has no record yet, because its namespace has " +
+		"its share of the open ones (--max-records). Nothing is released without one. See:"
+	return kube.NewEvent(s.Owner.Meta, kube.NotRecorded, message).WithFix(s.Owner.Command("sexton why"))
+}
+
 // releaseEvents tells of each release that went through.
 func releaseEvents(s *Snapshot, status v1alpha1.CleanupStatus, results []Result) []kube.Event {
 	var events []kube.Event

@@ -183,6 +183,7 @@ func (r *Reader) readSettings(
 		}
 	}
 	s.Mode = policies.Mode(s.Policy, name)
+	s.SharesLimit = s.Limited() && name != "" && policies.OthersEnforce(name)
 	return policies, nil
 }
 

@@ -24,6 +24,13 @@ func (p *planner) planRecord() {
 	if !p.onRecord || p.Backoff.unrecorded && p.backingOff(p.now) {
 		return
 	}
+	if p.Stored == nil && p.Status.Phase != v1alpha1.PhaseFinished {
+		p.opensRecord = p.hasRoomForRecord()
+		p.unrecorded = !p.opensRecord
+		if p.unrecorded {
+			return
+		}
+	}
 
 	write := StoreRecord{On: On{p.Owner.Meta}, Cleanup: p.recordOf(p.Status), Over: p.Stored, Redact: p.Policy.Redact}
 	hasManifest := p.Stored != nil && p.Stored.Spec.ManifestSecret != nil
@@ -43,6 +50,16 @@ func (p *planner) planRecord() {
 	}
 	p.records = []Write{write}
 }
+
+// hasRoomForRecord reports whether the namespace may have one more open record, for this plan. The record of a
+// deletion that only waits keeps its clocks through a restart, and to lose those only puts a release off.
+func (p *planner) hasRoomForRecord() bool {
+	onlyWaits := !p.Acts() && !p.Owner.Gone
+	return p.RecordRoom == record.RoomForAll || p.RecordRoom == record.RoomForWrites && !onlyWaits
+}
+
+// noRoomForRecord reports whether the deletion has no record and can get none, so that nothing may be forced.
+func (s *Snapshot) noRoomForRecord() bool { return s.Stored == nil && s.RecordRoom == record.NoRoom }
 
 // announce stores the manifest before the record that announces a release, so that no crash
 // leaves the one without the other. The Secret needs a record to own it, which announces nothing yet.

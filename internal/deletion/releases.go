@@ -1,6 +1,7 @@
 package deletion
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -53,6 +54,10 @@ func (s *Snapshot) whyProtected(name string) object.Explanation {
 func (s *Snapshot) whyHeld(name string) object.Explanation {
 	var why object.Explanation
 	switch {
+	case s.tooManyFinalizers():
+		why.Message = fmt.Sprintf("the object has more than %d finalizers, so Sexton releases none. "+
+			"Take off those that nothing needs:", config.MaxFinalizers)
+		why.Fix = s.Owner.Command("edit")
 	case s.OwnersUnread != nil && !s.IgnorePause:
 		why.Message = object.Clip("nothing shows that its owner is not paused: " + s.OwnersUnread.Error())
 	case s.Policy.HoldReason != "" && !s.IgnorePause:
@@ -83,12 +88,13 @@ func (p *planner) due(entry *v1alpha1.FinalizerStatus) bool {
 // mayRelease reports whether the plan may have one more release.
 func (p *planner) mayRelease() bool {
 	// The search for data starts from the cached dependents, so it needs them all.
-	if p.readOnly || p.StakesUnread != nil || len(p.notSynced()) > 0 {
+	if p.readOnly || p.StakesUnread != nil || len(p.notSynced()) > 0 || p.noRoomForRecord() {
 		return false
 	}
 	if len(p.releases) < p.Allowance {
 		return true
 	}
+	p.throttled = true
 	p.wake(p.now.Add(time.Second))
 	return false
 }
@@ -127,6 +133,9 @@ func (s *Snapshot) answersFor(d Dependent, finalizer string) bool {
 	if !d.HasFinalizer(finalizer) || d.OwnPolicy || d.NeverReleased || paused && !s.IgnorePause {
 		return false
 	}
+	if config.TooManyFinalizers(d.Meta) {
+		return false
+	}
 	theirs := d.ManagerOf(finalizer)
 	ours := link.OperatorManagers(s.Owner.Meta)
 	if adder := s.adder(finalizer); adder != "" {
@@ -147,34 +156,49 @@ func (s *Snapshot) adder(finalizer string) string {
 	return link.FinalizerManager(s.Owner.Meta, finalizer)
 }
 
-// Counted says until when each released owner of a kind counts toward its release-limit.
-type Counted map[types.UID]time.Time
+// Counted has the released owners of a kind that count toward its release-limit.
+type Counted map[types.UID]CountedRelease
+
+// A CountedRelease says where an owner was released, and until when that counts.
+type CountedRelease struct {
+	Namespace string
+	Until     time.Time
+}
 
 // CountedIn reads from records what counts toward the limit of one CRD's kind.
 func CountedIn(records []*v1alpha1.Cleanup, crd string, now time.Time) Counted {
 	counted := Counted{}
 	for _, cleanup := range records {
-		if cleanup.Spec.CRD == crd && record.CountsTowardLimit(cleanup, now) {
-			counted[cleanup.Spec.Owner.UID] = cleanup.Status.CountsUntil.Time
+		if owner := cleanup.Spec.Owner; cleanup.Spec.CRD == crd && record.CountsTowardLimit(cleanup, now) {
+			counted[owner.UID] = CountedRelease{Namespace: owner.Namespace, Until: cleanup.Status.CountsUntil.Time}
 		}
 	}
 	return counted
 }
 
-// RoomAt is when a limit next has room for an owner. It is zero if it has now. Only the
+// RoomAt is when the kind's limit next has room for a snapshot's owner. It is zero if it has now. Only the
 // others are counted, so an owner whose release has begun goes on with all its finalizers.
-func (c Counted) RoomAt(owner types.UID, limit config.Limit, now time.Time) time.Time {
+//
+// If namespaces share the limit, the releases in the owner's own count twice. So a namespace
+// gets half of what the others leave, and the last release is kept for a namespace that has had none.
+func (c Counted) RoomAt(s *Snapshot, now time.Time) time.Time {
+	begun := now.Before(c[s.Owner.UID].Until)
 	var ends []time.Time
-	for uid, until := range c {
-		if uid != owner && now.Before(until) {
-			ends = append(ends, until)
+	for uid, release := range c {
+		if uid == s.Owner.UID || !now.Before(release.Until) {
+			continue
+		}
+		ends = append(ends, release.Until)
+		if s.SharesLimit && !begun && release.Namespace == s.Owner.Namespace {
+			ends = append(ends, release.Until)
 		}
 	}
-	if limit.Count == 0 || len(ends) < limit.Count {
+	limit := s.Policy.ReleaseLimit.Count
+	if limit == 0 || len(ends) < limit {
 		return time.Time{}
 	}
 	slices.SortFunc(ends, time.Time.Compare)
-	return ends[len(ends)-limit.Count]
+	return ends[len(ends)-limit]
 }
 
 // Limited reports whether release-limit applies to the deletion. A person's release is neither limited nor counted.
@@ -191,6 +215,9 @@ func (p *planner) applyLimit(entry *v1alpha1.FinalizerStatus) {
 	entry.ReleaseAt = microTime(p.RoomAt)
 	entry.Reason = "at the earliest: " + v1alpha1.ReleaseLimitKey + " is " +
 		p.Policy.ReleaseLimit.String() + ", and is used up"
+	if p.SharesLimit {
+		entry.Reason += ", or what is left is kept for other namespaces"
+	}
 }
 
 // countReleases has the record that announces a release count toward the limit, so that no crash comes between the two.

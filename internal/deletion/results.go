@@ -69,6 +69,9 @@ func (p *Plan) WithResults(s *Snapshot, results []Result, now time.Time) Progres
 	next.Countdown, next.Events = s.countdown(status, now)
 	next.Events = append(next.Events, releaseEvents(s, status, results)...)
 	next.Events = append(next.Events, phaseEvents(s, status, p.onRecord, now)...)
+	if p.unrecorded {
+		next.Events = append(next.Events, notRecordedEvent(s))
+	}
 	halfDone := held && status.Phase == v1alpha1.PhaseCollecting || p.more
 	next.Collecting = halfDone && status.Mode == v1alpha1.ModeEnforce && !status.Paused
 	return next

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
@@ -39,6 +38,8 @@ type Options struct {
 	Storage record.Storage
 	// ReleasesPerMinute bounds all releases together.
 	ReleasesPerMinute int
+	// MaxRecords bounds the open records of a namespace, as record.RoomAmong says. Zero means no limit.
+	MaxRecords int
 
 	// Forced acts on a person's word: without opt-in and without waiting, but with every other guard.
 	Forced bool
@@ -58,8 +59,9 @@ type Runner struct {
 	// inCluster is true if Storage is the cluster, where others write records too.
 	inCluster bool
 
-	releases *rate.Limiter
-	limits   releaseLimits
+	rate   *releaseRate
+	limits releaseLimits
+	open   openRecords
 
 	mu        sync.Mutex
 	deletions map[types.UID]*memory
@@ -67,14 +69,18 @@ type Runner struct {
 
 // NewRunner makes a Runner.
 func NewRunner(options Options) *Runner {
-	perSecond := float64(options.ReleasesPerMinute) / 60
 	r := &Runner{
 		Options:   options,
 		records:   record.NewClient(options.Reader.Live.Clients),
 		inCluster: options.Storage == nil,
-		releases:  rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond))),
+		rate:      newReleaseRate(options.ReleasesPerMinute, options.Clock),
 		limits:    releaseLimits{counted: map[string]Counted{}, own: map[types.UID]time.Time{}},
 		deletions: map[types.UID]*memory{},
+		open: openRecords{
+			most:     options.MaxRecords,
+			cache:    options.Reader.Cache,
+			reserved: map[types.UID]reservation{},
+		},
 	}
 	if r.inCluster {
 		r.Storage = r.records
@@ -102,6 +108,9 @@ func (r *Runner) Step(ctx context.Context, owner link.Owner, since time.Time) (t
 		return 0, err
 	}
 	plan := r.decide(s, now)
+	if plan.throttled {
+		r.rate.joinLine(s.Owner.Namespace)
+	}
 	if r.Approve != nil {
 		if err := r.Approve(plan.Writes()); err != nil {
 			return 0, err
@@ -181,8 +190,11 @@ func (r *Runner) read(ctx context.Context, d *memory, owner link.Owner, since ti
 		s.Forced = r.Forced
 		s.AskedBy = r.AskedBy
 		s.RoomAt = r.limits.roomAt(s, r.Clock.Now())
+		if d.Stored == nil {
+			s.RecordRoom = r.open.room(owner.Meta, r.Clock.Now())
+		}
 		if !d.outdated && (fresh == kube.Cached || query.Stakes) {
-			s.Allowance = int(r.releases.TokensAt(r.Clock.Now()))
+			s.Allowance = r.rate.allowance(owner.Namespace)
 		}
 		return s, nil
 	}
@@ -207,21 +219,25 @@ func (r *Runner) read(ctx context.Context, d *memory, owner link.Owner, since ti
 	return live, r.Clock.Now(), err
 }
 
-// decide takes the plan's releases from the rate limit and from the
-// kind's release-limit. If another worker was first, it plans without them.
+// decide takes the plan's new record from its namespace's share, and its releases from the
+// rate limit and from the kind's release-limit. If another worker was first, it plans without them.
 func (r *Runner) decide(s *Snapshot, now time.Time) Plan {
 	plan := Decide(s, now)
+	if plan.opensRecord {
+		if room := r.open.reserve(s, r.Clock.Now()); room > s.RecordRoom {
+			s.RecordRoom = room
+			return r.decide(s, now)
+		}
+	}
 	if len(plan.releases) == 0 {
 		return plan
 	}
-	// The limiter is never told the plan's time.
-	// An earlier time would set the limiter back, and what has passed would count twice.
-	if r.releases.AllowN(r.Clock.Now(), len(plan.releases)) {
+	if r.rate.take(s.Owner.Namespace, len(plan.releases)) {
 		roomAt := r.limits.reserve(s, plan.Status, r.Reader.Cache, now)
 		if roomAt.IsZero() {
 			return plan
 		}
-		r.releases.AllowN(r.Clock.Now(), -len(plan.releases))
+		r.rate.giveBack(len(plan.releases))
 		s.RoomAt = roomAt
 	}
 	s.Allowance = 0
@@ -232,7 +248,7 @@ func (r *Runner) decide(s *Snapshot, now time.Time) Plan {
 // A blocked owner must not use up the others' share.
 func (r *Runner) giveBack(s *Snapshot, plan *Plan, results []Result, status v1alpha1.CleanupStatus) {
 	if len(plan.releases) > 0 && !mayHaveReleased(results) {
-		r.releases.AllowN(r.Clock.Now(), -len(plan.releases))
+		r.rate.giveBack(len(plan.releases))
 	}
 	if !plan.Status.CountsUntil.Equal(status.CountsUntil) {
 		r.limits.correct(s, status)

@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/record"
 )
 
 // Snapshot is all that is known of one owner that is terminating or gone.
@@ -59,6 +60,10 @@ type Snapshot struct {
 	Allowance int
 	// RoomAt is when the kind's release-limit next has room for this owner. It is zero if it has now.
 	RoomAt time.Time
+	// SharesLimit is true if the kind has a release-limit that other namespaces may need too.
+	SharesLimit bool
+	// RecordRoom is which new records the owner's namespace may have.
+	RecordRoom record.Room
 	// Forced skips every deadline, and no other guard.
 	Forced bool
 	// AskedBy is the user who forced the deletion.
@@ -132,12 +137,17 @@ func (s *Snapshot) Paused() bool {
 	return !s.IgnorePause && (paused || s.Owner.Gone && s.Previous.Paused)
 }
 
-// Holding lists the operators' finalizers that are still on the owner.
+// Holding lists the operators' finalizers that are still on the owner, up to config.MaxFinalizers.
 func (s *Snapshot) Holding() []string {
 	if s.Owner.Gone {
 		return nil
 	}
 	return config.OperatorFinalizers(s.Owner.Meta)
+}
+
+// tooManyFinalizers reports whether more finalizers hold the owner than Holding lists.
+func (s *Snapshot) tooManyFinalizers() bool {
+	return !s.Owner.Gone && config.TooManyFinalizers(s.Owner.Meta)
 }
 
 // namespaceGone reports whether the owner's namespace was forced away, after which nothing in it can be written.

@@ -36,7 +36,7 @@ func (p *planner) needsRecord() bool {
 	ending := !p.readOnly && slices.ContainsFunc(p.ending, removesLastMarker)
 	slow := !p.now.Before(p.Owner.Deleted.Add(recordAfter))
 	switch {
-	case p.Mode != config.Enforce, len(p.releases) > 0, p.Status.Blocker != nil:
+	case p.Mode != config.Enforce, len(p.releases) > 0, p.Status.Blocker != nil, p.tooManyFinalizers():
 		return true
 	case stuck(p.Snapshot, &p.Status) && (ending || slow):
 		return true

@@ -48,6 +48,7 @@ const (
 	ReleaseScheduled  v1alpha1.Reason = "ReleaseScheduled"
 	RestoreUnfinished v1alpha1.Reason = "RestoreUnfinished"
 	RecordEvicted     v1alpha1.Reason = "RecordEvicted"
+	NotRecorded       v1alpha1.Reason = "NotRecorded"
 )
 
 // NewEvent makes an Event that has no fix.

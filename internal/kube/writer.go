@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/lru"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -83,17 +84,24 @@ func (w *Writer) editAs(ctx context.Context, manager string, m *object.Meta, edi
 
 // checkRemovals returns an UndoneError if the stored object still has something that an edit took off.
 func checkRemovals(m *object.Meta, edit object.Edit, stored *metav1.PartialObjectMetadata) error {
-	for _, name := range stored.Finalizers {
-		if edit.Finalizers != nil && m.HasFinalizer(name) && !slices.Contains(*edit.Finalizers, name) {
-			return UndoneError("finalizer " + name)
+	if edit.Finalizers != nil {
+		removed := sets.New(m.Finalizers...).Delete(*edit.Finalizers...)
+		if i := slices.IndexFunc(stored.Finalizers, removed.Has); i >= 0 {
+			return UndoneError("finalizer " + stored.Finalizers[i])
 		}
 	}
 	if edit.References == nil {
 		return nil
 	}
+	removed := sets.New[types.UID]()
+	for _, ref := range m.References {
+		removed.Insert(ref.UID)
+	}
+	for _, ref := range *edit.References {
+		removed.Delete(ref.UID)
+	}
 	for _, ref := range stored.OwnerReferences {
-		sameOwner := func(other metav1.OwnerReference) bool { return other.UID == ref.UID }
-		if slices.ContainsFunc(m.References, sameOwner) && !slices.ContainsFunc(*edit.References, sameOwner) {
+		if removed.Has(ref.UID) {
 			return UndoneError("the reference to " + ref.Kind + " " + ref.Name)
 		}
 	}

@@ -3,11 +3,12 @@ package link
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -202,7 +203,29 @@ func (d *draft) warn(format string, args ...any) {
 	d.verdict.Warnings = append(d.verdict.Warnings, fmt.Sprintf(format, args...))
 }
 
-func sameReference(a, b metav1.OwnerReference) bool { return reflect.DeepEqual(a, b) }
+// A referenceValue is an owner reference without pointers, so that it can be compared and put into a set.
+type referenceValue struct {
+	uid                    types.UID
+	apiVersion, kind, name string
+	controller, blocks     optionalBool
+}
+
+type optionalBool struct{ set, value bool }
+
+func valueOf(ref metav1.OwnerReference) referenceValue {
+	return referenceValue{
+		uid:        ref.UID,
+		apiVersion: ref.APIVersion,
+		kind:       ref.Kind,
+		name:       ref.Name,
+		controller: optionalBool{ref.Controller != nil, ptr.Deref(ref.Controller, false)},
+		blocks:     optionalBool{ref.BlockOwnerDeletion != nil, ptr.Deref(ref.BlockOwnerDeletion, false)},
+	}
+}
+
+func sameReference(a, b metav1.OwnerReference) bool {
+	return a.UID == b.UID && valueOf(a) == valueOf(b)
+}
 
 func containsReference(references []metav1.OwnerReference, ref metav1.OwnerReference) bool {
 	return indexOfReference(references, ref) >= 0
@@ -213,7 +236,11 @@ func indexOfReference(references []metav1.OwnerReference, ref metav1.OwnerRefere
 }
 
 func isSubset(some, all []metav1.OwnerReference) bool {
-	return !slices.ContainsFunc(some, func(ref metav1.OwnerReference) bool { return !containsReference(all, ref) })
+	values := make(sets.Set[referenceValue], len(all))
+	for _, ref := range all {
+		values.Insert(valueOf(ref))
+	}
+	return !slices.ContainsFunc(some, func(ref metav1.OwnerReference) bool { return !values.Has(valueOf(ref)) })
 }
 
 func sameSet(a, b []metav1.OwnerReference) bool { return isSubset(a, b) && isSubset(b, a) }

@@ -3,6 +3,8 @@ package link
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
@@ -170,7 +172,7 @@ func (w OwnerWrite) wantsFinalizer() bool {
 	}
 	// A person may remove Sexton's finalizer alone, as a way out. An operator that clears the list removes others too.
 	others := w.Old.FinalizersWithout(v1alpha1.Finalizer)
-	return slices.ContainsFunc(others, func(name string) bool { return !w.Owner.HasFinalizer(name) })
+	return !sets.New(w.Owner.Finalizers...).HasAll(others...)
 }
 
 // neededAfterOperator reports whether Sexton's finalizer is needed after the operator's. A paused

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
@@ -94,8 +96,8 @@ func nextSources(owner, old *object.Meta, writer Writer, p *config.Policy) strin
 		return &sources[i]
 	}
 	account, isAccount := config.AccountOf(writer.Username)
-	for _, name := range config.OperatorFinalizers(owner) {
-		if isAccount && !old.HasFinalizer(name) {
+	for _, name := range finalizersOnlyOn(owner, old) {
+		if isAccount {
 			*sourceOf(name) = FinalizerSource{
 				Finalizer: name,
 				Account:   account.String(),
@@ -104,8 +106,8 @@ func nextSources(owner, old *object.Meta, writer Writer, p *config.Policy) strin
 			}
 		}
 	}
-	for _, name := range config.OperatorFinalizers(old) {
-		if old.Terminating() && !owner.HasFinalizer(name) && removesByHand(writer, old, p) {
+	for _, name := range finalizersOnlyOn(old, owner) {
+		if old.Terminating() && removesByHand(writer, old, p) {
 			sourceOf(name).ByHand = true
 		}
 	}
@@ -114,6 +116,12 @@ func nextSources(owner, old *object.Meta, writer Writer, p *config.Policy) strin
 		return ""
 	}
 	return string(text)
+}
+
+// finalizersOnlyOn lists the operators' finalizers that one version of an owner has, and another lacks.
+func finalizersOnlyOn(m, other *object.Meta) []string {
+	only := slices.DeleteFunc(slices.Clone(m.Finalizers), sets.New(other.Finalizers...).Has)
+	return config.OperatorFinalizers(&object.Meta{Finalizers: only})
 }
 
 // removesByHand reports whether a writer who takes a finalizer off an owner is a person.

@@ -17,6 +17,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/store"
 )
@@ -132,7 +133,16 @@ func dutyFor(owner *object.Meta, finalizer string) Duty {
 // finalizer and are no pipeline, and the remembered ones if there is none of those or all of those have gone.
 func (m *Memory) AccountsOf(owner *object.Meta, p *config.Policy) []config.Account {
 	var accounts []config.Account
-	for _, finalizer := range config.OperatorFinalizers(owner) {
+	finalizers := config.OperatorFinalizers(owner)
+	if config.TooManyFinalizers(owner) {
+		// An operator adds its finalizer behind all those that the owner came with.
+		for _, source := range link.FinalizerSources(owner) {
+			if owner.HasFinalizer(source.Finalizer) {
+				finalizers = append(finalizers, source.Finalizer)
+			}
+		}
+	}
+	for _, finalizer := range finalizers {
 		present := false
 		for _, c := range namedCandidates(owner, p, finalizer) {
 			if c.Named {

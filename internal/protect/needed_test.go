@@ -1,6 +1,7 @@
 package protect_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -123,5 +124,18 @@ func TestNeededFinalizerWaitsForUnreadOwnersButNotForEver(t *testing.T) {
 		if next := needed.Decide(); next.Change != want {
 			t.Errorf("after %s, want change %d, got %+v", after, want, next)
 		}
+	}
+}
+
+func TestOwnerNeedsTheNearestThousandOfALongChain(t *testing.T) {
+	chain := []*object.Meta{memcached("shop/link-0")}
+	for i := range 1500 {
+		chain = append(chain, memcached(fmt.Sprint("shop/link-", i+1), naming(chain[i])))
+	}
+
+	named := newCluster(nil, chain...).NamedObjects(chain[1500])
+
+	if len(named) != 1000 || named[0] != chain[1499] {
+		t.Errorf("it needs %d objects, beginning with %s", len(named), named[0])
 	}
 }

@@ -100,8 +100,8 @@ func (c Cluster) cleanupsOfKind(p *config.Policy) []Cleanup { return c.cleanupsO
 
 // HasOperatorFinalizer reports whether an object has a finalizer that is neither Kubernetes' nor Sexton's.
 func HasOperatorFinalizer(m *object.Meta) bool {
-	return slices.ContainsFunc(config.OperatorFinalizers(m), func(name string) bool {
-		return !config.KubernetesFinalizer(name)
+	return slices.ContainsFunc(m.Finalizers, func(name string) bool {
+		return config.OperatorFinalizer(name) && !config.KubernetesFinalizer(name)
 	})
 }
 
@@ -127,7 +127,7 @@ func (c Cluster) operatorsOf(cleanup Cleanup) []config.Account {
 
 // identified reports whether Sexton knows an account for each of the finalizers that a clean-up waits for.
 func (c Cluster) identified(cleanup Cleanup) bool {
-	return !slices.ContainsFunc(cleanup.Owner.Finalizers, func(finalizer string) bool {
+	return !slices.ContainsFunc(config.OperatorFinalizers(cleanup.Owner), func(finalizer string) bool {
 		alone := *cleanup.Owner
 		alone.Finalizers = []string{finalizer}
 		return HasOperatorFinalizer(&alone) && len(c.Operators.AccountsOf(&alone, cleanup.Policy)) == 0
@@ -229,11 +229,15 @@ func (c Cluster) withAllNaming(objects []*object.Meta) []*object.Meta {
 	return all
 }
 
-// namedBy lists what an object names, and what those name in turn.
+// maxNamed bounds what one object needs by name. Along a chain of owners that name one another, each would
+// otherwise need all the others.
+const maxNamed = 1000
+
+// namedBy lists what an object names, and what those name in turn, the nearest first.
 func (c Cluster) namedBy(m *object.Meta) []object.Key {
 	all := c.Policies.NamedBy(m)
 	seen := sets.New(all...)
-	for i := 0; i < len(all); i++ {
+	for i := 0; i < len(all) && len(all) < maxNamed; i++ {
 		named := c.Objects.At(all[i])
 		if named == nil {
 			continue
@@ -245,7 +249,7 @@ func (c Cluster) namedBy(m *object.Meta) []object.Key {
 			}
 		}
 	}
-	return all
+	return all[:min(len(all), maxNamed)]
 }
 
 // reaches reports whether an owner's names count in a namespace. Anybody can write any name into

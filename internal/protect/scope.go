@@ -46,11 +46,16 @@ func (c Cluster) Scope() Scope {
 	return s
 }
 
-// Widens reports whether a new version of an object calls for more than a scope has.
+// Widens reports whether a new version of an object may call for more than a scope has. It is asked at
+// every change, so it does not look into an object that many clean-ups name.
 func (c Cluster) Widens(m *object.Meta, s Scope) bool {
+	const many = 32
 	cleanups := c.cleanupsOf(c.withAllNaming([]*object.Meta{m}))
-	if len(cleanups) == 0 {
+	switch {
+	case len(cleanups) == 0:
 		return false
+	case len(cleanups) > many:
+		return true
 	}
 	wanted := newScope()
 	for _, cleanup := range cleanups {

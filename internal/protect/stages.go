@@ -117,12 +117,17 @@ func (c Cluster) cleanupsIn(namespace config.Namespace) []Cleanup {
 	return c.cleanupsOf(c.Objects.FinalizedIn(namespace.Name))
 }
 
-// cleanupsNeeding lists the clean-ups outside a namespace that need something in it.
+// cleanupsNeeding lists the clean-ups outside a namespace that need something in it. Of those that need
+// an operator there it leaves out the live ones, which are nearly all, and for which no namespace waits.
 func (c Cluster) cleanupsNeeding(namespace config.Namespace) []Cleanup {
 	var cleanups []Cleanup
-	everyAccount := Target{Parts: []Part{{Account: config.Account{Namespace: namespace.Name}}}}
-	for _, need := range c.needsAsPart(everyAccount) {
-		cleanups = append(cleanups, need.Cleanup)
+	everyAccount := Part{Account: config.Account{Namespace: namespace.Name}}
+	if c.mayBeOfOperator(everyAccount) {
+		for _, p := range c.Policies.Active() {
+			cleanups = append(cleanups, filter(c.cleanupsOfKind(p), func(cleanup Cleanup) bool {
+				return !cleanup.Live() && c.serves(everyAccount, c.operatorsOf(cleanup), cleanup)
+			})...)
+		}
 	}
 	return append(cleanups, c.cleanupsNamingInto(namespace)...)
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
@@ -61,14 +63,43 @@ func Unresolved(record *v1alpha1.Cleanup) bool {
 	return Forced(record.Status) && record.Status.Resolution == nil
 }
 
-// Expired lists the records to delete: those that ended longer ago than ttl, and then, while
-// there are more than most, the oldest finished ones. That of an unresolved release may
+// Room says which new, open records a namespace may have. A greater value is less room.
+type Room int
+
+const (
+	// RoomForAll is the usual state.
+	RoomForAll Room = iota
+	// RoomForWrites has none for a deletion that only waits.
+	RoomForWrites
+	// NoRoom has none even for a release.
+	NoRoom
+)
+
+// OpenShare is how many open records a namespace may have, whatever the others have.
+const OpenShare = 100
+
+// RoomAmong is the room in a namespace that has some of the cluster's open records. most is --max-records.
+// Deletions that only wait get at most half, so that they cannot keep those whose deadline has passed from a record.
+func RoomAmong(inCluster, inNamespace, most int) Room {
+	limit := max(most, 2*OpenShare)
+	switch {
+	case inNamespace >= limit:
+		return NoRoom
+	case inNamespace >= OpenShare && inCluster >= limit/2:
+		return RoomForWrites
+	}
+	return RoomForAll
+}
+
+// Expired lists the records to delete: those that ended longer ago than ttl, and then, while there are more than
+// most, the oldest finished ones of the namespace that has the most records. That of an unresolved release may
 // be all that tells of a leak, so it never grows too old, and makes room only for its like.
 func Expired(records []*v1alpha1.Cleanup, ttl time.Duration, most int, now time.Time) []*v1alpha1.Cleanup {
-	var expired, plain, unresolved []*v1alpha1.Cleanup
+	var expired, plain, unresolved, staying []*v1alpha1.Cleanup
 	for _, record := range records {
 		switch {
 		case record.Status.FinishedAt == nil, CountsTowardLimit(record, now):
+			staying = append(staying, record)
 		case Unresolved(record):
 			unresolved = append(unresolved, record)
 		case now.Sub(ended(record)) >= ttl:
@@ -77,8 +108,28 @@ func Expired(records []*v1alpha1.Cleanup, ttl time.Duration, most int, now time.
 			plain = append(plain, record)
 		}
 	}
-	surplus := len(records) - len(expired) - most
-	return slices.Concat(expired, oldest(plain, surplus), oldest(unresolved, len(unresolved)-most))
+	staying = append(staying, unresolved...)
+	return slices.Concat(expired, surplus(plain, staying, most), surplus(unresolved, nil, most))
+}
+
+// surplus lists the finished records for which there is no room, the first to go first. The namespaces fill
+// the room in rounds, each with one record a round: first those that stay anyway, and then its newest.
+func surplus(finished, staying []*v1alpha1.Cleanup, room int) []*v1alpha1.Cleanup {
+	if len(finished)+len(staying) <= room {
+		return nil
+	}
+	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return ended(b).Compare(ended(a)) })
+	all := slices.Concat(staying, finished)
+	round := make(map[*v1alpha1.Cleanup]int, len(all))
+	taken := map[string]int{}
+	for _, record := range all {
+		round[record] = taken[record.Spec.Owner.Namespace]
+		taken[record.Spec.Owner.Namespace]++
+	}
+	slices.SortStableFunc(all, func(a, b *v1alpha1.Cleanup) int { return round[a] - round[b] })
+	left := slices.DeleteFunc(all[room:], sets.New(staying...).Has)
+	slices.Reverse(left)
+	return left
 }
 
 // ended is when a finished record last had news.
@@ -87,12 +138,4 @@ func ended(record *v1alpha1.Cleanup) time.Time {
 		return r.At.Time
 	}
 	return record.Status.FinishedAt.Time
-}
-
-func oldest(finished []*v1alpha1.Cleanup, count int) []*v1alpha1.Cleanup {
-	if count <= 0 {
-		return nil
-	}
-	slices.SortFunc(finished, func(a, b *v1alpha1.Cleanup) int { return ended(a).Compare(ended(b)) })
-	return finished[:min(count, len(finished))]
 }

@@ -93,6 +93,60 @@ func TestOldRecordsExpireOpenOnesNeverAndThoseOfUnresolvedReleasesLast(t *testin
 	}
 }
 
+func TestNamespaceWithTheMostRecordsMakesRoom(t *testing.T) {
+	// Each record is NAMESPACE/SORT, and the oldest comes first.
+	for name, c := range map[string]struct {
+		records string
+		want    []int
+	}{
+		"the only leak stays":        {"a/leak b/leak b/leak b/leak b/leak", []int{1, 2}},
+		"among equals, the oldest":   {"a/leak b/leak a/leak b/leak", []int{0}},
+		"one each is still too many": {"a/leak b/leak c/leak d/leak", []int{0}},
+		"the only report stays":      {"a/plain b/plain b/plain b/plain", []int{1}},
+		"open ones cost their own":   {"a/plain b/plain b/open b/open b/open b/open", []int{1}},
+		"so do leaks":                {"a/plain b/leak b/leak b/leak b/plain", []int{4}},
+	} {
+		var records []*v1alpha1.Cleanup
+		for i, text := range strings.Fields(c.records) {
+			namespace, sort, _ := strings.Cut(text, "/")
+			cleanup := &v1alpha1.Cleanup{}
+			cleanup.Spec.Owner.Namespace = namespace
+			if sort != "open" {
+				cleanup.Status.FinishedAt = &metav1.Time{Time: start.Add(time.Duration(i) * time.Second)}
+			}
+			if sort == "leak" {
+				cleanup.Status.Totals.Released = 1
+			}
+			records = append(records, cleanup)
+		}
+		var got []int
+		for _, cleanup := range record.Expired(records, year, 3, start.Add(time.Hour)) {
+			got = append(got, slices.Index(records, cleanup))
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: the records %v go, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestRoomForOpenRecords(t *testing.T) {
+	for name, c := range map[string]struct {
+		inCluster, inNamespace, most int
+		want                         record.Room
+	}{
+		"a backlog in a quiet cluster":   {2499, 2499, 5000, record.RoomForAll},
+		"half of all":                    {2500, 2500, 5000, record.RoomForWrites},
+		"all":                            {5000, 5000, 5000, record.NoRoom},
+		"a few beside a crowd":           {50_000, 99, 5000, record.RoomForAll},
+		"a crowd never stops a release":  {50_000, 4999, 5000, record.RoomForWrites},
+		"nor does a tiny limit, at once": {199, 199, 1, record.RoomForWrites},
+	} {
+		if got := record.RoomAmong(c.inCluster, c.inNamespace, c.most); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
 func TestRecordIsKeptWhileItCounts(t *testing.T) {
 	records := []*v1alpha1.Cleanup{{Status: v1alpha1.CleanupStatus{
 		FinishedAt: &metav1.Time{Time: start}, CountsUntil: &metav1.MicroTime{Time: start.Add(time.Hour)},

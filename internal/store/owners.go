@@ -5,6 +5,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -110,9 +111,11 @@ func (c *Cache) RecordsAndWitnessesSynced() bool {
 // CachedOwners returns what the caches hold of an object's owners.
 func (c *Cache) CachedOwners(wanted link.Lookups, policies *config.Set) link.Owners {
 	var owners link.Owners
+	seen := sets.New[types.UID]()
 	add := func(found ...link.Owner) {
 		for _, owner := range found {
-			if owner.Meta != nil && !owners.Has(owner.UID) {
+			if owner.Meta != nil && !seen.Has(owner.UID) {
+				seen.Insert(owner.UID)
 				owners = append(owners, c.withWitness(owner))
 			}
 		}

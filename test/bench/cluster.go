@@ -48,8 +48,8 @@ func (b *bench) newCluster(options ...harness.KindOption) *cluster {
 }
 
 // startSexton returns once Sexton has read everything.
-func (c *cluster) startSexton() {
-	c.Sexton.Start()
+func (c *cluster) startSexton(flags ...string) {
+	c.Sexton.Start(flags...)
 	c.awaitFirstLists()
 }
 

@@ -62,7 +62,7 @@ func (f *fleet) measure(b *bench) {
 	b.awaitQuietMachine()
 
 	b.progress("starting Sexton")
-	f.startUp = timed(c.startSexton)
+	f.startUp = timed(func() { c.startSexton() })
 	f.started = b.settled(c.Sexton)
 	b.progress("scanning")
 	f.scanTook = timed(func() { f.scanPeak = c.scan(f.owners * objectsPerOwner) })

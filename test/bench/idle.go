@@ -59,7 +59,7 @@ func measureStrays(b *bench) {
 // measureWaiting has owners wait for an operator that is down, which Sexton must keep looking up.
 func measureWaiting(b *bench) {
 	c := b.newCluster()
-	c.startSexton()
+	c.startSexton("--max-records=30000") // The row is about owners that each have a record.
 	namespace := c.Namespace("shop")
 	c.operator.CrashLoop()
 

@@ -224,10 +224,12 @@ func TestOwnerThatHasWaitedLongStillFollowsItsOperator(t *testing.T) {
 }
 
 func TestReleaseLimitHoldsAcrossLeadersAndCrashesUntilTheOperatorIsBack(t *testing.T) {
-	const owners, limit = 400, 5
+	// Another namespace enforces too, so two of the five releases are kept for others.
+	const owners, limit = 400, 3
 	// Without Sexton's finalizer, each owner costs only three writes.
 	s := openShop(harness.Private(t), harness.Set("release-limit", "5/1h"),
 		releaseAfterGone("1s"), harness.Set("inject-finalizer", "false"))
+	s.Namespace("other")
 	for i := range owners {
 		s.operator.Create(s.memcached.New(s.namespace, fmt.Sprint("db-", i), harness.Finalizer(memcachedFinalizer)))
 	}

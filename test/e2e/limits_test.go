@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -131,5 +133,109 @@ func TestOwnerOfOneMebibyteGetsARecordThatKeepsItsIDs(t *testing.T) {
 		if len(s.Manifest(record)) < 1<<20/6 || !keepsID {
 			t.Errorf("the record of %s has a short manifest, or has lost the ID: %+v", owner.GetName(), record.Spec)
 		}
+	}
+}
+
+// thousandsOfFinalizers gives an owner 6,000, none of which is an operator's.
+func thousandsOfFinalizers(owner *harness.Object) {
+	var names []string
+	for i := range 6000 {
+		names = append(names, fmt.Sprint("example.com/step-", i))
+	}
+	owner.SetFinalizers(names)
+}
+
+func TestOwnerWithThousandsOfFinalizersIsHeldAndDelaysNoOtherNamespace(t *testing.T) {
+	s := openShop(harness.Shared(t), childrenByName, releaseAfterGone("1s"), harness.Set("workers", "1"))
+	heavy := s.finalizedOwner("heavy", thousandsOfFinalizers)
+	child := s.child("heavy-settings")
+	other := s.Create(s.memcached.New(s.Namespace("other"), "cache", harness.Finalizer(memcachedFinalizer)))
+	s.operator.Uninstall()
+
+	s.Delete(heavy)
+	s.Delete(other)
+
+	s.AwaitGone(other)
+	record := s.AwaitPhase(heavy, v1alpha1.PhaseHeld)
+	const limit = "more than 64 finalizers"
+	expectMention(t, "the record", record.Status.Message, limit)
+	expectMention(t, "the Event", s.AwaitEvent(heavy, "Held").Note, limit)
+	s.terminal(t).ask(target("why", heavy)...).expect(report.Held, limit)
+	if entries := len(record.Status.Finalizers); entries > 128 {
+		t.Errorf("the record lists %d finalizers", entries)
+	}
+	if left := len(s.Await(heavy, "has lost Sexton's finalizer", not(harness.Held)).GetFinalizers()); left != 6001 {
+		t.Errorf("%d finalizers are left", left)
+	}
+	s.Survive(child)
+
+	s.Patch(heavy, `{"metadata":{"finalizers":["`+memcachedFinalizer+`"]}}`)
+	s.awaitReleaseAs(t, heavy, v1alpha1.OperatorGone)
+}
+
+// Outside a namespace that enforces, the admission policy has to compare the two lists.
+func TestOptingOutTakesSextonsFinalizerFromAmongThousands(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	heavy := s.owner("heavy", thousandsOfFinalizers)
+	s.Await(heavy, "has Sexton's finalizer", harness.Held)
+
+	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, ""))
+
+	if left := len(s.Await(heavy, "has lost Sexton's finalizer", not(harness.Held)).GetFinalizers()); left != 6000 {
+		t.Errorf("%d finalizers are left", left)
+	}
+}
+
+func TestOneNamespaceCannotUseUpTheReleaseLimit(t *testing.T) {
+	s := openShop(harness.Shared(t), harness.Set("release-limit", "4/1h"), releaseAfterGone("1s"))
+	var crowd []*harness.Object
+	for i := range 5 {
+		crowd = append(crowd, s.finalizedOwner(fmt.Sprint("cache-", i)))
+	}
+	other := s.Create(s.memcached.New(s.Namespace("other"), "cache", harness.Finalizer(memcachedFinalizer)))
+	s.operator.Uninstall()
+	s.deleteEach(crowd)
+	s.Eventually("the limit holds some back", func() bool {
+		return s.Metrics().Sum("sexton_owners_over_release_limit", "kind", s.memcached.Name) > 0
+	})
+
+	s.Delete(other)
+
+	s.AwaitGone(other)
+	s.AwaitMetric(3, "sexton_owners_over_release_limit", "kind", s.memcached.Name)
+	waiting := &s.List(s.memcached.New(s.namespace, ""))[0]
+	s.terminal(t).ask(target("why", waiting)...).expect(report.WillRelease, "kept for other namespaces")
+}
+
+func TestOneNamespaceCannotCrowdOutTheRecordsOfAnother(t *testing.T) {
+	s := openShop(harness.Private(t), releaseAtOnce, harness.Set("inject-finalizer", "false"))
+	s.startSexton("--max-records=2")
+	stuck := func(namespace, name string) *harness.Object {
+		owner := s.Create(s.memcached.New(namespace, name, harness.Finalizer(memcachedFinalizer)))
+		s.Delete(owner)
+		return owner
+	}
+
+	leaked := stuck(s.namespace, "leaked")
+	s.AwaitPhase(leaked, v1alpha1.PhaseFinished)
+	busy := s.Namespace("busy")
+	s.AwaitGone(stuck(busy, "first"), stuck(busy, "second"), stuck(busy, "third"))
+	s.Eventually("two records are left", func() bool { return len(s.Records(s.memcached)) == 2 })
+	if s.Record(leaked) == nil {
+		t.Error("a namespace has lost its only record of a leak")
+	}
+
+	// An audit has its record at once, and keeps it open.
+	const share = 100
+	trial := s.NamespaceIn(v1alpha1.ModeAudit, "trial")
+	for i := range share {
+		stuck(trial, fmt.Sprint("cache-", i))
+	}
+	s.Eventually("each has a record", func() bool { return len(s.Records(s.memcached)) == 2+share })
+	tooMany := stuck(trial, "too-many")
+	expectMention(t, "the Event", s.AwaitEvent(tooMany, "NotRecorded").Note, "--max-records")
+	s.AwaitPhase(stuck(s.NamespaceIn(v1alpha1.ModeAudit, "quiet"), "cache"), v1alpha1.PhaseWaiting)
+	if s.Record(tooMany) != nil {
+		t.Error("a namespace has more open records than its share")
 	}
 }

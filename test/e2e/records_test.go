@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,13 +108,19 @@ func TestOpenRecordsNeverPushOutTheRecordOfARelease(t *testing.T) {
 	}
 
 	// An audit's record finishes later, so once a second one has made room, the release's was passed over.
+	// Their namespace keeps one record, whatever the others have.
 	trial := s.NamespaceIn(v1alpha1.ModeAudit, "trial")
-	for _, name := range []string{"first", "second"} {
+	for _, name := range []string{"first", "second", "third"} {
 		audited := s.Create(s.memcached.New(trial, name, harness.Finalizer(memcachedFinalizer)))
 		s.Delete(audited)
 		s.AwaitRecord(audited, "exists", func(*v1alpha1.Cleanup) bool { return true })
 		s.RemoveFinalizer(audited, memcachedFinalizer)
-		s.Eventually("the audit's record has made room", func() bool { return s.Record(audited) == nil })
+		s.Eventually("the audits have one record, which is finished", func() bool {
+			ofAudits := slices.DeleteFunc(s.Records(s.memcached), func(r v1alpha1.Cleanup) bool {
+				return r.Spec.Owner.Namespace != trial
+			})
+			return len(ofAudits) == 1 && ofAudits[0].Status.Phase == v1alpha1.PhaseFinished
+		})
 	}
 
 	if s.Record(released) == nil {

@@ -69,14 +69,23 @@ spec:
       expression: >-
         (object.metadata.?annotations.orValue({}).map(k, k) + oldObject.metadata.?annotations.orValue({}).map(k, k))
         .filter(k, object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k])
+    # Looking each of thousands of finalizers up in the other list outlasts a request, so the usual case comes first.
+    - name: keepsOthersFinalizers
+      expression: >-
+        object.metadata.?finalizers.orValue([]).filter(f, f != 'sexton.dev/cleanup' && f != 'sexton.dev/needed') ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'sexton.dev/cleanup' && f != 'sexton.dev/needed')
     - name: addedFinalizers
-      expression: object.metadata.?finalizers.orValue([]).filter(f, !(f in oldObject.metadata.?finalizers.orValue([])))
+      expression: >-
+        (variables.keepsOthersFinalizers ? ['sexton.dev/cleanup', 'sexton.dev/needed'] : object.metadata.?finalizers.orValue([]))
+        .filter(f, f in object.metadata.?finalizers.orValue([]) && !(f in oldObject.metadata.?finalizers.orValue([])))
     - name: releasedFinalizers
       expression: >-
-        oldObject.metadata.?finalizers.orValue([])
+        variables.keepsOthersFinalizers ? [] : oldObject.metadata.?finalizers.orValue([])
         .filter(f, !f.startsWith('sexton.dev/') && !(f in object.metadata.?finalizers.orValue([])))
     - name: addedReferences
-      expression: object.metadata.?ownerReferences.orValue([]).filter(r, !(r in oldObject.metadata.?ownerReferences.orValue([])))
+      expression: >-
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences ? [] :
+        object.metadata.?ownerReferences.orValue([]).filter(r, !(r in oldObject.metadata.?ownerReferences.orValue([])))
     - name: grantedRules
       expression: "variables.edit && variables.grant && has(object.rules) && object.rules != null ? object.rules : []"
 
@@ -146,7 +155,7 @@ spec:
         size(variables.addedReferences) + size(variables.addedFinalizers) + size(variables.releasedFinalizers) == 0
     - message: Sexton may remove somebody else's finalizer only from an object that is being deleted
       reason: Forbidden
-      expression: "!variables.edit || size(variables.releasedFinalizers) == 0 || has(oldObject.metadata.deletionTimestamp)"
+      expression: "!variables.edit || has(oldObject.metadata.deletionTimestamp) || size(variables.releasedFinalizers) == 0"
     - message: Sexton may not change an opt-in or a setting, or mark a PersistentVolume
       reason: Forbidden
       expression: >-

@@ -60,7 +60,7 @@ func (s *Session) Forecast(ctx context.Context, m *object.Meta, assume Assumptio
 	}
 	if snapshot.Limited() {
 		counted := deletion.CountedIn(s.Reader.Cache.RecordSummaries(), snapshot.Policy.Name(), now)
-		snapshot.RoomAt = counted.RoomAt(m.UID, snapshot.Policy.ReleaseLimit, now)
+		snapshot.RoomAt = counted.RoomAt(snapshot, now)
 	}
 	for name, facts := range snapshot.Operators {
 		snapshot.Operators[name] = s.QualifyOperator(facts, m.Resource)

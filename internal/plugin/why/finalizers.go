@@ -17,7 +17,11 @@ import (
 
 // finalizers explains each finalizer of a terminating object.
 func (e *explainer) finalizers(n *node) (findings []report.Finding) {
+	followed := config.OperatorFinalizers(n.Meta)
 	for _, name := range n.Finalizers {
+		if config.OperatorFinalizer(name) && !slices.Contains(followed, name) {
+			continue
+		}
 		switch name {
 		case crdCleanup: // The contents explain it.
 		case metav1.FinalizerDeleteDependents:
@@ -28,12 +32,16 @@ func (e *explainer) finalizers(n *node) (findings []report.Finding) {
 			findings = append(findings, cli.OwnFinalizer(name, e.neededVerdict(n)))
 		case v1alpha1.Finalizer:
 			// Sexton's finalizer is no cause while an operator's comes first.
-			if len(config.OperatorFinalizers(n.Meta)) == 0 {
+			if len(followed) == 0 {
 				findings = append(findings, e.sextonFinalizer(n))
 			}
 		default:
 			findings = append(findings, cli.Finalizer(n.Meta, name, e.foreignFinalizer(n, name)...))
 		}
+	}
+	if config.TooManyFinalizers(n.Meta) {
+		findings = append(findings, report.Factf(report.Held,
+			"it has %d finalizers, of which only the first %d are shown", len(n.Finalizers), config.MaxFinalizers))
 	}
 	return findings
 }
