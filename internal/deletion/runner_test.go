@@ -303,7 +303,7 @@ func TestBacklogOfReleasesSharesTheSearchForData(t *testing.T) {
 		}
 	}
 
-	if got := reads.Load(); got != 4 {
-		t.Errorf("%d reads, want one list each of claims, Secrets, children and owners", got)
+	if got := reads.Load(); got != 6 {
+		t.Errorf("%d reads, want one list each of claims, Secrets, children, owners, Roles and RoleBindings", got)
 	}
 }
