@@ -177,7 +177,7 @@ func OperatorFinalizers(m *object.Meta) []string {
 // TooManyFinalizers reports whether an object has more operators' finalizers than MaxFinalizers.
 func TooManyFinalizers(m *object.Meta) bool {
 	count := 0
-	return slices.ContainsFunc(m.Finalizers, func(name string) bool {
+	return len(m.Finalizers) > MaxFinalizers && slices.ContainsFunc(m.Finalizers, func(name string) bool {
 		if OperatorFinalizer(name) {
 			count++
 		}

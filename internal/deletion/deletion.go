@@ -104,6 +104,8 @@ type planner struct {
 	Plan
 	now time.Time
 
+	// holding is the snapshot's Holding, which each finalizer's entry asks for.
+	holding []string
 	// readOnly is true if the plan may change nothing of a user's.
 	readOnly bool
 	// waiting is true if something keeps Sexton's finalizer on, until collect-timeout.
@@ -119,6 +121,7 @@ func Decide(s *Snapshot, now time.Time) Plan {
 }
 
 func (p *planner) plan() Plan {
+	p.holding = p.Holding()
 	p.readOnly = p.Unconfirmed != nil || p.namespaceGone() || p.backingOff(p.now)
 	p.Status = v1alpha1.CleanupStatus{
 		Mode:        p.Mode.Shown(),

@@ -218,7 +218,7 @@ func (p *planner) retractReleases() {
 	for i := range p.Status.Finalizers {
 		entry := &p.Status.Finalizers[i]
 		onItsWay := p.now.Before(announcedUntil(*entry))
-		if entry.State == v1alpha1.FinalizerReleasing && slices.Contains(p.Holding(), entry.Name) && !onItsWay {
+		if entry.State == v1alpha1.FinalizerReleasing && slices.Contains(p.holding, entry.Name) && !onItsWay {
 			entry.State = v1alpha1.FinalizerHeld
 			entry.Reason = "the opt-in has ended"
 			entry.ReleasedBy = ""

@@ -102,7 +102,7 @@ func (p *planner) inReleaseOrder(names []string) []pendingFinalizer {
 func (p *planner) awaitFinalizer(f pendingFinalizer, releases *otherReleases) {
 	entry := f.entry
 	previous := *entry
-	onOwner := slices.Contains(p.Holding(), entry.Name)
+	onOwner := slices.Contains(p.holding, entry.Name)
 
 	var restarts otherReleases
 	if onOwner && mayBeAlive(f.health.State) {
@@ -170,7 +170,7 @@ func (p *planner) carryOverFinalizer(name string, pending bool) v1alpha1.Finaliz
 		}
 	}
 	switch {
-	case slices.Contains(p.Holding(), name):
+	case slices.Contains(p.holding, name):
 	case p.tooManyFinalizers() && p.Owner.HasFinalizer(name):
 		entry.State = cmp.Or(entry.State, v1alpha1.FinalizerHeld)
 		entry.Reason = p.whyHeld(name).String()

@@ -141,8 +141,13 @@ func (d *draft) writtenByOperator(owner Owner, p *config.Policy) bool {
 
 // keepRepairs stops an operator's next update from undoing a repair, whatever has become of the owner since.
 func (d *draft) keepRepairs() {
+	// Of two references to one owner, the first counts.
+	old := make(map[types.UID]metav1.OwnerReference, len(d.Write.Old.References))
+	for _, ref := range slices.Backward(d.Write.Old.References) {
+		old[ref.UID] = ref
+	}
 	for i, ref := range d.references {
-		stored, had := d.Write.Old.ReferenceTo(ref.UID)
+		stored, had := old[ref.UID]
 		p := d.Policies.Kind(KindOf(stored))
 		if !had || p == nil || p.Mode < config.Misconfigured {
 			continue
