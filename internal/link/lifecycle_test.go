@@ -4,6 +4,7 @@ import (
 	"maps"
 	"reflect"
 	"testing"
+	"time"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
@@ -97,6 +98,32 @@ func TestRestoredDependentIsLinkedAgainWhicheverComesFirst(t *testing.T) {
 
 	duringDeletion := newWorld().with(dying).create(backup, person)
 	expect(t, "while the owner is being deleted", duringDeletion, "pending link to cache by rule")
+}
+
+func TestObjectThatIsYoungerThanItsOwnersDeletionWasRestoredAndNotDetached(t *testing.T) {
+	stripped := fixture.With(linked("shop/conf", annotated), fixture.References())
+	younger := fixture.With(stripped, fixture.Created(fixture.Now.Add(time.Minute)), func(m *object.Meta) {
+		m.Managers = []object.Manager{{Name: "kubectl", LinkLabel: true}}
+	})
+	w := newWorld().with(reborn)
+	w.owners = append(w.owners, link.Owner{Meta: dying}.AsGone(fixture.Now))
+	expect(t, "older", w.reconcile(stripped), "detached")
+	expect(t, "younger", w.reconcile(younger), "reference link to reborn by annotation, references reborn")
+}
+
+func TestLinkToAnUnknownOwnerIsWithdrawnWhenTheOwnersNamespaceOptsOut(t *testing.T) {
+	w := newWorld().with()
+	stored := linked("depot/conf", annotated)
+	for name, c := range map[string]struct {
+		namespace config.Namespace
+		want      string
+	}{
+		"opted out":          {config.Namespace{Name: "shop"}, "nothing"},
+		"yet to be restored": {config.Namespace{Name: "shop", Gone: true}, "label link to cache by annotation"},
+	} {
+		w.policies = w.policies.WithNamespace(c.namespace)
+		expect(t, name, w.reconcile(stored), c.want)
+	}
 }
 
 func TestGeneratedNameIsLinkedAndItsSiblingIsACopy(t *testing.T) {

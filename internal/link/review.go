@@ -110,7 +110,7 @@ func (d *draft) reviewLinks(kept bool) {
 func (d *draft) reviewLink(l Link, p *config.Policy, kept bool) {
 	owner, found := d.Owners.withUID(l.Owner)
 	known := found && !restored(d.Object, l, owner)
-	mode := d.mode(p, "")
+	mode := d.mode(p, d.namespaceOfUnknownOwner(l))
 	if known {
 		mode = d.mode(p, owner.Namespace)
 	}
@@ -134,6 +134,17 @@ func (d *draft) reviewLink(l Link, p *config.Policy, kept bool) {
 	case l.referenced() && paused(owner, p) && !owner.Gone && !owner.Orphaning:
 		d.keepLabelsOnly(l, owner)
 	}
+}
+
+// namespaceOfUnknownOwner is where the evidence puts a link's owner. It is empty
+// if that namespace does not exist, since a restore may bring the dependent first.
+func (d *draft) namespaceOfUnknownOwner(l Link) string {
+	for _, hint := range d.hints {
+		if hint.Owner.Digest() == l.Key && !d.Policies.Namespace(hint.Owner.Namespace).Gone {
+			return hint.Owner.Namespace
+		}
+	}
+	return ""
 }
 
 // stillSupported reports whether the settings, the evidence and the unlinked mark all still allow a link.
@@ -183,10 +194,13 @@ func (d *draft) updateLinkForm(l Link, owner Owner, p *config.Policy) {
 }
 
 // restored reports whether a link came from a backup. A link that Sexton makes during a deletion
-// is ByLabelAfterDeletion, so an object that is younger than the deletion brought its ByLabel link along.
+// is ByLabelAfterDeletion, so an object that is younger than the deletion brought any other link along.
+// If the link's reference came too, Kubernetes follows that, and the link is still the old owner's.
 func restored(m *object.Meta, l Link, owner Owner) bool {
 	const inFlight = time.Second
-	createdDuringDeletion := l.Form == ByLabel && owner.Terminating() && m.Created.After(owner.Deleted.Add(inFlight))
+	_, referenced := m.ReferenceTo(l.Owner)
+	onlyLabels := l.Form == ByLabel || l.Form == ByReference && !referenced
+	createdDuringDeletion := onlyLabels && owner.Terminating() && m.Created.After(owner.Deleted.Add(inFlight))
 	return l.Form == Pending || createdDuringDeletion
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 )
@@ -153,12 +154,14 @@ func (k Known) upTo(now time.Time, candidates []Candidate) *Known {
 // writes has the time of each field manager's latest write to owners' status, or to a finalizer of theirs.
 type writes map[string]time.Time
 
-// add leaves out a finalizer that came from a person's tool, which shows nothing of an operator.
+// add leaves out a finalizer that came from a person's tool, and the status that
+// `kubectl sexton restore` has put back. Neither shows anything of an operator.
 func (w writes) add(owner *object.Meta, finalizer string) {
 	for _, manager := range owner.Managers {
 		wroteFinalizer := slices.Contains(manager.Finalizers, finalizer) && config.OperatorManager(manager.Name)
+		wroteStatus := manager.Status && manager.Name != v1alpha1.FieldManager
 		name := cmp.Or(manager.Name, "unknown")
-		if (manager.Status || wroteFinalizer) && !manager.Wrote.Before(w[name]) {
+		if (wroteStatus || wroteFinalizer) && !manager.Wrote.Before(w[name]) {
 			w[name] = manager.Wrote
 		}
 	}

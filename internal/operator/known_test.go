@@ -89,6 +89,7 @@ func TestRememberedOperatorIsInDoubtAfterAnothersWrite(t *testing.T) {
 		"its manager, later":           {managers{status("own", fixture.Now)}, `"own" has written`},
 		"another's status":             {managers{status("new", before)}, `"new" has written`},
 		"another's finalizer":          {managers{adds("new", cleanup, fixture.Now)}, `"new" has written`},
+		"a restore from a record":      {managers{status("sexton", fixture.Now)}, ""},
 		"a person's finalizer":         {managers{adds("kubectl", cleanup, fixture.Now)}, ""},
 		"a finalizer of another name":  {managers{ownStatus, adds("new", "a.b/c", fixture.Now)}, ""},
 		"not from the status's writer": {managers{ownStatus, backups}, "another program"},

@@ -186,7 +186,8 @@ func (h *history) judgeDependent(v *verdict, cluster view, d *model.Dependent) {
 		link = h.owners[d.Link].GetUID()
 	}
 	linked := found.Labels[v1alpha1.OwnerUIDKey] == string(link)
-	v.await(linked, "%s has labels %v, but should be linked to %q", d, found.Labels, link)
+	v.await(linked, "%s has labels %v and annotations %v, but should be linked to %q",
+		d, found.Labels, found.Annotations, link)
 
 	var want harness.Object
 	for _, o := range d.References {
