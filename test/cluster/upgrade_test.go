@@ -44,19 +44,19 @@ func covers(role *rbacv1.ClusterRole, group string) bool {
 	})
 }
 
-// finishDeletion shows that Sexton holds a new owner, collects what only it can, and lets the owner go.
+// finishDeletion shows that Sexton holds a new owner, releases it, and collects what only it can.
 func (c *cluster) finishDeletion(kind *harness.Kind, name string) {
 	c.t.Helper()
 	owner := c.awaitHeld(c.Create(kind.New(c.shop, name, harness.Finalizer(operatorFinalizer))))
 	dependent := c.awaitLink(c.dependentByLabel(owner, name), owner)
 	c.Delete(owner)
-	c.RemoveFinalizer(owner, operatorFinalizer)
 	c.AwaitGone(owner, dependent)
 }
 
 func TestUpgradeFromTheWildcardKeepsWorkingAndRightsFollowTheOptIn(t *testing.T) {
 	c := connect(t)
-	redis := c.Kind("Redis", harness.NotOptedIn(), harness.InGroup("other."+c.memcached.Group))
+	redis := c.Kind("Redis", harness.NotOptedIn(), harness.InGroup("other."+c.memcached.Group),
+		harness.Set("release-after", "1s"))
 	c.deleteAfterwards(redis.CRD)
 	// An earlier test leaves this chart's CRD, which the earlier chart would never meet.
 	crd := harness.Build(&apiextensionsv1.CustomResourceDefinition{}, "", "cleanups.sexton.dev")
@@ -70,26 +70,28 @@ func TestUpgradeFromTheWildcardKeepsWorkingAndRightsFollowTheOptIn(t *testing.T)
 	r.helm(chartArguments("install", wildcardChart, cmp.Or(*earlierImage, *image), quickRollouts)...)
 	c.awaitService()
 	objects := c.marked()
+	// The account does not exist, so the operator is Gone, and Sexton announces its deadline at once.
+	c.Configure(c.memcached, "operator", c.shop+"/uninstalled")
 	waiting := c.Create(c.memcached.New(c.shop, "waiting", harness.Finalizer(operatorFinalizer)))
 	c.unblockAfterwards(waiting)
 	dependent := c.dependentByLabel(waiting, "waiting")
 	c.Delete(waiting)
-	c.AwaitRecord(waiting, "waits for the operator", func(record *v1alpha1.Cleanup) bool {
-		return record.Status.Phase == v1alpha1.PhaseWaiting || record.Status.Phase == v1alpha1.PhaseHeld
-	})
+	c.AwaitEvent(waiting, "ReleaseScheduled")
 	if !c.roleCovers("sexton", "*") {
 		t.Fatal("the earlier chart has no wildcard")
 	}
 
-	t.Log("The upgrade takes the wildcard away, and its deadline ends that deletion.")
-	upgraded := append([]string{"defaults.release-after=5s"}, quickRollouts...)
-	r.upgrade(upgraded...)
+	t.Log("The upgrade takes the wildcard away, and the new pod finishes that deletion.")
+	r.upgrade(quickRollouts...)
+	c.Configure(c.memcached, "release-after", "1s")
 	c.AwaitGone(waiting, dependent)
 	if released := c.AwaitPhase(waiting, v1alpha1.PhaseFinished).Status.Totals.Released; released != 1 {
 		t.Errorf("the record shows %d releases", released)
 	}
-	if c.roleCovers("sexton", "*") || c.roleCovers(rights.RoleName, redis.Group) {
-		t.Error("Sexton has rights to a group that is not opted in")
+	for _, name := range []string{"sexton", "sexton-dependents", rights.RoleName} {
+		if c.roleCovers(name, "*") || c.roleCovers(name, redis.Group) {
+			t.Errorf("%s covers a group that is not opted in", name)
+		}
 	}
 
 	t.Log("Annotating a CRD grants its group, and opting out takes the finalizers back and then the rights.")
@@ -108,11 +110,17 @@ func TestUpgradeFromTheWildcardKeepsWorkingAndRightsFollowTheOptIn(t *testing.T)
 
 	t.Log("An upgrade and a rollback keep the granted rules.")
 	c.whileGranted(func() {
-		r.upgrade(append(upgraded, "podLabels.rollout=again")...)
+		r.upgrade(append([]string{"podLabels.rollout=again"}, quickRollouts...)...)
 		c.finishDeletion(c.memcached, "upgraded")
 		r.rollBack(2)
 		c.finishDeletion(c.memcached, "rolled-back")
 	})
+
+	t.Log("A rollback to the wildcard works too, and so does one from there.")
+	for _, revision := range []int{1, 2} {
+		r.rollBack(revision)
+		c.finishDeletion(c.memcached, "revision-"+strconv.Itoa(revision))
+	}
 
 	r.helm("uninstall", "sexton", "--wait")
 	c.expectNoTrace(append(objects, store))
