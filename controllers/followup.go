@@ -36,7 +36,6 @@ const (
 // tries again after its back-off of up to 1,000 s, and sexton.dev/needed comes off at its deadline.
 type FollowUpReconciler struct {
 	protection protect.Reader
-	role       *rights.Role
 	writer     *kube.Writer
 	clock      clock.PassiveClock
 	queue      *runningController[types.UID]
@@ -46,10 +45,9 @@ type FollowUpReconciler struct {
 }
 
 // NewFollowUpReconciler makes a FollowUpReconciler, which is a controller-runtime Runnable.
-func NewFollowUpReconciler(protection protect.Reader, role *rights.Role, clock clock.WithTicker) *FollowUpReconciler {
+func NewFollowUpReconciler(protection protect.Reader, clock clock.WithTicker) *FollowUpReconciler {
 	r := &FollowUpReconciler{
 		protection: protection,
-		role:       role,
 		writer:     kube.NewWriter(protection.Live.Clients),
 		clock:      clock,
 		open:       map[types.UID]protect.FollowUp{},
@@ -114,7 +112,11 @@ func (r *FollowUpReconciler) reread(ctx context.Context, m *object.Meta) (*objec
 
 // borrow has the leader take a stray finalizer off, which the leader does before it gives a right back.
 func (r *FollowUpReconciler) borrow(ctx context.Context, followUp protect.FollowUp) (time.Duration, error) {
-	return 0, r.role.Borrow(ctx, rights.Write, followUp.Target.Resource)
+	live, err := r.reread(ctx, followUp.Target.Meta) // Anybody can call the webhook.
+	if live == nil || link.Abandoned(live, r.protection.Live.Policies()).Finalizers == nil {
+		return 0, err
+	}
+	return 0, r.protection.Live.Role().Borrow(ctx, rights.Write, live.Resource)
 }
 
 // unmark lets an object go that its operator has deleted, and may be waiting for.
@@ -154,7 +156,9 @@ func (r *FollowUpReconciler) collect(ctx context.Context, followUp protect.Follo
 	if garbage, err := r.isGarbage(ctx, live); !garbage {
 		return 0, err
 	}
-	return 0, r.role.With(ctx, rights.Write, live.Resource, func() error { return r.writer.DeleteDependent(ctx, live) })
+	return 0, r.protection.Live.Role().With(ctx, rights.Write, live.Resource, func() error {
+		return r.writer.DeleteDependent(ctx, live)
+	})
 }
 
 // isGarbage asks what the garbage collector asks: whether every owner has gone, or waits for its dependents to go.

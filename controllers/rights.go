@@ -2,7 +2,9 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,8 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/bypass"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/rights"
 )
 
@@ -25,6 +30,8 @@ type RightsReconciler struct {
 	*shared
 	// compared is what the role was last compared with. It is nil once the role has changed.
 	compared atomic.Pointer[rights.Set]
+	// borrowed is true once borrowSwitchedOff has done its work.
+	borrowed bool
 }
 
 // A rightsRequest names a resource to give up. The zero request is for a look at the whole role.
@@ -42,11 +49,28 @@ func (r *RightsReconciler) Reconcile(ctx context.Context, request rightsRequest)
 	if compared := r.compared.Swap(&wanted); compared != nil && maps.Equal(*compared, wanted) {
 		return reconcile.Result{}, nil
 	}
-	err := r.compare(ctx, wanted)
+	err := errors.Join(r.borrowSwitchedOff(ctx), r.compare(ctx, wanted))
 	if err != nil {
 		r.compared.Store(nil)
 	}
 	return reconcile.Result{}, err
+}
+
+// borrowSwitchedOff has the marks taken back of the kinds that only --mode=off keeps from being
+// served. The role does not show those if an upgrade has both brought it and switched Sexton off.
+func (r *RightsReconciler) borrowSwitchedOff(ctx context.Context) error {
+	if r.borrowed {
+		return nil
+	}
+	var resources []*object.Resource
+	for _, p := range r.store.Policies().All() {
+		if p.Mode == config.Off && p.OptIn != v1alpha1.ModeOff && !p.Gone {
+			resources = slices.Concat(resources, []*object.Resource{p.Resource}, p.Dependents(), p.NeededResources())
+		}
+	}
+	err := r.store.Role().Borrow(ctx, rights.Write, resources...)
+	r.borrowed = err == nil
+	return err
 }
 
 func (r *RightsReconciler) compare(ctx context.Context, wanted rights.Set) error {

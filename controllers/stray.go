@@ -31,7 +31,7 @@ const (
 
 // StrayReconciler takes back the marks of Sexton's that no watch covers:
 // those of a kind that was opted out, and those that a restore from backup brings.
-// It searches where Sexton has rights. Elsewhere it takes a deletion that hangs to make Sexton borrow them.
+// It searches where Sexton has rights. Elsewhere Sexton borrows them only once a deletion hangs.
 type StrayReconciler struct {
 	*shared
 	// lastTurn is the resource that the periodic search looked at last.
@@ -111,7 +111,7 @@ func (r *StrayReconciler) sweep(ctx context.Context, request strayRequest) (unin
 	default:
 		resource = &request.neededIn
 	}
-	if r.store.Live.Withheld(ctx, resource) {
+	if r.store.Role().Withholds(ctx, resource) {
 		return uninstall.Swept{}, nil
 	}
 	return r.takeBackAbandoned(ctx, resource, selection)
@@ -131,7 +131,7 @@ func (s *shared) takeBackAbandoned(
 // It returns the wait until that is known.
 func (r *StrayReconciler) borrowForDeletedCRD(ctx context.Context, crd string) (time.Duration, error) {
 	p := r.store.Policies().Named(crd)
-	if p == nil || p.Gone || p.Deleted.IsZero() || !r.store.Live.Withheld(ctx, p.Resource) {
+	if p == nil || p.Gone || p.Deleted.IsZero() || !r.store.Role().Withholds(ctx, p.Resource) {
 		return 0, nil
 	}
 	if wait := p.Deleted.Add(strayTurn).Sub(r.clock.Now()); wait > 0 {
@@ -150,7 +150,7 @@ func (r *StrayReconciler) takeTurn(ctx context.Context) {
 	policies := r.store.Policies()
 	places := slices.DeleteFunc(unwatchedPlaces(policies), func(place strayRequest) bool {
 		p := policies.Named(place.finalizersOf)
-		return p != nil && r.store.Live.Withheld(ctx, p.Resource)
+		return p != nil && r.store.Role().Withholds(ctx, p.Resource)
 	})
 	if len(places) == 0 {
 		return

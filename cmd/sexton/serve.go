@@ -112,7 +112,7 @@ func newComponents(
 	operators := operator.New(clients, c.memory, username, o.clock)
 	protection := protect.Reader{Live: reader, Memory: c.memory, Finder: operators}
 	c.events = kube.NewEventRecorder(clients, c.store.Policies, o.namespace, o.clock)
-	c.followUps = controllers.NewFollowUpReconciler(protection, c.store.Role(), o.clock)
+	c.followUps = controllers.NewFollowUpReconciler(protection, o.clock)
 	c.webhooks = webhook.New(webhook.Sources{
 		Settings:   c.store.Settings,
 		Cache:      c.store.Cache,

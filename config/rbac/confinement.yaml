@@ -11,9 +11,14 @@ spec:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: [UPDATE, DELETE, CONNECT]}
       # All else that RBAC lets Sexton create is its own.
       - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [secrets], operations: [CREATE]}
   matchConditions:
+    # Kustomize can move Sexton to another namespace, but does not rewrite an expression.
     - name: sextons-account
-      expression: request.userInfo.username == 'system:serviceaccount:sexton-system:sexton'
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:sexton-system:sexton' ||
+        request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith(':sexton') &&
+        authorizer.group('rbac.authorization.k8s.io').resource('clusterroles').name('sexton-granted').check('escalate').allowed()
     # A dry run is how Sexton learns what others would refuse.
     - name: not-a-dry-run
       expression: "!request.?dryRun.orValue(false)"
@@ -36,10 +41,15 @@ spec:
       expression: >-
         variables.resource == 'leases.coordination.k8s.io' &&
         (request.operation == 'CREATE' ? object : oldObject).metadata.?labels[?'sexton.dev/witness'].hasValue()
+    # The next rollback would apply what stands there, with an administrator's rights.
+    - name: helmRelease
+      expression: >-
+        variables.resource == 'secrets.' && [object, oldObject].exists(secret, secret != null &&
+        (secret.metadata.?name.orValue('').startsWith('sh.helm.release.') || secret.metadata.?labels[?'owner'].orValue('') == 'helm'))
     - name: own
       expression: >-
         variables.resource == 'cleanups.sexton.dev' ||
-        variables.atHome && variables.resource in ['secrets.', 'events.', 'leases.coordination.k8s.io']
+        variables.atHome && variables.resource in ['secrets.', 'events.', 'leases.coordination.k8s.io'] && !variables.helmRelease
     # Where a dependent may be. A cluster-scoped object has no namespace that could opt in.
     - name: inReach
       expression: >-
@@ -107,7 +117,7 @@ spec:
     - message: Sexton may not exec, attach, forward a port or proxy, or write to a subresource
       reason: Forbidden
       expression: "!variables.subresource"
-    - message: Sexton may create no Lease but a witness, in a namespace that enforces
+    - message: Sexton may create no Lease but a witness, in a namespace that enforces, and no Secret of Helm's
       reason: Forbidden
       expression: request.operation != 'CREATE' || variables.own || variables.witness && variables.inReach
     - message: >-

@@ -162,8 +162,9 @@ func (l *liveSources) find(resource *object.Resource, dependent *object.Meta, ow
 		where.namespace = dependent.Namespace
 	}
 	result := l.list(where)
+	foreign := resource.Group != l.owner.Resource.Group
 	switch {
-	case apierrors.IsForbidden(result.err) && resource.Group != l.owner.Resource.Group:
+	case apierrors.IsForbidden(result.err) && foreign && !l.reader.Role().CanGrant(l.ctx, resource):
 		return nil, fmt.Errorf("%w: %w", ErrForeignKind, result.err)
 	case result.err != nil:
 		return nil, result.err

@@ -68,7 +68,11 @@ var (
 )
 
 // Remaining is what the conditions of a terminating namespace name.
-type Remaining struct{ Resources, Finalizers []string }
+type Remaining struct {
+	Resources, Finalizers []string
+	// Known is false until the namespace controller has gone through the namespace once.
+	Known bool
+}
 
 // Remaining reads a namespace live.
 func (c *Clients) Remaining(ctx context.Context, name string) (Remaining, error) {
@@ -79,6 +83,7 @@ func (c *Clients) Remaining(ctx context.Context, name string) (Remaining, error)
 	return Remaining{
 		Resources:  namesInCondition(namespace, corev1.NamespaceContentRemaining, remainingResource),
 		Finalizers: namesInCondition(namespace, corev1.NamespaceFinalizersRemaining, remainingFinalizer),
+		Known:      len(namespace.Status.Conditions) > 0,
 	}, nil
 }
 

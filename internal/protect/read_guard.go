@@ -15,6 +15,7 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
+	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -153,9 +154,12 @@ func (r Reader) judgeCRD(ctx context.Context, crd *object.Meta) (Verdict, error)
 	}
 
 	var objects []*object.Meta
-	err := r.Live.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-		objects = append(objects, m)
-		return nil
+	// The operator's app may have CRDs in other API groups too.
+	err := r.Live.Role().With(ctx, rights.Read, p.Resource, func() error {
+		return r.Live.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
+			objects = append(objects, m)
+			return nil
+		})
 	})
 	if err != nil {
 		objects = c.objectsOf(p)

@@ -15,6 +15,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/rights"
 )
 
 const (
@@ -40,7 +41,9 @@ type Teardown struct {
 	// resources are those that are still worth listing in a stage. Nothing can be
 	// created in a deleted namespace, so after the first sweep they only get fewer.
 	resources []*object.Resource
-	stage     Stage
+	// withheld are the custom resources to which Sexton has granted itself no right.
+	withheld []*object.Resource
+	stage    Stage
 	// swept is the situation in which the last complete sweep was made, and nextSweep spaces the sweeps out.
 	swept     *situation
 	nextSweep time.Time
@@ -128,18 +131,13 @@ func (r Reader) podsRemain(ctx context.Context, namespace string) (bool, error) 
 
 // sweep deletes by name what the rule lets go, and counts the objects that still have an operator's finalizer.
 func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now situation) error {
-	var errs []error
+	complete, err := t.chooseResources(ctx, c, hold.Stage)
+	errs := []error{err}
 	finalized := 0
 	unblocks := now.stalled && c.mayUnblock(hold)
-	if t.stage != hold.Stage {
-		t.stage = hold.Stage
-		t.resources = filter(c.Policies.Sweepable(), func(r *object.Resource) bool {
-			return r.Namespaced && !t.reader.Live.Withheld(ctx, r)
-		})
-	}
 	t.resources = slices.DeleteFunc(t.resources, func(resource *object.Resource) bool {
 		worthListing := false
-		err := t.reader.Live.Each(ctx, resource, t.name, metav1.ListOptions{}, func(m *object.Meta) error {
+		err := t.each(ctx, resource, func(m *object.Meta) error {
 			if hold.Stage == HoldsAll && !HasOperatorFinalizer(m) && !hold.mayBlockCleanup(m) {
 				return nil
 			}
@@ -160,7 +158,7 @@ func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now
 	// The longer a sweep takes, and the longer the namespace has waited, the less often one is made.
 	clock := t.reader.Live.Clock
 	t.nextSweep = clock.Now().Add(max(poll, 2*clock.Since(c.Now), clock.Since(t.progress)/10))
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(errs...); err != nil || !complete {
 		t.swept = nil
 		return err
 	}
@@ -170,6 +168,31 @@ func (t *Teardown) sweep(ctx context.Context, c Cluster, hold NamespaceHold, now
 	t.finalized = finalized
 	t.swept = &now
 	return nil
+}
+
+// chooseResources says what to list, and reports whether that is all that may hold a clean-up. Sexton borrows
+// a withheld resource only once the namespace's conditions show that its objects are waiting for something.
+func (t *Teardown) chooseResources(ctx context.Context, c Cluster, stage Stage) (complete bool, err error) {
+	if t.stage != stage {
+		t.stage = stage
+		namespaced := filter(c.Policies.Sweepable(), func(r *object.Resource) bool { return r.Namespaced })
+		t.withheld = filter(namespaced, func(r *object.Resource) bool { return t.reader.Live.Role().Withholds(ctx, r) })
+		t.resources = filter(namespaced, func(r *object.Resource) bool { return !slices.Contains(t.withheld, r) })
+	}
+	if len(t.withheld) == 0 {
+		return true, nil
+	}
+	remaining, err := t.reader.Live.Clients.Remaining(ctx, t.name)
+	remains := func(r *object.Resource) bool { return slices.Contains(remaining.Resources, r.String()) }
+	t.resources = append(t.resources, filter(t.withheld, remains)...)
+	t.withheld = slices.DeleteFunc(t.withheld, remains)
+	return remaining.Known, err
+}
+
+func (t *Teardown) each(ctx context.Context, resource *object.Resource, visit func(*object.Meta) error) error {
+	return t.reader.Live.Role().With(ctx, rights.Write, resource, func() error {
+		return t.reader.Live.Each(ctx, resource, t.name, metav1.ListOptions{}, visit)
+	})
 }
 
 // isUnlistable reports whether a list would fail again. Kubernetes empties such a resource later, if it can.

@@ -66,18 +66,29 @@ func (r *Role) read(ctx context.Context) (*rbacv1.ClusterRole, Set, error) {
 	return role, granted, nil
 }
 
-// Withholds reports whether Sexton could grant itself a resource, and has not. In doubt it is false.
-func (r *Role) Withholds(ctx context.Context, resource *object.Resource) bool {
+// CanGrant reports whether Sexton can grant itself a resource. In doubt it is true.
+func (r *Role) CanGrant(ctx context.Context, resource *object.Resource) bool {
 	if r == nil || !Grantable(r.policies(), resource) {
 		return false
 	}
-	if r.seen.Load() == nil {
-		if _, err := r.Read(ctx); err != nil {
-			return false
-		}
+	granted, err := r.lastSeen(ctx)
+	return granted != nil || err != nil
+}
+
+// Withholds reports whether Sexton can grant itself a resource, and has not. In doubt it is false.
+func (r *Role) Withholds(ctx context.Context, resource *object.Resource) bool {
+	if !r.CanGrant(ctx, resource) {
+		return false
 	}
-	granted := *r.seen.Load()
-	return granted != nil && granted[resource.GVR().GroupResource()] == None
+	granted, err := r.lastSeen(ctx)
+	return err == nil && granted[resource.GVR().GroupResource()] == None
+}
+
+func (r *Role) lastSeen(ctx context.Context) (Set, error) {
+	if seen := r.seen.Load(); seen != nil {
+		return *seen, nil
+	}
+	return r.Read(ctx)
 }
 
 // Grant adds rights to the role, if that exists. If it shares a write with other callers, only one gets the error.
@@ -162,7 +173,7 @@ func (r *Role) With(ctx context.Context, access Access, resource *object.Resourc
 		if err := r.Borrow(ctx, access, resource); err != nil {
 			return err
 		}
-		if seen := r.seen.Load(); seen != nil && *seen == nil {
+		if !r.CanGrant(ctx, resource) {
 			return err // There is no role to fill.
 		}
 		select {

@@ -116,10 +116,8 @@ func (r *Reader) Each(
 	return nil
 }
 
-// Withheld reports whether Sexton has not granted itself a resource, so that a list would be refused.
-func (r *Reader) Withheld(ctx context.Context, resource *object.Resource) bool {
-	return r.Cache.role.Withholds(ctx, resource)
-}
+// Role is nil unless the clients are Sexton's own.
+func (r *Reader) Role() *rights.Role { return r.Cache.role }
 
 // PoliciesIn returns the settings with one namespace read again, since a cache
 // may not yet know of a namespace or of its label.

@@ -39,7 +39,7 @@ func NewGranting(clients *kube.Clients, options config.Options, clock clock.Cloc
 }
 
 // Role is nil unless NewGranting made the Store.
-func (s *Store) Role() *rights.Role { return s.Cache.role }
+func (s *Store) Role() *rights.Role { return s.Live.Role() }
 
 // Policies returns the settings that are in force.
 func (s *Store) Policies() *config.Set { return s.Settings.Policies() }

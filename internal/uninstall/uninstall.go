@@ -50,6 +50,8 @@ type uninstaller struct {
 	writer    *bypass.Writer
 	// incomplete is true once something had to be left for good.
 	incomplete bool
+	// unsearched counts the resources that Sexton has no right to, and no reason to have marked.
+	unsearched int
 }
 
 // Run uninstalls. Records stay. It reports its progress, and each resource that
@@ -85,6 +87,10 @@ func Run(ctx context.Context, clients *kube.Clients, clock clock.Clock, in Insta
 		}
 	}
 
+	if u.unsearched > 0 {
+		report(fmt.Sprintf("Sexton has no right to %d other resources. If extra-dependents has named one of those, "+
+			"take the links off with your own rights: kubectl sexton uninstall", u.unsearched))
+	}
 	if warning := Unresolved(ctx, clients, in.Namespace); warning != "" {
 		report("Warning: " + warning)
 	}
@@ -149,6 +155,7 @@ func (u *uninstaller) sweep(ctx context.Context, resource *object.Resource) erro
 		}
 		switch {
 		case u.store.Role() != nil && swept.Seen == 0 && kube.IsMissingRight(err) && !u.mayBeMarked(resource):
+			u.unsearched++
 			return nil
 		case swept.Seen == 0 && u.outOfReach(ctx, resource, err):
 			u.incomplete = true

@@ -73,7 +73,8 @@ func TestValuesNarrowAndWidenTheRights(t *testing.T) {
 		"{extraResources: [" + clusterRoles + ", nodes]}": {
 			true, []string{"delete " + clusterRoles, "delete nodes", "list secrets"}, nil,
 		},
-		"{secrets: false}":                  {true, []string{"delete configmaps"}, []string{"get secrets", "list secrets"}},
+		"{secrets: false}": {true, []string{"delete configmaps"}, []string{"get secrets", "list secrets"}},
+
 		`{secrets: false, apiGroups: [""]}`: {false, []string{"delete configmaps"}, []string{"get secrets"}},
 		"{apiGroups: [cache.example.com]}": {
 			false,
@@ -90,7 +91,9 @@ func TestValuesNarrowAndWidenTheRights(t *testing.T) {
 	} {
 		m := render(t, "rbac: "+values)
 		rules := clusterRules(t, m)
-		escalates := slices.ContainsFunc(rules, func(r rbacv1.PolicyRule) bool { return slices.Contains(r.Verbs, "escalate") })
+		escalates := slices.ContainsFunc(rules, func(r rbacv1.PolicyRule) bool {
+			return slices.Contains(r.Verbs, "escalate")
+		})
 		if hasRole := m["ClusterRole/"+rights.RoleName] != nil; hasRole != want.selfGrants || escalates != hasRole {
 			t.Errorf("%s: the role to fill exists: %t; Sexton may escalate: %t", values, hasRole, escalates)
 		}
@@ -113,10 +116,13 @@ func TestPolicyForAutopilotCoversAllThatSextonWritesAndNothingThatAutopilotForbi
 		if strings.Contains(strings.Join(slices.Concat(rule.APIGroups, rule.Resources), ""), "*") {
 			t.Errorf("%+v has a wildcard", rule)
 		}
-		covered = append(covered, rbacv1.PolicyRule{Verbs: []string{"*"}, APIGroups: rule.APIGroups, Resources: rule.Resources})
+		covered = append(covered, rbacv1.PolicyRule{
+			Verbs: []string{"*"}, APIGroups: rule.APIGroups, Resources: rule.Resources,
+		})
 	}
 	for _, forbidden := range []string{
-		"nodes", "persistentvolumes", "certificatesigningrequests.certificates.k8s.io", "tokenreviews.authentication.k8s.io",
+		"nodes", "persistentvolumes",
+		"certificatesigningrequests.certificates.k8s.io", "tokenreviews.authentication.k8s.io",
 	} {
 		if allows(covered, "patch", forbidden) {
 			t.Errorf("the policy covers %s", forbidden)

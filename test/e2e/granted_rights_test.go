@@ -98,6 +98,14 @@ func TestRightsFollowTheOptIn(t *testing.T) {
 		t.Errorf("a right that was about to be granted drew the Event %s", events[0].Note)
 	}
 
+	t.Log("An upgrade that brings the empty role and switches Sexton off takes the finalizers back too.")
+	s.Sexton.Kill()
+	held := s.owner("held", harness.Finalizer(v1alpha1.Finalizer))
+	s.Patch(grantedRole(), `{"rules": null}`)
+	s.Sexton.Start("--mode=off")
+	s.awaitFreeOfSexton(held)
+	awaitNoRightTo(t, s.Env, s.memcached)
+
 	t.Log("The uninstall reaches every custom resource, and leaves the role empty.")
 	restored := s.Create(stores.New(s.namespace, "restored", harness.Finalizer(v1alpha1.Finalizer)))
 	s.Sexton.Kill()
@@ -106,6 +114,56 @@ func TestRightsFollowTheOptIn(t *testing.T) {
 	if rules := s.Get(grantedRole()).Object["rules"]; rules != nil || strings.Contains(output, "Skipped") {
 		t.Errorf("the role still has %v, and the uninstall said:\n%s", rules, output)
 	}
+}
+
+func TestNothingIsReleasedWhileSextonCannotBorrowTheOwnerOfAPassword(t *testing.T) {
+	s := openShop(harness.Private(t), releaseAtOnce)
+	vaults := s.Kind("Vault", harness.InGroup("vault.example.com"), harness.NotOptedIn())
+	s.startSexton()
+	cache := s.finalizedOwner("cache")
+	s.Create(harness.Claim(s.namespace, "data", harness.OwnedBy(cache)))
+	vault := s.Create(vaults.New(s.namespace, "vault", harness.OwnedBy(cache)))
+	password := s.Create(harness.Secret(s.namespace, "password", harness.OwnedBy(vault)))
+	backend, _ := s.DenyingBackend("roles are frozen")
+	webhook := harness.Webhook(s.memcached, backend)
+	webhook.Rules[0].Rule = coreRule("clusterroles")
+	webhook.Rules[0].APIGroups = []string{rbacv1.GroupName}
+	configuration := s.Validating(webhook)
+	s.AwaitRefusal(grantedRole())
+
+	s.Delete(cache)
+
+	s.awaitBlocker(t, cache, v1alpha1.BlockedWebhookDenied, webhook.Name)
+	s.Delete(configuration)
+	s.Patch(cache, `{"metadata": {"labels": {"touched": "true"}}}`)
+	s.AwaitGone(cache)
+	s.expectKept(t, cache, password)
+}
+
+// The plane is private, because Sexton holds every custom resource while any opted-in CRD is being deleted.
+func TestTeardownWaitsForACleanUpInAGroupToWhichSextonHasNoRight(t *testing.T) {
+	env := harness.Private(t)
+	databases := env.Kind("Memcached")
+	zones := env.Kind("Zone", harness.InGroup("dns.example.com"), harness.NotOptedIn())
+	env.Sexton.Start()
+	env.AwaitKind(databases)
+	c := newCloudTeam(t, env, databases, "team", "")
+	db := c.Provision("db")
+	dns := env.Account(c.namespace.GetName(), "dns-operator").Deploy().Cloud(zones, c.namespace.GetName())
+	dns.Freeze()
+	dns.Provision("zone")
+
+	env.Delete(c.namespace)
+
+	env.AwaitGone(db)
+	env.Eventually("Sexton has borrowed the other group", func() bool { return sextonMay(t, env, "list", zones) })
+	env.Consistently(harness.Quiet, "the pods stay", func() bool { return standing(env, c.operator.Pod) })
+	dns.Thaw()
+	c.expectCleanEnd()
+	if leaked := dns.Databases(); len(leaked) > 0 {
+		t.Errorf("these zones have leaked: %v", leaked)
+	}
+	awaitNoRightTo(t, env, zones)
 }
 
 // renderChart returns the objects of one of the chart's templates under some values.

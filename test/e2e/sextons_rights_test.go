@@ -149,6 +149,24 @@ func TestStolenTokenCannotWidenItsRights(t *testing.T) {
 		}
 	}
 
+	helmsOwn := env.Create(harness.Secret(harness.SystemNamespace, "sh.helm.release.v1.sexton.v1"))
+	k.refused("change nothing outside metadata", map[string]error{
+		"a Helm release": k.patch(helmsOwn, `{"stringData": {"release": "forged"}}`),
+	})
+	forged := harness.Secret(harness.SystemNamespace, "forged", harness.Label("owner", "helm"))
+	k.refused("create no", map[string]error{
+		"a Helm release": k.Create(ctx, forged),
+	})
+
+	// As a kustomize overlay with another namespace has it.
+	moved := env.Account(shop, "sexton")
+	escalate := harness.Rights(rbacv1.GroupName, "clusterroles", "escalate", "patch")
+	escalate.ResourceNames = []string{rights.RoleName}
+	moved.Grant("", escalate)
+	token{t, moved.API}.refused("grant itself no built-in", map[string]error{
+		"in another namespace": token{t, moved.API}.grant("", "nodes", "get"),
+	})
+
 	// Whoever names whole groups in the chart's values has only the policy between the token and a subresource.
 	useRights(t, env, "rbac.apiGroups={*}")
 	k.refused("not exec", k.subresources(env, web))
@@ -304,7 +322,8 @@ func TestAuditNeedsNoWriteAndNarrowRightsRaiseNoAlert(t *testing.T) {
 	s := openShop(harness.Private(t), childrenByName,
 		releaseAfterGone("1s"), harness.Set("extra-dependents", "ingresses"))
 	hidden := s.Kind("Vault", harness.InGroup("hidden.example.com"))
-	useRights(t, s.Env, "mode=audit", "rbac.readOnly=true", "rbac.apiGroups[0]=", "rbac.apiGroups[1]="+s.memcached.Group)
+	useRights(t, s.Env, "mode=audit", "rbac.readOnly=true",
+		"rbac.apiGroups[0]=", "rbac.apiGroups[1]="+s.memcached.Group)
 	const declared = "vpn.example.com/exposed"
 	s.Sexton.Config = "operators: {vpn: {operator: vpn/uninstalled, operator-finalizers: " + declared +
 		", release-after-gone: 1s}}"

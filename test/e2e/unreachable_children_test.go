@@ -60,7 +60,7 @@ func (s memcachedShop) clusterRoleOf(owner *harness.Object, edits ...harness.Edi
 	return s.operator.Create(harness.Build(role, "", s.Unique(owner.GetName()), edits...))
 }
 
-// grantingClusterRoles lets Sexton write the ClusterRoles of some owners, as an administrator must for such a dependent.
+// grantingClusterRoles lets Sexton write the ClusterRoles of some owners, as rbac.extraResources would.
 func grantingClusterRoles(open func(*testing.T) *harness.Env, owners ...string) func(*testing.T) *harness.Env {
 	return func(t *testing.T) *harness.Env {
 		env := open(t)
