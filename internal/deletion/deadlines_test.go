@@ -158,7 +158,7 @@ func limitedDeletion() *scenario {
 }
 
 func TestLimitHasRoomOnceEnoughOthersHaveStoppedCounting(t *testing.T) {
-	until := func(minutes time.Duration) time.Time { return start.Add(minutes * time.Minute) }
+	until := func(minutes int) time.Time { return start.Add(time.Duration(minutes) * time.Minute) }
 	counted := deletion.Counted{
 		"old": {Namespace: "shop", Until: start},
 		"a":   {Namespace: "shop", Until: until(1)},

@@ -18,9 +18,7 @@ import (
 // planRecord plans to store the status, if the deletion has a record and that is out of date.
 // Before a release it always does, since only that proves that the record exists.
 func (p *planner) planRecord() {
-	// Writes that may fail without holding Sexton's finalizer must leave a trace to come back by.
-	unproven := p.unconditional && len(p.toDependents) > 0 && slices.ContainsFunc(p.ending, removesLastMarker)
-	p.onRecord = p.onRecord || p.Stored != nil || unproven
+	p.onRecord = p.onRecord || p.Stored != nil || p.needsTrace()
 	if !p.onRecord || p.Backoff.unrecorded && p.backingOff(p.now) {
 		return
 	}
@@ -49,6 +47,12 @@ func (p *planner) planRecord() {
 		write.Redact = []redact.Path{{"*"}}
 	}
 	p.records = []Write{write}
+}
+
+// needsTrace reports whether the plan has writes that may fail without holding
+// Sexton's finalizer, so that only a record would bring Sexton back to them.
+func (p *planner) needsTrace() bool {
+	return p.unconditional && len(p.toDependents) > 0 && slices.ContainsFunc(p.ending, removesLastMarker)
 }
 
 // hasRoomForRecord reports whether the namespace may have one more open record, for this plan. The record of a

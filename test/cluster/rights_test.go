@@ -20,7 +20,7 @@ func (c *cluster) scrapeAs(account string, env ...corev1.EnvVar) string {
 	must(c.t, c.API.Get(c.t.Context(), client.ObjectKey{Namespace: system, Name: "sexton-metrics"}, &service))
 	container := imitation("prometheus",
 		"https://"+net.JoinHostPort(service.Spec.ClusterIP, "8443")+"/metrics", "sexton."+system+".svc")
-	container.Env = append(env, corev1.EnvVar{Name: "CA", Value: string(c.authorityIn("sexton-ca"))})
+	container.Env = append([]corev1.EnvVar{{Name: "CA", Value: string(c.authorityIn("sexton-ca"))}}, env...)
 	c.Account(c.shop, account)
 	c.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
 		ServiceAccountName: account,

@@ -37,12 +37,12 @@ func TestPluginKnowsSextonsAccountAndRights(t *testing.T) {
 }
 
 // runPodAs makes a ready pod of Sexton's account in a namespace.
-func runPodAs(env *harness.Env, home string) *harness.Object {
+func runPodAs(env *harness.Env, home string) {
 	pod := env.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
 		ServiceAccountName: "sexton",
 		Containers:         []corev1.Container{{Name: "sexton", Image: "sexton"}},
 	}}, home, "sexton"))
-	return env.SetStatus(pod, map[string]any{
+	env.SetStatus(pod, map[string]any{
 		"phase":      corev1.PodRunning,
 		"conditions": []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
 	})
