@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"regexp"
 	"strings"
@@ -24,6 +25,8 @@ type journal struct {
 	read     int64
 	// latest has a revision for each scope and watch. The scope "" is everybody's.
 	latest map[string]versions
+	// marks has the scope of each key that does not show it, since a deletion has no content that would.
+	marks map[string]string
 }
 
 // versions has a resourceVersion for each value of the label `resource` in sexton_watch_resource_version.
@@ -31,7 +34,7 @@ type versions map[string]int64
 
 // newJournal leaves out the writes up to a revision.
 func newJournal(revision int64) *journal {
-	return &journal{read: revision, latest: map[string]versions{}}
+	return &journal{read: revision, latest: map[string]versions{}, marks: map[string]string{}}
 }
 
 // of brings the journal up to the present, and returns what bears on a scope.
@@ -63,14 +66,19 @@ func (j *journal) of(ctx context.Context, plane *controlplane.ControlPlane, scop
 }
 
 func (j *journal) note(change controlplane.Change) {
+	j.read = change.Revision
+	// A manifest calls for no work, and shows no scope. Other tests' releases would keep everybody from catching up.
+	if strings.HasPrefix(change.Key, "secrets/"+SystemNamespace+"/") {
+		return
+	}
 	mark := scopeMark.FindString(change.Key)
 	if mark == "" {
-		mark = string(scopeMark.Find(change.Stored))
+		mark = cmp.Or(string(scopeMark.Find(change.Stored)), j.marks[change.Key])
+		j.marks[change.Key] = mark
 	}
 	if j.latest[mark] == nil {
 		j.latest[mark] = versions{}
 	}
-	j.read = change.Revision
 	resource := resourceOf(change.Key)
 	j.latest[mark][resource] = change.Revision
 	if resource == "leases" && bytes.Contains(change.Stored, []byte(v1alpha1.WitnessKey)) {
