@@ -2,7 +2,6 @@ package harness
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"regexp"
 	"strings"
@@ -25,8 +24,6 @@ type journal struct {
 	read     int64
 	// latest has a revision for each scope and watch. The scope "" is everybody's.
 	latest map[string]versions
-	// marks has the scope of each key that does not show it, since a deletion has no content that would.
-	marks map[string]string
 }
 
 // versions has a resourceVersion for each value of the label `resource` in sexton_watch_resource_version.
@@ -34,7 +31,7 @@ type versions map[string]int64
 
 // newJournal leaves out the writes up to a revision.
 func newJournal(revision int64) *journal {
-	return &journal{read: revision, latest: map[string]versions{}, marks: map[string]string{}}
+	return &journal{read: revision, latest: map[string]versions{}}
 }
 
 // of brings the journal up to the present, and returns what bears on a scope.
@@ -73,8 +70,7 @@ func (j *journal) note(change controlplane.Change) {
 	}
 	mark := scopeMark.FindString(change.Key)
 	if mark == "" {
-		mark = cmp.Or(string(scopeMark.Find(change.Stored)), j.marks[change.Key])
-		j.marks[change.Key] = mark
+		mark = string(scopeMark.Find(change.Stored))
 	}
 	if j.latest[mark] == nil {
 		j.latest[mark] = versions{}
