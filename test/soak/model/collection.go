@@ -47,7 +47,7 @@ func (w *World) decide(d *Dependent, o *Owner) {
 			d.unsure = d.Link != nil
 			d.Link = nil
 		}
-	case o.mayHaveMissed(d) && !d.references(o), o.hurried && d.linkedByLabel(o):
+	case (o.mayHaveMissed(d) || o.hurried) && !d.references(o):
 		w.leaveOpen(d, o)
 	case namesake != o && namesake.Life != Deleted:
 		// The new owner may be using it, so the link waits for that one.
