@@ -180,10 +180,16 @@ func (c Cluster) inDoubt(held bool) bool {
 // Hold is the stage that a replica applies: what its own caches call for, or else what the leader has marked.
 func (c Cluster) Hold(namespace config.Namespace) NamespaceHold {
 	last := c.lastDeadline(namespace)
-	if c.Now.Before(last) && c.inDoubt(namespace.Teardown != "") {
-		return HoldInDoubt(namespace, last)
+	// Asked first, so that the answer holds for the owners that are found next.
+	inDoubt := c.Now.Before(last) && c.inDoubt(namespace.Teardown != "")
+	inside := c.awaited(namespace, c.cleanupsIn(namespace), true)
+	if inDoubt {
+		hold := HoldInDoubt(namespace, last)
+		// The refusal still names the kinds that are known to be awaited.
+		hold.Message = newHold(namespace, HoldsAll, last, inside).Message
+		return hold
 	}
-	if inside := c.awaited(namespace, c.cleanupsIn(namespace), true); len(inside) > 0 {
+	if len(inside) > 0 {
 		return holdFor(namespace, HoldsAll, inside)
 	}
 
