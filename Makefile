@@ -37,9 +37,10 @@ generate: $(CONTROLLER_GEN) ## Write the deep-copy methods, the CRD and the RBAC
 	$(CONTROLLER_GEN) rbac:roleName=sexton paths=./controllers/... output:rbac:dir=config/rbac
 	$(MAKE) --no-print-directory chart-files
 
+# A cache that checkouts share would answer with the findings and the paths of another one.
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags=cluster,promtool ./...
-	$(GOLANGCI_LINT) run
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' $(GOLANGCI_LINT) run
 
 test: build build-race tools ## Run every test, some of them with the race detector in Sexton
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-code test-behaviour
