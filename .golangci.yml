@@ -88,7 +88,7 @@ linters:
             - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
             - "!**/internal/record/{client,client_restore}.go"
             - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,parts}.go"
-            - "!**/internal/registration/register.go"
+            - "!**/internal/registration/{register,probe}.go"
             - "!**/internal/rights/role.go"
             - "!**/internal/plugin/*/{command,read_,write_}*.go"
             - "!$test"

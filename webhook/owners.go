@@ -22,7 +22,7 @@ func (h ownersHandler) Handle(ctx context.Context, req admission.Request) admiss
 	if err != nil {
 		return failed(err)
 	}
-	p := w.policies.Kind(w.object.Resource.GroupKind())
+	p := w.policies.KindIn(w.object.Resource.GroupKind(), req.Namespace)
 	// Sexton could never take its finalizer off a kind that it may not watch.
 	if p == nil || h.Cache.Forbidden(p.Resource.GroupKind()) {
 		return admission.Allowed("")

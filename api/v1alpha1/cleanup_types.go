@@ -19,6 +19,7 @@ import (
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.status.mode`
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Operator",type=string,JSONPath=`.status.finalizers[0].operatorState`
+// +kubebuilder:printcolumn:name="Due",type=string,JSONPath=`.status.releaseAt`
 // +kubebuilder:printcolumn:name="Released",type=integer,JSONPath=`.status.totals.released`
 // +kubebuilder:printcolumn:name="Deleted",type=integer,JSONPath=`.status.totals.deleted`,priority=1
 // +kubebuilder:printcolumn:name="Left",type=integer,JSONPath=`.status.totals.left`
@@ -133,10 +134,13 @@ type CleanupStatus struct {
 	// message says the same for people, with the next step.
 	// +optional
 	Message string `json:"message,omitempty"`
+	// releaseAt is when Sexton next releases a finalizer, if nothing changes. It is absent if no release is coming.
+	// +optional
+	ReleaseAt *metav1.Time `json:"releaseAt,omitempty"`
 	// propagation is Cascade or Orphan, or empty if that cannot be known.
 	// +optional
 	Propagation Propagation `json:"propagation,omitempty"`
-	// paused is true if the owner carried a pause mark when it was last seen.
+	// paused is true if the owner was paused when it was last seen.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 	// finalizers has an entry for each finalizer of somebody else's that was seen on the owner.

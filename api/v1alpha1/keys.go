@@ -9,7 +9,8 @@ const Finalizer = Prefix + "cleanup"
 // NeededFinalizer holds an object that an owner's clean-up reads, until the clean-up has run.
 const NeededFinalizer = Prefix + "needed"
 
-// FieldManager is the field manager of every write that Sexton makes.
+// FieldManager is the field manager of every write that Sexton makes, and of every mark that it suggests.
+// Flux takes away the marks of kubectl's own field managers.
 const FieldManager = "sexton"
 
 // ModeKey opts in: a label on a Namespace, an annotation on a CRD.
@@ -60,7 +61,8 @@ const (
 
 // Annotations that people put on single objects.
 const (
-	// PausedKey on an owner stops collection and release.
+	// PausedKey on an owner stops collection and release. On a Namespace or a CRD it does so for each owner there,
+	// and on Sexton's own CRD for all.
 	PausedKey = Prefix + "paused"
 	// KeepKey on a dependent spares it.
 	KeepKey = Prefix + "keep"

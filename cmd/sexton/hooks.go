@@ -4,17 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/kube"
+	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/internal/uninstall"
 )
@@ -66,45 +63,27 @@ func newCheckCommand(o *options) *cobra.Command {
 	return command
 }
 
-// checkWebhooks creates a Cleanup as a dry run, until a warning has come back from each webhook configuration.
+// checkWebhooks probes until each webhook configuration has answered.
 func checkWebhooks(ctx context.Context, o *options, timeout time.Duration) error {
 	config, err := o.restConfig(noRateLimit)
 	if err != nil {
 		return err
 	}
-	unheard := unheardWarnings{
-		registration.MutatingReached:   kube.MutatingWebhooks.Kind + " " + o.webhookConfiguration,
-		registration.ValidatingReached: kube.ValidatingWebhooks.Kind + " " + o.webhookConfiguration,
+	var unreached []*object.Resource
+	var probeErr error
+	// The timeout does not cut a request short, which would lose the answer of the webhook that works.
+	probe := func(context.Context) (bool, error) {
+		unreached, probeErr = registration.Probe(ctx, config, o.clock.Now())
+		return len(unreached) == 0, nil
 	}
-	config.WarningHandler = unheard
-	clients, err := kube.New(config)
-	if err != nil {
-		return err
-	}
-
-	// Only a valid object gets as far as the validating webhooks.
-	record := &v1alpha1.Cleanup{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "check-"},
-		Spec:       v1alpha1.CleanupSpec{DeletedAt: metav1.NewTime(o.clock.Now())},
-	}
-	var createErr error
-	// The timeout does not cut a request short, which would lose the warning of the webhook that did answer.
-	dryRun := func(context.Context) (bool, error) {
-		_, createErr = clients.Records.Create(ctx, record, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		return len(unheard) == 0, nil
-	}
-	if wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, dryRun) == nil {
+	if wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, probe) == nil {
 		return nil
 	}
-	unreachable := fmt.Errorf("the API server does not reach the webhooks of %s: check the configuration, "+
-		"Sexton's pods, and any firewall or NetworkPolicy between the control plane and their port",
-		strings.Join(slices.Sorted(maps.Values(unheard)), " and "))
-	return errors.Join(unreachable, createErr)
-}
-
-// unheardWarnings has each webhook configuration that has yet to answer, by the warning with which it would.
-type unheardWarnings map[string]string
-
-func (u unheardWarnings) HandleWarningHeader(_ int, _, text string) {
-	maps.DeleteFunc(u, func(warning, _ string) bool { return strings.HasSuffix(text, warning) })
+	var names []string
+	for _, resource := range unreached {
+		names = append(names, resource.Kind+" "+o.webhookConfiguration)
+	}
+	unreachable := fmt.Errorf("the API server does not reach the webhooks of %s: %s",
+		strings.Join(names, " and "), registration.UnreachedAdvice)
+	return errors.Join(unreachable, probeErr)
 }

@@ -59,8 +59,19 @@ func newCommand() *cobra.Command {
 	command.PersistentFlags().AddGoFlagSet(zapFlags)
 	o.bindShared(command.PersistentFlags())
 	o.bind(command.Flags())
-	command.AddCommand(newUninstallCommand(&o), newCheckCommand(&o))
+	command.AddCommand(newUninstallCommand(&o), newCheckCommand(&o), newVersionCommand())
 	return command
+}
+
+func newVersionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Show the version",
+		Args:  cobra.NoArgs,
+		Run: func(command *cobra.Command, _ []string) {
+			fmt.Fprintln(command.OutOrStdout(), "sexton version", version.String())
+		},
+	}
 }
 
 // quietStacks keeps stack traces out of ordinary errors, which name their cause, unless a flag asks for them.

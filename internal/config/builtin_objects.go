@@ -38,6 +38,9 @@ func (s *Set) findFinalizerOwners() []*Policy {
 // HasFinalizerOwners reports whether any operator-finalizers is in force.
 func (s *Set) HasFinalizerOwners() bool { return len(s.finalizerOwners) > 0 }
 
+// HasOperatorsWithoutKind reports whether the configuration file has any entry under operators.
+func (s *Set) HasOperatorsWithoutKind() bool { return len(s.options.File.operators) > 0 }
+
 // IsOperatorFinalizer reports whether some operator-finalizers names a finalizer.
 func (s *Set) IsOperatorFinalizer(finalizer string) bool {
 	return slices.ContainsFunc(s.finalizerOwners, func(p *Policy) bool { return p.ownsFinalizer(finalizer) })
@@ -93,6 +96,7 @@ func (s *Set) BuiltInPolicy(m *object.Meta, finalizers []string, owners []*objec
 	}
 
 	namespace := s.Namespace(m.Namespace)
+	p.Pause = max(s.pauseOf(p.Definition), defaults.In(namespace).Pause)
 	for _, name := range finalizers {
 		finalizerOwners := s.ownersOfFinalizer(name, namespace)
 		if len(finalizerOwners) == 0 {
@@ -149,6 +153,9 @@ func (p *Policy) inheritLimits(other *Policy) {
 		return
 	}
 	p.Mode = min(p.Mode, other.Mode)
+	if other.Pause == KindPaused {
+		p.HoldReason = cmp.Or(p.HoldReason, other.Name()+" is paused")
+	}
 	p.ReleaseAfterGone = max(p.ReleaseAfterGone, other.ReleaseAfterGone)
 	p.Errors = append(p.Errors, other.Errors...)
 }

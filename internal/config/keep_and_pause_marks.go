@@ -79,30 +79,39 @@ func KeepMark(m *object.Meta) (string, bool) { return findMark(m, v1alpha1.KeepK
 func PauseMark(m *object.Meta) (string, bool) { return findMark(m, v1alpha1.PausedKey, pauseMarks) }
 
 // PauseMark returns what pauses an owner of the kind, if anything does. Any UnknownKey pauses an owner.
+// The policy must be the one In the owner's namespace.
 func (p *Policy) PauseMark(owner *object.Meta) (string, bool) {
 	if unknown, found := p.UnknownKeyOn(owner); found {
 		return unknown.String(), true
 	}
-	return PauseMark(owner)
+	if key, marked := PauseMark(owner); marked || p.Pause == NotPaused {
+		return key, marked
+	}
+	return p.Pause.String(), true
+}
+
+// OtherToolsPause returns the key with which another tool asks for the object to be left alone, if one does.
+func OtherToolsPause(m *object.Meta) (string, bool) { return firstOn(m, pauseMarks) }
+
+func firstOn(m *object.Meta, marks []mark) (string, bool) {
+	for _, candidate := range marks {
+		if candidate.on(m) {
+			return candidate.key, true
+		}
+	}
+	return "", false
 }
 
 // findMark looks for Sexton's own key, and then for other tools' marks.
 // An UnknownKey counts as both a keep and a pause, since nothing shows which was meant.
 func findMark(m *object.Meta, own string, others []mark) (string, bool) {
 	for _, candidate := range []mark{{key: own}, {key: own, label: true}} {
-		value, set := candidate.value(m)
-		if !set {
-			continue
-		}
-		// Whoever mistypes the value still meant to protect something.
-		if on, err := parseBool(value); on || err != nil {
+		if value, set := candidate.value(m); set && isOn(value) {
 			return own, true
 		}
 	}
-	for _, candidate := range others {
-		if candidate.on(m) {
-			return candidate.key, true
-		}
+	if key, found := firstOn(m, others); found {
+		return key, true
 	}
 	unknown, found := UnknownKeyOn(m)
 	return unknown.Key, found

@@ -20,6 +20,10 @@ type Namespace struct {
 	Name string
 	UID  types.UID
 	Mode Mode
+	// Labelled is true if it has the label sexton.dev/mode, even as off.
+	Labelled bool
+	// Paused is true if its annotation pauses every owner in it.
+	Paused bool
 	// Problem is what is wrong with its labels and annotations.
 	Problem string
 	// Deleted is when its deletion began, and Gone is true once it has finished.
@@ -38,6 +42,7 @@ func NamespaceOf(from metav1.Object) Namespace {
 	namespace := Namespace{
 		Name:     from.GetName(),
 		UID:      from.GetUID(),
+		Paused:   AsksForPause(from.GetAnnotations()),
 		Teardown: from.GetAnnotations()[v1alpha1.TeardownKey],
 		App:      GoesWithApp(Trim(&object.Resource{Kind: "Namespace"}, from)),
 	}
@@ -50,6 +55,7 @@ func NamespaceOf(from metav1.Object) Namespace {
 	}
 	if value, set := from.GetLabels()[v1alpha1.ModeKey]; set {
 		mode, err := ParseMode(value)
+		namespace.Labelled = true
 		namespace.Mode = modeOf(mode)
 		if err != nil {
 			namespace.Mode = Misconfigured
@@ -95,10 +101,13 @@ func (s *Set) KindIn(kind schema.GroupKind, namespace string) *Policy {
 // kind, so a namespace cannot change a deadline that the kind sets to never, turn release-finalizers back
 // on, or outlive its own deletion for longer than the kind allows.
 func (p *Policy) In(namespace Namespace) *Policy {
-	if p == nil || len(namespace.settings) == 0 {
+	if p == nil || len(namespace.settings) == 0 && !namespace.Paused {
 		return p
 	}
 	here := *p
+	if namespace.Paused {
+		here.Pause = max(p.Pause, NamespacePaused)
+	}
 	here.fromNamespace = maps.Clone(namespace.settings)
 	for key, final := range map[string]bool{
 		v1alpha1.ReleaseAfterKey:      p.ReleaseAfter == Never,
@@ -148,6 +157,16 @@ func (s *Set) Namespace(name string) Namespace {
 	}
 	namespace.Mode = min(namespace.Mode, s.options.maxMode())
 	return namespace
+}
+
+// Namespaces lists those that exist, by name.
+func (s *Set) Namespaces() (all []Namespace) {
+	for _, name := range slices.Sorted(maps.Keys(s.namespaces)) {
+		if namespace := s.Namespace(name); !namespace.Gone {
+			all = append(all, namespace)
+		}
+	}
+	return all
 }
 
 // BadNamespaces lists the namespaces that have a Problem.

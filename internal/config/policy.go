@@ -51,6 +51,8 @@ type Policy struct {
 	Settings
 	// Mode is the mode that was asked for, lowered by any Errors and by the --mode flag.
 	Mode Mode
+	// Pause is the widest that holds for all the kind's owners.
+	Pause Pause
 	// Errors are bad keys and values.
 	Errors []error
 	// Warnings are settings that work, but hardly as meant.
@@ -163,6 +165,6 @@ func (p *Policy) OrdersTeardown() bool { return p.OrderTeardown && !p.Gone }
 func (p *Policy) Fingerprint() string {
 	return fmt.Sprintln(
 		p.UID, p.Resource.GVR(), p.Served, p.Deleted.IsZero(), p.Gone,
-		p.Mode, p.Settings, len(p.Errors), p.children, p.extras,
+		p.Mode, p.Pause, p.Settings, len(p.Errors), p.children, p.extras,
 	)
 }

@@ -58,6 +58,7 @@ func (s *Set) relateKinds() {
 	for _, child := range s.all {
 		kind := child.Resource.GroupKind()
 		child.group = groups[child.Resource.Group]
+		child.Pause = s.pauseOf(child.Definition)
 		for _, entry := range child.OwnedBy {
 			if parent := s.byName[entry.CRD]; parent != nil && Collectable(kind) {
 				parent.children = append(parent.children, child.Resource)

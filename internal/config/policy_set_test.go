@@ -165,7 +165,7 @@ func TestBadValueOnANamespaceStopsItFromEnforcingAndNeverOptsItIn(t *testing.T) 
 
 func TestMisplacedKeyStopsANamespaceFromEnforcing(t *testing.T) {
 	for _, setting := range []string{
-		"pause=true", "paused=true", "keep=true", "mode=audit", "release-limit=5/1h", "Release-After=1h",
+		"pause=true", "keep=true", "mode=audit", "release-limit=5/1h", "Release-After=1h",
 	} {
 		key, _, _ := strings.Cut(setting, "=")
 		namespace := annotated("shop", setting)

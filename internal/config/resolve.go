@@ -67,8 +67,9 @@ func resolve(definition *Definition, options Options, catalog Catalog) *Policy {
 	for _, profile := range profiles.matching(definition.Name()) {
 		p.Profiles = append(p.Profiles, profile.withOverrides(values))
 	}
-	p.Errors = p.apply(values)
 	p.noteIgnored(values)
+	delete(values, v1alpha1.PausedKey)
+	p.Errors = p.apply(values)
 	p.dropSextonsAccount(options.Namespace)
 	p.resolveExtras(catalog)
 	p.resolveNeeds(catalog)

@@ -32,8 +32,10 @@ var (
 		}),
 	}
 	NamespaceKeys = KnownKeys{
-		Labels:      slices.Concat(writtenKeys, []string{v1alpha1.ModeKey}),
-		Annotations: slices.Concat(writtenKeys, namespaceSettings, []string{v1alpha1.AllowDeleteKey}),
+		Labels: slices.Concat(writtenKeys, []string{v1alpha1.ModeKey}),
+		Annotations: slices.Concat(writtenKeys, namespaceSettings, []string{
+			v1alpha1.AllowDeleteKey, v1alpha1.PausedKey,
+		}),
 	}
 )
 
@@ -142,7 +144,7 @@ func placeOf(key string) string {
 	case key == v1alpha1.ModeKey:
 		return "is a label on a Namespace, and an annotation on a CRD"
 	case key == v1alpha1.PausedKey:
-		return "goes on an owner (for a whole namespace, set the label " + v1alpha1.ModeKey + "=audit)"
+		return "is an annotation on an owner, a Namespace or a CRD"
 	case key == v1alpha1.KeepKey:
 		return "goes on a dependent (to spare all of an owner's, use " + v1alpha1.PausedKey + " or --cascade=orphan)"
 	case key == v1alpha1.OwnerKey:

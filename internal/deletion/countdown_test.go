@@ -24,7 +24,7 @@ func announcements(t *testing.T, d *scenario, from, to time.Duration) (times []t
 			}
 			times = append(times, elapsed)
 			at := next.Status.Finalizers[0].ReleaseAt.Format(time.RFC3339)
-			if !strings.Contains(event.Message, at) || !strings.Contains(event.Fix, v1alpha1.PausedKey) {
+			if !strings.Contains(event.Message, at) || !strings.Contains(event.Fix, "kubectl sexton pause") {
 				t.Errorf("the event lacks %s or the way to stop it: %s", at, event)
 			}
 		}

@@ -109,7 +109,7 @@ func (p *planner) sealWitness() {
 	outdated := !p.Forced && p.witnessMisstatesPause()
 	// A terminating namespace takes no new object.
 	if p.Mode == config.Enforce && (outdated || missing && p.Namespace.Deleted.IsZero()) {
-		p.seals = append(p.seals, SealWitness{On{p.Owner.Meta}, link.NewSeal(p.Witness, p.Owner.Meta, p.Policy)})
+		p.seals = append(p.seals, SealWitness{On{p.Owner.Meta}, link.NewSeal(p.Witness, p.Policy)})
 	}
 }
 

@@ -40,8 +40,12 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		if s.Mode != config.Enforce {
 			verb = "would release"
 		}
-		text = fmt.Sprintf("%s Sexton %s it at %s (%s). To do so now: %s", describeWait(owner, f),
-			verb, f.ReleaseAt.UTC().Format(time.RFC3339), f.Reason, s.Owner.Command("sexton release"))
+		text = fmt.Sprintf("%s Sexton %s it at %s (%s).", describeWait(owner, f),
+			verb, f.ReleaseAt.UTC().Format(time.RFC3339), f.Reason)
+		if s.Mode == config.Enforce {
+			text += " To prevent it: " + PauseCommand(s.Owner.Meta) + "."
+		}
+		text += " To release it now: " + s.Owner.Command("sexton release")
 	case v1alpha1.PhaseCollecting:
 		text = owner + " is being collected." + describeDependents(s, status)
 	case v1alpha1.PhaseRetrying, v1alpha1.PhaseFinished:
@@ -163,10 +167,12 @@ func (s *Snapshot) countdown(status v1alpha1.CleanupStatus, now time.Time) (Coun
 	message := fmt.Sprintf("Sexton releases finalizer %s at %s, in %s, unless its operator (%s) finishes first. "+
 		"That clean-up will then never run. To prevent it:",
 		next.Name, at.UTC().Format(time.RFC3339), duration.HumanDuration(at.Sub(now)), next.OperatorState)
-	pause := s.Owner.Command("annotate", "--overwrite", v1alpha1.PausedKey+"=true")
-	event := kube.NewEvent(s.Owner.Meta, kube.ReleaseScheduled, message).WithFix(pause)
+	event := kube.NewEvent(s.Owner.Meta, kube.ReleaseScheduled, message).WithFix(PauseCommand(s.Owner.Meta))
 	return Countdown{announced: now, releaseAt: at}, []kube.Event{event}
 }
+
+// PauseCommand stops the release of an owner. It does not ask first, since it is harmless, and time is short.
+func PauseCommand(owner *object.Meta) string { return owner.Command("sexton pause", "--yes") }
 
 // nextRelease returns the entry of the finalizer that Sexton will release first, or nil.
 func nextRelease(status v1alpha1.CleanupStatus) *v1alpha1.FinalizerStatus {

@@ -93,7 +93,9 @@ func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*
 	// The owner was read first, so a witness that still references it shows
 	// that no orphaning had finished by then.
 	s.Witness, _ = r.Witness(ctx, s.Owner.Meta, kube.Cached)
-	if s.Witness.Meta != nil || slices.ContainsFunc(s.Dependents, func(d Dependent) bool { return !d.Referenced }) {
+	labelLinked := slices.ContainsFunc(s.Dependents, func(d Dependent) bool { return !d.Referenced })
+	// Before a release, a witness that has only just been made may pause the owner.
+	if s.Witness.Meta != nil || labelLinked || q.Stakes {
 		s.Witness, err = r.Witness(ctx, s.Owner.Meta, fresh)
 		// Whoever may not read witnesses knows less, but is not stuck.
 		if err != nil && !apierrors.IsForbidden(err) {
@@ -166,9 +168,12 @@ func (r *Reader) readSettings(
 		}
 		policies = current
 	}
-	if p := policies.Kind(kind); irreversible && p != nil && !p.Gone {
-		if err := r.Live.CheckSettings(ctx, p); err != nil {
-			return nil, err
+	// Sexton's own CRD has the mark that pauses everything.
+	for _, p := range []*config.Policy{policies.Kind(kind), policies.Named(config.RecordCRD)} {
+		if irreversible && p != nil && !p.Gone {
+			if err := r.Live.CheckSettings(ctx, p); err != nil {
+				return nil, err
+			}
 		}
 	}
 	policies = s.continuedSettings(policies)

@@ -3,6 +3,7 @@ package deletion
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -98,6 +99,10 @@ func (p *planner) recordOf(status v1alpha1.CleanupStatus) *v1alpha1.Cleanup {
 		},
 		Status: status,
 	}
+	cleanup.Status.ReleaseAt = nil
+	if next := nextRelease(status); next != nil {
+		cleanup.Status.ReleaseAt = &metav1.Time{Time: next.ReleaseAt.Truncate(time.Second)}
+	}
 	if owner.Gone && p.Stored != nil { // An owner that went unseen has only the time at which it was missed.
 		cleanup.Spec.DeletedAt = p.Stored.Spec.DeletedAt
 	}
@@ -138,7 +143,9 @@ func Outdated(stored, next v1alpha1.CleanupStatus, p *config.Policy) bool {
 	if len(stored.Finalizers) != len(next.Finalizers) {
 		return true
 	}
+	// These two follow from the rest.
 	stored.Message = next.Message
+	stored.ReleaseAt = next.ReleaseAt
 	stored.Finalizers = slices.Clone(stored.Finalizers)
 	for i := range stored.Finalizers {
 		was := &stored.Finalizers[i]

@@ -50,6 +50,20 @@ func (s *Snapshot) whyProtected(name string) object.Explanation {
 	return why
 }
 
+// whyPaused names the mark that pauses the owner. If that is Sexton's own, it gives the command that lifts it.
+func (s *Snapshot) whyPaused() object.Explanation {
+	mark, marked := s.Policy.PauseMark(s.Owner.Meta)
+	if !marked {
+		mark = v1alpha1.PausedKey
+	}
+	why := object.Explanation{Message: "the owner is paused (" + mark + ")"}
+	if own := mark == v1alpha1.PausedKey || mark == s.Policy.Pause.String(); own && !s.Owner.Gone {
+		why.Message += ". To resume:"
+		why.Fix = s.Policy.Pause.ResumeCommand(s.Owner.Meta)
+	}
+	return why
+}
+
 // whyHeld explains what keeps a finalizer on this owner, if anything does.
 func (s *Snapshot) whyHeld(name string) object.Explanation {
 	var why object.Explanation
@@ -63,8 +77,7 @@ func (s *Snapshot) whyHeld(name string) object.Explanation {
 	case s.Policy.HoldReason != "" && !s.IgnorePause:
 		why.Message = s.Policy.HoldReason
 	case s.Paused():
-		key, _ := s.Policy.PauseMark(s.Owner.Meta)
-		why.Message = "the owner is paused (" + key + ")"
+		why = s.whyPaused()
 	case s.Owner.Protected && !s.Owner.Gone && !s.IgnorePause:
 		why.Message = v1alpha1.ProtectIfKey + " is true of the owner, or cannot be evaluated. " +
 			"Turn its deletion protection off, or overrule it:"

@@ -134,7 +134,7 @@ func (s *Snapshot) Paused() bool {
 	if s.Owner.Gone && s.Witness.Meta != nil && !paused {
 		_, paused = config.PauseMark(s.Witness.Meta)
 	}
-	return !s.IgnorePause && (paused || s.Owner.Gone && s.Previous.Paused)
+	return !s.IgnorePause && (paused || s.Witness.PausesOwner() || s.Owner.Gone && s.Previous.Paused)
 }
 
 // Holding lists the operators' finalizers that are still on the owner, up to config.MaxFinalizers.

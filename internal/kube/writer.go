@@ -221,7 +221,7 @@ func (w *Writer) DryRun(ctx context.Context, owner *object.Meta) error {
 func (w *Writer) SealWitness(ctx context.Context, owner *object.Meta, seal link.Seal) error {
 	witness := seal.Witness.Meta
 	if witness == nil {
-		created, err := w.createWitness(ctx, owner, seal.Witness.At)
+		created, err := w.CreateWitness(ctx, owner, seal.Witness.At)
 		if apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			return nil // The event that says so is on the way.
 		}
@@ -245,8 +245,8 @@ func (w *Writer) SealWitness(ctx context.Context, owner *object.Meta, seal link.
 	return nil
 }
 
-// createWitness gives the Lease Sexton's finalizer, which keeps it there to be read after the owner has gone.
-func (w *Writer) createWitness(ctx context.Context, owner *object.Meta, at types.NamespacedName) (*object.Meta, error) {
+// CreateWitness gives the Lease Sexton's finalizer, which keeps it there to be read after the owner has gone.
+func (w *Writer) CreateWitness(ctx context.Context, owner *object.Meta, at types.NamespacedName) (*object.Meta, error) {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Name:            at.Name,
 		Labels:          map[string]string{v1alpha1.WitnessKey: string(owner.UID)},

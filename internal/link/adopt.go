@@ -164,11 +164,11 @@ func (d *draft) takesReference(owner Owner, p *config.Policy) bool {
 	sharedByLabel := slices.ContainsFunc(d.links, func(l Link) bool {
 		return l.Owner != owner.UID && l.Form == ByLabel
 	})
-	return !paused(owner, p) && !sharedByLabel
+	return !d.paused(owner, p) && !sharedByLabel
 }
 
-func paused(owner Owner, p *config.Policy) bool {
-	_, marked := p.PauseMark(owner.Meta)
+func (d *draft) paused(owner Owner, p *config.Policy) bool {
+	_, marked := p.In(d.Policies.Namespace(owner.Namespace)).PauseMark(owner.Meta)
 	return marked
 }
 

@@ -131,7 +131,7 @@ func (d *draft) reviewLink(l Link, p *config.Policy, kept bool) {
 		d.mark = markDetached
 	case !owner.Terminating():
 		d.updateLinkForm(l, owner, p)
-	case l.referenced() && paused(owner, p) && !owner.Gone && !owner.Orphaning:
+	case l.referenced() && d.paused(owner, p) && !owner.Gone && !owner.Orphaning:
 		d.keepLabelsOnly(l, owner)
 	}
 }

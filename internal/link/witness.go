@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"maps"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -71,8 +72,13 @@ func (w Witness) Sealed() bool {
 // MisstatesPause reports whether a witness that exists is wrong about whether its owner is paused.
 func (w Witness) MisstatesPause(owner *object.Meta, p *config.Policy) bool {
 	_, ownerPaused := p.PauseMark(owner)
-	_, witnessPaused := config.PauseMark(w.Meta)
-	return ownerPaused != witnessPaused
+	return ownerPaused != config.AsksForPause(w.Annotations)
+}
+
+// PausesOwner reports whether a person has paused the owner by a label on the witness. That is the way for whoever may
+// not get past a dead webhook which refuses the mark on the owner. The annotation is only Sexton's copy of a pause.
+func (w Witness) PausesOwner() bool {
+	return w.Meta != nil && config.AsksForPause(maps.Collect(w.Labels.All()))
 }
 
 // IsRestoredWitness reports whether a Lease's seal shows that it is a backup's copy of a witness that Sexton made.
@@ -83,20 +89,17 @@ func IsRestoredWitness(lease *object.Meta) bool {
 // Seal asks for a witness to be made if it does not exist, and to be sealed: annotated with its own UID.
 type Seal struct {
 	Witness Witness
-	// pausedByUnknownKey is true if a mistyped key pauses the owner.
-	pausedByUnknownKey bool
+	// policy holds in the owner's namespace.
+	policy *config.Policy
 }
 
 // NewSeal makes the Seal of an owner's witness.
-func NewSeal(witness Witness, owner *object.Meta, p *config.Policy) *Seal {
-	_, unknown := p.UnknownKeyOn(owner)
-	return &Seal{Witness: witness, pausedByUnknownKey: unknown}
-}
+func NewSeal(witness Witness, p *config.Policy) *Seal { return &Seal{Witness: witness, policy: p} }
 
 // Edit is the edit that makes a witness count. It copies the owner's pause, which would otherwise go with the owner.
 func (s Seal) Edit(witness, owner *object.Meta) object.Edit {
 	pause := ""
-	if _, paused := config.PauseMark(owner); paused || s.pausedByUnknownKey {
+	if _, paused := s.policy.PauseMark(owner); paused {
 		pause = "true"
 	}
 	var edit object.Edit
@@ -127,15 +130,15 @@ func (l LivingOwner) WitnessChange() WitnessChange {
 	case !l.LabelLinked:
 		return WitnessChange{Delete: witness.Meta}
 	case witness.Meta == nil:
-		return WitnessChange{Seal: NewSeal(witness, l.Owner, l.Policy)}
+		return WitnessChange{Seal: NewSeal(witness, l.Policy)}
 	}
 
 	_, attached := witness.ReferenceTo(l.Owner.UID)
 	switch {
 	case !attached || witness.Terminating():
-		return WitnessChange{Delete: witness.Meta, Seal: NewSeal(Witness{At: witness.At}, l.Owner, l.Policy)}
+		return WitnessChange{Delete: witness.Meta, Seal: NewSeal(Witness{At: witness.At}, l.Policy)}
 	case !witness.Sealed() || witness.MisstatesPause(l.Owner, l.Policy):
-		return WitnessChange{Seal: NewSeal(witness, l.Owner, l.Policy)}
+		return WitnessChange{Seal: NewSeal(witness, l.Policy)}
 	}
 	return WitnessChange{}
 }

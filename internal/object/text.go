@@ -20,8 +20,14 @@ type Explanation struct {
 // String is the explanation as records and Events give it.
 func (e Explanation) String() string { return strings.TrimSpace(e.Message + " " + e.Fix) }
 
-// Kubectl is a command line that is safe to paste into a shell.
-func Kubectl(args ...string) string { return "kubectl " + shellescape.QuoteCommand(args) }
+// Kubectl is a command line that is safe to paste into a shell. A mark that it sets outlasts Flux's next apply.
+func Kubectl(args ...string) string {
+	line := "kubectl " + shellescape.QuoteCommand(args)
+	if args[0] == "annotate" || args[0] == "label" {
+		line += " --field-manager=" + v1alpha1.FieldManager
+	}
+	return line
+}
 
 // Command is the kubectl command that applies verb, such as "sexton release", to the object.
 func (m *Meta) Command(verb string, args ...string) string {

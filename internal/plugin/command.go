@@ -14,7 +14,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/plugin/enable"
 	"sexton.dev/sexton/internal/plugin/leaks"
+	"sexton.dev/sexton/internal/plugin/pause"
 	"sexton.dev/sexton/internal/plugin/preview"
 	"sexton.dev/sexton/internal/plugin/release"
 	"sexton.dev/sexton/internal/plugin/render"
@@ -33,6 +35,10 @@ var commands = []func(*cli.App) *cobra.Command{
 	scan.NewCommand,
 	preview.NewCommand,
 	suggest.NewCommand,
+	enable.NewCommand,
+	enable.NewDisableCommand,
+	pause.NewCommand,
+	pause.NewResumeCommand,
 	status.NewCommand,
 	leaks.NewCommand,
 	leaks.NewResolveCommand,

@@ -46,7 +46,7 @@ func DefinitionOf(crd *apiextensionsv1.CustomResourceDefinition) *config.Definit
 		Annotations:  OwnAnnotations(crd),
 		App:          config.GoesWithApp(config.Trim(kube.CRDs, crd)),
 	}
-	for _, key := range config.Keys() {
+	for _, key := range append(config.Keys(), v1alpha1.PausedKey) {
 		if _, set := crd.Labels[key]; set {
 			definition.SettingLabels = append(definition.SettingLabels, key)
 		}

@@ -11,6 +11,8 @@
 // A second test has one well-behaved cloud operator, and varies the tools instead. A way is how people delete
 // (ways_test.go), and a site is one installation for it to delete (ways_site_test.go). All sites go through
 // the same phases (ways_arena_test.go), and each is then compared with its control (ways_table_test.go).
+//
+// In both, the plugin's preview and why are compared with what happens (preview_test.go).
 package compat
 
 import (
@@ -49,15 +51,24 @@ func TestNothingGoesWorseThanWithoutSexton(t *testing.T) {
 		t.Run(operator.id+"/habit-shows", func(t *testing.T) { operator.proof(newTrial(t, s.Env, operator)) })
 	}
 	s.noteDeadlines()
+	expectWhyAgreesWithRecords(t, s.Env)
 	s.letHoursPass()
 
+	var previews []*answer
 	for _, c := range s.cells {
+		if c.preview != nil {
+			previews = append(previews, c.preview)
+		}
 		t.Run(c.operator.id+"/"+c.scenario.id, func(t *testing.T) {
 			for _, harm := range c.judge() {
 				t.Error(harm)
 			}
+			if len(c.falsehoods) > 0 {
+				t.Errorf("%s:\n%s", strings.Join(c.falsehoods, "\n"), c.preview.text)
+			}
 		})
 	}
+	expectMostlyCertain(t, previews)
 }
 
 func TestCompatibilityPageHasEveryHabitAndItsProfile(t *testing.T) {

@@ -3,6 +3,7 @@ package compat
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -28,6 +29,7 @@ var scenarios = []*scenario{
 				o.stop()
 				o.uninstall()
 			}
+			s.preview(cells, theLaterOwner)
 			s.deleteOwners(cells)
 			s.awaitReleases(cells)
 		},
@@ -41,12 +43,16 @@ var scenarios = []*scenario{
 		mayRelease: true,
 	},
 	{
-		id:  "background",
-		act: func(s *stage, cells []*cell) { s.deleteOwners(cells) },
+		id: "background",
+		act: func(s *stage, cells []*cell) {
+			s.preview(cells, theFirstOwner)
+			s.deleteOwners(cells)
+		},
 	},
 	{
 		id: "foreground",
 		act: func(s *stage, cells []*cell) {
+			s.preview(cells, theLaterOwner, "--cascade=foreground")
 			s.whileOperatorsAreBusy(func() { s.deleteOwners(cells, harness.Foreground) })
 		},
 	},
@@ -57,8 +63,11 @@ var scenarios = []*scenario{
 				o.stop()
 				o.install.StopPod()
 			}
+			s.preview(cells, theLaterOwner)
 			s.deleteOwners(cells)
 			s.settle()
+			s.awaitRecords(cells)
+			expectWhyAgreesWithRecords(s.t, s.Env)
 			for _, o := range s.operators {
 				o.install.StartPod()
 				o.start()
@@ -68,6 +77,7 @@ var scenarios = []*scenario{
 	{
 		id: "namespace",
 		act: func(s *stage, cells []*cell) {
+			s.preview(cells, func(c *cell) *harness.Object { return harness.Namespace(c.sexton.namespace) })
 			s.whileOperatorsAreBusy(func() {
 				for _, c := range cells {
 					s.Delete(harness.Namespace(c.sexton.namespace))
@@ -77,6 +87,19 @@ var scenarios = []*scenario{
 		},
 		mayRelease: true,
 	},
+}
+
+func theFirstOwner(c *cell) *harness.Object { return c.sexton.owners[0] }
+
+func theLaterOwner(c *cell) *harness.Object { return c.sexton.owners[1] }
+
+// awaitRecords waits for those of the owners that wait for their operator. That takes 30 seconds.
+func (s *stage) awaitRecords(cells []*cell) {
+	for _, c := range cells {
+		if current := s.Find(theLaterOwner(c)); current != nil && hasFinalizer(current) {
+			s.AwaitRecord(current, "exists", func(*v1alpha1.Cleanup) bool { return true })
+		}
+	}
 }
 
 func (s *stage) deleteOwners(cells []*cell, options ...client.DeleteOption) {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/test/harness"
 )
@@ -33,6 +35,11 @@ type cell struct {
 	operator        *operator
 	scenario        *scenario
 	sexton, control side
+
+	// preview is nil if nothing is deleted. previewed is what was in Sexton's namespace then.
+	preview    *answer
+	previewed  []*metav1.PartialObjectMetadata
+	falsehoods []string
 }
 
 // A side is one of a cell's two namespaces.
@@ -120,6 +127,9 @@ func (s *stage) play(scenario *scenario) {
 	for _, c := range cells {
 		for _, side := range c.sides() {
 			side.afterScenario = w.contents(side.namespace)
+		}
+		if scenario.act != nil {
+			s.judgePreview(c)
 		}
 	}
 	if scenario.undo != nil {

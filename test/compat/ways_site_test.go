@@ -53,6 +53,8 @@ type site struct {
 	app     *harness.Object
 	// toGo is what the way is meant to remove.
 	toGo []*harness.Object
+	// preview is nil for a control.
+	preview *answer
 
 	// pod is the operator's latest, and asOperator writes from there.
 	pod        *harness.Object

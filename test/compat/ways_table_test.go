@@ -18,7 +18,8 @@ func TestNoWayOfDeletingGoesWorseThanWithoutSexton(t *testing.T) {
 	for _, w := range ways {
 		rows = append(rows, a.newRow(w))
 	}
-	for i, phase := range []func(){a.install, a.deleteWhileTheCloudIsSlow, a.letTheOperatorsWork, a.finish} {
+	phases := []func(){a.install, a.preview, a.deleteWhileTheCloudIsSlow, a.askWhy, a.letTheOperatorsWork, a.finish}
+	for i, phase := range phases {
 		began := time.Now()
 		phase()
 		t.Logf("phase %d took %s", i+1, time.Since(began).Round(time.Second))
@@ -30,13 +31,19 @@ func TestNoWayOfDeletingGoesWorseThanWithoutSexton(t *testing.T) {
 	for _, s := range a.sites {
 		outcomes[s] = s.outcome(v, leaks)
 	}
+	var previews []*answer
 	for _, c := range slices.Concat(rows...) {
+		previews = append(previews, c.sexton.preview)
 		t.Run(c.sexton.way.id+"/"+c.sexton.setup.id, func(t *testing.T) {
 			for _, fault := range judge(outcomes[c.sexton], outcomes[c.control], c.sexton.abandonsOwners()) {
 				t.Errorf("%s:\n%#v\nThe tools said:\n%s", fault, outcomes[c.sexton], c.sexton.stderr)
 			}
+			if found := c.sexton.previewFalsehoods(); len(found) > 0 {
+				t.Errorf("%s:\n%s", strings.Join(found, "\n"), c.sexton.preview.text)
+			}
 		})
 	}
+	expectMostlyCertain(t, previews)
 
 	table := tabulate(rows, outcomes)
 	fmt.Printf("\nEach cell reads: without Sexton → with Sexton.\n\n%s\n", table)

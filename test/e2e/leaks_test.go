@@ -41,7 +41,7 @@ func TestReleasedOwnerIsListedAndHandedBackToItsReinstalledOperator(t *testing.T
 	s.Delete(cache)
 	s.Delete(harness.Namespace(doomed))
 	expectMention(t, "the countdown", s.AwaitEvent(cache, "ReleaseScheduled").Note,
-		memcachedFinalizer, v1alpha1.PausedKey)
+		memcachedFinalizer, "kubectl sexton pause")
 	s.AwaitPhase(cache, v1alpha1.PhaseFinished)
 	s.AwaitPhase(other, v1alpha1.PhaseFinished)
 	s.AwaitMetric(2, "sexton_releases_unresolved", "kind", s.memcached.Name)

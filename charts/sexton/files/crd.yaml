@@ -33,6 +33,9 @@ spec:
     - jsonPath: .status.finalizers[0].operatorState
       name: Operator
       type: string
+    - jsonPath: .status.releaseAt
+      name: Due
+      type: string
     - jsonPath: .status.totals.released
       name: Released
       type: integer
@@ -374,8 +377,8 @@ spec:
                   holds the release back.
                 type: boolean
               paused:
-                description: paused is true if the owner carried a pause mark when
-                  it was last seen.
+                description: paused is true if the owner was paused when it was last
+                  seen.
                 type: boolean
               phase:
                 description: |-
@@ -385,6 +388,11 @@ spec:
               propagation:
                 description: propagation is Cascade or Orphan, or empty if that cannot
                   be known.
+                type: string
+              releaseAt:
+                description: releaseAt is when Sexton next releases a finalizer, if
+                  nothing changes. It is absent if no release is coming.
+                format: date-time
                 type: string
               resolution:
                 description: resolution is set once a release has been dealt with.

@@ -7,16 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/rest"
@@ -25,7 +22,6 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
-	"sexton.dev/sexton/internal/plugin/render"
 	"sexton.dev/sexton/internal/version"
 )
 
@@ -48,6 +44,7 @@ type App struct {
 
 	kubeFlags       *genericclioptions.ConfigFlags
 	output          Choice
+	outputOrValues  Choice
 	sextonNamespace string
 	sextonConfig    string
 }
@@ -56,7 +53,13 @@ type App struct {
 func NewApp(streams genericiooptions.IOStreams, clock clock.Clock) *App {
 	kubeFlags := genericclioptions.NewConfigFlags(false)
 	kubeFlags.CacheDir = nil // Discovery is always read afresh.
-	return &App{IOStreams: streams, Clock: clock, kubeFlags: kubeFlags, output: Choice{Allowed: Formats()}}
+	return &App{
+		IOStreams:      streams,
+		Clock:          clock,
+		kubeFlags:      kubeFlags,
+		output:         Choice{Allowed: formats()},
+		outputOrValues: Choice{Allowed: append(formats(), valuesFormat)},
+	}
 }
 
 // AddGlobalFlags adds the flags that every command takes.
@@ -75,8 +78,21 @@ func (a *App) AddGlobalFlags(root *cobra.Command) {
 // NamespaceFlag is --sexton-namespace, or else --namespace. It is empty if neither was given.
 func (a *App) NamespaceFlag() string { return cmp.Or(a.sextonNamespace, *a.kubeFlags.Namespace) }
 
+// GivenNamespace is --namespace, as opposed to the kubeconfig's namespace.
+func (a *App) GivenNamespace() (name string, given bool) {
+	return *a.kubeFlags.Namespace, *a.kubeFlags.Namespace != ""
+}
+
 // Connect makes the clients that the flags describe.
 func (a *App) Connect() (*kube.Clients, error) {
+	restConfig, err := a.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	return kube.New(restConfig)
+}
+
+func (a *App) restConfig() (*rest.Config, error) {
 	restConfig, err := a.kubeFlags.ToRESTConfig()
 	if err != nil {
 		return nil, err
@@ -86,7 +102,7 @@ func (a *App) Connect() (*kube.Clients, error) {
 	restConfig.UserAgent = "kubectl-sexton/" + version.String()
 	// Listing every resource draws a warning for each one that is deprecated.
 	restConfig.WarningHandler = rest.NoWarnings{}
-	return kube.New(restConfig)
+	return restConfig, nil
 }
 
 // Open connects to the cluster, and reads the settings.
@@ -95,7 +111,11 @@ func (a *App) Open(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	clients, err := a.Connect()
+	restConfig, err := a.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	clients, err := kube.New(restConfig)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +126,7 @@ func (a *App) Open(ctx context.Context) (*Session, error) {
 	if !object.ValidNamespace(namespace) {
 		return nil, fmt.Errorf("%q is not the name of a namespace", namespace)
 	}
-	session := &Session{Clients: clients, Clock: a.Clock, Namespace: namespace}
+	session := &Session{Config: restConfig, Clients: clients, Clock: a.Clock, Namespace: namespace}
 	if err := session.open(ctx, a.sextonNamespace, file); err != nil {
 		return nil, ShortenUnreachable(err)
 	}
@@ -224,73 +244,4 @@ func ParseTarget(args []string) (Target, error) {
 		return Target{}, errors.New("name one object, as TYPE/NAME or TYPE NAME")
 	}
 	return Target{Type: parts[0], Name: parts[1]}, nil
-}
-
-// A completion that fails offers nothing, since the shell has nowhere to show an error.
-
-func mustComplete(command *cobra.Command, flag string, complete cobra.CompletionFunc) {
-	utilruntime.Must(command.RegisterFlagCompletionFunc(flag, complete))
-}
-
-// CompleteNames completes the names of a resource's objects.
-func (a *App) CompleteNames(resource *object.Resource) cobra.CompletionFunc {
-	return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return Completions(a.objectNames(command.Context(), resource.String(), ""), typed)
-	}
-}
-
-func (a *App) completeContext(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	kubeconfig, _ := a.kubeFlags.ToRawKubeConfigLoader().RawConfig()
-	return Completions(slices.Collect(maps.Keys(kubeconfig.Contexts)), typed)
-}
-
-func (a *App) completeTarget(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	ctx := command.Context()
-	typeName, _, hasSlash := strings.Cut(typed, "/")
-	var words []string
-	switch {
-	case len(args) == 1 && !strings.Contains(args[0], "/"):
-		words = a.objectNames(ctx, args[0], "")
-	case len(args) == 0 && hasSlash:
-		words = a.objectNames(ctx, typeName, typeName+"/")
-	case len(args) == 0:
-		words = a.typeNames(ctx)
-	}
-	return Completions(words, typed)
-}
-
-func (a *App) typeNames(ctx context.Context) (names []string) {
-	session, err := a.Open(ctx)
-	if err != nil {
-		return nil
-	}
-	for _, listed := range session.Policies.Catalog() {
-		names = append(names, listed.Resource.String())
-	}
-	return names
-}
-
-func (a *App) objectNames(ctx context.Context, typeName, prefix string) (names []string) {
-	session, err := a.Open(ctx)
-	if err != nil {
-		return nil
-	}
-	resource, err := session.Resource(typeName)
-	if err != nil {
-		return nil
-	}
-	_ = session.Reader.Live.Each(ctx, resource, session.Namespace, metav1.ListOptions{}, func(m *object.Meta) error {
-		names = append(names, prefix+m.Name)
-		return nil
-	})
-	return names
-}
-
-// Completions offers the words that begin with what was typed, and are safe for a terminal.
-func Completions(words []string, typed string) ([]string, cobra.ShellCompDirective) {
-	words = slices.DeleteFunc(words, func(word string) bool {
-		return !strings.HasPrefix(word, typed) || render.Line(word) != word
-	})
-	slices.Sort(words)
-	return words, cobra.ShellCompDirectiveNoFileComp
 }

@@ -2,13 +2,13 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,65 +16,29 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/utils/clock"
+	"sigs.k8s.io/yaml"
 
 	"sexton.dev/sexton/internal/plugin/render"
 	"sexton.dev/sexton/internal/plugin/report"
 )
 
-// A Choice is a flag that takes one of a few words.
-type Choice struct {
-	Value   string
-	Allowed []string
-}
-
-func (c *Choice) String() string { return c.Value }
-
-// Type implements pflag.Value.
-func (c *Choice) Type() string { return "string" }
-
-// Set implements pflag.Value.
-func (c *Choice) Set(text string) error {
-	if !slices.Contains(c.Allowed, text) {
-		return errors.New("it must be one of " + strings.Join(c.Allowed, ", "))
+// Propose shows a plan and asks. It reports whether to carry the plan out.
+func (a *App) Propose(ctx context.Context, plan *report.Report, consent Consent) (bool, error) {
+	if consent.DryRun {
+		return false, a.Print(plan)
 	}
-	c.Value = text
-	return nil
-}
-
-// AddTo adds the flag to a command, with its completions.
-func (c *Choice) AddTo(command *cobra.Command, name, shorthand, usage string) {
-	command.Flags().VarP(c, name, shorthand, usage)
-	mustComplete(command, name, cobra.FixedCompletions(c.Allowed, cobra.ShellCompDirectiveNoFileComp))
-}
-
-// A DryRun is the flag --dry-run. It takes kubectl's words, and a boolean too.
-type DryRun bool
-
-func (d *DryRun) String() string { return strconv.FormatBool(bool(*d)) }
-
-// Type implements pflag.Value.
-func (d *DryRun) Type() string { return "bool" }
-
-// Set implements pflag.Value.
-func (d *DryRun) Set(text string) error {
-	on, err := strconv.ParseBool(text)
-	switch {
-	case text == "client" || text == "server":
-		on = true
-	case err != nil && text != "none":
-		return errors.New("it must be one of client, server, none")
+	if err := a.PrintPlan(plan); err != nil {
+		return false, err
 	}
-	*d = DryRun(on)
-	return nil
+	if err := a.Confirm(ctx, consent.Yes); err != nil {
+		return false, err
+	}
+	a.PrintSeparator()
+	return true, nil
 }
 
-// AddTo adds the flag to a command.
-func (d *DryRun) AddTo(command *cobra.Command) {
-	command.Flags().VarPF(d, "dry-run", "", "Only show the plan").NoOptDefVal = "true"
-}
-
-// Formats lists the values of --output that every report supports.
-func Formats() []string {
+// formats lists the values of --output that every report supports.
+func formats() []string {
 	return []string{string(render.JSON), string(render.YAML), string(render.Wide)}
 }
 
@@ -83,13 +47,44 @@ func (a *App) AddOutputFlag(command *cobra.Command) {
 	a.output.AddTo(command, "output", "o", "json, yaml, or wide to name every object")
 }
 
-func (a *App) format() render.Format { return render.Format(a.output.Value) }
+// valuesFormat is the --output that asks for the chart's values.
+const valuesFormat = "values"
+
+// AddOutputFlagWithValues is AddOutputFlag for a command that can also answer with PrintValues.
+func (a *App) AddOutputFlagWithValues(command *cobra.Command) {
+	a.outputOrValues.AddTo(command, "output", "o", "json, yaml, wide to name every object, or values for the chart")
+}
+
+// WantsValues reports whether --output asks for the chart's values.
+func (a *App) WantsValues() bool { return a.outputOrValues.Value == valuesFormat }
+
+// ChartValues are the values of the chart that hold settings.
+type ChartValues struct {
+	Kinds map[string]map[string]string `json:"kinds"`
+}
+
+// PrintValues keeps the warnings out of stdout, which may be going into a file.
+func (a *App) PrintValues(values ChartValues, comment, warnings []string) error {
+	text, err := yaml.Marshal(values)
+	if err != nil {
+		return err
+	}
+	for _, line := range comment {
+		text = fmt.Appendf(text, "# %s\n", render.Line(line))
+	}
+	for _, warning := range slices.Compact(warnings) {
+		fmt.Fprintf(a.ErrOut, "Warning: %q\n", warning)
+	}
+	_, err = a.Out.Write(text)
+	return err
+}
+
+func (a *App) format() render.Format {
+	return render.Format(cmp.Or(a.output.Value, a.outputOrValues.Value))
+}
 
 // Print writes a command's answer to stdout.
-func (a *App) Print(r *report.Report) error { return a.PrintAs(r, a.format()) }
-
-// PrintAs is Print for a command that has an --output of its own.
-func (a *App) PrintAs(r *report.Report, format render.Format) error { return a.write(a.Out, r, format) }
+func (a *App) Print(r *report.Report) error { return a.write(a.Out, r, a.format()) }
 
 // PrintPlan shows what a command is about to do. A program reads one document from stdout, which is the result,
 // so for a program the plan goes to stderr.

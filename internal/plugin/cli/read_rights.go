@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -152,6 +154,18 @@ func (s *Session) sextonMay(
 		}
 	}
 	return len(namespaces) > 0, nil
+}
+
+// UserMay asks the API server for one of the user's own rights.
+func (s *Session) UserMay(ctx context.Context, right *authorizationv1.ResourceAttributes) (bool, error) {
+	question := &authorizationv1.SelfSubjectAccessReview{}
+	question.Spec.ResourceAttributes = right
+	reviews := s.Clients.Kube.AuthorizationV1().SelfSubjectAccessReviews()
+	answer, err := reviews.Create(ctx, question, metav1.CreateOptions{})
+	if err != nil {
+		return false, fmt.Errorf("asking for your rights: %w", err)
+	}
+	return answer.Status.Allowed, nil
 }
 
 // SextonLacks reports whether CheckRights has found that Sexton may not use one of some verbs on a resource.

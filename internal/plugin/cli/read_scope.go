@@ -123,7 +123,13 @@ func (s *Session) LoadScope(ctx context.Context, subject *object.Meta, allKinds 
 		scope.Unlisted = s.Load(ctx, AnyObject, s.contentListings(subject)...)
 		scope.Contents = s.Cached(AnyObject)
 	}
-	for _, m := range scope.Members() {
+	s.LoadAround(ctx, scope.Members(), scope.Namespace, allKinds)
+	return scope, ctx.Err()
+}
+
+// LoadAround fills the caches with all that may depend on some objects. namespace is theirs, or empty for any.
+func (s *Session) LoadAround(ctx context.Context, members []*object.Meta, namespace string, allKinds bool) {
+	for _, m := range members {
 		if kind := m.Resource.GroupKind(); s.CanOwn(m) && !s.Assumes(kind) {
 			s.assumed = append(s.assumed, kind)
 		}
@@ -132,7 +138,7 @@ func (s *Session) LoadScope(ctx context.Context, subject *object.Meta, allKinds 
 	}
 	s.Reader.Settings.Assume(s.assumed...)
 
-	once := s.chooseListings(scope.Namespace, allKinds)
+	once := s.chooseListings(namespace, allKinds)
 	s.LoadInScope(ctx, once...)
 	s.Reload(ctx)
 	if s.hasRecordCRD() {
@@ -140,7 +146,6 @@ func (s *Session) LoadScope(ctx context.Context, subject *object.Meta, allKinds 
 		s.Records = records
 		s.NoteUnread("the Cleanup records", err)
 	}
-	return scope, ctx.Err()
 }
 
 // Assumes reports whether LoadScope has taken a kind to be opted in, and so has listed it.

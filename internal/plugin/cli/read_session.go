@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -33,6 +34,7 @@ const Workers = 8
 
 // Session is one command's view of a cluster. What the user may not read becomes a part of the answer.
 type Session struct {
+	Config  *rest.Config
 	Clients *kube.Clients
 	Reader  *deletion.Reader
 	Memory  *operator.Memory

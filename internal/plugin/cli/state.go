@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/protect"
 )
 
 // Presence is whether Sexton's controller is there to act.
@@ -56,6 +57,14 @@ func (c *ClusterState) NewReport(subject *object.Meta, summary string, findings 
 		r.Subject = new(subject.Identity())
 	}
 	return r
+}
+
+// UnreadWarnings says what could not be read, for an answer that is no report.
+func (c *ClusterState) UnreadWarnings() (warnings []string) {
+	for _, unread := range c.Unread {
+		warnings = append(warnings, "could not read "+unread)
+	}
+	return warnings
 }
 
 // Since words how long ago a time was.
@@ -126,4 +135,27 @@ func (c *ClusterState) AddOptInSteps(steps *report.Steps, owner *object.Meta) {
 		label := object.Kubectl("label", "--overwrite", "namespace", owner.Namespace, enforce)
 		steps.Add("Opt in each namespace", label)
 	}
+}
+
+// Pauses lists those on Namespaces and CRDs, each with the command that ends it.
+func (c *ClusterState) Pauses() (findings []report.Finding) {
+	add := func(on *object.Meta, message string, pause config.Pause, owner *object.Meta) {
+		findings = append(findings, report.About(on, report.Paused, message).WithCommand(pause.ResumeCommand(owner)))
+	}
+	for _, p := range c.Policies.All() {
+		switch {
+		case !config.AsksForPause(p.Annotations):
+		case p.Name() == config.RecordCRD:
+			add(CRDOf(p), "everything is paused", config.AllPaused, nil)
+		default:
+			add(CRDOf(p), "every owner of the kind is paused", config.KindPaused, &object.Meta{Resource: p.Resource})
+		}
+	}
+	for _, namespace := range c.Policies.Namespaces() {
+		if namespace.Paused {
+			inside := &object.Meta{Namespace: namespace.Name}
+			add(protect.Identify(namespace), "every owner in it is paused", config.NamespacePaused, inside)
+		}
+	}
+	return findings
 }

@@ -103,6 +103,7 @@ func FinalizerHold(forecast *deletion.Forecast, name string) (why report.Finding
 func OperatorState(state v1alpha1.OperatorState, evidence string) report.Finding {
 	f := report.Factf(report.Operator, "its operator is %s: %s", state, evidence)
 	f.OperatorState = state
+	f.Evidence = evidence
 	return f
 }
 
@@ -122,8 +123,8 @@ func (c *ClusterState) OperatorFindings(forecast *deletion.Forecast, name string
 	}
 
 	if !facts.LookupFailed() {
-		state.Message = "its operator is Unknown: " + v1alpha1.OperatorKey +
-			" declares none, and whoever added the finalizer does not show which it is"
+		state = OperatorState(v1alpha1.OperatorUnknown,
+			v1alpha1.OperatorKey+" declares none, and whoever added the finalizer does not show which it is")
 	}
 	var candidates []report.Finding
 	for _, candidate := range facts.Candidates {

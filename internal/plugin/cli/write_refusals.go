@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -52,7 +54,7 @@ func (d *DryRunner) Refusals(ctx context.Context, m *object.Meta) []*Refusal {
 			if m != d.subject {
 				continue
 			}
-			refusal.Fix = m.Command("annotate", v1alpha1.AllowDeleteKey+"=true")
+			refusal.Fix = Command(m, "annotate", v1alpha1.AllowDeleteKey+"=true")
 		}
 		sameReason := func(other *Refusal) bool { return other.Reason == refusal.Reason }
 		if refusal != nil && !slices.ContainsFunc(refusals, sameReason) {
@@ -71,7 +73,7 @@ func (d *DryRunner) tryNextWrite(ctx context.Context, m *object.Meta) error {
 	if !m.Terminating() {
 		return d.writer.DryRun(ctx, m)
 	}
-	if len(m.Finalizers) == 0 || !config.Collectable(m.Resource.GroupKind()) {
+	if len(m.Finalizers) == 0 {
 		return nil
 	}
 	// Writer.DryRun would send an empty patch, which passes a webhook or a rule that refuses only the removal of a
@@ -114,6 +116,43 @@ func (s *Session) RefusalOf(ctx context.Context, err error, m *object.Meta) *Ref
 		return nil
 	}
 	return &Refusal{Blocker: *diagnosis.Blocker, Webhooks: diagnosis.Webhooks}
+}
+
+// NewForcedWriter makes a writer for the session's user, who does not wait for a dead webhook to come back.
+func (s *Session) NewForcedWriter() *bypass.Writer {
+	events := kube.NewEventRecorder(s.Clients, s.Reader.Policies, s.SextonNamespace(), s.Clock)
+	return bypass.NewForcedWriter(s.Reader.Diagnoser, events)
+}
+
+// WritePast makes one write to an object, past those of the webhooks that do not answer which allowed picks.
+// If the user may not make an exemption, the outcome is the write's own.
+func (s *Session) WritePast(
+	ctx context.Context,
+	writer *bypass.Writer,
+	verb string,
+	m *object.Meta,
+	allowed func(dead []bypass.Webhook) []bypass.Webhook,
+	write func() error,
+) bypass.Outcome {
+	// The API server takes a moment to see an exemption.
+	const tries, interval = 40, 250 * time.Millisecond
+	for try := 1; ; try++ {
+		outcome := writer.Outcome(ctx, verb, m, write())
+		passable := allowed(outcome.Webhooks)
+		if !outcome.Failed() || len(passable) == 0 || try == tries {
+			return outcome
+		}
+		for _, webhook := range passable {
+			dead := bypass.DeadWebhook{Webhook: webhook, Resource: m.Resource, Until: s.Clock.Now().Add(time.Minute)}
+			switch exempted := writer.Exempt(ctx, m, dead); {
+			case apierrors.IsForbidden(exempted.Err):
+				return outcome
+			case exempted.Failed() && !exempted.Stale:
+				return exempted
+			}
+		}
+		s.Clock.Sleep(interval)
+	}
 }
 
 // EndExemptions takes a command's exemptions out of the dead webhooks that it has passed.

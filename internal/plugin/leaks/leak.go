@@ -2,6 +2,7 @@ package leaks
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -32,6 +33,29 @@ type Leak struct {
 	namesakeUnread bool
 	// leftovers are the dependents that stayed, unless they are known to have gone since.
 	leftovers []v1alpha1.DependentStatus
+	// lookalikes tell of what may be the owner's too.
+	lookalikes []report.Finding
+	// file has the record, if the cluster does not.
+	file string
+}
+
+// Finding makes a finding about the released owner.
+func (l *Leak) Finding(reason report.Reason, message string, details ...report.Finding) report.Finding {
+	f := report.AboutReference(l.Spec.Owner, reason, message, details...)
+	f.Record = l.Name
+	return f
+}
+
+// Failure turns a finding about a released owner into one about an error.
+func Failure(f report.Finding, err error) report.Finding {
+	f.Reason = report.Failure
+	f.Message = err.Error()
+	f.Command = ""
+	if refusal, refused := errors.AsType[*RefusedError](err); refused {
+		f.Message = refusal.Message
+		f.Command = refusal.Fix
+	}
+	return f
 }
 
 // Restored returns the owner that was made from the record, while that owner exists.
@@ -141,9 +165,9 @@ func (list *leakList) explain() *report.Report {
 		where = " in namespace " + list.namespace
 	}
 	switch {
-	case !list.HasRecordCRD:
+	case !list.HasRecordCRD && len(list.leaks) == 0:
 		r.Summary = "There are no records, because the Cleanup CRD is not installed."
-	case list.recordsUnread:
+	case list.recordsUnread && len(list.leaks) == 0:
 		r.Summary = "What was released is not known, because the records could not be read."
 		r.Next.Add("See the releases of the last hour", list.eventsCommand())
 	case len(list.leaks) == 0:
@@ -171,10 +195,8 @@ func (list *leakList) explainLeak(l *Leak) report.Finding {
 		message := "stayed: " + inline.Quote(cmp.Or(d.Message, "it is yet to be deleted."))
 		leftovers = append(leftovers, report.AboutReference(d.ObjectReference, report.Leftover, message))
 	}
-	details := slices.Concat(l.identify(inline), list.releases(l), report.Merge(leftovers), list.nextSteps(l))
-	f := report.AboutReference(l.Spec.Owner, report.Leak, "", details...)
-	f.Record = l.Name
-	return f
+	stayed := report.Merge(append(leftovers, l.lookalikes...))
+	return l.Finding(report.Leak, "", slices.Concat(l.identify(inline), list.releases(l), stayed, list.nextSteps(l))...)
 }
 
 // identify gives the owner's identifiers, and says where to look if those may not be all.
@@ -213,6 +235,9 @@ func Identifiers(all []v1alpha1.Identifier) (findings []report.Finding) {
 }
 
 func (l *Leak) pointToManifest(message string) report.Finding {
+	if l.file != "" {
+		return report.Factf(report.Manifest, "%s. It is in %s", message, l.file)
+	}
 	if l.needsSecret() {
 		return report.Factf(report.Manifest, "%s. It is in Secret %s/%s", message, l.Secret.Namespace, l.Secret.Name)
 	}
@@ -253,6 +278,9 @@ func (list *leakList) nextSteps(l *Leak) []report.Finding {
 	restoreCommand := cli.RestoreCommand(l.Name)
 	byHand := step(report.Resolvable, "if you have dealt with it yourself:", l.ResolveCommand())
 	switch restored := l.Restored(); {
+	case l.file != "":
+		const message = "to restore or resolve it, install Sexton, and then put the file's records into the cluster:"
+		return step(report.Restorable, message, object.Kubectl("create", "-f", l.file))
 	case l.Alive():
 		const message = "it was restored and is ALIVE, so its operator may provision it again. To delete it:"
 		return step(report.RestoreUnfinished, message, restoreCommand)

@@ -49,20 +49,42 @@ func newLeak(s *cli.Session, cleanup *v1alpha1.Cleanup) *Leak {
 }
 
 // readAll reads the unresolved releases of the user's namespace, or of all, the oldest first.
-func readAll(ctx context.Context, s *cli.Session, allNamespaces bool) (*leakList, error) {
+func readAll(ctx context.Context, s *cli.Session, allNamespaces bool, files []string) (*leakList, error) {
 	list := &leakList{}
 	if !allNamespaces {
 		list.namespace = s.Namespace
 	}
+	inFiles := map[string]*Leak{}
+	for _, path := range files {
+		records, err := readRecordFile(path)
+		if err != nil {
+			return nil, err
+		}
+		for name, cleanup := range records {
+			inFiles[name] = newLeak(s, cleanup)
+			inFiles[name].file = path
+		}
+	}
 	listed := s.EachRecord(ctx, func(cleanup *v1alpha1.Cleanup) {
+		// A record that was put into the cluster is kept up to date only there.
+		_, wasInFile := inFiles[cleanup.Name]
+		delete(inFiles, cleanup.Name)
 		switch {
 		case !record.Unresolved(cleanup):
-		case allNamespaces || cleanup.Spec.Owner.Namespace == s.Namespace:
+		case allNamespaces || wasInFile || cleanup.Spec.Owner.Namespace == s.Namespace:
 			list.leaks = append(list.leaks, newLeak(s, cleanup))
 		default:
 			list.elsewhere++
 		}
 	})
+	for _, leak := range inFiles {
+		if record.Unresolved(leak.Cleanup) {
+			list.leaks = append(list.leaks, leak)
+		}
+	}
+	if len(files) > 0 {
+		list.namespace = ""
+	}
 	list.recordsUnread = !listed
 	slices.SortFunc(list.leaks, func(a, b *Leak) int {
 		return cmp.Or(a.Spec.DeletedAt.Compare(b.Spec.DeletedAt.Time), cmp.Compare(a.Name, b.Name))
@@ -73,13 +95,27 @@ func readAll(ctx context.Context, s *cli.Session, allNamespaces bool) (*leakList
 		leak.Namesake = namesake
 		leak.namesakeUnread = !known
 		leak.leftovers = readLeftovers(ctx, s, leak.Status.Dependents)
-		leak.ManifestMissing = leak.needsSecret() && secretMissing(ctx, s, leak.Secret)
+		leak.ManifestMissing = leak.file == "" && leak.needsSecret() && secretMissing(ctx, s, leak.Secret)
 	})
+	addLookalikes(ctx, s, list.leaks)
 	list.ClusterState = s.State()
 	if listed && len(list.leaks) == 0 {
 		list.Unread = nil // That nothing is unresolved rests on the records alone.
 	}
 	return list, ctx.Err()
+}
+
+func addLookalikes(ctx context.Context, s *cli.Session, all []*Leak) {
+	byRecord := map[*v1alpha1.Cleanup]*Leak{}
+	var records []*v1alpha1.Cleanup
+	for _, leak := range all {
+		byRecord[leak.Cleanup] = leak
+		records = append(records, leak.Cleanup)
+	}
+	for _, found := range ReadLookalikes(ctx, s, records) {
+		leak := byRecord[found.Record]
+		leak.lookalikes = append(leak.lookalikes, found.Finding())
+	}
 }
 
 // readLeftovers picks the dependents that stayed, unless they are known to have gone since.

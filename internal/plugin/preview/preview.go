@@ -128,6 +128,10 @@ func Explain(in *Input) *report.Report {
 		r.Next.Add("Delete them first, while their operator runs. To see what that does",
 			in.stranded[0].Command("sexton preview"))
 	}
+	if len(in.Forecasts) > len(in.stranded) && !cli.IsNamespace(in.Subject) {
+		r.AddNote("This is what Kubernetes and Sexton do. The operator's own clean-up may delete more, " +
+			"also of what they keep.")
+	}
 	in.noteAssumptions(r)
 	return r
 }

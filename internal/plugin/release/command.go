@@ -18,8 +18,7 @@ import (
 
 type options struct {
 	app         *cli.App
-	yes         bool
-	dryRun      cli.DryRun
+	consent     cli.Consent
 	ignorePause bool
 	// recordFile takes the records in the cluster's place, unless it is empty.
 	recordFile string
@@ -42,8 +41,7 @@ asks, and stores a Cleanup record and each owner's manifest before it acts.`,
 	}
 	o := &options{app: app}
 	flags := command.Flags()
-	flags.BoolVarP(&o.yes, "yes", "y", false, "Go ahead without asking")
-	o.dryRun.AddTo(command)
+	o.consent.AddTo(command)
 	flags.BoolVar(&o.ignorePause, "ignore-pause", false,
 		"Act as if no pause mark were set, for one that cannot be taken off")
 	flags.StringVar(&o.recordFile, "record", "", "Add the records and manifests to this file, not to the cluster. "+
@@ -59,7 +57,7 @@ func (o *options) run(ctx context.Context, session *cli.Session, target cli.Targ
 	}
 	plan, agreed := newPlan(in)
 	plan.Findings = append(plan.Findings, readIdentifiers(ctx, session, in, agreed)...)
-	if o.dryRun {
+	if o.consent.DryRun {
 		return o.app.Print(plan)
 	}
 	if o.recordFile == "" && !in.HasRecordCRD {
@@ -77,7 +75,7 @@ func (o *options) run(ctx context.Context, session *cli.Session, target cli.Targ
 	if agreed.empty() {
 		return errors.New("there is nothing that release may do")
 	}
-	if err := o.app.Confirm(ctx, o.yes); err != nil {
+	if err := o.app.Confirm(ctx, o.consent.Yes); err != nil {
 		return err
 	}
 	return o.apply(ctx, session, in, agreed)

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -37,6 +38,7 @@ var styles = map[report.Reason]style{
 	report.NotEnforced:  yellow,
 	report.NotInstalled: yellow,
 	report.NotRunning:   yellow,
+	report.Paused:       yellow,
 
 	report.APIServiceUnavailable: red,
 	report.Failure:               red,
@@ -45,6 +47,7 @@ var styles = map[report.Reason]style{
 	report.RestoreUnfinished:     red,
 	report.Overwritten:           red,
 	report.ManifestMissing:       red,
+	report.WebhookNotReached:     red,
 
 	report.Reason(v1alpha1.BlockedDeadWebhook):      red,
 	report.Reason(v1alpha1.BlockedWebhookDenied):    red,
@@ -67,6 +70,12 @@ type page struct {
 
 func (p *page) report(r *report.Report) {
 	p.paragraph("", "", r.Summary, bold)
+	if len(r.Operators) > 0 {
+		p.table(r.Operators)
+		p.operators(r.Operators)
+		p.WriteString("\n")
+		p.paragraph("", "", "In the whole cluster:", bold)
+	}
 	p.tree("", r.Findings)
 	for _, note := range r.Notes {
 		p.WriteString("\n")
@@ -87,6 +96,9 @@ func (p *page) report(r *report.Report) {
 }
 
 func (p *page) tree(indent string, findings []report.Finding) {
+	findings = slices.DeleteFunc(report.GroupByCause(findings), func(f report.Finding) bool {
+		return f.WideOnly && p.Format != Wide
+	})
 	for i, f := range findings {
 		branch, trunk := "├─ ", "│  "
 		if i == len(findings)-1 {
@@ -123,7 +135,25 @@ func (p *page) sentence(f report.Finding) string {
 	return objects + ": " + text
 }
 
+// objects names those of each kind together.
 func (p *page) objects(all []v1alpha1.ObjectReference) string {
+	var kinds []metav1.TypeMeta
+	byKind := map[metav1.TypeMeta][]v1alpha1.ObjectReference{}
+	for _, o := range all {
+		kind := metav1.TypeMeta{APIVersion: o.APIVersion, Kind: o.Kind}
+		if byKind[kind] == nil {
+			kinds = append(kinds, kind)
+		}
+		byKind[kind] = append(byKind[kind], o)
+	}
+	var names []string
+	for _, kind := range kinds {
+		names = append(names, p.objectsOfOneKind(byKind[kind]))
+	}
+	return strings.Join(names, ", ")
+}
+
+func (p *page) objectsOfOneKind(all []v1alpha1.ObjectReference) string {
 	first := all[0]
 	kind := first.Kind
 	// A custom kind may share its name with a built-in one.

@@ -3,7 +3,6 @@ package report
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/object"
@@ -77,6 +76,9 @@ func (steps *Steps) Add(purpose, command string) {
 // EditCommands replaces every command in the report.
 func (r *Report) EditCommands(edit func(string) string) {
 	editCommands(r.Findings, edit)
+	for _, row := range r.Operators {
+		editCommands(row.Findings, edit)
+	}
 	for i := range r.Next {
 		r.Next[i].Command = edit(r.Next[i].Command)
 	}
@@ -88,51 +90,5 @@ func editCommands(findings []Finding, edit func(string) string) {
 			f.Command = edit(f.Command)
 		}
 		editCommands(findings[i].Details, edit)
-	}
-}
-
-// Merge makes one finding of all that say the same about objects of one kind,
-// at every level. It keeps their order, and shares no memory with its argument.
-func Merge(findings []Finding) []Finding {
-	merged := []Finding{}
-	indexOf := map[string]int{}
-	for _, f := range findings {
-		f.Objects = slices.Clone(f.Objects)
-		f.Details = Merge(f.Details)
-		var shape strings.Builder
-		describeShape(&shape, f)
-		if i, seen := indexOf[shape.String()]; seen {
-			absorb(&merged[i], f)
-			continue
-		}
-		indexOf[shape.String()] = len(merged)
-		merged = append(merged, f)
-	}
-	return merged
-}
-
-func describeShape(shape *strings.Builder, f Finding) {
-	fmt.Fprintf(shape, "(%q%q%q%q%t%d",
-		f.Reason, f.Message, f.Finalizer, f.OperatorState, f.ReleaseAt.IsZero(), f.Order)
-	if len(f.Objects) > 0 {
-		fmt.Fprintf(shape, "%q%q", f.Objects[0].APIVersion, f.Objects[0].Kind)
-	}
-	for _, detail := range f.Details {
-		describeShape(shape, detail)
-	}
-	shape.WriteString(")")
-}
-
-// absorb adds to f a finding of the same shape.
-func absorb(f *Finding, like Finding) {
-	f.Objects = append(f.Objects, like.Objects...)
-	if like.ReleaseAt.After(f.ReleaseAt) {
-		f.ReleaseAt = like.ReleaseAt
-	}
-	if like.Since.Before(f.Since) {
-		f.Since = like.Since
-	}
-	for i := range f.Details {
-		absorb(&f.Details[i], like.Details[i])
 	}
 }

@@ -16,6 +16,8 @@ type Report struct {
 	// Notes are the assumptions and caveats under which the findings hold.
 	Notes    []string  `json:"notes,omitempty"`
 	Findings []Finding `json:"findings"`
+	// Operators are the rows of the table that status shows.
+	Operators []OperatorRow `json:"operators,omitempty"`
 	// Unread says what could not be read. The answer is partial unless it is empty.
 	Unread []string `json:"unread,omitempty"`
 	Next   Steps    `json:"next,omitempty"`
@@ -25,10 +27,12 @@ type Report struct {
 type Finding struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message,omitempty"`
-	// Objects are all of one kind, and the rest of the finding holds for each.
+	// Objects are all of one kind, except in an OperatorRow. The rest of the finding holds for each.
 	Objects       []v1alpha1.ObjectReference `json:"objects,omitempty"`
 	Finalizer     string                     `json:"finalizer,omitempty"`
 	OperatorState v1alpha1.OperatorState     `json:"operatorState,omitempty"`
+	// Evidence is why the operator is in that state.
+	Evidence string `json:"evidence,omitempty"`
 	// ReleaseAt is the latest deadline of the objects concerned.
 	ReleaseAt time.Time `json:"releaseAt,omitzero"`
 	// Record names a Cleanup. At and By are when and on whose word something was done; By is empty for Sexton.
@@ -46,9 +50,39 @@ type Finding struct {
 	Order int `json:"order,omitempty"`
 	// Until is when a hold ends at the latest.
 	Until time.Time `json:"until,omitzero"`
+	// Cause is the same for findings that one operator's state explains. As text, those are shown together.
+	Cause string `json:"cause,omitempty"`
+	// WideOnly keeps a finding out of the usual text.
+	WideOnly bool `json:"-"`
 	// Command acts on the finding, for the first of the objects concerned.
 	Command string    `json:"command,omitempty"`
 	Details []Finding `json:"details,omitempty"`
+}
+
+// OperatorRow sums up the opted-in kinds of one operator.
+type OperatorRow struct {
+	// Name is made of the API groups of the Kinds.
+	Name string `json:"name"`
+	// Accounts are the operator's ServiceAccounts, if they are known.
+	Accounts []string `json:"accounts,omitempty"`
+	// State is the worst among the kinds. It is empty if no owner has a finalizer, and no operator is declared.
+	State v1alpha1.OperatorState `json:"state,omitempty"`
+	// Modes has each mode that is in force for some owner.
+	Modes  []v1alpha1.Mode `json:"modes"`
+	Paused bool            `json:"paused,omitempty"`
+	// Kinds are the names of the CRDs.
+	Kinds []string `json:"kinds"`
+	// Namespaces are those that are opted in and have an owner. Owners and Stuck count only where it is opted in.
+	Namespaces  []string  `json:"namespaces,omitempty"`
+	Owners      int       `json:"owners"`
+	Stuck       int       `json:"stuck"`
+	NextRelease time.Time `json:"nextRelease,omitzero"`
+	// Leaks counts the unresolved releases.
+	Leaks int `json:"leaks"`
+	// MissingRights are the resources on which Sexton lacks a right that the kinds need.
+	MissingRights []string `json:"missingRights,omitempty"`
+	// Findings are what a person should know beyond the numbers.
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // Steps are in the order in which to try them.
@@ -149,4 +183,19 @@ const (
 	Resolved          Reason = "Resolved"
 	Kind              Reason = "Kind"
 	Audited           Reason = "Audited"
+	HasOwnersUID      Reason = "HasOwnersUID"
+	LooksOwned        Reason = "LooksOwned"
+	OptedIn           Reason = "OptedIn"
+	IfEnforced        Reason = "IfEnforced"
+	WebhookNotReached Reason = "WebhookNotReached"
 )
+
+// What enable, disable, pause and resume do.
+const (
+	Marked    Reason = "Marked"
+	Unmarked  Reason = "Unmarked"
+	Unchanged Reason = "Unchanged"
+)
+
+// Paused is the reason of a finding about a pause.
+const Paused = Reason(v1alpha1.ReasonPaused)

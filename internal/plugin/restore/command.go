@@ -22,8 +22,7 @@ import (
 
 type options struct {
 	app     *cli.App
-	yes     bool
-	dryRun  cli.DryRun
+	consent cli.Consent
 	wait    bool
 	timeout time.Duration
 	set     []string
@@ -33,27 +32,35 @@ type options struct {
 // NewCommand makes the command.
 func NewCommand(app *cli.App) *cobra.Command {
 	command := &cobra.Command{
-		Use:   "restore RECORD",
-		Short: "Hand a released owner back to its operator",
+		Use:   "restore" + leaks.Usage,
+		Short: "Hand released owners back to their operator",
 		Long: `Stop the operator, create a released owner again with its status and finalizers,
 delete it, and start the operator, which then runs the clean-up that the release
 skipped. It shows its plan and asks. If it is interrupted, run it again.`,
 		Example: `  # See what it would do
-  kubectl sexton restore database-orders-1f3a9c0b7d2e --dry-run
+  kubectl sexton restore -n shop database/orders --dry-run
+
+  # Every release in a namespace. The operator is stopped only once
+  kubectl sexton restore -n shop
 
   # Fill a field that an earlier version redacted
   kubectl sexton restore database-orders-1f3a9c0b7d2e --set .spec.token="$TOKEN"`,
 	}
 	o := &options{app: app}
 	flags := command.Flags()
-	flags.BoolVarP(&o.yes, "yes", "y", false, "Go ahead without asking")
-	o.dryRun.AddTo(command)
+	o.consent.AddTo(command)
 	flags.StringArrayVar(&o.set, "set", nil, "PATH=TEXT: set a field of the owner, such as a redacted one")
 	flags.StringArrayVar(&o.setJSON, "set-json", nil, "PATH=JSON: the same for a value that is no text")
 	flags.BoolVar(&o.wait, "wait", true, "Wait for the operator to finish, and resolve the record")
 	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute,
 		"How long to wait for the operator to stop, and then to finish")
-	return leaks.OnRecord(app, command, o.run)
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if o.timeout <= 0 {
+			return errors.New("--timeout must be positive; --wait=false does not wait at all")
+		}
+		return nil
+	}
+	return leaks.OnRecords(app, command, o.restoreOne, o.restoreAll)
 }
 
 // assignments parses --set and --set-json. No error quotes a value, which is probably a secret.
@@ -77,13 +84,10 @@ func (o *options) assignments() (all []assignment, err error) {
 	return all, nil
 }
 
-func (o *options) run(ctx context.Context, session *cli.Session, name string) error {
+func (o *options) restoreOne(ctx context.Context, session *cli.Session, name string) error {
 	assignments, err := o.assignments()
 	if err != nil {
 		return err
-	}
-	if o.timeout <= 0 {
-		return errors.New("--timeout must be positive; --wait=false does not wait at all")
 	}
 	leak, err := leaks.Read(ctx, session, name)
 	if err != nil {
@@ -96,17 +100,17 @@ func (o *options) run(ctx context.Context, session *cli.Session, name string) er
 	if err := r.read(ctx, assignments); err != nil {
 		return err
 	}
-	if o.dryRun {
+	if o.consent.DryRun {
 		return o.printPlan(ctx, r)
 	}
 
-	if r.handedBack() {
-		// An earlier run may have been killed just before it started the operator.
-		err = r.startOperator(ctx)
-	} else {
-		err = o.confirmAndHandBack(ctx, r)
+	if !r.handedBack() {
+		if err := o.confirmAndHandBack(ctx, r); err != nil {
+			return err
+		}
 	}
-	switch {
+	// An earlier run may have been killed just before it started the operator.
+	switch err := r.startOperator(ctx); {
 	case err != nil:
 		return err
 	case r.goneAgain():
@@ -137,13 +141,9 @@ func (o *options) confirmAndHandBack(ctx context.Context, r *restorer) error {
 	if err != nil {
 		return err
 	}
-	if err := o.app.PrintPlan(r.explainPlan(existing)); err != nil {
+	if _, err := o.app.Propose(ctx, r.explainPlan(existing), o.consent); err != nil {
 		return err
 	}
-	if err := o.app.Confirm(ctx, o.yes); err != nil {
-		return err
-	}
-	o.app.PrintSeparator()
 	return r.handBack(ctx, o.timeout)
 }
 

@@ -152,15 +152,12 @@ func (r *restorer) checkNamespace(ctx context.Context) error {
 
 // checkRights asks for the rights that come after the create, since the lack of one would leave the owner alive.
 func (r *restorer) checkRights(ctx context.Context) error {
-	reviews := r.session.Clients.Kube.AuthorizationV1().SelfSubjectAccessReviews()
 	for _, right := range r.neededRights() {
-		question := &authorizationv1.SelfSubjectAccessReview{}
-		question.Spec.ResourceAttributes = right
-		answer, err := reviews.Create(ctx, question, metav1.CreateOptions{})
+		allowed, err := r.session.UserMay(ctx, right)
 		if err != nil {
-			return fmt.Errorf("asking for your rights: %w", err)
+			return err
 		}
-		if !answer.Status.Allowed {
+		if !allowed {
 			resource := path.Join(right.Resource, right.Subresource)
 			return fmt.Errorf("%s may not %s %s, so nothing was changed", r.session.User, right.Verb, resource)
 		}

@@ -47,6 +47,33 @@ type restoration struct {
 	unstoppable []string
 	// webhooks are the operator's own for the owner, which the restore may get past.
 	webhooks []bypass.Webhook
+	// after has the records of the same operator whose turn in a batch comes before this one's.
+	after []string
+}
+
+// mayStart reports whether an operator is stopped for this record, or for one whose turn is over before this one's.
+func (r *restoration) mayStart(stop record.Stop) bool {
+	return stop.Record == r.Name || slices.Contains(r.after, stop.Record)
+}
+
+// stops counts the workloads that an earlier run has left stopped for this record.
+func (r *restoration) stops() (n int) {
+	for _, w := range r.workloads {
+		if w.Stopped != nil && w.Stopped.Record == r.Name {
+			n++
+		}
+	}
+	return n
+}
+
+// operatorKey is the same for restorations that stop the same workloads.
+func (r *restoration) operatorKey() string {
+	var uids []string
+	for _, w := range r.workloads {
+		uids = append(uids, string(w.UID))
+	}
+	slices.Sort(uids)
+	return strings.Join(uids, ",")
 }
 
 func (r *restoration) restoreCommand() string { return cli.RestoreCommand(r.Name) }
@@ -124,7 +151,7 @@ func (r *restoration) checkSafe() error {
 				"that could be scaled to zero. Stop it yourself, and start it again after:", r.unstoppable[0])
 	}
 	for _, w := range r.workloads {
-		if w.Stopped != nil && w.Stopped.Record != r.Name {
+		if w.Stopped != nil && !r.mayStart(*w.Stopped) {
 			return leaks.Refusef(cli.RestoreCommand(w.Stopped.Record),
 				"another restore has stopped %s (%s). If that is no longer running, scale it up, "+
 					"or finish that one first:", w, v1alpha1.StoppedKey)
@@ -195,6 +222,32 @@ func (r *restoration) explainPlan(existing *unstructured.Unstructured) *report.R
 	}
 	plan.AddNote("The operator's clean-up may also delete what the release kept, such as volumes.")
 	return plan
+}
+
+// explainPlans makes one plan of those for several owners. It tells once of what is done to their operator.
+func explainPlans(plans []*report.Report, owners int, refused []report.Finding) *report.Report {
+	all := &report.Report{Summary: "Restoring " + report.Count(owners, "owner") + ":"}
+	var before, each, after []report.Finding
+	for _, plan := range plans {
+		var own []report.Finding
+		for _, f := range plan.Findings {
+			switch f.Reason {
+			case report.OperatorStopped, report.Bypassed:
+				before = append(before, f)
+			case report.OperatorStarted:
+				after = append(after, f)
+			default:
+				own = append(own, f)
+			}
+		}
+		each = append(each, report.AboutReference(*plan.Subject, report.Restorable, "", own...))
+		for _, note := range plan.Notes {
+			all.AddNote(note)
+		}
+		all.Unread = plan.Unread
+	}
+	all.Findings = report.Merge(slices.Concat(before, each, after, report.Section(report.Left, "leaves out", refused)))
+	return all
 }
 
 // planForOwner says what happens to the owner itself.

@@ -20,7 +20,7 @@ import (
 	"sexton.dev/sexton/internal/record"
 )
 
-// interval is the time between two looks at the operator, or two tries at a write.
+// interval is the time between two looks at the operator.
 const interval = 250 * time.Millisecond
 
 // A restorer reads a restoration, and carries it out.
@@ -32,11 +32,10 @@ type restorer struct {
 }
 
 func newRestorer(s *cli.Session, leak *leaks.Leak) *restorer {
-	events := kube.NewEventRecorder(s.Clients, s.Reader.Policies, s.SextonNamespace(), s.Clock)
 	return &restorer{
 		restoration: restoration{ClusterState: s.State(), Leak: leak},
 		session:     s,
-		writer:      bypass.NewForcedWriter(s.Reader.Diagnoser, events),
+		writer:      s.NewForcedWriter(),
 		records:     record.NewClient(s.Clients),
 	}
 }
@@ -46,8 +45,9 @@ func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 }
 
-// handBack stops the operator, creates the owner unless an earlier run has, deletes the owner, and starts the operator
-// again. timeout is how long the operator may take to stop, and only until it has does an interrupt end the run.
+// handBack stops the operator, creates the owner unless an earlier run has, and deletes the owner. If that works, the
+// operator is left for the caller to start. timeout is how long the operator may take to stop, and only until it has
+// does an interrupt end the run.
 func (r *restorer) handBack(ctx context.Context, timeout time.Duration) error {
 	if err := r.stopOperator(ctx, timeout); err != nil {
 		if errors.Is(err, context.Canceled) {
@@ -63,7 +63,7 @@ func (r *restorer) handBack(ctx context.Context, timeout time.Duration) error {
 	defer cancel()
 	failure := errors.Join(writeErr, cli.EndExemptions(tidying, r.writer))
 	if failure == nil {
-		return r.startOperator(ctx)
+		return nil
 	}
 
 	reading, cancel := uninterrupted(ctx)
@@ -89,7 +89,8 @@ func (r *restorer) giveUp(ctx context.Context, failure error) error {
 func (r *restorer) stopOperator(ctx context.Context, timeout time.Duration) error {
 	for i := range r.workloads {
 		w := &r.workloads[i]
-		if w.Replicas == 0 {
+		// A workload that is stopped for another record passes to this one, whose owner may be left alive.
+		if w.Wanted() == 0 || w.Stopped != nil && w.Stopped.Record == r.Name {
 			continue
 		}
 		// The workload counts as stopped before the write, whose reply may be lost.
@@ -124,7 +125,7 @@ func (r *restorer) startOperator(ctx context.Context) error {
 	var failures []error
 	for i := range r.workloads {
 		w := &r.workloads[i]
-		if w.Stopped == nil || w.Stopped.Record != r.Name {
+		if w.Stopped == nil || !r.mayStart(*w.Stopped) {
 			continue
 		}
 		err := r.records.StartWorkload(ctx, w.Meta, w.Stopped.Replicas)
@@ -210,25 +211,10 @@ func (r *restorer) discard(ctx context.Context, failure error) error {
 
 // write makes one write to the owner, past those of the operator's webhooks that do not answer.
 func (r *restorer) write(ctx context.Context, verb string, write func() error) error {
-	const tries = 40 // The API server takes a moment to see an exemption.
-	for try := 1; ; try++ {
-		outcome := r.writer.Outcome(ctx, verb, r.owner, write())
-		if !outcome.Failed() {
-			return nil
-		}
-		own := r.bypassable(outcome.Webhooks)
-		if len(own) == 0 || try == tries {
-			return outcome.Err
-		}
-		for _, webhook := range own {
-			until := r.session.Clock.Now().Add(time.Minute)
-			dead := bypass.DeadWebhook{Webhook: webhook, Resource: r.owner.Resource, Until: until}
-			if exempted := r.writer.Exempt(ctx, r.owner, dead); exempted.Failed() && !exempted.Stale {
-				return exempted.Err
-			}
-		}
-		r.session.Clock.Sleep(interval)
+	if outcome := r.session.WritePast(ctx, r.writer, verb, r.owner, r.bypassable, write); outcome.Failed() {
+		return outcome.Err
 	}
+	return nil
 }
 
 // endRestoration resolves the record of an owner that has gone again, unless the controller has. last may be nil.

@@ -22,7 +22,9 @@ import (
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/plugin/leaks"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/record"
 )
 
 // A scanner goes through the objects once, and keeps of each only its name and what it points at.
@@ -98,6 +100,7 @@ func read(
 	s.checkLinks(ctx)
 	s.checkNotCovered(ctx)
 	s.checkWebhooks(ctx)
+	s.checkOperators(ctx)
 	result.apis = s.UnavailableAPIs(ctx) // They concern every namespace.
 	for _, p := range s.Policies.All() {
 		if namespace == "" || s.kindsSeen[p.Resource.GroupKind()] {
@@ -287,12 +290,16 @@ func (s *scanner) listOwners(ctx context.Context, p *config.Policy) error {
 }
 
 // checkNotCovered finds what has outlived its owner because the settings do not cover it: what the controller has
-// put on record as such, and what names an owner that has gone.
+// put on record as such, what names an owner that has gone, and what only looks like a released owner's.
 func (s *scanner) checkNotCovered(ctx context.Context) {
 	result := s.result
+	var released []*v1alpha1.Cleanup
 	s.EachRecord(ctx, func(cleanup *v1alpha1.Cleanup) {
 		if _, ownerLives := s.known[cleanup.Spec.Owner.UID]; ownerLives {
 			return
+		}
+		if record.Unresolved(cleanup) && (result.namespace == "" || result.namespace == cleanup.Spec.Owner.Namespace) {
+			released = append(released, cleanup)
 		}
 		for _, d := range cleanup.Status.Dependents {
 			m := s.lookUp(d.UID)
@@ -307,6 +314,7 @@ func (s *scanner) checkNotCovered(ctx context.Context) {
 			result.notCovered = append(result.notCovered, leftover{s.lookUp(uid), hint.Owner.Kind.Kind})
 		}
 	}
+	result.lookalikes = leaks.ReadLookalikes(ctx, s.Session, released)
 }
 
 // hasNamesake reports whether a new owner has the name of a record's, and so may be using what the old one left.

@@ -15,7 +15,9 @@ import (
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
+	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/plugin/leaks"
 	"sexton.dev/sexton/internal/plugin/report"
 )
 
@@ -28,6 +30,8 @@ type scanResult struct {
 	// stuck have been terminating for longer than stuckAfter.
 	stuck      []*object.Meta
 	stuckAfter time.Duration
+	// operators has the verdict on the operator of each stuck custom resource.
+	operators map[types.UID]operator.Health
 	// held have a finalizer of Sexton's, and may have it without cause.
 	held []*object.Meta
 	// references are those that have a fault.
@@ -36,6 +40,8 @@ type scanResult struct {
 	ownerGone, kindGone []*object.Meta
 	// notCovered have outlived an owner whose settings do not cover them.
 	notCovered []leftover
+	// lookalikes may be those of a released owner.
+	lookalikes []leaks.Lookalike
 	// wanted have a keep mark or several owners, so nobody is told to delete them.
 	wanted map[types.UID]bool
 	// deadWebhooks fail closed, and have no backend.
@@ -119,24 +125,59 @@ func (s *scanResult) sort() {
 
 // explain lists what is wrong in a namespace or a cluster.
 func (s *scanResult) explain() *report.Report {
-	findings := slices.Concat(s.stuckObjects(), s.leaks(), s.brokenAPIs(), s.strayFinalizers(), s.badSettings())
+	causes := s.causes()
+	findings := slices.Concat(
+		s.stuckObjects(causes), s.leaks(), s.brokenAPIs(causes), s.strayFinalizers(), s.badSettings())
 	r := s.NewReport(nil, "", findings)
 	where := "the cluster"
 	if s.namespace != "" {
 		where = "namespace " + s.namespace
 	}
 	r.Summary = fmt.Sprintf("Scanned %s in %s: %s.",
-		report.Count(s.objects, "object"), where, report.Count(len(r.Findings), "finding"))
+		report.Count(s.objects, "object"), where, report.Count(len(report.GroupByCause(r.Findings)), "finding"))
 	return r
 }
 
-func (s *scanResult) stuckObjects() (findings []report.Finding) {
+// causes has the one operator for which the stuck owners of a namespace, a CRD or an API group wait.
+// Where they wait for several, the cause is empty.
+type causes struct{ inNamespace, ofCRD, inGroup map[string]string }
+
+func (s *scanResult) causes() causes {
+	c := causes{map[string]string{}, map[string]string{}, map[string]string{}}
+	add := func(by map[string]string, key, cause string) {
+		if earlier, seen := by[key]; seen && earlier != cause {
+			cause = ""
+		}
+		by[key] = cause
+	}
+	for _, m := range s.stuck {
+		if health, judged := s.operators[m.UID]; judged {
+			cause := cli.Cause(m, health.State, health.Evidence)
+			add(c.inNamespace, m.Namespace, cause)
+			add(c.ofCRD, m.Resource.String(), cause)
+			add(c.inGroup, m.Resource.Group, cause)
+		}
+	}
+	return c
+}
+
+func (s *scanResult) stuckObjects(causes causes) (findings []report.Finding) {
 	for _, m := range s.stuck {
 		message := "terminating for more than " + duration.HumanDuration(s.stuckAfter)
 		if len(m.Finalizers) > 0 {
 			message += ", with finalizer " + strings.Join(m.Finalizers, ", ")
 		}
-		findings = append(findings, report.About(m, report.Stuck, message).WithCommand(cli.Command(m, "sexton why")))
+		f := report.About(m, report.Stuck, message).WithCommand(cli.Command(m, "sexton why"))
+		switch health, judged := s.operators[m.UID]; {
+		case judged:
+			f.Details = []report.Finding{cli.OperatorState(health.State, health.Evidence)}
+			f.Cause = cli.Cause(m, health.State, health.Evidence)
+		case cli.IsNamespace(m):
+			f.Cause = causes.inNamespace[m.Name]
+		case cli.IsContainer(m):
+			f.Cause = causes.ofCRD[m.Name]
+		}
+		findings = append(findings, f)
 	}
 	return findings
 }
@@ -163,6 +204,17 @@ func (s *scanResult) leaks() (findings []report.Finding) {
 			m.ownerKind, v1alpha1.ExtraDependentsKey, m.Resource.Plural)
 		findings = append(findings, s.leak(m.Meta, report.NotCovered, message))
 	}
+	listed := map[types.UID]bool{}
+	for _, f := range findings {
+		listed[f.Objects[0].UID] = true
+	}
+	for _, l := range s.lookalikes {
+		if !listed[l.UID] {
+			f := l.Finding()
+			f.Record = "" // Like findings are merged, whichever release each is from.
+			findings = append(findings, f)
+		}
+	}
 	return findings
 }
 
@@ -177,11 +229,14 @@ func (s *scanResult) leak(m *object.Meta, reason report.Reason, message string) 
 	return f.WithCommand(cli.Command(m, "delete"))
 }
 
-func (s *scanResult) brokenAPIs() (findings []report.Finding) {
+func (s *scanResult) brokenAPIs(causes causes) (findings []report.Finding) {
 	for _, w := range s.deadWebhooks {
 		configuration := &object.Meta{Resource: w.Configuration, Name: w.Object}
 		message := fmt.Sprintf("webhook %s fails closed, and %s", w.Name, cli.MissingBackend(w))
 		f := report.About(configuration, report.Reason(v1alpha1.BlockedDeadWebhook), message)
+		if w.Leftover() {
+			f.Cause = causes.inGroup[w.Groups[0]]
+		}
 		findings = append(findings, f.WithCommand(bypass.WebhookFix(w)))
 	}
 	for _, api := range s.apis {

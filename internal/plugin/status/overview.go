@@ -1,36 +1,73 @@
 package status
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/deletion"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/cli"
 	"sexton.dev/sexton/internal/plugin/report"
-	"sexton.dev/sexton/internal/record"
+	"sexton.dev/sexton/internal/protect"
+	"sexton.dev/sexton/internal/registration"
 )
 
 // An overview is how Sexton and its kinds stand.
 type overview struct {
 	cli.ClusterState
 	kinds []*kindOverview
-	// records lack their manifests.
-	records []*v1alpha1.Cleanup
+	// targeted is true if only some kinds were asked about.
+	targeted bool
+	// forecasts has each terminating owner that is opted in.
+	forecasts map[types.UID]*deletion.Forecast
+	holds     []heldNamespace
+	// builtIn are the open records of objects that are no custom resources.
+	builtIn []*v1alpha1.Cleanup
+	// leaks counts the unresolved releases.
+	leaks int
 	// alive are the restored owners that were never deleted.
 	alive []*object.Meta
+	// unreached are the resources of the webhook configurations that the API server does not reach.
+	unreached []*object.Resource
+}
+
+type heldNamespace struct {
+	*object.Meta
+	hold protect.NamespaceHold
 }
 
 // A kindOverview is a kind that is shown.
 type kindOverview struct {
 	*config.Policy
-	// operator is nil if none is declared and no owner has a finalizer.
+	// operator is nil if none is declared and no owner has a finalizer. accounts are those that it is known by.
 	operator *operator.Health
+	accounts []string
 	owners   []*object.Meta
+	// records lack their manifests.
+	records []*v1alpha1.Cleanup
+}
+
+func (o *overview) policies() (policies []*config.Policy) {
+	for _, k := range o.kinds {
+		if k.Mode > config.Off {
+			policies = append(policies, k.Policy)
+		}
+	}
+	return policies
+}
+
+// modeOf caps a mode by the controller's --mode.
+func (o *overview) modeOf(mode config.Mode) v1alpha1.Mode {
+	if mode == config.Enforce || o.Mode == v1alpha1.ModeOff {
+		return o.Mode
+	}
+	return mode.Shown()
 }
 
 // isShown reports whether a kind is opted in, or has bad settings.
@@ -53,7 +90,7 @@ func (k *kindOverview) typicalOwner() (owner *object.Meta, finalizer string) {
 
 // problems counts what a person has to put right.
 func (o *overview) problems() int {
-	n := len(o.alive) + len(o.Policies.BadNamespaces()) + len(o.MissingRights(o.Policies.Active()))
+	n := len(o.alive) + len(o.Policies.BadNamespaces()) + len(o.MissingRights(o.policies())) + len(o.unreached)
 	for _, k := range o.kinds {
 		n += len(k.Errors)
 	}
@@ -86,7 +123,12 @@ func (o *overview) explain() *report.Report {
 		r.Findings = append(r.Findings, report.Factf(report.NotEnforced,
 			"the controller runs with --mode=%s, so it releases, collects and holds nothing", o.Mode))
 	}
-	r.Findings = append(r.Findings, o.MissingRights(o.Policies.Active())...)
+	r.Findings = append(r.Findings, o.MissingRights(o.policies())...)
+	for _, resource := range o.unreached {
+		configuration := &object.Meta{Resource: resource, Name: config.InstallationName}
+		message := "the API server does not reach its webhooks: " + registration.UnreachedAdvice
+		r.Findings = append(r.Findings, report.About(configuration, report.WebhookNotReached, message))
+	}
 	for _, m := range o.alive {
 		f := report.About(m, report.RestoreUnfinished,
 			"was restored and is ALIVE, so its operator may provision it again. To delete it:")
@@ -105,33 +147,83 @@ func (o *overview) explain() *report.Report {
 	for _, k := range o.kinds {
 		r.Findings = append(r.Findings, o.explainKind(k))
 	}
-	if n := countIf(o.records, record.Unresolved); n > 0 {
-		f := counted(report.Leak, n, "%s may have left something behind", "unresolved release")
+	r.Findings = append(r.Findings, o.namespaces()...)
+	for _, cleanup := range o.builtIn {
+		r.Findings = append(r.Findings, report.AboutReference(cleanup.Spec.Owner, report.Waits, cleanup.Status.Message))
+	}
+	if o.leaks > 0 {
+		f := counted(report.Leak, o.leaks, "%s may have left something behind", "unresolved release")
 		r.Findings = append(r.Findings, f)
 		r.Next.Add("See what may have leaked", cli.ListLeaksCommand())
 	}
+	r.Operators = o.rows()
+	o.addSteps(r)
 	return r
 }
 
-func (o *overview) explainKind(k *kindOverview) report.Finding {
-	mode := k.Mode.Shown()
-	// The controller's --mode caps the kind's.
-	if mode == v1alpha1.ModeEnforce || mode == v1alpha1.ModeAudit && o.Mode == v1alpha1.ModeOff {
-		mode = o.Mode
+// namespaces lists those that are opted in, those that are held, and the pauses.
+func (o *overview) namespaces() []report.Finding {
+	var optedIn, held []report.Finding
+	for _, namespace := range o.Policies.Namespaces() {
+		if namespace.Mode > config.Off {
+			mode := string(namespace.Mode.Shown())
+			f := report.About(protect.Identify(namespace), report.OptedIn, "opted in to "+mode)
+			f.Value = mode
+			optedIn = append(optedIn, f)
+		}
 	}
+	if len(optedIn) == 0 && len(o.kinds) > 0 && o.Sexton != cli.PresenceUnknown {
+		optedIn = append(optedIn, report.Factf(report.OptedIn, "no namespace is opted in"))
+	}
+	for _, namespace := range o.holds {
+		held = append(held, report.Under(namespace.Meta, cli.NamespaceHoldFindings(namespace.hold, nil))...)
+	}
+	return report.Merge(slices.Concat(optedIn, held, o.Pauses()))
+}
+
+// addSteps adds what comes next for each operator.
+func (o *overview) addSteps(r *report.Report) {
+	if len(r.Operators) == 0 && o.Sexton == cli.Present {
+		r.AddNote("To opt an operator in, run kubectl sexton enable GROUP --namespaces NAMES.")
+	}
+	for _, row := range r.Operators {
+		if !row.NextRelease.IsZero() {
+			pause := append([]string{"sexton", "pause"}, o.targets(row)...)
+			r.Next.Add("To prevent the releases for "+row.Name, object.Kubectl(pause...))
+		}
+	}
+}
+
+// targets are the arguments that name an operator's kinds: each API group that is wholly its own, or else the CRDs.
+func (o *overview) targets(row report.OperatorRow) (targets []string) {
+	for _, name := range row.Kinds {
+		group := o.Policies.Named(name).Resource.Group
+		isAnothers := func(p *config.Policy) bool {
+			return strings.HasSuffix(p.Name(), "."+group) && !slices.Contains(row.Kinds, p.Name())
+		}
+		if !slices.ContainsFunc(o.Policies.Active(), isAnothers) {
+			name = group
+		}
+		if !slices.Contains(targets, name) {
+			targets = append(targets, name)
+		}
+	}
+	return targets
+}
+
+func (o *overview) explainKind(k *kindOverview) report.Finding {
+	mode := o.modeOf(k.Mode)
 	f := report.Factf(report.Kind, "%s: %s, %s", k.Name(), mode, report.Count(len(k.owners), "owner"))
 	f.Field = k.Name()
 	f.Value = string(mode)
 	f.Count = len(k.owners)
+	f.WideOnly = true
 
 	state := report.Factf(report.Operator, "no operator is declared, and no owner has a finalizer of one")
 	if k.operator != nil {
 		state = cli.OperatorState(k.operator.State, k.operator.Evidence)
 	}
-	records := slices.DeleteFunc(slices.Clone(o.records), func(c *v1alpha1.Cleanup) bool {
-		return c.Spec.CRD != k.Name()
-	})
-	f.Details = slices.Concat([]report.Finding{state}, o.settings(k), o.waiting(k, records), audited(records))
+	f.Details = slices.Concat([]report.Finding{state}, o.settings(k), o.waiting(k), audited(k.records))
 	return f
 }
 
@@ -154,10 +246,10 @@ func (o *overview) settings(k *kindOverview) (findings []report.Finding) {
 }
 
 // waiting lists a kind's unfinished deletions, by the phase of their records.
-func (o *overview) waiting(k *kindOverview, records []*v1alpha1.Cleanup) []report.Finding {
+func (o *overview) waiting(k *kindOverview) []report.Finding {
 	var findings []report.Finding
 	recorded := map[v1alpha1.ObjectReference]bool{}
-	for _, cleanup := range records {
+	for _, cleanup := range k.records {
 		if cleanup.Status.Phase != v1alpha1.PhaseFinished {
 			findings = append(findings, o.unfinished(k, cleanup))
 			recorded[cleanup.Spec.Owner] = true
@@ -192,44 +284,4 @@ func (o *overview) unfinished(k *kindOverview, cleanup *v1alpha1.Cleanup) report
 		}
 	}
 	return f.WithCommand(cli.Command(owner, "sexton why"))
-}
-
-// audited totals what the records of audit mode say would have happened.
-func audited(records []*v1alpha1.Cleanup) []report.Finding {
-	wouldRelease := func(f v1alpha1.FinalizerStatus) bool { return f.State == v1alpha1.FinalizerWouldRelease }
-	inDoubt := func(d v1alpha1.DependentStatus) bool { return d.Outcome == v1alpha1.OutcomeLeft }
-	var deletions, released, deleted, kept int
-	for _, cleanup := range records {
-		if cleanup.Status.Mode != v1alpha1.ModeAudit {
-			continue
-		}
-		deletions++
-		released += countIf(cleanup.Status.Finalizers, wouldRelease)
-		// A long list of dependents is cut short, but those in doubt are the last to be cut.
-		deleted += int(cleanup.Status.Totals.Left) - countIf(cleanup.Status.Dependents, inDoubt)
-		kept += int(cleanup.Status.Totals.Kept)
-	}
-	if deletions == 0 {
-		return nil
-	}
-	f := counted(report.Audited, deletions, "in %s that it audited, Sexton would have", "deletion")
-	f.Details = []report.Finding{
-		counted(report.Released, released, "released %s", "finalizer"),
-		counted(report.Collected, deleted, "deleted %s", "dependent"),
-		counted(report.Kept, kept, "kept %s", "dependent"),
-	}
-	return []report.Finding{f}
-}
-
-func counted(reason report.Reason, n int, format, noun string) report.Finding {
-	return report.Finding{Reason: reason, Message: fmt.Sprintf(format, report.Count(n, noun)), Count: n}
-}
-
-func countIf[T any](all []T, holds func(T) bool) (n int) {
-	for _, one := range all {
-		if holds(one) {
-			n++
-		}
-	}
-	return n
 }

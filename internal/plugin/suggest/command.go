@@ -4,31 +4,22 @@ package suggest
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/cli"
-	"sexton.dev/sexton/internal/plugin/render"
 )
 
-// valuesFormat is the --output that only this command has.
-const valuesFormat = "values"
-
 type options struct {
-	app    *cli.App
-	all    bool
-	output cli.Choice
+	app *cli.App
+	all bool
 }
 
 // NewCommand makes the command.
 func NewCommand(app *cli.App) *cobra.Command {
-	o := &options{app: app, output: cli.Choice{Allowed: append(cli.Formats(), valuesFormat)}}
+	o := &options{app: app}
 	command := &cobra.Command{
 		Use:   "suggest (CRD | GROUP | --all)",
 		Short: "Propose the operator and the rule for CRDs",
@@ -44,7 +35,7 @@ shared. It changes nothing.`,
 		RunE:              func(command *cobra.Command, args []string) error { return o.run(command.Context(), args) },
 	}
 	command.Flags().BoolVar(&o.all, "all", false, "Every CRD in the cluster")
-	o.output.AddTo(command, "output", "o", "json, yaml, wide to name every object, or values for the chart")
+	app.AddOutputFlagWithValues(command)
 	return command
 }
 
@@ -57,7 +48,7 @@ func (o *options) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	kinds, group, err := findKinds(session, name)
+	kinds, group, err := session.FindKinds(name)
 	if err != nil {
 		return err
 	}
@@ -66,25 +57,24 @@ func (o *options) run(ctx context.Context, args []string) error {
 		return err
 	}
 	state := session.State()
-	switch format := render.Format(o.output.Value); {
-	case format == valuesFormat && len(samples) < len(kinds):
-		return o.printValues(state, samples, "") // A wildcard would cover the kinds that were not read.
-	case format == valuesFormat:
-		return o.printValues(state, samples, group)
+	switch {
+	case o.app.WantsValues():
+		if len(samples) < len(kinds) {
+			group = "" // A wildcard would cover the kinds that were not read.
+		}
+		values, warnings := toChartValues(samples, group)
+		return o.app.PrintValues(values, nil, append(warnings, state.UnreadWarnings()...))
 	case o.all || group != "":
-		return o.app.PrintAs(explainEach(state, samples), format)
+		return o.app.Print(explainEach(state, samples))
 	default:
-		return o.app.PrintAs(samples[0].explain(), format)
+		return o.app.Print(samples[0].explain())
 	}
 }
 
 // subject is the name of a kind or a group, or empty for all.
 func (o *options) subject(session *cli.Session, args []string) (string, error) {
-	if target, err := cli.ParseTarget(args); err == nil {
-		resource, err := session.Resource(target.Type)
-		if err == nil && resource.GroupKind() == kube.CRDs.GroupKind() {
-			args = []string{target.Name}
-		}
+	if target, err := cli.ParseTarget(args); err == nil && session.Names(target.Type, kube.CRDs) {
+		args = []string{target.Name}
 	}
 	switch {
 	case o.all && len(args) == 0:
@@ -93,47 +83,4 @@ func (o *options) subject(session *cli.Session, args []string) (string, error) {
 		return "", errors.New("name one CRD, such as memcacheds.cache.example.com, or one API group, or give --all")
 	}
 	return args[0], nil
-}
-
-// findKinds finds the kind that has a name, or else those in and under the API group of that name, which it then
-// returns too. The empty name stands for all.
-func findKinds(session *cli.Session, name string) (kinds []*config.Policy, group string, err error) {
-	resource, err := session.Resource(name)
-	if name != "" && err == nil {
-		if p := session.Policies.Kind(resource.GroupKind()); p != nil {
-			return []*config.Policy{p}, "", nil
-		}
-	}
-	group = strings.TrimPrefix(strings.ToLower(name), "*.")
-	for _, p := range session.Policies.All() {
-		if (name == "" || strings.HasSuffix(p.Name(), "."+group)) && config.Collectable(p.Resource.GroupKind()) {
-			kinds = append(kinds, p)
-		}
-	}
-	switch {
-	case name == "" || len(kinds) > 0 && strings.Contains(group, "."):
-		return kinds, group, nil
-	case err == nil:
-		return nil, "", fmt.Errorf("%s is built in, and only a CRD has settings", resource)
-	}
-	return nil, "", fmt.Errorf("%w, and no CRD in such an API group", err)
-}
-
-// printValues keeps the warnings out of stdout, which may be going into a file.
-func (o *options) printValues(state cli.ClusterState, samples []*sample, group string) error {
-	values, warnings := toChartValues(samples, group)
-	text, err := yaml.Marshal(values)
-	if err != nil {
-		return err
-	}
-	for _, unread := range state.Unread {
-		warnings = append(warnings, "could not read "+unread)
-	}
-	for _, warning := range slices.Compact(warnings) {
-		if _, err := fmt.Fprintf(o.app.ErrOut, "Warning: %q\n", warning); err != nil {
-			return err
-		}
-	}
-	_, err = o.app.Out.Write(text)
-	return err
 }

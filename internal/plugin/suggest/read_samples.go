@@ -18,12 +18,8 @@ import (
 // readSamples reads, for each of some kinds, its objects in every namespace, their neighbours, and who may update
 // them. Of several kinds, one that cannot be listed is left out.
 func readSamples(ctx context.Context, s *cli.Session, kinds []*config.Policy) ([]*sample, error) {
-	var listings []cli.Listing
-	for _, p := range kinds {
-		listings = append(listings, s.Everywhere(p.Resource))
-	}
 	unlisted := map[*object.Resource]error{}
-	for _, failure := range s.Load(ctx, cli.AnyObject, listings...) {
+	for _, failure := range loadOwners(ctx, s, kinds) {
 		if !failure.OnlyElsewhere {
 			unlisted[failure.Resource] = failure.Err
 		}
@@ -43,6 +39,24 @@ func readSamples(ctx context.Context, s *cli.Session, kinds []*config.Policy) ([
 		sample.ClusterState = s.State()
 	}
 	return samples, ctx.Err()
+}
+
+// FindOperators finds the operator of each of some kinds.
+func FindOperators(ctx context.Context, s *cli.Session, kinds []*config.Policy) map[*config.Policy]Operator {
+	loadOwners(ctx, s, kinds)
+	operators := map[*config.Policy]Operator{}
+	for _, p := range kinds {
+		operators[p] = readSample(ctx, s, p).operator()
+	}
+	return operators
+}
+
+func loadOwners(ctx context.Context, s *cli.Session, kinds []*config.Policy) []cli.ListFailure {
+	var listings []cli.Listing
+	for _, p := range kinds {
+		listings = append(listings, s.Everywhere(p.Resource))
+	}
+	return s.Load(ctx, cli.AnyObject, listings...)
 }
 
 func readSample(ctx context.Context, s *cli.Session, p *config.Policy) *sample {

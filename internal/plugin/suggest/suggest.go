@@ -7,11 +7,9 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/cli"
@@ -89,13 +87,13 @@ func explainEach(state cli.ClusterState, samples []*sample) *report.Report {
 // suggest proposes the operator and the rule.
 func (s *sample) suggest() (*report.Report, []setting) {
 	crd := s.policy.Name()
-	accounts, evidence := s.operators()
-	if len(accounts) == 0 {
+	found := s.operator()
+	if len(found.Accounts) == 0 {
 		summary := fmt.Sprintf("No settings to suggest for %s: no ServiceAccount has a role of its own to update it, "+
 			"or was seen adding a finalizer.", crd)
 		return s.NewReport(nil, summary, nil), nil
 	}
-	operators := setting{v1alpha1.OperatorKey, strings.Join(accounts, ",")}
+	operators := setting{v1alpha1.OperatorKey, strings.Join(found.Accounts, ",")}
 	best := newRuleFinder(s, operators.value).best()
 	ruleSettings, ruleReasons := s.settingsFor(best)
 	settings := append([]setting{operators}, ruleSettings...)
@@ -103,7 +101,7 @@ func (s *sample) suggest() (*report.Report, []setting) {
 	summary := fmt.Sprintf("Settings for %s, from %s:", crd, report.Count(len(s.owners), "owner"))
 	shared := slices.Concat(best.doubted, s.unmatched(best))
 	r := s.NewReport(nil, summary, slices.Concat(
-		[]report.Finding{report.Factf(report.Setting, "%s: %s", operators, evidence)},
+		[]report.Finding{report.Factf(report.Setting, "%s: %s", operators, found.Evidence)},
 		ruleReasons,
 		report.Section(report.Matched, "the rule links", best.linked),
 		report.Section(report.Shared, "these look shared or somebody else's, and stay", shared),
@@ -184,53 +182,6 @@ func adoptions(owner *object.Meta, objects []*object.Meta) (steps []report.Step)
 	return steps
 }
 
-// operators picks the accounts with the best evidence of being the operator.
-func (s *sample) operators() (accounts []string, evidence string) {
-	adders := sets.New[string]()
-	for _, owner := range s.owners {
-		for _, source := range link.FinalizerSources(owner) {
-			if account, err := config.ParseAccount(source.Account); err == nil {
-				adders.Insert(account.String())
-			}
-		}
-	}
-	if len(adders) > 0 {
-		return sets.List(adders), "it was seen adding a finalizer"
-	}
-
-	managers := s.operatorManagers()
-	writers, running, all := sets.New[string](), sets.New[string](), sets.New[string]()
-	for _, c := range s.updaters {
-		if !c.Exists {
-			continue
-		}
-		all.Insert(c.Account.String())
-		if managers.Has(c.Account.Name) {
-			writers.Insert(c.Account.String())
-		}
-		if len(c.Pods) > 0 || len(c.Workloads) > 0 {
-			running.Insert(c.Account.String())
-		}
-	}
-	switch {
-	case len(writers) > 0:
-		return sets.List(writers), "its role names this kind, and the writes to the owners carry its name"
-	case len(running) > 0:
-		return sets.List(running),
-			"its role names this kind, and a workload uses it. Leave out any account that is not the operator"
-	}
-	return sets.List(all), "its role names this kind. No workload uses it, so once declared it counts as Gone"
-}
-
-// operatorManagers are the field managers that stand for the operator.
-func (s *sample) operatorManagers() sets.Set[string] {
-	names := sets.New[string]()
-	for _, owner := range s.owners {
-		names.Insert(link.OperatorManagers(owner)...)
-	}
-	return names
-}
-
 func (s *sample) operatorSetsReferences() bool {
 	toOwner := func(ref metav1.OwnerReference) bool { return ref.Kind == s.policy.Resource.Kind }
 	return slices.ContainsFunc(s.neighbours, func(m *object.Meta) bool {
@@ -284,14 +235,9 @@ func (s *sample) suggestNeeds(r *report.Report) {
 	r.Next.Add("Keep what the clean-up reads until it has run", s.annotateCommand(needs))
 }
 
-// chartValues are the values of the chart that hold settings.
-type chartValues struct {
-	Kinds map[string]map[string]string `json:"kinds"`
-}
-
 // toChartValues gives the suggestions as values, with the kinds' warnings. What all the kinds of a group have in
 // common goes under the group's wildcard, unless group is empty.
-func toChartValues(samples []*sample, group string) (values chartValues, warnings []string) {
+func toChartValues(samples []*sample, group string) (values cli.ChartValues, warnings []string) {
 	values.Kinds = map[string]map[string]string{}
 	var common map[string]string
 	for i, sample := range samples {

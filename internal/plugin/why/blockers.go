@@ -117,7 +117,7 @@ func (in *Input) foreignSpecFinalizers() (names []string) {
 type explainer struct {
 	*Input
 	missingRights []report.Finding
-	// A report lists the steps that lift a blocker, then those that only look, and then those that force something.
+	// A report lists the steps that lift a blocker, then those that do no harm, and then those that force something.
 	fixes, looks, forces report.Steps
 }
 
@@ -222,7 +222,9 @@ func (e *explainer) namespaceCauses(nothingBetter bool) (findings []report.Findi
 func (e *explainer) objects(nodes ...*node) (findings []report.Finding) {
 	for _, n := range nodes {
 		if n.Terminating() {
-			findings = append(findings, report.About(n.Meta, report.Terminating, "", e.causes(n)...))
+			f := report.About(n.Meta, report.Terminating, "", e.causes(n)...)
+			f.Cause = cli.CauseIn(n.Meta, f.Details)
+			findings = append(findings, f)
 		} else {
 			findings = append(findings, report.About(n.Meta, report.NotDeleted, "not deleted yet", e.causes(n)...))
 		}
@@ -317,8 +319,7 @@ func (e *explainer) refusedRemoval(r *cli.Refusal, n *node) report.Finding {
 		e.offerRelease(forecast)
 	}
 	if forecast.Snapshot.Paused() {
-		const purpose = "The webhook also refuses the write that would end the pause. " +
-			"To release and collect in spite of the pause"
+		const purpose = "To release and collect in spite of the pause"
 		e.forces.Add(purpose, e.releaseCommand(forecast.Snapshot.Owner.Meta)+" --ignore-pause")
 	}
 	f := r.Finding(doing)

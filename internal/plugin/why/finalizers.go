@@ -162,29 +162,24 @@ func (e *explainer) operatorFinalizer(n *node, name string) []report.Finding {
 // verdict says what Sexton will do about an operator's finalizer, and when.
 func (e *explainer) verdict(n *node, name string) report.Finding {
 	forecast := n.decidingForecast()
-	if hold, held := cli.FinalizerHold(forecast, name); held {
-		return hold
+	f := e.Verdict(forecast, n.Meta, name)
+	if f.ReleaseAt.IsZero() {
+		return f
 	}
-	if inaction, idle := e.Inaction(forecast.Snapshot.Owner.Meta); idle {
-		return inaction
-	}
-	if why, denied := e.ReleaseDenied(forecast, n.Meta); denied {
-		return why
-	}
-	entry := cli.FinalizerStatus(forecast, name)
-	if cli.HasNoDeadline(entry) {
-		return cli.WillNotRelease(report.Held, entry.Reason)
-	}
-	if entry.ReleaseAt == nil {
-		return report.Factf(report.WillRelease, "Sexton releases it by the deadlines of its owner")
-	}
-	f := report.Factf(report.WillRelease, "Sexton releases it (%s)", entry.Reason)
+	e.looks.Add("To prevent the release", cli.Command(e.targetFor(forecast), "sexton pause"))
 	stopsRelease := func(r *cli.Refusal) bool { return !r.Bypassable(forecast.Snapshot.Policy, e.Now) }
 	if slices.ContainsFunc(n.refusals, stopsRelease) {
-		f = report.Factf(report.WillRelease, "Sexton tries to release it (%s)", entry.Reason)
+		f.Message = fmt.Sprintf("Sexton tries to release it (%s)", cli.FinalizerStatus(forecast, name).Reason)
 	}
-	f.ReleaseAt = entry.ReleaseAt.Time
 	return f
+}
+
+// targetFor is what a command must name to cover every deletion like a forecast's.
+func (e *explainer) targetFor(forecast *deletion.Forecast) *object.Meta {
+	if len(e.contents) > 0 && !e.namespaceGone {
+		return e.subject.Meta
+	}
+	return forecast.Snapshot.Owner.Meta
 }
 
 // keptByRelease names the data that a release would leave behind, if there is any.
@@ -223,12 +218,8 @@ func (e *explainer) offerRemoval(m *object.Meta, name string) {
 }
 
 func (e *explainer) offerRelease(forecast *deletion.Forecast) {
-	target := forecast.Snapshot.Owner.Meta
-	if len(e.contents) > 0 && !e.namespaceGone {
-		target = e.subject.Meta
-	}
 	e.forces.Add("Release now, with a record. What the operator should have cleaned up may remain",
-		e.releaseCommand(target))
+		e.releaseCommand(e.targetFor(forecast)))
 }
 
 // releaseCommand releases what a target waits for. Without the Cleanup CRD, it names a file for the records.

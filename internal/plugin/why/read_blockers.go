@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,21 +78,12 @@ func (in *Input) read(ctx context.Context, s *cli.Session, target cli.Target) er
 
 // lastRecord returns the record of the latest owner with a target's name, or nil. The CRD may have gone too.
 func lastRecord(ctx context.Context, s *cli.Session, target cli.Target) (last *v1alpha1.Cleanup) {
-	typed := strings.ToLower(target.Type)
-	if resource, err := s.Resource(typed); err == nil {
-		if s.Policies.Kind(resource.GroupKind()) == nil {
-			return nil
-		}
-		typed = resource.String()
+	if _, builtIn := s.BuiltInResource(target.Type); builtIn {
+		return nil
 	}
+	isOfTarget := s.RecordsOf(target)
 	s.EachRecord(ctx, func(cleanup *v1alpha1.Cleanup) {
-		owner := cleanup.Spec.Owner
-		plural, group, _ := strings.Cut(cleanup.Spec.CRD, ".")
-		kind := strings.ToLower(owner.Kind)
-		sameType := slices.Contains([]string{plural, kind, cleanup.Spec.CRD, kind + "." + group}, typed)
-		sameName := owner.Name == target.Name && (owner.Namespace == "" || owner.Namespace == s.Namespace)
-		later := last == nil || cleanup.Spec.DeletedAt.After(last.Spec.DeletedAt.Time)
-		if sameType && sameName && later {
+		if isOfTarget(cleanup) && (last == nil || cleanup.Spec.DeletedAt.After(last.Spec.DeletedAt.Time)) {
 			last = cleanup
 		}
 	})
