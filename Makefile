@@ -1,7 +1,8 @@
 # The Kubernetes of the tests and the demo: 1.30.3 or 1.34.3 from conda-forge,
 # or 1.37.2, which needs only Go.
 K8S_VERSION ?= $(if $(MICROMAMBA),1.34.3,$(GO_K8S_VERSION))
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+# The chart says which version this is, for the programs too.
+VERSION := $(shell sed -n 's/^version: //p' charts/sexton/Chart.yaml)
 SOAK_HISTORIES ?= 500
 FUZZ_TIME ?= 30s
 
@@ -121,4 +122,5 @@ else
 	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 endif
 
+include charts/package.mk
 include test/cluster/cluster.mk

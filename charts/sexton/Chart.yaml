@@ -2,8 +2,8 @@ apiVersion: v2
 name: sexton
 description: Makes the deletion of custom resources finish, whatever state their operator is in
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"
 keywords: [finalizers, garbage-collection, operators, webhook]
 annotations:

@@ -1,11 +1,11 @@
 # The comment above a value is its description, which `make generate` puts into README.md.
 
 image:
-  # Required: no image is published. `make image` builds one.
+  # Required: no image is published. `make deploy` builds and pushes one.
   repository: ""
-  # A tag, a digest or both are required.
+  # The chart's version, if neither this nor the digest is set.
   tag: ""
-  # As `sha256:…`.
+  # As `sha256:…`. It wins over the tag.
   digest: ""
   # For the controller's pods and the hooks'.
   pullPolicy: IfNotPresent

@@ -92,7 +92,7 @@ func TestClusterMustBeNamed(t *testing.T) {
 }
 
 func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
-	page, err := os.ReadFile("../../docs/settings.md")
+	page, err := os.ReadFile("../../docs/reference/settings.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +109,7 @@ func TestSettingsPageHasExactlyTheFlagsAndKeysThatExist(t *testing.T) {
 			t.Errorf("the page lacks %s", name)
 		}
 	}
-	flagOrEntry := regexp.MustCompile("(?m)`(--[a-z-]+)`|^- `([a-z]+-[a-z-]+)`")
+	flagOrEntry := regexp.MustCompile("(?m)`(--[a-z-]+)`|^\\| \\[?`([a-z]+-[a-z-]+)`")
 	for _, match := range flagOrEntry.FindAllStringSubmatch(string(page), -1) {
 		if name := match[1] + match[2]; !exists[name] {
 			t.Errorf("the page has %s, which does not exist", name)

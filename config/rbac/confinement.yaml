@@ -1,5 +1,5 @@
 # RBAC grants a verb on a whole object. This policy takes back what Sexton does not
-# need of that. docs/security.md says what it leaves, and what admission cannot see.
+# need of that. docs/reference/security.md says what it leaves, and what admission cannot see.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

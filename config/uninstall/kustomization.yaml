@@ -1,4 +1,4 @@
-# Applying this stops Sexton and takes back its finalizers and links: see docs/install.md.
+# Applying this stops Sexton and takes back its finalizers and links: see docs/reference/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: sexton-system

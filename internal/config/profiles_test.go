@@ -44,7 +44,7 @@ func TestEveryProfileIsValidAndDocumentedAndOptsNothingIn(t *testing.T) {
 	if err := yaml.Unmarshal(read("profiles.yaml"), &file); err != nil || len(file["kinds"]) == 0 {
 		t.Fatalf("no profiles: %v", err)
 	}
-	page := string(read("../../docs/settings.md"))
+	page := string(read("../../docs/reference/settings.md"))
 	for kinds, entry := range file["kinds"] {
 		p := profiled(t, strings.Replace(kinds, "*", "things", 1), "", "operator=ops/operator")
 		if _, setsMode := entry["mode"]; setsMode || entry["reason"] == "" || len(p.Errors)+len(p.Warnings) > 0 {

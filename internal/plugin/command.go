@@ -56,7 +56,7 @@ const completer = "kubectl_complete-sexton"
 func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams, clock clock.Clock) int {
 	root := newRoot(cli.NewApp(streams, clock))
 	root.SetArgs(args[1:])
-	if filepath.Base(args[0]) == completer {
+	if strings.TrimSuffix(filepath.Base(args[0]), ".exe") == completer {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, args[1:]...))
 	}
 

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,6 +60,38 @@ func measureManyKinds(b *bench) {
 	without, with := c.unrelated(c.PlainNamespace("plain")), c.unrelated(namespace)
 	c.interleave(without, with)
 	b.add(atMost(1.1, "Median of an unrelated create", without.single.median(), with.single.median(), millis))
+
+	owners := b.scaled(10_000)
+	b.progress("making " + count(owners) + " owners")
+	b.each(owners, func(i int) { c.Create(newOwner(kinds[i%len(kinds)], namespace, fmt.Sprint("cache", i))) })
+	b.settled(c.Sexton)
+	b.add(c.statusRow(owners))
+}
+
+// statusRow compares the medians of three alternating runs. The owners have no dependents, which favours the scan.
+func (c *cluster) statusRow(owners int) row {
+	var scans, statuses []time.Duration
+	for range 3 {
+		scans = append(scans, timed(func() { c.scan(owners) }))
+		statuses = append(statuses, timed(func() { c.status(owners) }))
+	}
+	slices.Sort(scans)
+	slices.Sort(statuses)
+	measure := "`kubectl sexton status` with " + count(owners) + " owners, against `scan -A`"
+	return atMost(1, measure, scans[1], statuses[1], seconds)
+}
+
+func (c *cluster) status(owners int) {
+	result := c.Exec(harness.Binary(c, "kubectl-sexton"), "status", "-o", "json")
+	var report struct{ Operators []struct{ Owners int } }
+	c.must(json.Unmarshal([]byte(result.Stdout), &report), "reading the status: "+result.Stderr)
+	var counted int
+	for _, operator := range report.Operators {
+		counted += operator.Owners
+	}
+	if counted != owners {
+		c.Fatalf("status counts %d of %d owners", counted, owners)
+	}
 }
 
 func (c *cluster) conditionsRow() row {

@@ -88,7 +88,7 @@ func TestAlertsDashboardAndManualUseOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	names := metricNames()
 	for _, path := range []string{
-		chartDir + "/files/alerts.yaml", chartDir + "/files/dashboard.json", "../../docs/monitoring.md",
+		chartDir + "/files/alerts.yaml", chartDir + "/files/dashboard.json", "../../docs/reference/metrics.md",
 	} {
 		for _, name := range metricName.FindAllString(read(t, path), -1) {
 			if !slices.Contains(names, strings.TrimSuffix(name, "_bucket")) {
@@ -98,13 +98,26 @@ func TestAlertsDashboardAndManualUseOnlyMetricsThatExist(t *testing.T) {
 	}
 }
 
-func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
+func TestEveryMetricIsDocumented(t *testing.T) {
 	t.Parallel()
-	manual := read(t, "../../docs/monitoring.md")
-	alerts := regexp.MustCompile(`Sexton[A-Z]\w+`).FindAllString(read(t, chartDir+"/files/alerts.yaml"), -1)
-	for _, name := range slices.Concat(metricNames(), alerts) {
+	manual := read(t, "../../docs/reference/metrics.md")
+	for _, name := range metricNames() {
 		if !strings.Contains(manual, "| `"+name+"` |") {
-			t.Errorf("docs/monitoring.md lacks %s", name)
+			t.Errorf("docs/reference/metrics.md lacks %s", name)
+		}
+	}
+}
+
+func TestEveryAlertNamesItsRunbook(t *testing.T) {
+	t.Parallel()
+	manual := read(t, "../../docs/guides/alerts.md")
+	for _, rule := range strings.Split(read(t, chartDir+"/files/alerts.yaml"), "- alert: ")[1:] {
+		name, _, _ := strings.Cut(rule, "\n")
+		if !strings.Contains(rule, "runbook: docs/guides/alerts.md#"+strings.ToLower(name)+"\n") {
+			t.Errorf("%s does not name its runbook", name)
+		}
+		if !strings.Contains(manual, "\n## "+name+"\n") {
+			t.Errorf("docs/guides/alerts.md lacks %s", name)
 		}
 	}
 }

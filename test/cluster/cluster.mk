@@ -1,39 +1,25 @@
-# The image, the chart, and the tests on a cluster with real pods.
+# The tests of the alerts, and those on a cluster with real pods.
 
-CONTAINER_TOOL ?= docker
-IMAGE ?= sexton:dev
 IMITATION_IMAGE ?= sexton-imitation:dev
 # What the earlier chart runs in the test of an upgrade. If empty, that is IMAGE too.
 EARLIER_IMAGE ?=
 PROMTOOL ?= promtool
 
-HELM4_VERSION := $(if $(MICROMAMBA),4.2.0,4.3.2)
 HELM3_VERSION := $(if $(MICROMAMBA),3.15.1,3.22.1)
-HELM4 := $(CACHE)/helm-$(HELM4_VERSION)/bin/helm
 HELM3 := $(CACHE)/helm-$(HELM3_VERSION)/bin/helm
 export SEXTON_TEST_HELM := $(HELM4)
 
 # One set of flags for all that is built here, so that nothing is compiled twice.
 STATIC_GO := CGO_ENABLED=0 go
 
-.PHONY: image chart-files helm test-alerts test-images test-cluster cluster-tools
+.PHONY: test-alerts test-images test-cluster cluster-tools
 
-image: ## Build IMAGE; IMAGE_FLAGS can add --platform or --push
-	$(CONTAINER_TOOL) build --build-arg VERSION='$(VERSION)' --tag '$(IMAGE)' $(IMAGE_FLAGS) .
-
-chart-files:
-	cp config/crd/bases/sexton.dev_cleanups.yaml charts/sexton/files/crd.yaml
-	cp config/rbac/role.yaml charts/sexton/files/role.yaml
-	cp config/rbac/confinement.yaml charts/sexton/files/confinement.yaml
-	go run ./charts/readme charts/sexton
-
-helm: $(HELM4)
 test test-race test-unit test-alerts compat demo: helm
 
 test-alerts: ## Check the alerts and the dashboard's queries; needs promtool
 	PROMTOOL='$(PROMTOOL)' go test -vet=off -count=1 -tags=promtool -run=Promtool ./test/chart
 
-test-images: image ## Build IMAGE and IMITATION_IMAGE, which test-cluster needs on the nodes
+test-images: ## Build IMITATION_IMAGE, which test-cluster needs on the nodes
 	GOOS=linux $(STATIC_GO) build -o bin/cluster/imitation ./test/cluster/imitation
 	$(CONTAINER_TOOL) build --tag '$(IMITATION_IMAGE)' --file test/cluster/imitation/Dockerfile bin/cluster
 
@@ -47,10 +33,3 @@ test-cluster: cluster-tools ## Test the chart on the disposable cluster of CLUST
 		-cluster='$(abspath $(CLUSTER_KUBECONFIG))' -image='$(IMAGE)' -imitation-image='$(IMITATION_IMAGE)' \
 		-earlier-image='$(EARLIER_IMAGE)' -helm3='$(HELM3)' -helm4='$(HELM4)' \
 		-plugin='$(CURDIR)/bin/cluster/kubectl-sexton' -cert-manager='$(CURDIR)/bin/cluster/certmanager'
-
-$(CACHE)/helm-%/bin/helm:
-ifdef MICROMAMBA
-	$(MICROMAMBA) create --yes --quiet --prefix '$(CACHE)/helm-$*' --channel conda-forge kubernetes-helm=$*
-else
-	GOBIN='$(@D)' go install helm.sh/helm/v$(firstword $(subst ., ,$*))/cmd/helm@v$*
-endif

@@ -43,8 +43,19 @@ type cluster struct {
 	memcached *harness.Kind
 }
 
-// connect makes Sexton's namespace, which admits only restricted pods, and the test's own namespace and kind.
+// connect makes the test's own namespace and kind.
 func connect(t *testing.T, options ...harness.KindOption) *cluster {
+	t.Helper()
+	c := attach(t)
+	unique := rand.String(5)
+	c.shop = c.Namespace("shop-" + unique)
+	c.memcached = c.Kind("Memcached", append(options, harness.InGroup(unique+".example.com"))...)
+	c.deleteAfterwards(harness.Namespace(c.shop), c.memcached.CRD)
+	return c
+}
+
+// attach makes Sexton's namespace, which admits only restricted pods.
+func attach(t *testing.T) *cluster {
 	t.Helper()
 	if *kubeconfig == "" {
 		t.Fatal("no cluster was named: run `make test-cluster CLUSTER_KUBECONFIG=FILE`")
@@ -57,10 +68,6 @@ func connect(t *testing.T, options ...harness.KindOption) *cluster {
 	must(t, err)
 
 	c.Apply(harness.Namespace(system, harness.Label("pod-security.kubernetes.io/enforce", "restricted")))
-	unique := rand.String(5)
-	c.shop = c.Namespace("shop-" + unique)
-	c.memcached = c.Kind("Memcached", append(options, harness.InGroup(unique+".example.com"))...)
-	c.deleteAfterwards(harness.Namespace(c.shop), c.memcached.CRD)
 	return c
 }
 

@@ -24,7 +24,7 @@ func imitation(args ...string) corev1.Container {
 	}
 }
 
-// operator is a real pod in the namespace shop. The CRD does not declare it.
+// operator is a real pod. The CRD does not declare it.
 type operator struct {
 	*harness.Account
 	deployment *harness.Object
@@ -32,7 +32,12 @@ type operator struct {
 
 func (c *cluster) deployOperator(cleanupTime string) operator {
 	c.t.Helper()
-	account := c.Account(c.shop, "memcached-operator")
+	return c.deployOperatorIn(c.shop, cleanupTime)
+}
+
+func (c *cluster) deployOperatorIn(home, cleanupTime string) operator {
+	c.t.Helper()
+	account := c.Account(home, "memcached-operator")
 	account.Grant("", c.memcached.Rights(), harness.Rights("apps", "deployments", "create"))
 	c.deleteAfterwards(account.Grants...)
 	return operator{account, c.Apply(operatorDeployment(account, "operator", c.memcached.Group, cleanupTime))}

@@ -17,7 +17,7 @@ import (
 	"sexton.dev/sexton/test/harness"
 )
 
-const cloudPassword, cloudOperator = "sesame", "cloud-operator"
+const cloudPassword, cloudOperator = "sesame", "memcached-operator"
 
 // A tenant keeps databases in the make-believe cloud, one for each owner in its namespace, shop.
 type tenant struct {
@@ -27,12 +27,8 @@ type tenant struct {
 
 func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 	c := connect(t)
-	c.Create(harness.Build(&corev1.Pod{
-		Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}},
-	}, c.shop, "cloud"))
+	cloud := c.startCloud(c.shop)
 	c.install(*helm4)
-	c.Eventually("the cloud runs", func() bool { return every(c.pods(c.shop, nil), ready) })
-	cloud := c.pods(c.shop, nil)[0]
 
 	scenario := func(name string, play func(tenant)) {
 		t.Run(name, func(t *testing.T) {
@@ -83,6 +79,15 @@ func TestOperatorFinishesItsCleanUpWhateverIsDeletedAroundIt(t *testing.T) {
 		chart.helm("uninstall", "shop")
 		s.AwaitGone(operator...)
 	})
+}
+
+func (c *cluster) startCloud(namespace string) corev1.Pod {
+	c.t.Helper()
+	c.Create(harness.Build(&corev1.Pod{
+		Spec: corev1.PodSpec{Containers: []corev1.Container{imitation("cloud", cloudPassword)}},
+	}, namespace, "cloud"))
+	c.Eventually("the cloud runs", func() bool { return every(c.pods(namespace, nil), ready) })
+	return c.pods(namespace, nil)[0]
 }
 
 // elsewhere is a namespace that is not opted in.

@@ -88,7 +88,7 @@ func TestCompatibilityPageHasEveryHabitAndItsProfile(t *testing.T) {
 
 func compatibilityPage(t *testing.T) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "compatibility.md"))
+	page, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", "reference", "compatibility.md"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,7 @@ import (
 type habit struct {
 	// id names its subtests, its ServiceAccount and its namespaces.
 	id string
-	// title is its row in docs/compatibility.md.
+	// title is its row in docs/reference/compatibility.md.
 	title string
 
 	// kind is that of the owners. group is ID.example.com unless it is set.

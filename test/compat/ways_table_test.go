@@ -48,7 +48,7 @@ func TestNoWayOfDeletingGoesWorseThanWithoutSexton(t *testing.T) {
 	table := tabulate(rows, outcomes)
 	fmt.Printf("\nEach cell reads: without Sexton → with Sexton.\n\n%s\n", table)
 	if !strings.Contains(compatibilityPage(t), "\n\n"+table+"\n") {
-		t.Error("docs/compatibility.md does not have the table that was measured")
+		t.Error("docs/reference/compatibility.md does not have the table that was measured")
 	}
 }
 
@@ -158,7 +158,7 @@ func judge(sexton, control outcome, mayLeak bool) []string {
 	return faults
 }
 
-// String gives the words that docs/compatibility.md explains.
+// String gives the words that docs/reference/compatibility.md explains.
 func (o outcome) String() string {
 	var words []string
 	say := func(holds bool, word string) {

@@ -16,7 +16,7 @@ import (
 
 // A way is how a person or a tool deletes an operator, its resources or what they need.
 type way struct {
-	// id names its subtests and its objects. title is its row in docs/compatibility.md.
+	// id names its subtests and its objects. title is its row in docs/reference/compatibility.md.
 	id, title string
 
 	// mark, if set, is what a GitOps engine writes into each object that it applies.

@@ -66,7 +66,7 @@ func printIndented(text string) {
 
 // optIn annotates a CRD with the mode and with settings, each KEY=VALUE.
 func (s shell) optIn(kind *harness.Kind, settings ...string) {
-	args := []string{"annotate", "crd", kind.Name, v1alpha1.ModeKey + "=enforce"}
+	args := []string{"annotate", "--field-manager=sexton", "crd", kind.Name, v1alpha1.ModeKey + "=enforce"}
 	fmt.Print("  $ kubectl ", shellescape.QuoteCommand(args))
 	for _, setting := range settings {
 		args = append(args, v1alpha1.Prefix+setting)
@@ -80,7 +80,7 @@ func (s shell) optIn(kind *harness.Kind, settings ...string) {
 // optedInNamespace makes a namespace in which the kind's owners get Sexton's finalizer.
 func (s shell) optedInNamespace(name string, kind *harness.Kind) string {
 	s.PlainNamespace(name)
-	s.kubectl("label", "namespace", name, v1alpha1.ModeKey+"=enforce")
+	s.kubectl("label", "--field-manager=sexton", "namespace", name, v1alpha1.ModeKey+"=enforce")
 	s.AwaitWebhook(kind, name)
 	return name
 }

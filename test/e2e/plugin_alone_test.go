@@ -34,7 +34,7 @@ func TestPluginWithNoController(t *testing.T) {
 	}{
 		{"scan finds each sort of leak, and nothing else", scanFindsLeaks},
 		{"release needs a file for its records", releaseRecordsToAFile},
-		{"the controller's configuration counts, and uninstall stops it", configurationCountsUntilUninstall},
+		{"Sexton's configuration counts, and uninstall stops it", configurationCountsUntilUninstall},
 		{"why names dead conversion and an unavailable API", whyNamesBrokenAPIs},
 	} {
 		t.Run(story.name, func(t *testing.T) {

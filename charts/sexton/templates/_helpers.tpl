@@ -70,10 +70,11 @@ env: {{- toYaml . | nindent 2 }}
 
 {{- define "sexton.image" -}}
 {{- with .Values.image -}}
-{{- if not (and .repository (or .tag .digest)) -}}
-{{- fail "set image.repository, and image.tag or image.digest: no image is published, and `make image` builds one" -}}
+{{- if not .repository -}}
+{{- fail "set image.repository: no image is published, and `make deploy` builds and pushes one" -}}
 {{- end -}}
-{{ .repository }}{{ with .tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end }}
+{{- $tag := .tag | default (empty .digest | ternary $.Chart.AppVersion "") -}}
+{{ .repository }}{{ with $tag }}:{{ . }}{{ end }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end -}}
 {{- end }}
 

@@ -69,7 +69,7 @@ func (a *App) AddGlobalFlags(root *cobra.Command) {
 	flags.StringVar(&a.sextonNamespace, "sexton-namespace", "",
 		"Namespace of Sexton's controller (default: where it is found)")
 	flags.StringVar(&a.sextonConfig, "sexton-config", "",
-		"The controller's --config file (default: read from its ConfigMap)")
+		"Sexton's --config file (default: read from its ConfigMap)")
 	mustComplete(root, "namespace", a.CompleteNames(kube.Namespaces))
 	mustComplete(root, "sexton-namespace", a.CompleteNames(kube.Namespaces))
 	mustComplete(root, "context", a.completeContext)

@@ -110,7 +110,7 @@ func (c *Controller) readFlags(ctx context.Context, clients *kube.Clients, pod *
 	if mode := flagValue(container.Args, "--mode"); mode != "" {
 		c.Mode, err = config.ParseMode(mode)
 		if err != nil {
-			return fmt.Errorf("the controller's --mode: %w", err)
+			return fmt.Errorf("reading Sexton's --mode: %w", err)
 		}
 	}
 
@@ -120,14 +120,14 @@ func (c *Controller) readFlags(ctx context.Context, clients *kube.Clients, pod *
 	}
 	name := configMapAt(pod, container, path.Dir(file))
 	if name == "" {
-		return fmt.Errorf("the controller's --config %s does not come from a ConfigMap", file)
+		return fmt.Errorf("the file of Sexton's --config, %s, does not come from a ConfigMap", file)
 	}
 	configMap, err := clients.Kube.CoreV1().ConfigMaps(c.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("the controller's ConfigMap %s/%s does not exist", c.Namespace, name)
+		return fmt.Errorf("the ConfigMap %s/%s, which has Sexton's settings, does not exist", c.Namespace, name)
 	}
 	if err != nil {
-		return fmt.Errorf("reading the controller's configuration: %w", err)
+		return fmt.Errorf("reading Sexton's configuration: %w", err)
 	}
 	text, found := configMap.Data[path.Base(file)]
 	if !found {

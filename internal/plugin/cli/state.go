@@ -86,7 +86,7 @@ func (c *ClusterState) WhyNotEnforced(m *object.Meta) string {
 	case len(p.Errors) > 0:
 		return "the kind has bad settings (" + p.Errors[0].Error() + ")"
 	case c.Mode != v1alpha1.ModeEnforce:
-		return "the controller runs with --mode=" + string(c.Mode)
+		return "Sexton runs with --mode=" + string(c.Mode)
 	case p.Mode == config.Off:
 		return "the kind is not opted in"
 	case p.Mode != config.Enforce:

@@ -165,7 +165,7 @@ func (r *request) plan() (marks []cli.Mark, plan *report.Report, err error) {
 	if r.Sexton == cli.Absent {
 		plan.AddNote("Sexton is not installed. The opt-ins count once it is.")
 	} else if r.Mode != v1alpha1.ModeEnforce {
-		plan.AddNote("The controller runs with --mode=" + string(r.Mode) + ", which no opt-in can exceed.")
+		plan.AddNote("Sexton runs with --mode=" + string(r.Mode) + ", which no opt-in can exceed.")
 	}
 	return marks, plan, nil
 }

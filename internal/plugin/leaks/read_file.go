@@ -41,7 +41,7 @@ func readRecordFile(path string) (map[string]*v1alpha1.Cleanup, error) {
 		}
 	}
 	if len(records) == 0 {
-		return nil, fmt.Errorf("--record %s: the file has no Cleanup record", path)
+		return nil, fmt.Errorf("--record %s: the file has no record", path)
 	}
 	return records, nil
 }

@@ -174,7 +174,7 @@ func (s *simulation) pauseWait(m *object.Meta) []report.Finding {
 		return nil
 	}
 	held := report.Factf(report.Held,
-		"the owner is paused, so Sexton waits for most of collect-timeout, and then lets go without collecting")
+		"the owner is paused, so Sexton waits for most of collect-timeout, and then ends without collecting")
 	return []report.Finding{cli.OwnFinalizer(v1alpha1.Finalizer, held)}
 }
 

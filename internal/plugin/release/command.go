@@ -32,7 +32,7 @@ func NewCommand(app *cli.App) *cobra.Command {
 		Long: `Remove the operator's finalizers from a terminating object, or from all in a
 terminating Namespace or CRD, and collect custom resources' dependents. It skips the
 wait and needs no opt-in, but keeps every other guard. It shows its plan and
-asks, and stores a Cleanup record and each owner's manifest before it acts.`,
+asks, and stores a record and each owner's manifest before it acts.`,
 		Example: `  # See what it would do
   kubectl sexton release -n shop memcached/cache --dry-run
 

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	_ "sexton.dev/sexton/test/fixture" // It seeds the properties.
+	"sexton.dev/sexton/test/fixture"
 )
 
 func stuck(kind, name, cause string, details ...Finding) Finding {
@@ -50,7 +50,7 @@ func TestMergingAndGroupingLoseNoObject(t *testing.T) {
 		slices.Sort(uids)
 		return uids
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	fixture.Check(t, func(t *rapid.T) {
 		pick := func(words ...string) string { return rapid.SampledFrom(words).Draw(t, "word") }
 		var findings []Finding
 		for i := range rapid.IntRange(0, 12).Draw(t, "objects") {

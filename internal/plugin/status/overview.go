@@ -121,7 +121,7 @@ func (o *overview) explain() *report.Report {
 
 	if o.Mode != v1alpha1.ModeEnforce {
 		r.Findings = append(r.Findings, report.Factf(report.NotEnforced,
-			"the controller runs with --mode=%s, so it releases, collects and holds nothing", o.Mode))
+			"Sexton runs with --mode=%s, so it releases, collects and holds nothing", o.Mode))
 	}
 	r.Findings = append(r.Findings, o.MissingRights(o.policies())...)
 	for _, resource := range o.unreached {

@@ -17,8 +17,8 @@ import (
 )
 
 type options struct {
+	cli.Consent
 	app   *cli.App
-	yes   bool
 	purge bool
 }
 
@@ -37,9 +37,8 @@ notes of who added each finalizer.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(command *cobra.Command, _ []string) error { return o.run(command.Context()) },
 	}
-	flags := command.Flags()
-	flags.BoolVarP(&o.yes, "yes", "y", false, "Go ahead without asking")
-	flags.BoolVar(&o.purge, "purge", false,
+	o.AddTo(command)
+	command.Flags().BoolVar(&o.purge, "purge", false,
 		"Also remove the annotation "+v1alpha1.AddedByKey+", which may make operators restart pods")
 	return command
 }
@@ -70,13 +69,9 @@ func (o *options) run(ctx context.Context) error {
 	if warning := uninstall.Unresolved(ctx, clients, installation.Namespace); warning != "" {
 		plan.AddNote(warning)
 	}
-	if err := o.app.Print(plan); err != nil {
+	if agreed, err := o.app.Propose(ctx, plan, o.Consent); !agreed {
 		return err
 	}
-	if err := o.app.Confirm(ctx, o.yes); err != nil {
-		return err
-	}
-	o.app.PrintSeparator()
 
 	var mu sync.Mutex
 	printLine := func(line string) {
