@@ -13,12 +13,12 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
 // +kubebuilder:selectablefield:JSONPath=`.spec.owner.namespace`
-// +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.owner.kind`
+// +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.owner.kind`,priority=1
 // +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.owner.namespace`
 // +kubebuilder:printcolumn:name="Owner",type=string,JSONPath=`.spec.owner.name`
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.status.mode`
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
-// +kubebuilder:printcolumn:name="Operator",type=string,JSONPath=`.status.finalizers[0].operatorState`
+// +kubebuilder:printcolumn:name="Operator",type=string,JSONPath=`.status.finalizers[0].operatorState`,priority=1
 // +kubebuilder:printcolumn:name="Due",type=string,JSONPath=`.status.releaseAt`
 // +kubebuilder:printcolumn:name="Released",type=integer,JSONPath=`.status.totals.released`
 // +kubebuilder:printcolumn:name="Deleted",type=integer,JSONPath=`.status.totals.deleted`,priority=1

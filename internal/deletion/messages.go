@@ -43,7 +43,7 @@ func describe(s *Snapshot, status *v1alpha1.CleanupStatus) string {
 		text = fmt.Sprintf("%s Sexton %s it at %s (%s).", describeWait(owner, f),
 			verb, f.ReleaseAt.UTC().Format(time.RFC3339), f.Reason)
 		if s.Mode == config.Enforce {
-			text += " To prevent it: " + PauseCommand(s.Owner.Meta) + "."
+			text += ` To prevent it: "` + PauseCommand(s.Owner.Meta) + `".`
 		}
 		text += " To release it now: " + s.Owner.Command("sexton release")
 	case v1alpha1.PhaseCollecting:
@@ -63,7 +63,7 @@ func describeHold(s *Snapshot, f v1alpha1.FinalizerStatus) string {
 	if f.WaitingSince == nil {
 		return text // Its reason has the next step.
 	}
-	return fmt.Sprintf("%s. To see why it waits: %s. To release it: %s",
+	return fmt.Sprintf(`%s. To see why it waits: "%s". To release it: %s`,
 		text, s.Owner.Command("sexton why"), s.Owner.Command("sexton release"))
 }
 

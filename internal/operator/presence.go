@@ -165,11 +165,19 @@ func templateOf(obj runtime.Object) (kind string, template *corev1.PodTemplateSp
 // Warnings lists a policy's own, and one for each declared operator that does not exist.
 func Warnings(ctx context.Context, clients *kube.Clients, p *config.Policy) []string {
 	warnings := slices.Clone(p.Warnings)
-	for _, account := range p.Operators {
-		if found, err := exists(ctx, clients, account); err == nil && !found {
-			const missing = "%s: ServiceAccount %s does not exist, so it counts as Gone"
-			warnings = append(warnings, fmt.Sprintf(missing, v1alpha1.OperatorKey, account))
-		}
+	for _, account := range Missing(ctx, clients, p) {
+		const missing = "%s: ServiceAccount %s does not exist, so it counts as Gone"
+		warnings = append(warnings, fmt.Sprintf(missing, v1alpha1.OperatorKey, account))
 	}
 	return warnings
+}
+
+// Missing lists the declared operators that do not exist.
+func Missing(ctx context.Context, clients *kube.Clients, p *config.Policy) (missing []config.Account) {
+	for _, account := range p.Operators {
+		if found, err := exists(ctx, clients, account); err == nil && !found {
+			missing = append(missing, account)
+		}
+	}
+	return missing
 }

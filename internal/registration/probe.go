@@ -19,7 +19,7 @@ import (
 func Probe(ctx context.Context, config *rest.Config, now time.Time) (unreached []*object.Resource, err error) {
 	var heard warnings
 	config = rest.CopyConfig(config)
-	config.WarningHandler = &heard
+	config.WarningHandlerWithContext = &heard
 	clients, err := kube.New(config)
 	if err == nil {
 		// Only a valid object gets as far as the validating webhooks.
@@ -44,7 +44,9 @@ const UnreachedAdvice = "check the configuration, Sexton's pods, " +
 
 type warnings []string
 
-func (w *warnings) HandleWarningHeader(_ int, _, text string) { *w = append(*w, text) }
+func (w *warnings) HandleWarningHeaderWithContext(_ context.Context, _ int, _, text string) {
+	*w = append(*w, text)
+}
 
 func (w *warnings) has(ending string) bool {
 	return slices.ContainsFunc(*w, func(text string) bool { return strings.HasSuffix(text, ending) })

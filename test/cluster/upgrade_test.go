@@ -187,3 +187,13 @@ func TestPluginUninstallsAndAnUpgradeOrARollbackUndoesThat(t *testing.T) {
 		c.expectNoTrace(objects)
 	})
 }
+
+// unblockAfterwards takes the finalizers off owners that no operator will, and whose namespace would outlive the test.
+func (c *cluster) unblockAfterwards(owners ...*harness.Object) {
+	c.t.Cleanup(func() {
+		for _, owner := range owners {
+			unblock := client.RawPatch("application/merge-patch+json", []byte(`{"metadata": {"finalizers": null}}`))
+			must(c.t, client.IgnoreNotFound(c.API.Patch(c.afterwards(), owner.DeepCopy(), unblock)))
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/plugin/report"
+	"sexton.dev/sexton/internal/registration"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -162,7 +164,44 @@ func installWith(t *testing.T, env *harness.Env, flags ...any) installation {
 		})))
 	t.Cleanup(func() { _ = env.API.Delete(context.WithoutCancel(t.Context()), deployment) })
 	env.SetStatus(deployment, map[string]any{"replicas": 1, "readyReplicas": 1})
+	answerProbes(t, env)
 	return installation{account, deployment}
+}
+
+// answerProbes has the API server give the warnings by which Sexton's webhooks show that they are reached.
+func answerProbes(t *testing.T, env *harness.Env) {
+	const name = "answer-probes"
+	policy := harness.Build(&registrationv1.ValidatingAdmissionPolicy{
+		Spec: registrationv1.ValidatingAdmissionPolicySpec{
+			MatchConstraints: &registrationv1.MatchResources{ResourceRules: []registrationv1.NamedRuleWithOperations{{
+				RuleWithOperations: registrationv1.RuleWithOperations{
+					Operations: []registrationv1.OperationType{registrationv1.Create},
+					Rule: registrationv1.Rule{
+						APIGroups:   []string{v1alpha1.GroupVersion.Group},
+						APIVersions: []string{"*"},
+						Resources:   []string{"cleanups"},
+					},
+				},
+			}}},
+			Validations: []registrationv1.Validation{
+				{Expression: "false", Message: registration.MutatingReached},
+				{Expression: "false", Message: registration.ValidatingReached},
+			},
+		},
+	}, "", name)
+	if env.Find(policy) == nil {
+		env.Create(policy)
+		env.Create(harness.Build(&registrationv1.ValidatingAdmissionPolicyBinding{
+			Spec: registrationv1.ValidatingAdmissionPolicyBindingSpec{
+				PolicyName:        name,
+				ValidationActions: []registrationv1.ValidationAction{registrationv1.Warn},
+			},
+		}, "", name))
+	}
+	env.Eventually("a probe is answered", func() bool {
+		unreached, err := registration.Probe(t.Context(), env.Config, time.Now())
+		return err == nil && len(unreached) == 0
+	})
 }
 
 func (a answer) expectNone(reasons ...report.Reason) {

@@ -31,13 +31,13 @@ func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
 	narrow := s.Kubectl("get", "cleanups", record.Name).Stdout
 
 	got := map[string]string{}
-	for i, cell := range strings.Fields(row) {
-		got[strings.Fields(header)[i]] = cell
+	for _, column := range strings.Fields(header) {
+		got[column], _, _ = strings.Cut(row[strings.Index(header, column):], " ")
 	}
 	delete(got, "AGE")
 	want := map[string]string{
 		"NAME": record.Name, "KIND": "Memcached", "NAMESPACE": s.namespace, "OWNER": "cache", "MODE": "enforce",
-		"PHASE": "Finished", "OPERATOR": "Gone", "RELEASED": "1", "DELETED": "1", "LEFT": "0",
+		"PHASE": "Finished", "OPERATOR": "Gone", "RELEASED": "1", "DELETED": "1", "LEFT": "0", "DUE": "",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("kubectl get cleanups (-want +got):\n%s", diff)

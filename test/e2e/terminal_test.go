@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -55,11 +56,15 @@ func (term terminal) decode(result harness.Result, status int) answer {
 	return a
 }
 
+// progressLines are what a command shows once it has run for some seconds.
+var progressLines = regexp.MustCompile(`(?m)^\w+: \d+ of \d+ .*\n`)
+
 // expectError checks that a command fails with one line that has the words.
 func (term terminal) expectError(args []string, words ...string) {
 	term.t.Helper()
 	result := term.run(args...)
-	if result.Status != 1 || !strings.HasPrefix(result.Stderr, "error: ") || strings.Count(result.Stderr, "\n") != 1 {
+	line := progressLines.ReplaceAllString(result.Stderr, "")
+	if result.Status != 1 || !strings.HasPrefix(line, "error: ") || strings.Count(line, "\n") != 1 {
 		term.t.Errorf("%q: want status 1 and one line, got %d:\n%s", args, result.Status, result.Stderr)
 	}
 	expectMention(term.t, "the error", result.Stderr, words...)

@@ -17,6 +17,7 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.owner.kind
       name: Kind
+      priority: 1
       type: string
     - jsonPath: .spec.owner.namespace
       name: Namespace
@@ -32,6 +33,7 @@ spec:
       type: string
     - jsonPath: .status.finalizers[0].operatorState
       name: Operator
+      priority: 1
       type: string
     - jsonPath: .status.releaseAt
       name: Due

@@ -104,7 +104,7 @@ func read(
 	result.apis = s.UnavailableAPIs(ctx) // They concern every namespace.
 	for _, p := range s.Policies.All() {
 		if namespace == "" || s.kindsSeen[p.Resource.GroupKind()] {
-			result.kinds = append(result.kinds, kindSettings{p, operator.Warnings(ctx, s.Clients, p)})
+			result.kinds = append(result.kinds, kindSettings{p, operator.Missing(ctx, s.Clients, p)})
 		}
 	}
 	result.sort()

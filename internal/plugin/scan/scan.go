@@ -59,10 +59,10 @@ type leftover struct {
 	ownerKind string
 }
 
-// kindSettings is a kind with all its warnings.
+// kindSettings is a kind with those of its declared operators that do not exist.
 type kindSettings struct {
 	*config.Policy
-	warnings []string
+	missing []config.Account
 }
 
 // A reference is an owner reference with what it leads to.
@@ -127,7 +127,7 @@ func (s *scanResult) sort() {
 func (s *scanResult) explain() *report.Report {
 	causes := s.causes()
 	findings := slices.Concat(
-		s.stuckObjects(causes), s.leaks(), s.brokenAPIs(causes), s.strayFinalizers(), s.badSettings())
+		s.stuckObjects(causes), s.leaks(), s.brokenAPIs(causes), s.strayFinalizers(), s.badSettings(causes))
 	r := s.NewReport(nil, "", findings)
 	where := "the cluster"
 	if s.namespace != "" {
@@ -274,13 +274,19 @@ func (s *scanResult) strayFinalizers() (findings []report.Finding) {
 	return findings
 }
 
-func (s *scanResult) badSettings() (findings []report.Finding) {
+func (s *scanResult) badSettings(causes causes) (findings []report.Finding) {
 	for _, kind := range s.kinds {
 		for _, problem := range kind.Problems() {
 			findings = append(findings, report.Factf(report.BadSettings, "CRD %s: %s", kind.Name(), problem))
 		}
-		for _, warning := range kind.warnings {
+		for _, warning := range kind.Warnings {
 			findings = append(findings, report.Factf(report.SettingsWarning, "CRD %s: %s", kind.Name(), warning))
+		}
+		for _, account := range kind.missing {
+			message := fmt.Sprintf("%s names ServiceAccount %s, which does not exist", v1alpha1.OperatorKey, account)
+			f := report.About(cli.CRDOf(kind.Policy), report.SettingsWarning, message)
+			f.Cause = causes.inGroup[kind.Resource.Group]
+			findings = append(findings, f)
 		}
 	}
 	namespaces := []string{s.namespace}
