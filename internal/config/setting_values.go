@@ -36,7 +36,19 @@ func (d Deadline) String() string {
 	if d == Never {
 		return "never"
 	}
-	return time.Duration(d).String()
+	return formatDuration(time.Duration(d))
+}
+
+// formatDuration writes 15m for 15m0s, as people do in a setting.
+func formatDuration(d time.Duration) string {
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
 }
 
 // Account is a ServiceAccount.
@@ -200,7 +212,7 @@ type Limit struct {
 // maxLimit bounds Limit.Count, because each release keeps its record for the period, whatever --max-records says.
 const maxLimit = 10_000
 
-func (l Limit) String() string { return fmt.Sprintf("%d/%s", l.Count, l.Period) }
+func (l Limit) String() string { return fmt.Sprintf("%d/%s", l.Count, formatDuration(l.Period)) }
 
 // parseLimit reads 5/1h or 5/h. An empty value takes away an earlier layer's limit.
 func parseLimit(text string) (Limit, error) {

@@ -141,8 +141,9 @@ func TestGuideUnsticksANamespaceWithoutSexton(t *testing.T) {
 	c := newWorld(t)
 	p := c.open(unstickPage)
 	p.sh("kubectl delete crd cleanups.sexton.dev --ignore-not-found")
-	cache := c.Create(c.memcached.New(c.shop, "cache",
-		harness.Finalizer(operatorFinalizer), harness.Field("spec.instanceID", "mc-cache-01")))
+	cache := c.Create(c.memcached.New(c.shop, "cache", harness.Field("spec.instanceID", "mc-cache-01")))
+	p.sh(`kubectl patch -n shop memcached/cache --field-manager=memcached-operator --type=merge ` +
+		`--patch '{"metadata": {"finalizers": ["` + operatorFinalizer + `"]}}'`)
 	c.Delete(harness.Namespace(c.shop))
 	p.awaitOutput("kubectl get namespace shop -o yaml", "Some content in the namespace has finalizers remaining")
 
@@ -165,6 +166,7 @@ func TestGuideForArgoCDAndFlux(t *testing.T) {
 	p.set("IMAGE", repository)
 
 	p.run("-o values")
+	c.Update(harness.Namespace(c.shop), harness.Label(v1alpha1.ModeKey, "audit"))
 	t.Cleanup(func() { p.sh("kubectl delete -n " + system + " -f sexton.yaml --ignore-not-found") })
 	t.Cleanup(c.showPodsIfFailed)
 	p.run("helm template")
@@ -373,6 +375,8 @@ func answerEachAlert(s tenant, p *page) {
 	s.t.Log("The webhook's Service selects no pod.")
 	service := harness.Build(&corev1.Service{}, system, "sexton")
 	s.Patch(service, `{"spec": {"selector": {"no": "pod"}}}`)
+	// The API server would go on using its open connections to the old pods.
+	p.sh("kubectl delete pods -n sexton-system --all")
 	p.awaitOutput(status, "does not reach its webhooks")
 	p.run("sexton status")
 	s.Patch(service, `{"spec": {"selector": {"no": null}}}`)

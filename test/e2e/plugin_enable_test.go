@@ -174,3 +174,17 @@ func TestEnableChangesNoMoreThanItMust(t *testing.T) {
 		t.Errorf("%s was declared on a guess", declared)
 	}
 }
+
+func TestOperatorWithRightsInOneNamespaceIsRunningBeforeItsFirstOwner(t *testing.T) {
+	env := harness.Shared(t)
+	shop := env.Namespace("shop")
+	operator := env.Operator(env.PlainNamespace("ops"), "operator")
+	kind := env.Kind("Memcached", harness.Set("operator", operator.ID()))
+	operator.Grant(shop, kind.Rights())
+
+	row, status := terminal{t, env}.ask("status", kind.Name).onlyRow()
+
+	if row.State != v1alpha1.OperatorRunning {
+		t.Errorf("want the operator Running:\n%s", status.text)
+	}
+}

@@ -128,12 +128,12 @@ func (c *ClusterState) AddOptInSteps(steps *report.Steps, owner *object.Meta) {
 	const enforce = v1alpha1.ModeKey + "=" + string(v1alpha1.ModeEnforce)
 	if p := c.Policies.Kind(owner.Resource.GroupKind()); p.OptIn != v1alpha1.ModeEnforce {
 		annotate := object.Kubectl("annotate", "--overwrite", "crd", p.Name(), enforce)
-		steps.Add("Opt in the kind "+p.Resource.Kind, annotate)
+		steps.Add("Have Sexton enforce for the kind "+p.Resource.Kind, annotate)
 	}
 	excluded := slices.Contains(c.Policies.Excluded(), owner.Namespace)
 	if c.Policies.Namespace(owner.Namespace).Mode != config.Enforce && !excluded {
 		label := object.Kubectl("label", "--overwrite", "namespace", owner.Namespace, enforce)
-		steps.Add("Opt in each namespace", label)
+		steps.Add("Have Sexton enforce in each namespace", label)
 	}
 }
 

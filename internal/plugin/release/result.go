@@ -89,9 +89,11 @@ func newResult(in *preview.Input, outcomes []outcome, recordFile string) *report
 		findings = append(findings, report.Factf(report.Bypassed, "passed the dead webhook %s", names))
 	}
 
-	finished := len(outcomes) - len(unfinished)
-	summary := fmt.Sprintf("Finished the deletion of %d of %s.", finished, report.Count(len(outcomes), "owner"))
-	r := in.NewReport(in.Subject, summary, findings)
+	finished := report.Count(len(outcomes), "owner")
+	if len(unfinished) > 0 {
+		finished = fmt.Sprintf("%d of %s", len(outcomes)-len(unfinished), finished)
+	}
+	r := in.NewReport(in.Subject, "Finished the deletion of "+finished+".", findings)
 	if len(removed) > 0 && recordFile != "" {
 		r.AddNote("The records are in " + recordFile + ".")
 	} else if len(removed) > 0 {

@@ -78,7 +78,7 @@ func (a *audit) findings() []report.Finding {
 	}
 	if a.protected > 0 {
 		now = append(now, counted(report.Needed, a.protected,
-			"keep the operator and what its clean-up reads alive, when one of %s is deleted", "owner"))
+			"keep the operator alive for the clean-up of %s", "owner"))
 	}
 	return append(report.Section(report.IfEnforced, "if it enforced, Sexton would", now), audited(a.ended)...)
 }

@@ -84,6 +84,13 @@ func readOperator(ctx context.Context, s *cli.Session, k *kindOverview) {
 		return
 	}
 	facts := s.Reader.Operators.Find(ctx, owner, k.Policy, finalizer, kube.Cached)
+	if len(k.owners) == 0 {
+		// An operator may have rights in some namespaces only, and nothing shows yet where it will need them.
+		facts.Candidates = slices.Clone(facts.Candidates)
+		for i := range facts.Candidates {
+			facts.Candidates[i].MayUpdate = true
+		}
+	}
 	k.operator = new(s.QualifyOperator(facts, k.Resource).Judge(s.Clock.Now()))
 	for _, c := range facts.Candidates {
 		if c.Named {
