@@ -1,6 +1,7 @@
 package controllers
 
-// docs/reference/security.md has the reason for each of these rights, and config/rbac/confinement.yaml limits each write.
+// docs/reference/security.md has the reason for each of these rights,
+// and config/rbac/confinement.yaml limits each write.
 
 // The built-in dependents, and what a stalled namespace or a deleted CRD makes Sexton delete.
 // They have a role of their own, because the chart's values can narrow it.

@@ -168,13 +168,18 @@ func restraintBy(owner *object.Meta, p *Policy) string {
 	}
 	switch {
 	case paused:
-		return "it belongs to " + owner.String() + ", which is paused"
+		return PausedOwnerReason(owner)
 	case owner.Protected:
 		return "it belongs to " + owner.String() + ", which " + v1alpha1.ProtectIfKey + " protects"
 	case p != nil && p.Keeps(owner):
 		return "it belongs to " + owner.String() + ", for which " + v1alpha1.KeepIfKey + " was not found false"
 	}
 	return ""
+}
+
+// PausedOwnerReason is the HoldReason of an object whose owner is paused.
+func PausedOwnerReason(owner *object.Meta) string {
+	return "it belongs to " + owner.String() + ", which is paused"
 }
 
 // OperatorsOf lists the accounts that are declared for a finalizer. The accounts of one finalizer owner do not

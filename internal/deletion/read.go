@@ -1,6 +1,7 @@
 package deletion
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -320,6 +321,16 @@ func (r *Reader) readBuiltIn(ctx context.Context, s *Snapshot, policies *config.
 	var owners []*object.Meta
 	owners, s.OwnersUnread = builtin.Ancestors(ctx, r.Store, s.Owner.Meta, policies, kube.Freshness(live))
 	s.Policy = policies.BuiltInPolicy(s.Owner.Meta, slices.Compact(slices.Sorted(slices.Values(finalizers))), owners)
+	for _, owner := range owners {
+		if !owner.Terminating() || policies.Kind(owner.Resource.GroupKind()) == nil {
+			continue
+		}
+		witness, err := r.Witness(ctx, owner, kube.Freshness(live))
+		s.OwnersUnread = cmp.Or(s.OwnersUnread, err)
+		if witness.PausesOwner() {
+			s.Policy.HoldReason = config.PausedOwnerReason(owner)
+		}
+	}
 	if assume && len(s.Policy.Errors) == 0 {
 		s.Policy.Mode = config.Enforce
 	}

@@ -142,7 +142,8 @@ func (p *planner) releaseFrom(d Dependent) (string, bool) {
 // answersFor reports whether a finalizer on a dependent is the very one that was on the owner.
 // The same name from another writer is another finalizer.
 func (s *Snapshot) answersFor(d Dependent, finalizer string) bool {
-	_, paused := config.PauseMark(d.Meta)
+	_, marked := config.PauseMark(d.Meta)
+	paused := marked || d.Paused
 	if !d.HasFinalizer(finalizer) || d.OwnPolicy || d.NeverReleased || paused && !s.IgnorePause {
 		return false
 	}

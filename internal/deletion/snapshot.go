@@ -101,6 +101,8 @@ type Dependent struct {
 	OwnPolicy bool
 	// NeverReleased is true if release-finalizers is false in its own namespace.
 	NeverReleased bool
+	// Paused is true if its own namespace or kind is paused.
+	Paused bool
 	// OtherOwner names another owner that lives, or, if LookupFailed, one that may.
 	OtherOwner   string
 	LookupFailed bool
@@ -213,8 +215,10 @@ func (s *Snapshot) asDependent(m *object.Meta, otherOwners link.Owners, policies
 	kind := m.Resource.GroupKind()
 	d := Dependent{Meta: m, Ownership: ownership, Mode: policies.Namespace(m.Namespace).Mode}
 	d.NeverReleased = !s.Policy.In(policies.Namespace(m.Namespace)).ReleaseFinalizers
+	d.Paused = policies.Namespace(m.Namespace).Paused
 	if own := policies.Kind(kind); own != nil {
 		d.OwnPolicy = own.Mode > config.Off
+		d.Paused = d.Paused || own.Pause != config.NotPaused
 	}
 	// What Sexton may not touch is the garbage collector's affair, until the CRD goes.
 	inherited := ownership.Followed && !s.Policy.Deleted.IsZero() && config.Collectable(kind)

@@ -28,7 +28,7 @@ var (
 // ellipsis in a page's output stands for any text.
 const ellipsis = "…"
 
-// A shell runs commands in a directory of its own, with none of the caller's settings, which could name another cluster.
+// A shell runs commands in a directory of its own, without the caller's settings, which could name another cluster.
 type shell struct {
 	*cluster
 	home, dir string

@@ -63,7 +63,8 @@ func (c *cluster) dropOwners() {
 		kubectl delete deployments -n ops --all
 		kubectl delete memcacheds -A --all --wait=false`)
 	// An owner may go between the list and its patch.
-	_, _ = s.try(`kubectl get memcacheds -A -o yaml | kubectl patch -f - --type merge -p '{"metadata": {"finalizers": null}}'`)
+	_, _ = s.try(`kubectl get memcacheds -A -o yaml |
+		kubectl patch -f - --type merge -p '{"metadata": {"finalizers": null}}'`)
 }
 
 // optIn returns once the webhook serves the kind in shop.

@@ -289,6 +289,8 @@ func (s *site) previewSubject() *harness.Object {
 	switch namespace := harness.Namespace(s.name); {
 	case s.way.deletesCRD:
 		return s.crd
+	case s.abandonsOwners():
+		return s.deployment
 	case s.isToGo(namespace) && !s.setup.clusterScoped:
 		return namespace
 	case s.isToGo(s.owners[0]):

@@ -46,7 +46,8 @@ func (f failingFinalizer) with(s shell) {
 
 	const deadline = 5 * time.Second
 	s.say("This one is just buggy. One annotation gives it a deadline.")
-	s.kubectl("annotate", "--field-manager=sexton", "crd", f.database.Name, v1alpha1.ReleaseAfterKey+"="+deadline.String())
+	s.kubectl("annotate", "--field-manager=sexton", "crd", f.database.Name,
+		v1alpha1.ReleaseAfterKey+"="+deadline.String())
 	s.AwaitGone(orders)
 	s.say("The Database has gone. Sexton stored a record and the manifest before the release.")
 

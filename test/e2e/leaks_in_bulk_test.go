@@ -26,7 +26,8 @@ func TestWhatLooksLikeAReleasedOwnersIsListedAndNeverDeleted(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
 	term, cache := s.terminal(t), s.finalizedOwner("cache")
 	s.owner("cache-2")
-	byUID := s.operator.Create(harness.Secret(s.namespace, "tls", harness.Annotation("made-for", string(cache.GetUID()))))
+	madeFor := harness.Annotation("made-for", string(cache.GetUID()))
+	byUID := s.operator.Create(harness.Secret(s.namespace, "tls", madeFor))
 	alike := []*harness.Object{
 		s.operator.Create(harness.Deployment(s.namespace, "cache-pooler")),
 		s.operator.Create(harness.Secret(s.namespace, "standby.cache.credentials")),
@@ -94,7 +95,8 @@ func TestReleasesAreRestoredAndResolvedInBulk(t *testing.T) {
 	term, other := s.terminal(t), s.Namespace("other")
 	var owners []*harness.Object
 	for _, name := range []string{"a", "b", "c", "taken"} {
-		owners = append(owners, s.operator.SetStatus(s.finalizedOwner(name), map[string]any{"instanceID": "db-" + name}))
+		status := map[string]any{"instanceID": "db-" + name}
+		owners = append(owners, s.operator.SetStatus(s.finalizedOwner(name), status))
 	}
 	elsewhere := s.operator.AddFinalizer(s.Create(s.memcached.New(other, "a")), memcachedFinalizer)
 	s.releaseAll(append(owners, elsewhere)...)
@@ -113,6 +115,11 @@ func TestReleasesAreRestoredAndResolvedInBulk(t *testing.T) {
 	// The connection breaks while the second owner is alive: after two stops, and the first owner's four writes.
 	broken := term.run("restore", "-n", s.namespace, "--yes", "--server="+s.failingAfter(t, 7))
 	expectMention(t, "the error", broken.Stderr, "after 1 of 3", "ALIVE", "STOPPED")
+	// A second try that cannot see the operator stop must not start it either.
+	operator.StartPod()
+	impatient := term.run("restore", "-n", s.namespace, "--yes", "--timeout=1s")
+	expectMention(t, "the error", impatient.Stderr, "has not stopped", "ALIVE", "STOPPED")
+	operator.StopPod()
 	if replicas, _, _ := unstructured.NestedInt64(s.Get(deployment).Object, "spec", "replicas"); replicas != 0 {
 		t.Fatalf("the operator runs, and %s is alive", harness.Describe(owners[1]))
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -187,4 +188,41 @@ func TestOperatorWithRightsInOneNamespaceIsRunningBeforeItsFirstOwner(t *testing
 	if row.State != v1alpha1.OperatorRunning {
 		t.Errorf("want the operator Running:\n%s", status.text)
 	}
+}
+
+func TestEnableDoesNotDeclareAPipelineTheOperator(t *testing.T) {
+	s := memcachedShop{Env: harness.Shared(t)}
+	s.namespace, s.memcached = s.Namespace("shop"), s.Kind("Memcached")
+	pipeline := s.Account(s.PlainNamespace("ci"), "deployer")
+	pipeline.Grant(s.namespace, s.memcached.Rights())
+	pipeline.AddFinalizer(pipeline.Create(s.memcached.New(s.namespace, "cache", withSpec)), memcachedFinalizer)
+
+	s.terminal(t).ask("enable", s.memcached.Name, "-n", s.namespace, "--yes")
+
+	if declared := s.Get(s.memcached.CRD).GetAnnotations()[v1alpha1.OperatorKey]; declared != "" {
+		t.Errorf("%s was declared", declared)
+	}
+}
+
+func TestEnableSaysHowFarItReaches(t *testing.T) {
+	env := harness.Private(t)
+	term := terminal{t, env}
+	production, trial := env.Namespace("production"), env.PlainNamespace("trial")
+	kind := env.Kind("Memcached", harness.NotOptedIn())
+	global := env.Kind("Pool", harness.NotOptedIn(), harness.ClusterScoped())
+	others := env.Kind("Machine", harness.NotOptedIn(),
+		harness.EditCRD(func(crd *apiextensionsv1.CustomResourceDefinition) {
+			crd.Spec.Group = "infrastructure." + crd.Spec.Group
+			crd.Name = crd.Spec.Names.Plural + "." + crd.Spec.Group
+		}))
+	enable := []string{"enable", kind.Group, "--namespaces", trial, "--mode=enforce"}
+
+	plan := term.ask(append(enable, "--dry-run")...)
+	warnings := term.run(append(enable, "-o", "values")...).Stderr
+
+	plan.expect(report.SettingsWarning, "in the whole cluster")
+	plan.expectSilence(others.Name)
+	expectMention(t, "the warnings", warnings, production, global.Name)
+	enable[1] = "*." + kind.Group
+	expectMention(t, "the plan", term.ask(append(enable, "--dry-run")...).text, others.Name)
 }

@@ -140,6 +140,43 @@ func TestTenantCanAskPauseAndResumeBehindADeadWebhook(t *testing.T) {
 	}
 }
 
+func TestPauseOnAWitnessAlsoHoldsTheOwnersBuiltInObjects(t *testing.T) {
+	env := harness.Shared(t)
+	theirs := env.Unique("proxy") + ".example.com/exposed"
+	s := openShop(env, append(patient, harness.Set("operator-finalizers", theirs))...)
+	term, cache := s.terminal(t), s.finalizedOwner("cache")
+	owned := s.Create(harness.Service(s.namespace, "owned", harness.Finalizer(theirs), harness.OwnedBy(cache)))
+	other := s.Create(harness.Service(s.namespace, "other", harness.Finalizer(theirs)))
+	tenant := s.Account(s.namespace, "tenant")
+	tenant.Grant(s.namespace, s.memcached.Rights(), harness.Rights("coordination.k8s.io", "leases"))
+	s.stuckBehindDeadWebhook(cache)
+	term.ask(target("pause", cache, "--yes", "--as="+tenant.User())...)
+
+	s.deleteEach([]*harness.Object{owned, other})
+	s.expectPauseHolds(cache)
+
+	s.AwaitGone(other)
+	s.Stays("the paused owner's Service remains", func() bool { return s.Find(owned) != nil })
+	term.ask(target("resume", cache, "--yes")...)
+	s.AwaitGone(cache, owned)
+}
+
+func TestPauseOfAKindThatIsNotOptedInHoldsItsObjectsAsDependents(t *testing.T) {
+	s := openShop(harness.Shared(t), releaseAfterGone("1s"))
+	term, cache, shards := s.terminal(t), s.finalizedOwner("cache"), s.Kind("Shard", harness.NotOptedIn(),
+		harness.ManagedBy(s.operator))
+	shard := s.operator.Create(shards.New(s.namespace, "shard", harness.OwnedBy(cache)))
+	s.operator.AddFinalizer(shard, memcachedFinalizer)
+	term.ask("pause", shards.Name, "--yes")
+	s.operator.Uninstall()
+
+	s.Delete(cache)
+
+	s.AwaitEvent(cache, "Released")
+	s.Await(shard, "is being deleted", harness.Terminating)
+	s.Stays("the shard remains", func() bool { return s.Find(shard) != nil })
+}
+
 func TestCleanupsShowWhenAReleaseIsDue(t *testing.T) {
 	s := openShop(harness.Shared(t), patient...)
 	cache := s.finalizedOwner("cache")

@@ -31,7 +31,7 @@ func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
 	narrow := s.Kubectl("get", "cleanups", record.Name).Stdout
 
 	got := map[string]string{}
-	for _, column := range strings.Fields(header) {
+	for column := range strings.FieldsSeq(header) {
 		got[column], _, _ = strings.Cut(row[strings.Index(header, column):], " ")
 	}
 	delete(got, "AGE")

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/test/harness"
 )
 
@@ -55,6 +56,7 @@ func TestProtectedOwnerIsReleasedByNoDeadline(t *testing.T) {
 	s.operator.Uninstall()
 	s.staysStuck(refusing)
 	s.staysStuck(cloud)
+	s.terminal(t).ask(target("why", cloud)...).expect(report.Held, v1alpha1.ProtectIfKey)
 
 	s.Update(refusing, harness.Field("spec.terminationPolicy", "Delete"))
 	s.AwaitGone(refusing)

@@ -39,6 +39,11 @@ func (s *Session) Forecast(ctx context.Context, m *object.Meta, assume Assumptio
 	if !m.Terminating() {
 		owner.Deleted = now
 	}
+	// The caller may have read only the owner's metadata, and these rest on its content.
+	if whole, found := s.Reader.Cache.Object(m.UID); found {
+		owner.Protected = whole.Protected
+		owner.FalseKeepIf = whole.FalseKeepIf
+	}
 	query := deletion.Query{
 		Owner:       link.Owner{Meta: &owner, Gone: assume.OwnerGone, Orphaning: config.Orphaning(m)},
 		Previous:    s.Records[m.UID],

@@ -36,6 +36,7 @@ func (s *Session) FindKinds(name string) (kinds []*config.Policy, group string, 
 }
 
 // KindsNamed finds the kinds that some arguments stand for. Each is an API group or a CRD, perhaps as crd/NAME.
+// The groups under a group may be other operators'. They count only for *.GROUP, or if the group itself has no CRD.
 func (s *Session) KindsNamed(args []string) (kinds []*config.Policy, err error) {
 	for _, name := range args {
 		if typed, crd, found := strings.Cut(name, "/"); found && s.Names(typed, kube.CRDs) {
@@ -47,6 +48,10 @@ func (s *Session) KindsNamed(args []string) (kinds []*config.Policy, err error) 
 		found, _, err := s.FindKinds(name)
 		if err != nil {
 			return nil, err
+		}
+		inGroup := func(p *config.Policy) bool { return strings.EqualFold(p.Resource.Group, name) }
+		if slices.ContainsFunc(found, inGroup) {
+			found = slices.DeleteFunc(found, func(p *config.Policy) bool { return !inGroup(p) })
 		}
 		for _, p := range found {
 			if !config.Collectable(p.Resource.GroupKind()) {

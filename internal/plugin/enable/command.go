@@ -3,6 +3,7 @@
 package enable
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +93,7 @@ func (o *options) run(ctx context.Context, args []string) error {
 		return err
 	}
 	if o.app.WantsValues() {
-		return o.app.PrintValues(r.values(), r.valuesComment(), r.UnreadWarnings())
+		return o.app.PrintValues(r.values(), r.valuesComment(), r.valuesWarnings())
 	}
 	marks, plan, err := r.plan()
 	if err != nil {
@@ -107,7 +108,7 @@ func open(ctx context.Context, app *cli.App) (*cli.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(session.Hidden.Definitions, session.Hidden.Namespaces); err != nil {
+	if err := cmp.Or(session.Hidden.Definitions, session.Hidden.Namespaces, session.SettingsErr); err != nil {
 		return nil, fmt.Errorf("the opt-ins cannot be read: %w", err)
 	}
 	return session, nil
@@ -135,7 +136,8 @@ func (o *options) readNamespaces(ctx context.Context, s *cli.Session) ([]config.
 
 // apply shows a plan, asks, and writes its marks.
 func apply(
-	ctx context.Context, app *cli.App, s *cli.Session, consent cli.Consent, marks []cli.Mark, plan, result *report.Report,
+	ctx context.Context, app *cli.App, s *cli.Session, consent cli.Consent,
+	marks []cli.Mark, plan, result *report.Report,
 ) error {
 	if len(marks) == 0 {
 		plan.Summary = "There is nothing to change."

@@ -36,10 +36,12 @@ func planDisable(state cli.ClusterState, kinds []*config.Policy) (marks []cli.Ma
 	if labelsNeeded && !everyKind {
 		plan.AddNote("The namespaces stay opted in, for the other operators.")
 	}
+	noteUnseenConfig(&state, plan)
 	return marks, plan, nil
 }
 
 // disabled is what to print once the marks are off.
 func disabled() *report.Report {
-	return &report.Report{Summary: "Opted out. Sexton takes back its finalizers and links.", Findings: report.Merge(nil)}
+	const summary = "Opted out. Sexton takes back its finalizers and links."
+	return &report.Report{Summary: summary, Findings: report.Merge(nil)}
 }

@@ -154,7 +154,8 @@ func (r *request) plan() (marks []cli.Mark, plan *report.Report, err error) {
 	}
 	for _, namespace := range r.namespaces {
 		if namespace.Problem != "" {
-			problems = append(problems, report.About(protect.Identify(namespace), report.BadSettings, namespace.Problem))
+			on := protect.Identify(namespace)
+			problems = append(problems, report.About(on, report.BadSettings, namespace.Problem))
 		}
 	}
 	marks = append(marks, r.namespaceMarks()...)
@@ -167,7 +168,14 @@ func (r *request) plan() (marks []cli.Mark, plan *report.Report, err error) {
 	} else if r.Mode != v1alpha1.ModeEnforce {
 		plan.AddNote("Sexton runs with --mode=" + string(r.Mode) + ", which no opt-in can exceed.")
 	}
+	noteUnseenConfig(&r.ClusterState, plan)
 	return marks, plan, nil
+}
+
+func noteUnseenConfig(state *cli.ClusterState, plan *report.Report) {
+	if state.ConfigUnseen {
+		plan.AddNote("Sexton runs outside the cluster. If its --config opts kinds in, give it as --sexton-config.")
+	}
 }
 
 // withMarks is a kind's CRD as it will be.
@@ -205,49 +213,12 @@ func (r *request) undeclared() (findings []report.Finding) {
 	return findings
 }
 
-// reach says what the marks do beyond the request, since a mode holds for a whole kind or a whole namespace.
-func (r *request) reach() (findings []report.Finding) {
-	var begins, ends, goesOn bool
-	for _, p := range r.kinds {
-		was := p.OptIn == v1alpha1.ModeEnforce
-		will := r.modeFor(p) == v1alpha1.ModeEnforce
-		begins = begins || will && !was
-		ends = ends || was && !will
-		goesOn = goesOn || was && will && r.mode == ""
-	}
-	for _, namespace := range r.Policies.Namespaces() {
-		chosen := slices.ContainsFunc(r.namespaces, func(n config.Namespace) bool { return n.Name == namespace.Name })
-		about := func(message string) {
-			findings = append(findings, report.About(protect.Identify(namespace), report.SettingsWarning, message))
-		}
-		switch {
-		case !enforces(namespace):
-		case chosen && goesOn:
-			about("Sexton goes on enforcing here, unless you give --mode audit")
-		case !chosen && begins:
-			about("already opted in to enforce, so these kinds begin to enforce here too")
-		case !chosen && ends:
-			about("these kinds stop enforcing here too")
-		}
-	}
-	if r.mode != v1alpha1.ModeEnforce || len(r.namespaceMarks()) == 0 {
-		return findings
-	}
-	for _, p := range r.Policies.Active() {
-		if p.OptIn == v1alpha1.ModeEnforce && p.Resource.Namespaced && !slices.Contains(r.kinds, p) {
-			findings = append(findings, report.About(cli.CRDOf(p), report.SettingsWarning,
-				"already opted in to enforce, so it begins to enforce in these namespaces too"))
-		}
-	}
-	return findings
-}
-
 // result is what to print once the marks are written. targets are as the user named them.
 func (r *request) result(targets []string) *report.Report {
 	result := r.NewReport(nil, "Opted in. Where Sexton audits, it changes nothing of yours.", nil)
 	purpose := "See what enforcing would do"
 	if r.mode == v1alpha1.ModeEnforce {
-		result.Summary = "Opted in. Sexton enforces."
+		result.Summary = "Opted in to enforce."
 		purpose = "See how it goes"
 	}
 	result.Unread = nil // The plan has said it.
@@ -277,4 +248,12 @@ func (r *request) valuesComment() (lines []string) {
 		lines = append(lines, "- "+mark.On.Name)
 	}
 	return lines
+}
+
+// valuesWarnings says what the plan would have said beside its marks.
+func (r *request) valuesWarnings() (warnings []string) {
+	for _, f := range r.reach() {
+		warnings = append(warnings, f.Objects[0].Kind+" "+f.Objects[0].Name+": "+f.Message)
+	}
+	return append(warnings, r.UnreadWarnings()...)
 }

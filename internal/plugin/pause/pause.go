@@ -94,7 +94,8 @@ func (c *change) explainPlan() *report.Report {
 	plan := c.NewReport(nil, "Pausing "+c.subject()+":", cli.MarkFindings(c.marks))
 	plan.Notes = c.notes
 	if c.pausing {
-		plan.AddNote("If a deletion ends during the pause, what Sexton would have collected stays, and is put on record.")
+		plan.AddNote("If a deletion ends during the pause, " +
+			"what Sexton would have collected stays, and is put on record.")
 	} else {
 		plan.Summary = "Resuming " + c.subject() + ":"
 		plan.AddNote("Each deadline starts again from its beginning, and then brings its release.")

@@ -26,7 +26,7 @@ type reader struct {
 }
 
 func (r *reader) readAll() error {
-	policies := r.Session.Policies
+	policies := r.Policies
 	records := policies.Named(config.RecordCRD)
 	switch {
 	case records == nil:
@@ -54,8 +54,8 @@ func (r *reader) readTargets(ctx context.Context, args []string, inNamespace boo
 		case isObject && !r.Names(typed, kube.CRDs):
 			err = r.readOwner(ctx, cli.Target{Type: typed, Name: name})
 		case inNamespace:
-			err = fmt.Errorf("%.100q is not an owner's TYPE/NAME, and a pause of whole kinds holds in every namespace. "+
-				"Leave out either it or -n", arg)
+			err = fmt.Errorf("%.100q is not an owner's TYPE/NAME, "+
+				"and a pause of whole kinds holds in every namespace. Leave out either it or -n", arg)
 		default:
 			err = r.readKinds(ctx, arg)
 		}
@@ -72,9 +72,12 @@ func (r *reader) readKinds(ctx context.Context, target string) error {
 	}
 	r.include(target, target)
 	if resource, builtIn := r.BuiltInResource(target); builtIn {
-		// It has no CRD to mark, and only an object that is being deleted can be released.
+		if r.pausing {
+			r.notes = append(r.notes, "A built-in kind has no CRD to mark. "+
+				"So the pause covers those that are being deleted now. To cover later ones too, pass --all instead.")
+		}
 		return r.Reader.Live.Each(ctx, resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-			if r.Session.Policies.IsBuiltIn(m) {
+			if r.Policies.IsBuiltIn(m) {
 				r.markOwner(m, link.Witness{}, paused)
 			}
 			return nil
@@ -115,7 +118,7 @@ func (r *reader) readNamespace(ctx context.Context, name string) error {
 		return fmt.Errorf("%.100q is not the name of a namespace", name)
 	}
 	r.LoadNamespace(ctx, name)
-	namespace := r.Session.Policies.Namespace(name)
+	namespace := r.Policies.Namespace(name)
 	if namespace.Gone {
 		return fmt.Errorf("namespace %s does not exist", name)
 	}
@@ -151,7 +154,7 @@ func (r *reader) readOwnersIn(ctx context.Context, namespace string) error {
 	for _, lease := range leases {
 		witnesses[link.Witnessed(lease)] = lease
 	}
-	for _, p := range r.Session.Policies.All() {
+	for _, p := range r.Policies.All() {
 		// Without the CRDs, nothing shows which kinds are opted in.
 		mayBeOptedIn := p.Mode > config.Off || r.SettingsErr != nil
 		if !mayBeOptedIn || !p.Resource.Namespaced {

@@ -27,7 +27,7 @@ type Input struct {
 	Members []*object.Meta
 	// Forecasts has each member that is an owner, and each descendant for which Sexton enforces.
 	Forecasts map[types.UID]*deletion.Forecast
-	// Refusals has those of each member's next write.
+	// Refusals has those of each member's next write, and of the subject's deletion.
 	Refusals map[types.UID][]*cli.Refusal
 
 	cascade metav1.DeletionPropagation
@@ -108,6 +108,7 @@ func Explain(in *Input) *report.Report {
 		stranded = append(stranded, report.About(m, report.NotDeleted, "", details...))
 	}
 	findings := slices.Concat(
+		in.containerRefusals(),
 		cli.NamespaceHoldFindings(in.hold, nil),
 		report.Section(report.Waits, "waits for", waits),
 		report.Section(report.Stranded, "leaves without an operator, to hang when they are deleted", stranded),
@@ -138,6 +139,17 @@ func Explain(in *Input) *report.Report {
 
 // AfterRelease lists what goes and what stays, once a person has released the members' finalizers.
 func AfterRelease(in *Input) []report.Finding { return simulate(in, true).sections() }
+
+// containerRefusals lists what refuses the deletion of a Namespace or a CRD itself.
+func (in *Input) containerRefusals() (findings []report.Finding) {
+	if !cli.IsContainer(in.Subject) {
+		return nil
+	}
+	for _, r := range in.Refusals[in.Subject.UID] {
+		findings = append(findings, r.Finding("the deletion").WithCommand(r.Fix))
+	}
+	return findings
+}
 
 // containerWaits lists the finalizers of a Namespace or a CRD itself.
 func containerWaits(m *object.Meta) (findings []report.Finding) {

@@ -96,6 +96,9 @@ func (r *reader) readDescendants(ctx context.Context) error {
 	for _, m := range in.Members {
 		in.Refusals[m.UID] = dryRunner.Refusals(ctx, m)
 	}
+	if cli.IsContainer(in.Subject) && !in.Subject.Terminating() {
+		in.Refusals[in.Subject.UID] = dryRunner.Refusals(ctx, in.Subject)
+	}
 
 	state := r.State()
 	reached := slices.Clone(in.Members)

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -115,7 +116,9 @@ func (p *page) tree(indent string, findings []report.Finding) {
 func (p *page) sentence(f report.Finding) string {
 	text := f.Message
 	if left := f.ReleaseAt.Sub(p.Now); left >= time.Second {
-		text += ": in " + duration.HumanDuration(left)
+		first := max(0, cmp.Or(f.FirstReleaseAt, f.ReleaseAt).Sub(p.Now))
+		span := []string{duration.HumanDuration(first), duration.HumanDuration(left)}
+		text += ": in " + strings.Join(slices.Compact(span), " to ")
 	} else if !f.ReleaseAt.IsZero() {
 		text += ": any moment now"
 	}

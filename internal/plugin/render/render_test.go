@@ -57,13 +57,13 @@ func rendered(t rapid.TB, r *report.Report, format Format) string {
 	return text.String()
 }
 
-func TestAThousandLikeBlockersAreOneLineWithTheLatestDeadline(t *testing.T) {
+func TestAThousandLikeBlockersAreOneLineWithTheFirstAndLastDeadline(t *testing.T) {
 	const want = `Namespace shop has been terminating for 12m.
 └─ 1000 × Memcached.cache.example.com in shop (c0, c1, c2, ...)
    └─ finalizer cache.example.com/cleanup
       ├─ its operator is Down: Deployment ops/memcached-operator has no ready
       │  pod (CrashLoopBackOff)
-      └─ Sexton releases it: in 16m
+      └─ Sexton releases it: in 1s to 16m
 
 This answer is partial. Could not read:
   - secrets: forbidden

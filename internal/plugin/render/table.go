@@ -20,7 +20,8 @@ const none = "-"
 func (p *page) table(rows []report.OperatorRow) {
 	p.WriteString("\n")
 	columns := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(columns, "OPERATOR\tSTATE\tMODE\tKINDS\tNAMESPACES\tOWNERS\tSTUCK\tNEXT RELEASE\tLEAKS\tMISSING RIGHTS")
+	fmt.Fprintln(columns,
+		"OPERATOR\tSTATE\tMODE\tKINDS\tNAMESPACES\tOWNERS\tSTUCK\tNEXT RELEASE\tLEAKS\tMISSING RIGHTS")
 	for _, row := range rows {
 		var modes []string
 		for _, mode := range row.Modes {

@@ -1,9 +1,11 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // This file keeps an answer about many objects short.
@@ -102,11 +104,15 @@ func absorb(f *Finding, like Finding) {
 		absorb(&details[i], likeDetails[i])
 	}
 	quotes = mergeAlike(append(quotes, likeQuotes...), kindOf)
-	f.Details = append(details, quotes[:min(len(quotes), mostQuotes)]...)
+	f.Details = slices.Concat(details, quotes[:min(len(quotes), mostQuotes)])
 
 	f.Objects = append(f.Objects, like.Objects...)
-	if like.ReleaseAt.After(f.ReleaseAt) {
-		f.ReleaseAt = like.ReleaseAt
+	deadlines := []time.Time{
+		f.ReleaseAt, cmp.Or(f.FirstReleaseAt, f.ReleaseAt), like.ReleaseAt, cmp.Or(like.FirstReleaseAt, like.ReleaseAt),
+	}
+	f.ReleaseAt = slices.MaxFunc(deadlines, time.Time.Compare)
+	if first := slices.MinFunc(deadlines, time.Time.Compare); first.Before(f.ReleaseAt) {
+		f.FirstReleaseAt = first
 	}
 	if like.Since.Before(f.Since) {
 		f.Since = like.Since

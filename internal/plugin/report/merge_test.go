@@ -23,7 +23,8 @@ func TestQuotesDoNotKeepLikeObjectsApart(t *testing.T) {
 	var findings []Finding
 	for i := range 30 {
 		name := fmt.Sprint("cache-", i)
-		findings = append(findings, stuck("Memcached", name, "", Factf(Finalizer, "f"), Factf(Condition, "%s fails", name)))
+		quote := Factf(Condition, "%s fails", name)
+		findings = append(findings, stuck("Memcached", name, "", Factf(Finalizer, "f"), quote))
 	}
 
 	merged := Merge(findings)

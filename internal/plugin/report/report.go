@@ -35,6 +35,8 @@ type Finding struct {
 	Evidence string `json:"evidence,omitempty"`
 	// ReleaseAt is the latest deadline of the objects concerned.
 	ReleaseAt time.Time `json:"releaseAt,omitzero"`
+	// FirstReleaseAt is the earliest, if they differ.
+	FirstReleaseAt time.Time `json:"firstReleaseAt,omitzero"`
 	// Record names a Cleanup. At and By are when and on whose word something was done; By is empty for Sexton.
 	Record string    `json:"record,omitempty"`
 	At     time.Time `json:"at,omitzero"`

@@ -53,6 +53,9 @@ func (r *restorer) handBack(ctx context.Context, timeout time.Duration) error {
 		if errors.Is(err, context.Canceled) {
 			err = errors.New("interrupted")
 		}
+		if r.Alive() {
+			return r.leaveStopped(err)
+		}
 		return r.giveUp(ctx, err)
 	}
 
@@ -69,14 +72,19 @@ func (r *restorer) handBack(ctx context.Context, timeout time.Duration) error {
 	reading, cancel := uninterrupted(ctx)
 	defer cancel()
 	if err := r.readNamesake(reading); err != nil || r.Alive() {
-		return leaks.Refusef(r.restoreCommand(),
-			"%v. %s may now be ALIVE, so its operator, which would provision it again, stays STOPPED. To finish:",
-			failure, r.owner)
+		return r.leaveStopped(failure)
 	}
 	return r.giveUp(ctx, failure)
 }
 
-// giveUp starts the operator after a failure, when this run has left no owner alive.
+// leaveStopped ends a run after a failure, when the owner may be alive.
+func (r *restorer) leaveStopped(failure error) error {
+	return leaks.Refusef(r.restoreCommand(),
+		"%v. %s may now be ALIVE, so its operator, which would provision it again, stays STOPPED. To finish:",
+		failure, r.owner)
+}
+
+// giveUp starts the operator after a failure, when no owner is alive.
 func (r *restorer) giveUp(ctx context.Context, failure error) error {
 	if err := r.startOperator(ctx); err != nil {
 		return fmt.Errorf("%w, and %w", failure, err)

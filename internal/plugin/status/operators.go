@@ -108,7 +108,8 @@ func (o *overview) row(kinds []*kindOverview) report.OperatorRow {
 	}
 	findings = slices.Concat(findings, b.problems, b.waits, b.audit.findings())
 	if b.outside > 0 {
-		findings = append(findings, counted(report.NotEnforced, b.outside, "not opted in by their namespace: %s", "owner"))
+		findings = append(findings,
+			counted(report.NotEnforced, b.outside, "not opted in by their namespace: %s", "owner"))
 	}
 	row.Findings = report.MergeKinds(findings)
 	return row

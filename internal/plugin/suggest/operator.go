@@ -18,16 +18,23 @@ type Operator struct {
 
 // operator picks the accounts with the best evidence of being the operator.
 func (s *sample) operator() Operator {
-	adders := sets.New[string]()
+	adders, inPods := sets.New[string](), sets.New[string]()
 	for _, owner := range s.owners {
 		for _, source := range link.FinalizerSources(owner) {
-			if account, err := config.ParseAccount(source.Account); err == nil {
-				adders.Insert(account.String())
+			account, err := config.ParseAccount(source.Account)
+			if err != nil || source.ByPipeline(owner) {
+				continue
+			}
+			adders.Insert(account.String())
+			if source.InPod {
+				inPods.Insert(account.String())
 			}
 		}
 	}
 	if len(adders) > 0 {
-		return Operator{Accounts: sets.List(adders), Evidence: "it was seen adding a finalizer", Certain: true}
+		// A declared account counts as Gone if no pod uses it, which is wrong for an operator outside the cluster.
+		certain := inPods.Equal(adders)
+		return Operator{Accounts: sets.List(adders), Evidence: "it was seen adding a finalizer", Certain: certain}
 	}
 
 	managers := s.operatorManagers()
@@ -48,7 +55,7 @@ func (s *sample) operator() Operator {
 	switch {
 	case len(writers) > 0:
 		evidence := hasRole + ", and the writes to the owners carry its name"
-		return Operator{Accounts: sets.List(writers), Evidence: evidence, Certain: writers.HasAny(sets.List(running)...)}
+		return Operator{Accounts: sets.List(writers), Evidence: evidence, Certain: running.IsSuperset(writers)}
 	case len(running) == 1:
 		return Operator{Accounts: sets.List(running), Evidence: hasRole + ", and a workload uses it", Certain: true}
 	case len(running) > 1:

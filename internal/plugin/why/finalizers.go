@@ -92,7 +92,8 @@ func (e *explainer) sextonFinalizer(n *node) report.Finding {
 	case denied:
 		verdict = lack
 	case n.forecast != nil && e.Enforces(n.Meta):
-		verdict = report.Factf(report.WillRelease, "Sexton collects the dependents, and takes its finalizer off at the latest")
+		verdict = report.Factf(report.WillRelease,
+			"Sexton collects the dependents, and takes its finalizer off at the latest")
 		verdict.ReleaseAt = deletion.RemoveFinalizerBy(n.forecast.Status, n.forecast.Snapshot.Policy)
 	default:
 		verdict = report.Factf(report.WillRelease, "Sexton takes it back")
