@@ -147,8 +147,6 @@ func TestGuideUnsticksANamespaceWithoutSexton(t *testing.T) {
 	c.Delete(harness.Namespace(c.shop))
 	p.awaitOutput("kubectl get namespace shop -o yaml", "Some content in the namespace has finalizers remaining")
 
-	readme := p.another("README.md")
-	readme.run("sexton why")
 	p.run("sexton why")
 	p.run("sexton release")
 	c.AwaitGone(cache, harness.Namespace(c.shop))
@@ -328,6 +326,7 @@ func answerEachAlert(s tenant, p *page) {
 	s.awaitNoOperatorPod()
 	s.Delete(cache)
 	s.AwaitEvent(cache, "ReleaseScheduled")
+	p.another("README.md").run("sexton why")
 	p.run("sexton status")
 	p.run("sexton pause")
 	s.AwaitPhase(cache, v1alpha1.PhaseHeld)

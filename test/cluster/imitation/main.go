@@ -39,6 +39,7 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
+	config.UserAgent = "memcached-operator" // The API server takes the field manager's name from it.
 	switch {
 	case len(args) == 3 && args[0] == "operator":
 		cleanupTime, err := time.ParseDuration(args[2])
