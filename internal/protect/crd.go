@@ -39,7 +39,8 @@ func (c Cluster) GuardCRD(crd *object.Meta, objects []*object.Meta, kept *Cleanu
 		o.policy = kept.Policy
 	}
 	if live := filter(needs, Need.Live); len(live) > 0 {
-		o.reason = fmt.Sprintf("Deleting %s would delete %d of kind %s that have an operator's finalizer, such as %s.",
+		o.reason = fmt.Sprintf(
+			"Deleting %s would delete %d of kind %s that have an operator's finalizer, such as %s, and their data.",
 			crd, len(live), p.Resource.Kind, live[0].Owner)
 		o.advice = adviceToDelete(live, objects)
 	} else {

@@ -133,7 +133,8 @@ func stateNow(env *harness.Env, ref v1alpha1.ObjectReference) state {
 // goesAnyway tells what the operator or the user deletes, of which a preview says that it cannot know.
 func (a *answer) falsehoods(env *harness.Env, goesAnyway func(v1alpha1.ObjectReference) bool) (found []string) {
 	lie := func(claim string, o v1alpha1.ObjectReference, truth string) {
-		found = append(found, fmt.Sprintf("preview says that the deletion %s %s %s, but %s", claim, o.Kind, o.Name, truth))
+		found = append(found,
+			fmt.Sprintf("preview says that the deletion %s %s %s, but %s", claim, o.Kind, o.Name, truth))
 	}
 	switch stateNow(env, a.subject) {
 	case gone:

@@ -50,7 +50,8 @@ for them, and opt in namespaces. It shows its plan and asks.`,
 	}
 	o := &options{app: app}
 	o.mode.Allowed = []string{string(v1alpha1.ModeAudit), string(v1alpha1.ModeEnforce)}
-	o.mode.AddTo(command, "mode", "", "audit or enforce. Without it, what does not enforce yet audits")
+	o.mode.AddTo(command, "mode", "",
+		"audit or enforce (default: audit, but what enforces goes on enforcing)")
 	o.consent.AddTo(command)
 	command.Flags().StringSliceVar(&o.namespaces, "namespaces", nil,
 		"Names, with * as a wildcard (default: those that are opted in)")
@@ -187,7 +188,7 @@ It shows its plan and asks.`,
 		if err != nil {
 			return err
 		}
-		return apply(command.Context(), app, session, consent, marks, plan, disabled())
+		return apply(command.Context(), app, session, consent, marks, plan, disabled(session.State()))
 	}
 	return command
 }

@@ -41,7 +41,10 @@ func planDisable(state cli.ClusterState, kinds []*config.Policy) (marks []cli.Ma
 }
 
 // disabled is what to print once the marks are off.
-func disabled() *report.Report {
-	const summary = "Opted out. Sexton takes back its finalizers and links."
+func disabled(state cli.ClusterState) *report.Report {
+	summary := "Opted out."
+	if state.Sexton == cli.Present {
+		summary += " Sexton takes back its finalizers and links."
+	}
 	return &report.Report{Summary: summary, Findings: report.Merge(nil)}
 }

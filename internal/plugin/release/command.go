@@ -43,7 +43,7 @@ asks, and stores a record and each owner's manifest before it acts.`,
 	flags := command.Flags()
 	o.consent.AddTo(command)
 	flags.BoolVar(&o.ignorePause, "ignore-pause", false,
-		"Act as if no pause mark were set, for one that cannot be taken off")
+		"Overrule pause marks, and the deletion protection of protect-if")
 	flags.StringVar(&o.recordFile, "record", "", "Add the records and manifests to this file, not to the cluster. "+
 		"Required where the Cleanup CRD is not installed")
 	return app.OnTarget(command, o.run)
