@@ -39,7 +39,7 @@ type Teardown struct {
 	writer *kube.Writer
 
 	// resources are those that are still worth listing in a stage. Nothing can be
-	// created in a deleted namespace, so after the first sweep they only get fewer.
+	// created in a deleted namespace, so one that has been found empty stays empty.
 	resources []*object.Resource
 	// withheld are the custom resources to which Sexton has granted itself no right.
 	withheld []*object.Resource
