@@ -87,7 +87,7 @@ func TestLeaksReadsTheFileOfARelease(t *testing.T) {
 		leaks.expectListed(report.LooksOwned, pooler)
 	}
 	term.expectError([]string{"leaks", "--record", save("notes.txt", "hunter2")}, "notes.txt", "document 1")
-	term.expectError([]string{"leaks", "--record", save("empty.yaml", "")}, "no Cleanup")
+	term.expectError([]string{"leaks", "--record", save("empty.yaml", "")}, "no record")
 }
 
 func TestReleasesAreRestoredAndResolvedInBulk(t *testing.T) {

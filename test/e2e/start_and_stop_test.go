@@ -46,7 +46,7 @@ func TestDocumentedCommandsRunSextonOutsideAClusterAndTheSamplesWork(t *testing.
 	if left := kubectl("-n shop get configmaps -o name"); left != "configmap/statistics\n" {
 		t.Errorf("the ConfigMaps left are:\n%s", left)
 	}
-	expectMention(t, "kubectl get cleanups", kubectl("get cleanups"), "Memcached", "shop", "Gone")
+	expectMention(t, "kubectl get cleanups", kubectl("get cleanups -o wide"), "Memcached", "shop", "Gone")
 
 	sexton.Signal(syscall.SIGTERM)
 	if status, err := sexton.Wait(t.Context()); status != 0 || err != nil {
