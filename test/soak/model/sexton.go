@@ -97,7 +97,9 @@ func (w *World) adopt(d *Dependent, o *Owner) {
 	}
 	// The rule needs to know the creator. A restored link vouches for it, but only while it lasts.
 	if d.Kept || o.Life != Living || !w.Enforces(o) || !w.covers(o, d) {
-		d.unsure = d.restored && d.Evidence == Rule
+		// An orphan request also concerns what an earlier owner of the name has only just let go of.
+		orphaning := o.Life == Terminating && o.policy == Orphan
+		d.unsure = d.restored && d.Evidence == Rule || orphaning
 		return
 	}
 	d.unsure = d.Evidence == Rule && (d.origin != o || d.fromBackup && !d.restored)
