@@ -213,9 +213,9 @@ func (s *Snapshot) continuedSettings(policies *config.Set) *config.Set {
 func (s *Snapshot) asDependent(m *object.Meta, otherOwners link.Owners, policies *config.Set) (Dependent, bool) {
 	ownership, belongs := link.OwnershipOf(m, s.Owner, otherOwners, policies)
 	kind := m.Resource.GroupKind()
-	d := Dependent{Meta: m, Ownership: ownership, Mode: policies.Namespace(m.Namespace).Mode}
-	d.NeverReleased = !s.Policy.In(policies.Namespace(m.Namespace)).ReleaseFinalizers
-	d.Paused = policies.Namespace(m.Namespace).Paused
+	namespace := policies.Namespace(m.Namespace)
+	d := Dependent{Meta: m, Ownership: ownership, Mode: namespace.Mode, Paused: namespace.Paused}
+	d.NeverReleased = !s.Policy.In(namespace).ReleaseFinalizers
 	if own := policies.Kind(kind); own != nil {
 		d.OwnPolicy = own.Mode > config.Off
 		d.Paused = d.Paused || own.Pause != config.NotPaused
