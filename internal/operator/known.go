@@ -77,8 +77,9 @@ func (k Known) withDuty(duty Duty) Known {
 
 // An installation is what one look found of an account.
 type installation struct {
-	at     time.Time
-	exists bool
+	// at is when the look began, and podsRead when it had read the pods. On a busy server they are seconds apart.
+	at, podsRead time.Time
+	exists       bool
 	// deployed is true if it has a workload whose pods keep running, and pods has only such pods.
 	deployed bool
 	pods     []Pod
@@ -118,8 +119,7 @@ func (k Known) after(in installation, roles []object.Key, written writes, change
 	case ready, k.ran() && len(in.pods) > 0:
 		k.RanUntil = in.at
 	case k.ran() && k.HasPods:
-		lastSign := slices.MaxFunc([]time.Time{k.RanUntil, changed}, time.Time.Compare)
-		k.RanUntil = slices.MinFunc([]time.Time{lastSign.Add(stopMargin), in.at}, time.Time.Compare)
+		k.RanUntil = slices.MinFunc([]time.Time{k.latestRun(changed), in.podsRead}, time.Time.Compare)
 	}
 	k.RanUntil = k.RanUntil.UTC().Truncate(time.Second)
 	k.HasPods = len(in.pods) > 0
@@ -140,6 +140,16 @@ func (k Known) after(in installation, roles []object.Key, written writes, change
 		k.OtherWriter = k.otherWriter(written)
 	}
 	return k
+}
+
+// latestRun is how long the operator can be taken to have run, going by the last look and the last watch event.
+func (k *Known) latestRun(changed time.Time) time.Time {
+	return slices.MaxFunc([]time.Time{k.RanUntil, changed}, time.Time.Compare).Add(stopMargin)
+}
+
+// stoppedUnseen reports whether a look has found the operator's pods gone, with no recent sign of when they went.
+func (k *Known) stoppedUnseen(in installation, changed time.Time) bool {
+	return k.ran() && k.HasPods && len(in.pods) == 0 && k.latestRun(changed).Before(in.podsRead)
 }
 
 // upTo is the operator with RanUntil set to now, if one of the candidates shows that it still has a pod.

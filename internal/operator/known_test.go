@@ -22,6 +22,10 @@ var opsManager = config.Account{Namespace: "ops", Name: "manager"}
 
 func ago(d time.Duration) time.Time { return fixture.Now.Add(-d) }
 
+func lookAt(pods ...Pod) installation {
+	return installation{at: fixture.Now, podsRead: fixture.Now, exists: true, pods: pods}
+}
+
 func TestALookMovesTheTimeOfTheLastRunOnlyAsFarAsThereAreSigns(t *testing.T) {
 	ran := Known{HasPods: true, RanUntil: ago(time.Hour)}
 	stopped := Known{RanUntil: ago(time.Hour)}
@@ -39,16 +43,26 @@ func TestALookMovesTheTimeOfTheLastRunOnlyAsFarAsThereAreSigns(t *testing.T) {
 		"removed unseen":               {ran, nil, time.Time{}, ago(time.Hour - stopMargin)},
 		"still stopped":                {stopped, nil, fixture.Now, ago(time.Hour)},
 	} {
-		got := c.known.after(installation{at: fixture.Now, exists: true, pods: c.pods}, nil, nil, c.changed)
+		got := c.known.after(lookAt(c.pods...), nil, nil, c.changed)
 		if !got.RanUntil.Equal(c.want) {
 			t.Errorf("%s: it ran until %s, want %s", name, got.RanUntil, c.want)
 		}
 	}
 }
 
+func TestWriteDuringASlowLookIsStillTheOperators(t *testing.T) {
+	running := Known{HasPods: true, RanUntil: ago(5 * time.Second), Managers: []string{"own"}}
+	slow := lookAt()
+	slow.at = ago(3 * time.Second)
+
+	if got := running.after(slow, nil, writes{"own": ago(time.Second)}, time.Time{}); got.OtherWriter != "" {
+		t.Errorf("its last write counts as another's: %+v", got)
+	}
+}
+
 func TestOnlyWritesBesideAReadyPodCountAsTheOperators(t *testing.T) {
 	look := func(k Known, written writes, pods ...Pod) Known {
-		return k.after(installation{at: fixture.Now, exists: true, pods: pods}, nil, written, fixture.Now)
+		return k.after(lookAt(pods...), nil, written, fixture.Now)
 	}
 	ready := Pod{Ready: true}
 	k := look(Known{}, writes{"own": ago(time.Minute), "later": fixture.Now.Add(time.Second)}, ready)

@@ -27,6 +27,8 @@ const (
 	gather = time.Second
 	// relearn is how often everything is looked at, for the changes that no watch shows.
 	relearn = time.Hour
+	// watchLag is how long a look, which reads live, waits for the watches to show what it has found.
+	watchLag = 30 * time.Second
 	// maxLooks bounds the finalizers of a kind in a namespace, and the accounts for each, that are looked at.
 	maxLooks = 8
 )
@@ -46,7 +48,10 @@ type Learner struct {
 	clock         clock.PassiveClock
 	queue         func(Request, time.Duration)
 	installations *kube.TTLCache[config.Account, installation]
+	started       time.Time
 	relearned     time.Time
+	// missed is when a look first found an operator's pods gone, if no watch has shown that yet.
+	missed map[config.Account]time.Time
 
 	mu     sync.Mutex
 	owners map[Request]*ownerGroup
@@ -73,6 +78,8 @@ func NewLearner(memory *Memory, self string, clock clock.PassiveClock, queue fun
 		clock:         clock,
 		queue:         queue,
 		installations: kube.NewTTLCache[config.Account, installation](clock),
+		started:       clock.Now().Truncate(time.Second),
+		missed:        map[config.Account]time.Time{},
 		owners:        map[Request]*ownerGroup{},
 		asked:         map[Request]time.Time{},
 		awaiting:      map[string]sets.Set[Request]{},
@@ -191,7 +198,7 @@ func (l *Learner) review() {
 		l.mu.Lock()
 		clear(l.owners)
 		clear(l.awaiting)
-		clear(l.changed)
+		maps.DeleteFunc(l.changed, func(_ config.Account, at time.Time) bool { return l.clock.Since(at) > relearn })
 		l.mu.Unlock()
 		isCustom := func(m *object.Meta) bool { return policies.Kind(m.Resource.GroupKind()) != nil }
 		for _, owner := range l.memory.store.Cache.Objects(isCustom) {
@@ -357,8 +364,28 @@ func (l *Learner) remember(ctx context.Context, account config.Account, since ti
 		for _, duty := range duties {
 			k = k.withDuty(duty)
 		}
-		k = k.after(in, roles, l.memory.writesUnder(k.Duties...), changed)
+		if wait := l.waitForWatch(&k, in, changed); wait > 0 {
+			l.queue(request, wait)
+		} else {
+			k = k.after(in, roles, l.memory.writesUnder(k.Duties...), changed)
+		}
 		k.Duties = l.memory.lastingDuties(&k)
 		return k
 	})
+}
+
+// waitForWatch is how long to put off a look that may be ahead of the watches. Only a watch shows when an operator
+// stopped, and without that time its last writes would count as a successor's for good.
+// No watch will show what happened before this process began.
+func (l *Learner) waitForWatch(k *Known, in installation, changed time.Time) time.Duration {
+	if k.stoppedUnseen(in, changed) && !k.RanUntil.Before(l.started) {
+		if l.missed[k.Account].IsZero() {
+			l.missed[k.Account] = in.podsRead
+		}
+		if wait := watchLag - l.clock.Since(l.missed[k.Account]); wait > 0 {
+			return wait
+		}
+	}
+	delete(l.missed, k.Account)
+	return 0
 }

@@ -45,6 +45,7 @@ func (f *Finder) readInstallation(ctx context.Context, account config.Account) (
 	if err == nil {
 		err = f.eachPod(ctx, account, s.addPod)
 	}
+	s.podsRead = f.clock.Now()
 	if err != nil || len(s.templates) == 0 {
 		return s.installation, err
 	}

@@ -144,7 +144,7 @@ func (e *batchEnv) startSexton() {
 func (e *batchEnv) awaitMemory() {
 	for _, kind := range model.Kinds {
 		if kind.Undeclared {
-			e.awaitRemembered(e.operators[kind.Operator], e.kinds[kind.Name].Name)
+			awaitRemembered(e.Env, e.operators[kind.Operator], e.kinds[kind.Name].Name)
 		}
 	}
 }
@@ -153,13 +153,13 @@ func (e *batchEnv) awaitMemory() {
 func (e *batchEnv) awaitUninstallsNoted(round model.Round) {
 	for i, health := range round.Operators {
 		if health == model.Uninstalled && !round.Closing {
-			e.awaitRemembered(e.operators[i], `"gone":true`)
+			awaitRemembered(e.Env, e.operators[i], `"gone":true`)
 		}
 	}
 }
 
 // awaitRemembered waits until the Lease in which Sexton remembers an operator has some text.
-func (e *batchEnv) awaitRemembered(operator *harness.Operator, text string) {
+func awaitRemembered(e *harness.Env, operator *harness.Operator, text string) {
 	example := harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")
 	e.Eventually("Sexton remembers "+operator.ID()+" with "+text, func() bool {
 		return slices.ContainsFunc(e.List(example), func(lease harness.Object) bool {

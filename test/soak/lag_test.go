@@ -183,6 +183,40 @@ func linksToNamesake(e faultEnv, namespace string) {
 	e.Untouched(child)
 }
 
+// Sexton looks at an operator live, and so can find its pods gone before the watch has shown when they went.
+func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) {
+	e := newFaultEnv(t)
+	namespace := e.Namespace("shop")
+	operator := e.Operator(e.PlainNamespace("ops"), "redis-operator")
+	kind := e.Kind("Redis", harness.ManagedBy(operator), harness.Set("release-after-gone", "1s"))
+	owner := e.Create(kind.New(namespace, "cache", harness.Finalizer(operatorFinalizer)))
+	owner = operator.SetStatus(owner, map[string]any{"phase": "Creating"})
+	awaitRemembered(e.Env, operator, `"managers":["redis-operator"]`)
+	e.CatchUp()
+
+	// Sexton looks again once a new pod is 30 seconds old, and takes an operator to run for 15 after a look.
+	e.Eventually("Sexton's last look is long past", func() bool {
+		return time.Since(operator.Pod.GetCreationTimestamp().Time) > 50*time.Second
+	})
+	owner = operator.SetStatus(owner, map[string]any{"phase": "Ready"})
+	catchUp := e.proxy.lag(t, "deployments")
+	operator.Undeploy()
+	var looked atomic.Bool
+	e.proxy.intercept(func(c call, send forward) (*http.Response, error) {
+		// A look ends with the Lease in which Sexton remembers the operator.
+		if strings.Contains(c.URL.Path, "/leases/sexton-operator-") {
+			defer looked.Store(true)
+		}
+		return send()
+	})
+	e.Delete(operator.ServiceAccount)
+	e.Eventually("Sexton has looked at the operator", looked.Load)
+	catchUp()
+
+	e.Delete(owner)
+	e.AwaitGone(owner)
+}
+
 // Every check that nothing happens rests on CatchUp. It must outlast a Sexton
 // that is slower than any fixed wait, and return only once the work is done.
 
