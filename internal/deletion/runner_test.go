@@ -228,6 +228,23 @@ func TestDependentIsNotReleasedOnTheWordOfACache(t *testing.T) {
 	}
 }
 
+func TestBuiltInObjectIsNotReleasedWhileItsOwnersWitnessCannotBeRead(t *testing.T) {
+	held := fixture.With(child, fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+	for _, readable := range []bool{true, false} {
+		s := newEnv(t, stuck, held)
+		s.configure("operator=ops/manager", "operator-finalizers="+theirs, "release-after-gone=0s")
+		if !readable {
+			s.Fail("GET leases/sexton-" + string(living.UID))
+		}
+		if _, err := s.runner.StepBuiltIn(t.Context(), held, longAgo); err != nil {
+			t.Fatal(err)
+		}
+		if got := s.writes(); slices.Contains(got, "PATCH configmaps/conf") != readable {
+			t.Errorf("readable %t: writes %q", readable, got)
+		}
+	}
+}
+
 // ticking is a clock on which a second passes between any two looks.
 type ticking struct{ *clocktesting.FakeClock }
 

@@ -117,6 +117,19 @@ func (s staleEnv) stepOf(uid types.UID) {
 func (s staleEnv) step() []string {
 	s.t.Helper()
 	s.stepOf(living.UID)
+	return s.writes()
+}
+
+// configure replaces the kind's settings, in the caches too.
+func (s staleEnv) configure(settings ...string) {
+	s.t.Helper()
+	s.Define(fixture.Enforced(fixture.Memcached, settings...))
+	if err := s.runner.Reader.Settings.Load(s.t.Context()); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s staleEnv) writes() []string {
 	var writes []string
 	for _, write := range s.Writes() {
 		writes = append(writes, write.What)

@@ -204,6 +204,18 @@ func TestEnableDoesNotDeclareAPipelineTheOperator(t *testing.T) {
 	}
 }
 
+func TestEnableAndDisableRefuseWhoeverCannotReadSextonsConfiguration(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	admin := s.Account(s.namespace, "admin")
+	admin.Grant("", harness.Rights("", "namespaces"),
+		harness.Rights("apiextensions.k8s.io", "customresourcedefinitions"))
+
+	for _, command := range []string{"enable", "disable"} {
+		s.terminal(t).expectError([]string{command, s.memcached.Name, "--yes", "--as=" + admin.User()},
+			"the opt-ins cannot be read", "--sexton-config")
+	}
+}
+
 func TestEnableSaysHowFarItReaches(t *testing.T) {
 	env := harness.Private(t)
 	term := terminal{t, env}

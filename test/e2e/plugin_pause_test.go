@@ -177,6 +177,25 @@ func TestPauseOfAKindThatIsNotOptedInHoldsItsObjectsAsDependents(t *testing.T) {
 	s.Stays("the shard remains", func() bool { return s.Find(shard) != nil })
 }
 
+func TestPauseOfANamespaceHoldsTheFinalizersOfAClusterScopedOwnersDependents(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	pools := s.Kind("Pool", harness.ClusterScoped(), harness.Declare(s.operator), releaseAfterGone("1s"))
+	pool := s.operator.AddFinalizer(s.Create(pools.New("", s.Unique("pool"))), memcachedFinalizer)
+	dependentIn := func(namespace string) *harness.Object {
+		dependent := s.Create(harness.ConfigMap(namespace, "member", harness.OwnedBy(pool)))
+		return s.operator.AddFinalizer(dependent, memcachedFinalizer)
+	}
+	paused, other := dependentIn(s.namespace), dependentIn(s.Namespace("other"))
+	s.terminal(t).ask("pause", "-n", s.namespace, "--yes")
+	s.operator.Uninstall()
+
+	s.Delete(pool)
+
+	s.AwaitGone(other)
+	s.Await(paused, "is being deleted", harness.Terminating)
+	s.Stays("the dependent in the paused namespace remains", func() bool { return s.Find(paused) != nil })
+}
+
 func TestCleanupsShowWhenAReleaseIsDue(t *testing.T) {
 	s := openShop(harness.Shared(t), patient...)
 	cache := s.finalizedOwner("cache")
