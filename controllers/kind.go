@@ -283,11 +283,11 @@ func (r *KindReconciler) reportKind(ctx context.Context, p *config.Policy) {
 		metrics.SettingsErrors.With(kind).Set(float64(len(p.Errors)))
 	}
 	for _, problem := range p.Problems() {
-		r.events.Record(ctx, kube.NewEvent(crdOf(p), kube.BadSettings, problem))
+		r.events.Record(ctx, kube.NewEvent(kube.CRDOf(p), kube.BadSettings, problem))
 	}
 	if p.Mode > config.Off || len(p.OwnedBy) > 0 {
 		for _, warning := range operator.Warnings(ctx, r.clients, p) {
-			r.events.Record(ctx, kube.NewEvent(crdOf(p), kube.SettingsWarning, warning))
+			r.events.Record(ctx, kube.NewEvent(kube.CRDOf(p), kube.SettingsWarning, warning))
 		}
 	}
 }
@@ -304,11 +304,7 @@ func (r *KindReconciler) reportUnreadable(ctx context.Context, resource *object.
 	kind := resource.GroupKind()
 	for _, p := range policies.Active() {
 		if p.Name() == resource.String() || p.Covers(kind) || p.Declares(kind) {
-			r.events.Record(ctx, kube.NewEvent(crdOf(p), kube.CannotWatch, message))
+			r.events.Record(ctx, kube.NewEvent(kube.CRDOf(p), kube.CannotWatch, message))
 		}
 	}
-}
-
-func crdOf(p *config.Policy) *object.Meta {
-	return &object.Meta{Resource: kube.CRDs, Name: p.Name(), UID: p.UID}
 }

@@ -182,10 +182,8 @@ func (r *StrayReconciler) dismissWitnesses(ctx context.Context) error {
 // unwatchedPlaces lists, by name, the resources in which no watch would show a finalizer of Sexton's.
 func unwatchedPlaces(policies *config.Set) []strayRequest {
 	var places []strayRequest
-	for _, p := range policies.All() {
-		if p.Mode == config.Off && !p.Gone && config.Collectable(p.Resource.GroupKind()) {
-			places = append(places, strayRequest{finalizersOf: p.Name()})
-		}
+	for _, p := range policies.Inactive() {
+		places = append(places, strayRequest{finalizersOf: p.Name()})
 	}
 	for _, resource := range config.BuiltInNeeds {
 		kind := resource.GroupKind()

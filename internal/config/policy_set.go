@@ -167,6 +167,13 @@ func (s *Set) All() []*Policy { return s.all }
 // Active lists the kinds that are opted in.
 func (s *Set) Active() []*Policy { return s.active }
 
+// Inactive lists the kinds that are not opted in, but whose objects may have a finalizer of Sexton's from before.
+func (s *Set) Inactive() []*Policy {
+	return slices.DeleteFunc(slices.Clone(s.all), func(p *Policy) bool {
+		return p.Mode > Off || p.Gone || !Collectable(p.Resource.GroupKind())
+	})
+}
+
 // Catalog lists every resource.
 func (s *Set) Catalog() Catalog { return s.catalog }
 

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"sexton.dev/sexton/api/v1alpha1"
+	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/object"
 )
 
@@ -51,6 +52,11 @@ var (
 
 func webhookConfigurations(plural, kind string) *object.Resource {
 	return &object.Resource{Group: "admissionregistration.k8s.io", Version: "v1", Plural: plural, Kind: kind}
+}
+
+// CRDOf identifies a kind's CRD.
+func CRDOf(p *config.Policy) *object.Meta {
+	return &object.Meta{Resource: CRDs, Name: p.Name(), UID: p.UID}
 }
 
 // Clients share one connection and, if the configuration sets one, one rate limit.

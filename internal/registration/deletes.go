@@ -160,10 +160,8 @@ func guardScope(policies *config.Set, protected protect.Scope, self string) Scop
 	// Outside the opted-in API groups, only a delete can tell Sexton of a finalizer that a restore has brought.
 	marked := "oldObject.metadata.?finalizers.orValue([]).exists(name, " +
 		isIn("name", []string{v1alpha1.NeededFinalizer, v1alpha1.Finalizer}) + ")"
-	for _, p := range policies.All() {
-		if p.Mode == config.Off && !p.Gone && config.Collectable(p.Resource.GroupKind()) {
-			resources = append(resources, p.Resource)
-		}
+	for _, p := range policies.Inactive() {
+		resources = append(resources, p.Resource)
 	}
 	exempt := requestedBy([]string{config.NamespaceController, self})
 	expression := allOf("!("+exempt+")", anyOf(marked, needed))

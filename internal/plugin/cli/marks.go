@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
 )
@@ -41,9 +39,4 @@ func MarkFindings(marks []Mark) (findings []report.Finding) {
 		findings = append(findings, mark.Finding())
 	}
 	return findings
-}
-
-// CRDOf identifies a kind's CRD.
-func CRDOf(p *config.Policy) *object.Meta {
-	return &object.Meta{Resource: kube.CRDs, Name: p.Name(), UID: p.UID}
 }

@@ -11,6 +11,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/protect"
@@ -146,9 +147,10 @@ func (c *ClusterState) Pauses() (findings []report.Finding) {
 		switch {
 		case !config.AsksForPause(p.Annotations):
 		case p.Name() == config.RecordCRD:
-			add(CRDOf(p), "everything is paused", config.AllPaused, nil)
+			add(kube.CRDOf(p), "everything is paused", config.AllPaused, nil)
 		default:
-			add(CRDOf(p), "every owner of the kind is paused", config.KindPaused, &object.Meta{Resource: p.Resource})
+			anyOwner := &object.Meta{Resource: p.Resource}
+			add(kube.CRDOf(p), "every owner of the kind is paused", config.KindPaused, anyOwner)
 		}
 	}
 	for _, namespace := range c.Policies.Namespaces() {

@@ -6,6 +6,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/cli"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/protect"
@@ -14,7 +15,7 @@ import (
 // planDisable lists the marks to take off. A kind's other settings stay, and do nothing without the opt-in.
 func planDisable(state cli.ClusterState, kinds []*config.Policy) (marks []cli.Mark, plan *report.Report, err error) {
 	for _, p := range kinds {
-		mark := cli.Mark{On: cli.CRDOf(p), Key: v1alpha1.ModeKey}
+		mark := cli.Mark{On: kube.CRDOf(p), Key: v1alpha1.ModeKey}
 		if state.Policies.Try(withMarks(p, []cli.Mark{mark})).Mode > config.Off {
 			return nil, nil, fmt.Errorf("the chart's value kinds opts %s in, so take it out there", p.Name())
 		}

@@ -13,6 +13,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/plugin/cli"
 	"sexton.dev/sexton/internal/plugin/report"
@@ -117,9 +118,9 @@ func (r *request) kindMarks(p *config.Policy) []cli.Mark {
 	if found := r.operators[p]; found.Certain && len(p.Operators) == 0 {
 		accounts := strings.Join(found.Accounts, ",")
 		marks = append(marks,
-			cli.Mark{On: cli.CRDOf(p), Key: v1alpha1.OperatorKey, Value: accounts, Because: found.Evidence})
+			cli.Mark{On: kube.CRDOf(p), Key: v1alpha1.OperatorKey, Value: accounts, Because: found.Evidence})
 	}
-	return append(marks, cli.Mark{On: cli.CRDOf(p), Key: v1alpha1.ModeKey, Value: string(r.modeFor(p))})
+	return append(marks, cli.Mark{On: kube.CRDOf(p), Key: v1alpha1.ModeKey, Value: string(r.modeFor(p))})
 }
 
 func (r *request) namespaceMarks() (marks []cli.Mark) {
@@ -149,7 +150,7 @@ func (r *request) plan() (marks []cli.Mark, plan *report.Report, err error) {
 			}
 		}
 		for _, problem := range after.Problems() {
-			problems = append(problems, report.About(cli.CRDOf(p), report.BadSettings, problem))
+			problems = append(problems, report.About(kube.CRDOf(p), report.BadSettings, problem))
 		}
 	}
 	for _, namespace := range r.namespaces {
@@ -204,7 +205,7 @@ func (r *request) undeclared() (findings []report.Finding) {
 		if len(found.Accounts) > 0 {
 			message = "its operator may be " + strings.Join(found.Accounts, " or ") + ", and is not declared. See:"
 		}
-		f := report.About(cli.CRDOf(p), report.Unchanged, message)
+		f := report.About(kube.CRDOf(p), report.Unchanged, message)
 		if len(found.Accounts) > 0 {
 			f.Command = object.Kubectl("sexton", "suggest", p.Name())
 		}

@@ -5,7 +5,7 @@ import (
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
-	"sexton.dev/sexton/internal/plugin/cli"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/plugin/report"
 	"sexton.dev/sexton/internal/protect"
 )
@@ -48,7 +48,7 @@ func (r *request) reachOfKinds() (findings []report.Finding) {
 func (r *request) reachInClusterScope() (findings []report.Finding) {
 	for _, p := range r.kinds {
 		if !p.Resource.Namespaced && p.OptIn != v1alpha1.ModeEnforce && r.modeFor(p) == v1alpha1.ModeEnforce {
-			findings = append(findings, report.About(cli.CRDOf(p), report.SettingsWarning,
+			findings = append(findings, report.About(kube.CRDOf(p), report.SettingsWarning,
 				"cluster-scoped, so it begins to enforce in the whole cluster"))
 		}
 	}
@@ -62,7 +62,7 @@ func (r *request) reachOfNamespaces() (findings []report.Finding) {
 	}
 	for _, p := range r.Policies.Active() {
 		if p.OptIn == v1alpha1.ModeEnforce && !slices.Contains(r.kinds, p) {
-			findings = append(findings, report.About(cli.CRDOf(p), report.SettingsWarning,
+			findings = append(findings, report.About(kube.CRDOf(p), report.SettingsWarning,
 				"already opted in to enforce, so it begins to enforce in these namespaces too"))
 		}
 	}

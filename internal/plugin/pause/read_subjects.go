@@ -35,7 +35,7 @@ func (r *reader) readAll() error {
 		return fmt.Errorf("%w; -n NAMESPACE needs fewer rights", r.Hidden.Definitions)
 	}
 	r.include("everything", "--all")
-	r.markContainer(cli.CRDOf(records), policies.AllPaused())
+	r.markContainer(kube.CRDOf(records), policies.AllPaused())
 	return nil
 }
 
@@ -88,7 +88,7 @@ func (r *reader) readKinds(ctx context.Context, target string) error {
 		return err
 	}
 	for _, p := range kinds {
-		r.markContainer(cli.CRDOf(p), config.AsksForPause(p.Annotations))
+		r.markContainer(kube.CRDOf(p), config.AsksForPause(p.Annotations))
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/bypass"
 	"sexton.dev/sexton/internal/config"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
@@ -284,7 +285,7 @@ func (s *scanResult) badSettings(causes causes) (findings []report.Finding) {
 		}
 		for _, account := range kind.missing {
 			message := fmt.Sprintf("%s names ServiceAccount %s, which does not exist", v1alpha1.OperatorKey, account)
-			f := report.About(cli.CRDOf(kind.Policy), report.SettingsWarning, message)
+			f := report.About(kube.CRDOf(kind.Policy), report.SettingsWarning, message)
 			f.Cause = causes.inGroup[kind.Resource.Group]
 			findings = append(findings, f)
 		}

@@ -12,6 +12,7 @@ import (
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/deletion"
+	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/plugin/cli"
@@ -133,7 +134,7 @@ func (b *rowBuilder) addKind(k *kindOverview) {
 	b.Paused = b.Paused || k.Pause != config.NotPaused
 	b.addHealth(k.operator)
 	for _, problem := range k.Problems() {
-		b.problems = append(b.problems, report.About(cli.CRDOf(k.Policy), report.BadSettings, problem))
+		b.problems = append(b.problems, report.About(kube.CRDOf(k.Policy), report.BadSettings, problem))
 	}
 	blockers := map[v1alpha1.ObjectReference]*v1alpha1.Blocker{}
 	for _, cleanup := range k.records {
