@@ -72,7 +72,8 @@ func TestFinalizerOfTheSameNameFromAnotherWriterStaysOnADependent(t *testing.T) 
 
 func TestOnlyTheStaleFinalizerGoesAndTheRealCleanUpRuns(t *testing.T) {
 	const stale = "cache.example.com/dependency-of-something"
-	s := openShop(harness.Shared(t), releaseAfter("6s"))
+	// After the first release, the test has this long to see it and to remove the other finalizer.
+	s := openShop(harness.Shared(t), releaseAfter("15s"))
 	cache := s.operator.AddFinalizer(s.finalizedOwner("cache"), stale)
 
 	s.Delete(cache)

@@ -166,6 +166,9 @@ func whyNamesBrokenAPIs(t *testing.T, s memcachedShop) {
 	s.breakConversion(t, migrated, true)
 	s.addUnavailableAPI()
 	s.AwaitRefusal(gateway)
+	s.Eventually("the API server has found the API unavailable", func() bool {
+		return strings.Contains(s.Kubectl("get", "apiservice", "v1.metrics.example.com").Stdout, "False")
+	})
 	term := s.terminal(t)
 
 	why := term.ask(target("why", namespace)...)

@@ -88,6 +88,7 @@ func TestCommandsLinkWhatWasOnlyReported(t *testing.T) {
 	detached := s.child("cache-old", harness.Annotation(v1alpha1.UnlinkedKey, "detached"))
 	// Times are in whole seconds, and an object from the second of the deletion may be meant for a successor.
 	s.Eventually("a second has passed", func() bool { return olderThanASecond(detached) })
+	s.CatchUp() // The record lists only what Sexton has seen.
 	s.Delete(cache)
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)
@@ -107,9 +108,13 @@ func TestCommandsEndAHoldAndAPodWhoseNodeIsLost(t *testing.T) {
 	env := harness.Shared(t)
 	c, _ := heldTeam(t, env, env.Kind("Database"), "team")
 	term := terminal{t, env}
+	// A new namespace may not have its default account yet, and a pod without one is refused.
+	worker := env.Account(env.PlainNamespace("lost"), "worker")
 	pod := env.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
-		NodeName: "imaginary", Containers: []corev1.Container{{Name: "main", Image: "none"}},
-	}}, env.PlainNamespace("lost"), "worker"))
+		ServiceAccountName: worker.Name,
+		NodeName:           "imaginary",
+		Containers:         []corev1.Container{{Name: "main", Image: "none"}},
+	}}, worker.Namespace, "worker"))
 	env.Delete(pod, client.GracePeriodSeconds(1))
 	c.awaitHold()
 

@@ -138,7 +138,9 @@ func TestWhyQuotesWhatControllersSayAndNamesWhoUsesAClaim(t *testing.T) {
 		map[string]any{"conditions": []any{condition("Available", "False", "no replica is available")}})
 	claim := s.Create(harness.Claim(s.namespace, "data"))
 	pod := s.Create(harness.Build(&corev1.Pod{Spec: corev1.PodSpec{
-		NodeName: "imaginary", Containers: []corev1.Container{{Name: "main", Image: "none"}},
+		ServiceAccountName: s.Account(s.namespace, "reader").Name,
+		NodeName:           "imaginary",
+		Containers:         []corev1.Container{{Name: "main", Image: "none"}},
 		Volumes: []corev1.Volume{
 			{
 				Name: "data",

@@ -23,6 +23,7 @@ func TestRecordReadsWellInKubectlAndHoldsNoSecretData(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAfterGone("1s"), harness.Set("inject-finalizer", "true"))
 	cache := s.finalizedOwner("cache")
 	secret := s.operator.Create(harness.Secret(s.namespace, "password", harness.OwnedBy(cache)))
+	s.CatchUp() // The record lists only what Sexton has seen.
 	s.operator.Uninstall()
 	s.Delete(cache)
 	record := s.AwaitPhase(cache, v1alpha1.PhaseFinished)

@@ -41,6 +41,7 @@ func TestChildrenThatTheOperatorCreatesAgainCauseNoLoopAndAreSwept(t *testing.T)
 			return len(created)
 		}
 		reconcile()
+		s.CatchUp() // Sexton waits only for the dependents that it has seen.
 
 		s.Delete(cache)
 
