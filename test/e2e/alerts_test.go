@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,6 +86,12 @@ func TestCommandsOfEachAlertShowItsCauseAndStopTheRelease(t *testing.T) {
 	s.expectPauseHolds(cache)
 
 	p.ask("resume", kind, "--yes")
+	// The metrics also count a release that is only announced, which the dead webhook refuses at first.
+	s.Eventually("an owner is released", func() bool {
+		return slices.ContainsFunc(s.Records(s.memcached), func(record v1alpha1.Cleanup) bool {
+			return record.Status.Totals.Released > 0
+		})
+	})
 	s.AwaitMetric(1, "sexton_owners_over_release_limit", "kind", kind)
 	s.AwaitMetric(1, "sexton_releases_unresolved", "kind", kind)
 	pause = p.answer("SextonReleaseLimitReached", kind, "Gone", "release-limit")

@@ -281,6 +281,9 @@ func TestFieldManagerThatManyProgramsShareShowsNoCreator(t *testing.T) {
 	})
 	expectFreeOfSexton(t, s.Get(theirs), s.Get(own[0]), s.Get(own[1]))
 	term.paste(suggestion.Next[len(suggestion.Next)-1].Command)
+	for _, adopted := range own {
+		s.Await(adopted, "is linked", linkedTo(cache))
+	}
 	s.Delete(s.operator.RemoveFinalizer(cache, memcachedFinalizer))
 	s.AwaitGone(append(own, cache)...)
 	s.Untouched(theirs)

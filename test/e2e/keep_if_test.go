@@ -89,6 +89,7 @@ func TestWiderSettingsNeverDeleteWhatAFinishedDeletionKept(t *testing.T) {
 	s.Configure(s.memcached, "dependent-names", "{name}-*, *-{name}")
 	s.Configure(s.memcached, "extra-dependents", "pvc")
 	s.Update(harness.Namespace(elsewhere), harness.Label(v1alpha1.ModeKey, string(v1alpha1.ModeEnforce)))
+	s.CatchUp()
 
 	// The next deletion shows that the new settings are in force.
 	next := s.owner("next")

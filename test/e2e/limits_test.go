@@ -203,7 +203,9 @@ func TestOneNamespaceCannotUseUpTheReleaseLimit(t *testing.T) {
 
 	s.AwaitGone(other)
 	s.AwaitMetric(3, "sexton_owners_over_release_limit", "kind", s.memcached.Name)
-	waiting := &s.List(s.memcached.New(s.namespace, ""))[0]
+	example := s.memcached.New(s.namespace, "")
+	s.Eventually("the released owners have gone", func() bool { return len(s.List(example)) == 3 })
+	waiting := &s.List(example)[0]
 	s.terminal(t).ask(target("why", waiting)...).expect(report.WillRelease, "kept for other namespaces")
 }
 
