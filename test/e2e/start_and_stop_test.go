@@ -37,12 +37,17 @@ func TestDocumentedCommandsRunSextonOutsideAClusterAndTheSamplesWork(t *testing.
 	}
 
 	kubectl("apply -f config/samples/operator.yaml -f config/samples/crd.yaml")
+	// kubectl wait fails at once on a CRD whose conditions are still null.
+	env.Eventually("the CRD has conditions", func() bool {
+		return strings.Contains(kubectl("get crd memcacheds.cache.example.com -o yaml"), "NamesAccepted")
+	})
 	kubectl("wait --for=condition=Established crd/memcacheds.cache.example.com")
 	kubectl("apply -f config/samples/shop.yaml")
-	env.Await(harness.ConfigMap("shop", "settings"), "is linked", not(freeOfSexton))
+	settings := env.Await(harness.ConfigMap("shop", "settings"), "is linked", not(freeOfSexton))
 	kubectl("-n shop delete memcached cache --wait=false")
 	kubectl("-n ops delete deployment memcached-operator")
 	env.Eventually("the owner has gone", func() bool { return kubectl("-n shop get memcacheds -o name") == "" })
+	env.AwaitGone(settings) // With a reference link, it goes after its owner.
 	if left := kubectl("-n shop get configmaps -o name"); left != "configmap/statistics\n" {
 		t.Errorf("the ConfigMaps left are:\n%s", left)
 	}

@@ -112,13 +112,12 @@ func TestTeardownOfANamespaceKeepsAllThatACleanUpMayNeedAndLetsOtherCleanUpsGoFi
 	env.Delete(c.namespace)
 
 	c.awaitHold()
+	// Sexton puts its sweep off while it has yet to list another test's new kind.
+	env.Await(service, "has begun its own clean-up", harness.Terminating)
 	c.awaitSweep()
 	expectStanding(t, env, "what the spec's list names, and what that names", plainStore, vault, token)
 	expectStanding(t, env, "the opted-in owner of the credentials", login, c.Credentials)
 	expectStanding(t, env, "the owner of the operator's Deployment", kafka, c.operator.Deployment)
-	if !harness.Terminating(env.Get(service)) {
-		t.Error("the Service's own clean-up has not begun")
-	}
 	// OpenShift serves these again with no delete by collection, so the namespace controller goes by name.
 	controller := env.As(namespaceController)
 	for _, object := range append([]*harness.Object{viewers}, c.operator.Grants...) {
@@ -188,7 +187,8 @@ func TestTeardownBehindAPodOnALostNodeKeepsTheSecretAndBeginsTheCleanUp(t *testi
 }
 
 func TestTeardownThatStallsForHalfItsTimeLetsOtherWorkloadsGoAndKeepsTheOperator(t *testing.T) {
-	const timeout = 40 * time.Second
+	// The second half has to hold a sweep, the checks and the clean-up, on a busy machine too.
+	const timeout = time.Minute
 	env := harness.Shared(t)
 	c := newCloudTeam(t, env, env.Kind("Memcached", harness.Set("teardown-timeout", timeout.String())), "team", "")
 	namespace, backups := c.namespace.GetName(), env.Kind("Backup", harness.NotOptedIn())

@@ -50,7 +50,8 @@ func heldTeam(t *testing.T, env *harness.Env, kind *harness.Kind, name string) (
 	return c, db
 }
 
-// awaitHold returns the refusal, once Kubernetes has met it.
+// awaitHold returns the refusal, once Kubernetes has met one that names the team's kind.
+// While Sexton has yet to list another test's new kind, a refusal may name none.
 func (c cloudTeam) awaitHold() (refusal string) {
 	c.t.Helper()
 	c.Eventually("the namespace's conditions show a hold", func() bool {
@@ -59,7 +60,7 @@ func (c cloudTeam) awaitHold() (refusal string) {
 			c.t.Fatal(err)
 		}
 		refusal = fmt.Sprint(namespace.Status.Conditions)
-		return strings.Contains(refusal, "Sexton holds")
+		return strings.Contains(refusal, "Sexton holds") && strings.Contains(refusal, c.Cloud.Kind.Name)
 	})
 	return refusal
 }
@@ -174,7 +175,10 @@ func TestTeardownTakesOtherCleanUpsThenThePodsAndThenTheRestOfANamespace(t *test
 	c.operator.RemoveFinalizer(service, harness.CloudFinalizer)
 
 	env.Await(slow, "is terminating", harness.Terminating)
-	expectMention(t, "the answer", fmt.Sprint(c.tryEmptying()), "until its pods have gone")
+	// Sexton gives another reason while it has yet to list another test's new kind.
+	env.Eventually("the rest waits for the pods", func() bool {
+		return strings.Contains(fmt.Sprint(c.tryEmptying()), "until its pods have gone")
+	})
 	env.RemoveFinalizer(slow, tracked)
 	c.expectCleanEnd()
 }
