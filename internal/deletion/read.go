@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sexton.dev/sexton/api/v1alpha1"
 	"sexton.dev/sexton/internal/builtin"
@@ -76,6 +77,12 @@ func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*
 	}
 	if !s.Owner.Terminating() {
 		return s, nil
+	}
+	if q.Stakes && fresh == kube.Live {
+		policies, err = r.readDependentsSettings(ctx, s, policies)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if s.Owner.Gone {
 		s.Owner.Meta = link.WithRecordedSources(s.Owner.Meta, s.Previous)
@@ -190,6 +197,37 @@ func (r *Reader) readSettings(
 	}
 	s.Mode = policies.Mode(s.Policy, name)
 	s.SharesLimit = s.Limited() && name != "" && policies.OthersEnforce(name)
+	return policies, nil
+}
+
+// readDependentsSettings reads live the namespaces and the CRDs of the dependents that a release could reach,
+// since each of those can forbid it.
+func (r *Reader) readDependentsSettings(ctx context.Context, s *Snapshot, policies *config.Set) (*config.Set, error) {
+	namespaces := sets.New[string]()
+	kinds := sets.New[*config.Policy]()
+	for _, m := range r.Cache.Candidates(s.Owner.Meta) {
+		if !heldByOperator(m) {
+			continue
+		}
+		if m.Namespace != "" && m.Namespace != s.Owner.Namespace {
+			namespaces.Insert(m.Namespace)
+		}
+		if p := policies.Kind(m.Resource.GroupKind()); p != nil && !p.Gone {
+			kinds.Insert(p)
+		}
+	}
+	for p := range kinds {
+		if err := r.Live.CheckSettings(ctx, p); err != nil {
+			return nil, err
+		}
+	}
+	for name := range namespaces {
+		current, err := r.Live.PoliciesIn(ctx, name, kube.Live)
+		if err != nil {
+			return nil, err
+		}
+		policies = policies.WithNamespace(current.Namespace(name))
+	}
 	return policies, nil
 }
 

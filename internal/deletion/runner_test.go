@@ -203,11 +203,7 @@ func TestFailingLookUpForADependentDoesNotTrapItsOwner(t *testing.T) {
 
 func TestOnlyASealedWitnessVouchesForAnOwnerThatWentUnseen(t *testing.T) {
 	for seal, want := range map[string]bool{"its-own": true, "the-originals": false} {
-		witness := fixture.Object(fixture.Lease, "shop/sexton-"+string(living.UID), fixture.UID("its-own"),
-			fixture.Label(v1alpha1.WitnessKey, string(living.UID)),
-			fixture.Annotation(v1alpha1.WitnessOfKey, living.Key().String()),
-			fixture.Annotation(v1alpha1.WitnessSealKey, seal), fixture.References(living.AsOwner()),
-			fixture.Finalizers(ours), fixture.Deleted(longAgo.Add(time.Minute)))
+		witness := fixture.With(witnessSealedWith(seal), fixture.Deleted(longAgo.Add(time.Minute)))
 		s := newEnv(t, witness, childByLabel())
 		if got := s.step(); slices.Contains(got, deleteChild) != want || !want && len(got) > 0 {
 			t.Errorf("sealed with %s: writes %q", seal, got)
@@ -224,6 +220,39 @@ func TestDependentIsNotReleasedOnTheWordOfACache(t *testing.T) {
 		}
 		if got := s.step(); slices.Contains(got, "PATCH configmaps/conf") != want {
 			t.Errorf("%q: writes %q", setting, got)
+		}
+	}
+}
+
+func TestDependentIsNotReleasedInANamespaceThatHasJustBeenPaused(t *testing.T) {
+	held := fixture.With(childByLabel(), fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+	enforcing := fixture.Label(v1alpha1.ModeKey, "enforce")
+	for _, paused := range []bool{false, true} {
+		s := newEnv(t, fixture.With(dying, addedByOperator), witnessSealedWith("its-own"), held)
+		if paused {
+			s.Put(fixture.Object(fixture.Namespace, held.Namespace, enforcing, pausedMark))
+		}
+		if got := s.step(); slices.Contains(got, "PATCH configmaps/conf") == paused {
+			t.Errorf("paused %t: writes %q", paused, got)
+		}
+	}
+}
+
+func TestDependentOfAKindThatHasJustBeenPausedIsNotReleased(t *testing.T) {
+	held := fixture.Object(fixture.Dashboard, "shop/board",
+		fixture.References(fixture.Controller(living)), fixture.Deleted(longAgo), fixture.Finalizers(theirs))
+	for _, paused := range []bool{false, true} {
+		s := newEnv(t, fixture.With(dying, addedByOperator), held)
+		s.configure("release-after=0s", "extra-dependents="+held.Resource.String())
+		err := s.runner.Reader.Cache.Fill(t.Context(), held.Resource, "", func(*object.Meta) bool { return true })
+		if err != nil {
+			t.Fatal(err)
+		}
+		if paused {
+			s.Define(fixture.Definition(held.Resource, "paused=true"))
+		}
+		if got := s.step(); slices.Contains(got, "PATCH dashboards/board") == paused {
+			t.Errorf("paused %t: writes %q", paused, got)
 		}
 	}
 }

@@ -194,8 +194,12 @@ func (s *Snapshot) decidesDependents() bool {
 // mayBeIrreversible reports whether the next write may be one that cached settings must not decide:
 // a release, or the deletion of an owner that only its namespace's deletion calls for.
 func (s *Snapshot) mayBeIrreversible(candidates func(owner *object.Meta) []*object.Meta) bool {
-	held := func(m *object.Meta) bool { return m.Terminating() && len(config.OperatorFinalizers(m)) > 0 }
-	return !s.Owner.Terminating() || len(s.Holding()) > 0 || slices.ContainsFunc(candidates(s.Owner.Meta), held)
+	return !s.Owner.Terminating() || len(s.Holding()) > 0 ||
+		slices.ContainsFunc(candidates(s.Owner.Meta), heldByOperator)
+}
+
+func heldByOperator(m *object.Meta) bool {
+	return m.Terminating() && len(config.OperatorFinalizers(m)) > 0
 }
 
 // continuedSettings returns the settings under which a deletion that was enforced

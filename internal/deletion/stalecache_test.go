@@ -46,6 +46,15 @@ func childByLabel() *object.Meta {
 	return fixture.With(m, fixture.Edited(verdict.Edit))
 }
 
+// witnessSealedWith is living's witness, whose UID is its-own.
+func witnessSealedWith(seal string) *object.Meta {
+	return fixture.Object(fixture.Lease, "shop/sexton-"+string(living.UID), fixture.UID("its-own"),
+		fixture.Label(v1alpha1.WitnessKey, string(living.UID)),
+		fixture.Annotation(v1alpha1.WitnessOfKey, living.Key().String()),
+		fixture.Annotation(v1alpha1.WitnessSealKey, seal), fixture.References(living.AsOwner()),
+		fixture.Finalizers(ours))
+}
+
 // A staleEnv has a Runner whose caches were filled once, so that whatever a test changes afterwards is news to them.
 type staleEnv struct {
 	*fixture.API

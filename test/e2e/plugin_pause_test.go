@@ -168,7 +168,6 @@ func TestPauseOfAKindThatIsNotOptedInHoldsItsObjectsAsDependents(t *testing.T) {
 	shard := s.operator.Create(shards.New(s.namespace, "shard", harness.OwnedBy(cache)))
 	s.operator.AddFinalizer(shard, memcachedFinalizer)
 	term.ask("pause", shards.Name, "--yes")
-	s.CatchUp() // Sexton learns of the pause of a dependent's kind from a watch.
 	s.operator.Uninstall()
 
 	s.Delete(cache)
@@ -188,7 +187,6 @@ func TestPauseOfANamespaceHoldsTheFinalizersOfAClusterScopedOwnersDependents(t *
 	}
 	paused, other := dependentIn(s.namespace), dependentIn(s.Namespace("other"))
 	s.terminal(t).ask("pause", "-n", s.namespace, "--yes")
-	s.CatchUp() // Sexton learns of the pause of a dependent's namespace from a watch.
 	s.operator.Uninstall()
 
 	s.Delete(pool)
