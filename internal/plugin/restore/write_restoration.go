@@ -112,11 +112,9 @@ func (r *restorer) stopOperator(ctx context.Context, timeout time.Duration) erro
 	}
 
 	var running string
-	err := wait.PollUntilContextTimeout(ctx, interval, timeout, true, func(ctx context.Context) (bool, error) {
-		found, err := r.stillRunning(ctx)
-		if err == nil {
-			running = found
-		}
+	err := wait.PollUntilContextTimeout(ctx, interval, timeout, true, func(context.Context) (done bool, err error) {
+		// The timeout cuts no look short, so that the error can name what still runs.
+		running, err = r.stillRunning(ctx)
 		return running == "", err
 	})
 	if wait.Interrupted(err) && ctx.Err() == nil {
