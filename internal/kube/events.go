@@ -198,7 +198,7 @@ func (e *EventRecorder) Send(ctx context.Context) {
 		}
 	}
 
-	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	for len(e.queue) > 0 && lastCall.Err() == nil {
 		_ = e.create(lastCall, <-e.queue) // The log has the message.
