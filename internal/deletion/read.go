@@ -71,18 +71,12 @@ func (r *Reader) Snapshot(ctx context.Context, q Query, fresh kube.Freshness) (*
 	if err := r.readOwner(ctx, s, fresh); err != nil {
 		return nil, err
 	}
-	policies, err := r.readSettings(ctx, s, q.AssumeOptIn, fresh)
+	policies, err := r.readSettings(ctx, s, q, fresh)
 	if err != nil {
 		return nil, err
 	}
 	if !s.Owner.Terminating() {
 		return s, nil
-	}
-	if q.Stakes && fresh == kube.Live {
-		policies, err = r.readDependentsSettings(ctx, s, policies)
-		if err != nil {
-			return nil, err
-		}
 	}
 	if s.Owner.Gone {
 		s.Owner.Meta = link.WithRecordedSources(s.Owner.Meta, s.Previous)
@@ -160,10 +154,8 @@ func (r *Reader) hasCachedNamesake(owner link.Owner) bool {
 	return slices.ContainsFunc(named, func(other link.Owner) bool { return !other.Gone })
 }
 
-// readSettings reads live the settings that a write must not take from a cache. assume is Query.AssumeOptIn.
-func (r *Reader) readSettings(
-	ctx context.Context, s *Snapshot, assume bool, fresh kube.Freshness,
-) (*config.Set, error) {
+// readSettings reads live the settings that a write must not take from a cache.
+func (r *Reader) readSettings(ctx context.Context, s *Snapshot, q Query, fresh kube.Freshness) (*config.Set, error) {
 	policies := r.Settings.Policies()
 	kind := s.Owner.Resource.GroupKind()
 	name := s.Owner.Namespace
@@ -185,18 +177,21 @@ func (r *Reader) readSettings(
 		}
 	}
 	policies = s.continuedSettings(policies)
-	if assume {
+	if q.AssumeOptIn {
 		policies = policies.Assuming(kind, name)
 	}
 	s.Policy = policies.KindIn(kind, name)
 	s.Namespace = policies.Namespace(name)
 	if s.Policy == nil {
-		if err := r.readBuiltIn(ctx, s, policies, assume, irreversible); err != nil {
+		if err := r.readBuiltIn(ctx, s, policies, q.AssumeOptIn, irreversible); err != nil {
 			return nil, err
 		}
 	}
 	s.Mode = policies.Mode(s.Policy, name)
 	s.SharesLimit = s.Limited() && name != "" && policies.OthersEnforce(name)
+	if irreversible && q.Stakes {
+		return r.readDependentsSettings(ctx, s, policies)
+	}
 	return policies, nil
 }
 
