@@ -345,7 +345,9 @@ func (l *Learner) installation(ctx context.Context, account config.Account, sinc
 func (l *Learner) remember(ctx context.Context, account config.Account, since time.Time, duties ...Duty) error {
 	request := Request{Account: account}
 	l.await(request, account.Namespace)
-	in, err := l.installation(ctx, account, since)
+	// A look says nothing of a write that came after it. So the writes are gathered first, and the look is a new one.
+	written := l.memory.writesUnder(slices.Concat(l.memory.dutiesOf(account), duties)...)
+	in, err := l.installation(ctx, account, l.clock.Now())
 	if err != nil {
 		return err
 	}
@@ -367,7 +369,7 @@ func (l *Learner) remember(ctx context.Context, account config.Account, since ti
 		if wait := l.waitForWatch(&k, in, changed); wait > 0 {
 			l.queue(request, wait)
 		} else {
-			k = k.after(in, roles, l.memory.writesUnder(k.Duties...), changed)
+			k = k.after(in, roles, written, changed)
 		}
 		k.Duties = l.memory.lastingDuties(&k)
 		return k

@@ -98,6 +98,13 @@ func (m *Memory) All() []*Known { return byAccount(m.known.All()) }
 // Get returns the operator with an account, or nil.
 func (m *Memory) Get(account config.Account) *Known { return m.known.Get(leaseName(account)) }
 
+func (m *Memory) dutiesOf(account config.Account) []Duty {
+	if k := m.Get(account); k != nil {
+		return k.Duties
+	}
+	return nil
+}
+
 // WithPart lists the operators of which an object is a part.
 func (m *Memory) WithPart(key object.Key) []*Known { return byAccount(m.known.ByIndex(key.String())) }
 

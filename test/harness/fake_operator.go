@@ -117,6 +117,17 @@ func (o *Operator) StopPod() {
 	o.remove(o.Pod)
 }
 
+// ReportPods writes the Deployment's status, as its controller does when a pod has come or gone.
+// Sexton watches no pods, so this is how it learns of that.
+func (o *Operator) ReportPods() {
+	o.t.Helper()
+	o.env.SetStatus(o.Deployment, map[string]any{"conditions": []appsv1.DeploymentCondition{{
+		Type:    appsv1.DeploymentProgressing,
+		Status:  corev1.ConditionTrue,
+		Message: "report " + rand.String(8),
+	}}})
+}
+
 // ScaleToZero leaves a Deployment that wants no pod.
 func (o *Operator) ScaleToZero() {
 	o.t.Helper()

@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -158,15 +159,43 @@ func (e *batchEnv) awaitUninstallsNoted(round model.Round) {
 	}
 }
 
-// awaitRemembered waits until the Lease in which Sexton remembers an operator has some text.
-func awaitRemembered(e *harness.Env, operator *harness.Operator, text string) {
-	example := harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")
-	e.Eventually("Sexton remembers "+operator.ID()+" with "+text, func() bool {
-		return slices.ContainsFunc(e.List(example), func(lease harness.Object) bool {
-			stored := lease.GetAnnotations()[v1alpha1.RememberedKey]
-			return strings.Contains(stored, strconv.Quote(operator.ID())) && strings.Contains(stored, text)
-		})
+// awaitPodNoted keeps the next restore from stopping a pod that Sexton has not seen.
+// Sexton would rightly be in doubt about who made that pod's writes.
+func (e *batchEnv) awaitPodNoted(operator *harness.Operator) {
+	started := operator.Pod.GetCreationTimestamp().Time
+	e.Eventually("Sexton has seen the new pod of "+operator.ID(), func() bool {
+		var known struct {
+			HasPods  bool      `json:"hasPods"`
+			RanUntil time.Time `json:"ranUntil"`
+		}
+		stored := remembered(e.Env, operator)
+		if stored == "" || !e.Sexton.Running() {
+			return true
+		}
+		if err := json.Unmarshal([]byte(stored), &known); err != nil {
+			e.t.Errorf("what Sexton remembers of %s: %v", operator.ID(), err)
+			return true
+		}
+		return known.RanUntil.IsZero() || known.HasPods && !known.RanUntil.Before(started)
 	})
+}
+
+// awaitRemembered waits until what Sexton remembers of an operator has some text.
+func awaitRemembered(e *harness.Env, operator *harness.Operator, text string) {
+	e.Eventually("Sexton remembers "+operator.ID()+" with "+text, func() bool {
+		return strings.Contains(remembered(e, operator), text)
+	})
+}
+
+// remembered is what Sexton's Lease for an operator says, or empty if there is none.
+func remembered(e *harness.Env, operator *harness.Operator) string {
+	for _, lease := range e.List(harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")) {
+		stored := lease.GetAnnotations()[v1alpha1.RememberedKey]
+		if strings.Contains(stored, strconv.Quote(operator.ID())) {
+			return stored
+		}
+	}
+	return ""
 }
 
 func (e *batchEnv) awaitKinds() {

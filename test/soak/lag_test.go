@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -213,6 +214,56 @@ func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) 
 	e.Eventually("Sexton has looked at the operator", looked.Load)
 	catchUp()
 
+	e.Delete(owner)
+	e.AwaitGone(owner)
+}
+
+// A slow look finds no pod, and the operator is back and has written before Sexton stores that.
+func TestWriteAfterALookIsNotTakenForASuccessors(t *testing.T) {
+	e := newFaultEnv(t)
+	namespace := e.Namespace("shop")
+	operator := e.Operator(e.PlainNamespace("ops"), "redis-operator")
+	kind := e.Kind("Redis", harness.ManagedBy(operator), harness.Set("release-after-down", "1s"))
+	owner := e.Create(kind.New(namespace, "cache", harness.Finalizer(operatorFinalizer)))
+	owner = operator.SetStatus(owner, map[string]any{"phase": "Creating"})
+	awaitRemembered(e.Env, operator, `"managers":["redis-operator"]`)
+	operator.StopPod()
+	operator.ReportPods()
+	e.Eventually("Sexton has seen the pod go", func() bool {
+		return !strings.Contains(remembered(e.Env, operator), `"hasPods":true`)
+	})
+	stopped := time.Now()
+
+	var looked atomic.Bool
+	resumed := make(chan struct{})
+	resume := sync.OnceFunc(func() { close(resumed) })
+	t.Cleanup(resume)
+	e.proxy.intercept(func(c call, send forward) (*http.Response, error) {
+		// A look ends with the Lease in which Sexton remembers the operator.
+		if strings.Contains(c.URL.Path, "/leases/sexton-operator-") {
+			looked.Store(true)
+			<-resumed
+		}
+		return send()
+	})
+	operator.ReportPods()
+	e.Eventually("Sexton has looked again, and the next second has begun", func() bool {
+		return looked.Load() && time.Since(stopped) > time.Second
+	})
+	operator.StartPod()
+	operator.CrashLoop()
+	owner = operator.SetStatus(owner, map[string]any{"phase": "Failed"})
+	// The same watch brings this later deletion, so it shows that Sexton has seen the write.
+	paused := harness.Annotation(v1alpha1.PausedKey, "true")
+	e.Delete(e.Create(kind.New(namespace, "later", harness.Finalizer(operatorFinalizer), paused)))
+	e.AwaitMetric(1, "sexton_owners_terminating", "kind", kind.Name)
+	resume()
+	operator.ReportPods()
+
+	awaitRemembered(e.Env, operator, `"hasPods":true`)
+	if stored := remembered(e.Env, operator); strings.Contains(stored, "otherWriter") {
+		t.Errorf("its own write counts as another's: %s", stored)
+	}
 	e.Delete(owner)
 	e.AwaitGone(owner)
 }

@@ -184,7 +184,7 @@ func (h *history) restoreFromRecord(ctx context.Context, o *model.Owner) (err er
 	health := h.now.Operators[o.Kind.Operator]
 	if health != model.Uninstalled {
 		operator.FollowReplicas()
-		defer restartPod(operator, health)
+		defer h.restartPod(operator, health)
 	}
 
 	released := h.owners[o.RestoredFrom]
@@ -199,12 +199,14 @@ func (h *history) restoreFromRecord(ctx context.Context, o *model.Owner) (err er
 }
 
 // restartPod gives an operator a new pod that does as well as the last.
-func restartPod(operator *harness.Operator, health model.Health) {
+func (h *history) restartPod(operator *harness.Operator, health model.Health) {
 	operator.StopPod() // A restore that was refused has left it.
 	operator.StartPod()
 	if health == model.CrashLooping {
 		operator.CrashLoop()
 	}
+	operator.ReportPods()
+	h.awaitPodNoted(operator)
 }
 
 func (h *history) build(d *model.Dependent, edits []harness.Edit) *harness.Object {
