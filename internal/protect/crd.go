@@ -50,10 +50,10 @@ func (c Cluster) GuardCRD(crd *object.Meta, objects []*object.Meta, kept *Cleanu
 	return verdict
 }
 
-// unreadCRD is the verdict on a CRD whose objects could not be listed, while Sexton keeps its operator alive.
+// unreadCRD is the verdict on a CRD whose objects could not be listed, while its operator may be kept alive.
 func unreadCRD(crd *object.Meta, kept Cleanup) Verdict {
 	var verdict Verdict
-	reason := fmt.Sprintf("Sexton is keeping the operator of %s alive, and could not read whether deleting %s"+
+	reason := fmt.Sprintf("Sexton may be keeping the operator of %s alive, and could not read whether deleting %s"+
 		" would have that operator destroy anything. Try again.", kept.Owner, crd)
 	verdict.add(crd, objection{policy: kept.Policy, reason: reason, binding: []Need{{Cleanup: kept}}})
 	return verdict

@@ -25,7 +25,7 @@ const (
 const argoDeletesResources = "resources-finalizer.argocd.argoproj.io"
 
 // beingRemoved returns those of some apps that are being removed, with their objects. An app whose state cannot be
-// read is left out, so that the guard only warns.
+// read is left out, so that the guard only warns of its operator's deletion.
 func (r Reader) beingRemoved(ctx context.Context, apps sets.Set[object.App]) (sets.Set[object.App], error) {
 	namespaces := map[object.Tool]sets.Set[string]{object.Helm: {}, object.Flux: {}, object.ArgoCD: {}}
 	for app := range apps {

@@ -3,7 +3,6 @@ package protect
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +14,6 @@ import (
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
-	"sexton.dev/sexton/internal/rights"
 	"sexton.dev/sexton/internal/store"
 )
 
@@ -140,63 +138,4 @@ func fewLists(namespaces sets.Set[string]) []string {
 		return []string{metav1.NamespaceAll}
 	}
 	return sets.List(namespaces)
-}
-
-func (r Reader) judgeCRD(ctx context.Context, crd *object.Meta) (Verdict, error) {
-	c := r.Cluster()
-	p := c.Policies.Named(crd.Name)
-	if p == nil || p.Gone || crd.Terminating() {
-		return Verdict{}, nil
-	}
-	kept, keptErr := r.keptOperator(ctx, c, p)
-	if kept == nil && p.Mode == config.Off {
-		return Verdict{}, keptErr
-	}
-
-	var objects []*object.Meta
-	// The operator's app may have CRDs in other API groups too.
-	err := r.Live.Role().With(ctx, rights.Read, p.Resource, func() error {
-		return r.Live.Each(ctx, p.Resource, "", metav1.ListOptions{}, func(m *object.Meta) error {
-			objects = append(objects, m)
-			return nil
-		})
-	})
-	if err != nil {
-		objects = c.objectsOf(p)
-	}
-	verdict := c.GuardCRD(crd, objects, kept)
-	if err != nil && kept != nil && !verdict.Refuses() {
-		verdict = unreadCRD(crd, *kept)
-	}
-	return verdict, errors.Join(keptErr, err)
-}
-
-// keptOperator returns a clean-up for which Sexton keeps an operator alive that has the API group or the app of
-// a CRD. It returns nil if there is none.
-func (r Reader) keptOperator(ctx context.Context, c Cluster, crd *config.Policy) (*Cleanup, error) {
-	var errs []error
-	parts := partsReader{Reader: r}
-	ofSameApp := func(account config.Account) bool {
-		workloads, err := parts.workloadsIn(ctx, account.Namespace)
-		errs = append(errs, err)
-		return slices.ContainsFunc(workloads, func(w workload) bool {
-			return w.account == account && w.App.Is(crd.App)
-		})
-	}
-	related := filter(c.keepable(), func(need Need) bool {
-		if need.Policy.Resource.Group == crd.Resource.Group || crd.App.Is(need.Policy.App) {
-			return true
-		}
-		return crd.App != nil && slices.ContainsFunc(c.operatorsOf(need.Cleanup), ofSameApp)
-	})
-
-	c, related, refreshErr := r.refresh(ctx, c, related)
-	removing, appsErr := r.beingRemoved(ctx, c.appsOfLive(related))
-	err := errors.Join(append(errs, refreshErr, appsErr)...)
-	for _, need := range related {
-		if c.keepsOperator(need.Cleanup, removing) {
-			return &need.Cleanup, err
-		}
-	}
-	return nil, err
 }

@@ -2,9 +2,17 @@ package e2e
 
 import (
 	"cmp"
+	"errors"
 	"maps"
+	"net/http"
+	"path"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sexton.dev/sexton/test/harness"
 )
@@ -156,6 +164,50 @@ func TestTeardownOfAnOperatorWithItsCRDsDestroysNoLiveOwner(t *testing.T) {
 			env.AwaitGone(slices.Concat(c.parts(), crds)...)
 		})
 	}
+}
+
+func TestTeardownLetsNoCRDOfAKeptOperatorGoBecauseAReadFailed(t *testing.T) {
+	env := harness.Private(t)
+	var failing atomic.Value
+	env.Sexton.Kube = harness.RefusingProxy(t, env.Sexton.Kube, func(r *http.Request) *apierrors.StatusError {
+		if failing.Load() == path.Base(r.URL.Path) && !r.URL.Query().Has("watch") {
+			return apierrors.NewInternalError(errors.New("etcd is slow"))
+		}
+		return nil
+	})
+	env.Sexton.Start()
+	kind := env.Kind("Memcached")
+	backups := env.Kind("Backup", harness.NotOptedIn())
+	charts := env.Kind("Chart", harness.InGroup("charts.example.org"), harness.NotOptedIn())
+	c := newCloudTeam(t, env, kind, "team", env.PlainNamespace("ops"))
+	c.Provision("db")
+	for _, other := range []*harness.Kind{backups, charts} {
+		env.Create(other.New(c.namespace.GetName(), "nightly", harness.Finalizer(harness.CloudFinalizer)))
+	}
+	crds := []*harness.Object{kind.CRD, backups.CRD, charts.CRD}
+	release := installChartOf(t, env, c.operator.Namespace, slices.Concat(c.parts(), crds)...)
+	awaitGuard(t, env, c.operator.Deployment, false)
+	env.CatchUp()
+	release.expectRefused()
+
+	expectRefusedWithout := func(resource string) {
+		failing.Store(resource)
+		for _, crd := range crds {
+			err := env.API.Delete(t.Context(), crd, client.DryRunAll)
+			if err == nil || !strings.Contains(err.Error(), "denied the request") {
+				t.Errorf("while %s cannot be listed, the deletion of %s gets: %v", resource, crd.GetName(), err)
+			}
+		}
+		failing.Store("")
+	}
+	t.Log("Only Helm's Secrets show that the app is being removed.")
+	expectRefusedWithout("secrets")
+
+	t.Log("Only the operator's Deployment shows that it has the app of the other API group.")
+	env.Update(kind.CRD, harness.Annotation("meta.helm.sh/release-name", "another"))
+	env.Configure(kind, "guard-operator", "refuse")
+	env.CatchUp()
+	expectRefusedWithout("deployments")
 }
 
 func TestTeardownOfAGitOpsAppKeepsTheOperatorOfTheOwnersThatItWillDelete(t *testing.T) {
