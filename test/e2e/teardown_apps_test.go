@@ -55,8 +55,14 @@ func (r helmRelease) uninstall() harness.Result {
 
 func (r helmRelease) expectUninstalled() {
 	r.t.Helper()
-	if result := r.uninstall(); result.Status != 0 {
-		r.t.Fatalf("helm uninstall: %s", result.Stderr)
+	failure := informedObjection(r.env, func() string {
+		if result := r.uninstall(); result.Status != 0 {
+			return "helm uninstall: " + result.Stderr
+		}
+		return ""
+	})
+	if failure != "" {
+		r.t.Fatal(failure)
 	}
 }
 

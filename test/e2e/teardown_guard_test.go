@@ -53,15 +53,15 @@ func TestTeardownOfAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T
 	if err == nil {
 		t.Error("a person's delete by collection was not refused")
 	}
-	expectUnguarded(t, s.Client, elsewhere, s.operator.Pod)
-	expectUnguarded(t, s.operator.Client, s.operator.Deployment)
+	s.expectUnguarded(t, s.Client, elsewhere, s.operator.Pod)
+	s.expectUnguarded(t, s.operator.Client, s.operator.Deployment)
 	collector := s.As("system:serviceaccount:kube-system:generic-garbage-collector")
 	if refusal, _ := guardsAnswer(t, collector, s.operator.Deployment); refusal == "" {
 		t.Error("the garbage collector was not refused")
 	}
 
 	t.Log("The rights in the owners' namespace count once the cluster-wide ones no longer do their job.")
-	expectUnguarded(t, s.Client, localRights...)
+	s.expectUnguarded(t, s.Client, localRights...)
 	for _, part := range clusterRights {
 		s.DeleteAnyway(part)
 	}
@@ -75,7 +75,7 @@ func TestTeardownOfAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T
 
 	s.Configure(s.memcached, "guard-operator", "off")
 	s.CatchUp()
-	expectUnguarded(t, s.Client, parts...)
+	s.expectUnguarded(t, s.Client, parts...)
 
 	s.Configure(s.memcached, "guard-operator", "refuse")
 	s.Update(harness.Namespace(s.namespace), harness.Label(v1alpha1.ModeKey, "audit"))
@@ -91,7 +91,7 @@ func TestTeardownOfAnOperatorBeforeItsOwnersDrawsAWarningOrARefusal(t *testing.T
 	s.operator.RemoveFinalizer(second, memcachedFinalizer)
 	s.AwaitGone(first, second)
 	s.Survive(unclaimed)
-	expectUnguarded(t, s.Client, parts...)
+	s.expectUnguarded(t, s.Client, parts...)
 }
 
 func TestTeardownGuardLetsAnUpgradeReplaceTheWorkloadAndTheRoles(t *testing.T) {
@@ -110,9 +110,17 @@ func TestTeardownGuardLetsAnUpgradeReplaceTheWorkloadAndTheRoles(t *testing.T) {
 		harness.Field("spec.template.spec.serviceAccountName", s.operator.Name)))
 	s.operator.Grant("", s.memcached.Rights())
 
-	expectUnguarded(t, s.Client, old...)
+	s.expectUnguarded(t, s.Client, old...)
 	for _, part := range old {
-		s.Delete(part)
+		refusal := informedObjection(env, func() string {
+			if err := s.API.Delete(t.Context(), part.DeepCopy()); err != nil {
+				return err.Error()
+			}
+			return ""
+		})
+		if refusal != "" {
+			t.Fatalf("deleting %s: %s", harness.Describe(part), refusal)
+		}
 	}
 	for _, successor := range append([]*harness.Object{renamed}, s.operator.Grants[2:]...) {
 		awaitRefusal(t, env, successor)
@@ -140,8 +148,8 @@ func TestTeardownGuardRefusesEveryPartOfAnOperatorWhileACleanUpIsPending(t *test
 		expectFullRefusal(t, awaitRefusal(t, s.Env, part), s.memcached, withDeadline)
 	}
 	expectFullRefusal(t, awaitRefusal(t, s.Env, s.memcached.CRD), s.memcached, withDeadline)
-	expectUnguarded(t, s.Client, s.operator.Pod)
-	expectUnguarded(t, s.operator.Client, parts...)
+	s.expectUnguarded(t, s.Client, s.operator.Pod)
+	s.expectUnguarded(t, s.operator.Client, parts...)
 
 	t.Log("The way out works, and so does waiting.")
 	s.Update(licence, harness.Annotation(v1alpha1.AllowDeleteKey, "true"))
@@ -150,7 +158,7 @@ func TestTeardownGuardRefusesEveryPartOfAnOperatorWhileACleanUpIsPending(t *test
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 	s.AwaitGone(cache)
 	s.CatchUp()
-	expectUnguarded(t, s.Client, s.operator.Deployment, settings, service, s.memcached.CRD)
+	s.expectUnguarded(t, s.Client, s.operator.Deployment, settings, service, s.memcached.CRD)
 }
 
 func TestTeardownDeletesWhatItRefusedTheGarbageCollectorOnceTheCleanUpHasRun(t *testing.T) {
@@ -214,7 +222,7 @@ func TestTeardownWebhooksNeverSeeUnrelatedDeletes(t *testing.T) {
 		awaitRefusal(t, s.Env, s.operator.ServiceAccount)
 		for _, object := range unrelated {
 			before := calls()
-			expectUnguarded(t, s.Client, object)
+			s.expectUnguarded(t, s.Client, object)
 			if calls() != before {
 				t.Errorf("the deletion of %s reached Sexton", harness.Describe(object))
 			}

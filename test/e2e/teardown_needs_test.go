@@ -336,7 +336,7 @@ func TestTeardownHoldsEndWhenSextonIsSwitchedOffOrUninstalled(t *testing.T) {
 		t.Error("uninstalling left sexton.dev/needed behind")
 	}
 	s.AwaitGone(harness.Build(&registrationv1.ValidatingWebhookConfiguration{}, "", "sexton"))
-	expectUnguarded(t, s.Client, s.operator.Deployment, s.operator.ServiceAccount, s.memcached.CRD)
+	s.expectUnguarded(t, s.Client, s.operator.Deployment, s.operator.ServiceAccount, s.memcached.CRD)
 	for _, lease := range s.List(harness.Build(&coordinationv1.Lease{}, harness.SystemNamespace, "")) {
 		t.Errorf("uninstalling left %s behind", harness.Describe(&lease))
 	}

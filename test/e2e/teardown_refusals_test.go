@@ -50,13 +50,29 @@ func awaitRefusal(t *testing.T, env *harness.Env, object *harness.Object) (refus
 	return refusal
 }
 
-func expectUnguarded(t *testing.T, c *harness.Client, objects ...*harness.Object) {
+func (s memcachedShop) expectUnguarded(t *testing.T, c *harness.Client, objects ...*harness.Object) {
 	t.Helper()
 	for _, object := range objects {
-		if refusal, warnings := guardsAnswer(t, c, object); refusal+warnings != "" {
-			t.Errorf("deleting %s draws: %s%s", harness.Describe(object), refusal, warnings)
+		objection := informedObjection(s.Env, func() string {
+			refusal, warnings := guardsAnswer(t, c, object)
+			return refusal + warnings
+		})
+		if objection != "" {
+			t.Errorf("deleting %s draws: %s", harness.Describe(object), objection)
 		}
 	}
+}
+
+// informedObjection returns what a delete draws while Sexton's reads succeed. If they run out of time,
+// Sexton cannot see that the delete is safe, and rightly objects. Only then is the delete sent again.
+func informedObjection(env *harness.Env, send func() string) (objection string) {
+	failedReads := func() int { return strings.Count(env.Sexton.Log(), "Judging a delete by the caches alone") }
+	env.Eventually("the guard has all that it reads", func() bool {
+		before := failedReads()
+		objection = send()
+		return objection == "" || failedReads() == before
+	})
+	return objection
 }
 
 var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
