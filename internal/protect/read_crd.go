@@ -77,7 +77,7 @@ func (r Reader) keptOperatorOfApp(ctx context.Context, c Cluster, needs []Need, 
 	mayBeOfApp := func(account config.Account) bool {
 		workloads, listErr := parts.workloadsIn(ctx, account.Namespace)
 		err = errors.Join(err, listErr)
-		return mayPass(ctx, listErr) || slices.ContainsFunc(workloads, func(w workload) bool {
+		return isTransient(ctx, listErr) || slices.ContainsFunc(workloads, func(w workload) bool {
 			return w.account == account && w.App.Is(app)
 		})
 	}
@@ -92,15 +92,15 @@ func (r Reader) keptOperatorOfApp(ctx context.Context, c Cluster, needs []Need, 
 // keptAmong returns those of some needs for which Sexton keeps the operator alive, or may.
 func (r Reader) keptAmong(ctx context.Context, c Cluster, needs []Need) ([]Need, error) {
 	removing, err := r.beingRemoved(ctx, c.appsOfLive(needs))
-	unread := mayPass(ctx, err)
+	unread := isTransient(ctx, err)
 	return filter(needs, func(need Need) bool {
 		mayBeRemoved := unread && need.Live() && len(c.appsOf(need.Cleanup)) > 0
 		return mayBeRemoved || c.keepsOperator(need.Cleanup, removing)
 	}), err
 }
 
-// mayPass reports whether a read has failed that can succeed another time.
+// isTransient reports whether a read has failed that can succeed another time.
 // What Sexton has no right to read has not made it keep an operator either.
-func mayPass(ctx context.Context, err error) bool {
+func isTransient(ctx context.Context, err error) bool {
 	return err != nil && (ctx.Err() != nil || !apierrors.IsForbidden(err))
 }
