@@ -321,7 +321,9 @@ func (w *World) copyDependent(o *Owner) []Move {
 
 func (w *World) toggleKeep(o *Owner) []Move {
 	candidates := w.where(func(d *Dependent) bool {
-		return d.origin == o && d.Fate == Survives && len(d.References) < 2 && !d.Finalized
+		// Another owner has its own turn in this round, and may take the object along.
+		shared := slices.ContainsFunc(d.References, func(other *Owner) bool { return other != o })
+		return d.origin == o && d.Fate == Survives && !shared && !d.Finalized
 	})
 	if len(candidates) == 0 {
 		return nil
