@@ -21,6 +21,7 @@ import (
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/record"
 	"sexton.dev/sexton/internal/redact"
+	"sexton.dev/sexton/internal/store"
 )
 
 // writesAtOnce is how many writes of one batch are in flight.
@@ -89,6 +90,9 @@ func (r *run) write(ctx context.Context, write Write) Result {
 	case SealWitness:
 		return Result{Outcome: bypass.Outcome{Err: r.Writer.SealWitness(ctx, m, *w.Seal)}}
 	case Delete:
+		if err := r.confirmOptIn(ctx, w); err != nil {
+			return Result{Outcome: bypass.Outcome{Err: err, Refused: true, Stale: errors.Is(err, store.ErrBehind)}}
+		}
 		return deleted(r.Writer.DeleteDependent(ctx, m))
 	case Unlink:
 		return patched(r.Writer.EditLinks(ctx, m, w.Edit))
@@ -106,6 +110,18 @@ func (r *run) write(ctx context.Context, write Write) Result {
 		return deleted(r.Writer.DeleteWitness(ctx, m))
 	}
 	return patched(fmt.Errorf("%w: %T is no write that is known", kube.ErrUnsound, write))
+}
+
+// confirmOptIn returns store.ErrBehind if the namespace of a dependent no longer enforces.
+func (r *run) confirmOptIn(ctx context.Context, w Delete) error {
+	if !w.ConfirmOptIn {
+		return nil
+	}
+	policies, err := r.Reader.Live.PoliciesIn(ctx, w.Object.Namespace, kube.Live)
+	if err == nil && policies.Namespace(w.Object.Namespace).Mode != config.Enforce {
+		return store.ErrBehind
+	}
+	return err
 }
 
 // storeRecord stores a record, with what this run has read and stored of its owner.

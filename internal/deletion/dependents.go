@@ -209,7 +209,8 @@ func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v
 		}
 		return
 	}
-	p.toDependents = append(p.toDependents, Delete{On{d.Meta}})
+	elsewhere := d.Namespace != "" && d.Namespace != p.Owner.Namespace
+	p.toDependents = append(p.toDependents, Delete{On: On{d.Meta}, ConfirmOptIn: elsewhere && !d.Followed})
 	p.waiting = p.waiting || len(d.Finalizers) > 0
 }
 

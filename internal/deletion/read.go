@@ -159,7 +159,11 @@ func (r *Reader) readSettings(ctx context.Context, s *Snapshot, q Query, fresh k
 	policies := r.Settings.Policies()
 	kind := s.Owner.Resource.GroupKind()
 	name := s.Owner.Namespace
-	irreversible := fresh == kube.Live && s.mayBeIrreversible(r.Cache.Candidates)
+	var candidates []*object.Meta
+	if fresh == kube.Live {
+		candidates = r.Cache.Candidates(s.Owner.Meta)
+	}
+	irreversible := fresh == kube.Live && s.mayBeIrreversible(policies.Kind(kind), candidates)
 	namespace := policies.Namespace(name)
 	if irreversible || namespace.Gone || fresh == kube.Live && namespace.Mode != config.Enforce {
 		current, err := r.Live.PoliciesIn(ctx, name, fresh)
@@ -190,17 +194,19 @@ func (r *Reader) readSettings(ctx context.Context, s *Snapshot, q Query, fresh k
 	s.Mode = policies.Mode(s.Policy, name)
 	s.SharesLimit = s.Limited() && name != "" && policies.OthersEnforce(name)
 	if irreversible && q.Stakes {
-		return r.readDependentsSettings(ctx, s, policies)
+		return r.readDependentsSettings(ctx, s, candidates, policies)
 	}
 	return policies, nil
 }
 
 // readDependentsSettings reads live the namespaces and the CRDs of the dependents that a release could reach,
 // since each of those can forbid it.
-func (r *Reader) readDependentsSettings(ctx context.Context, s *Snapshot, policies *config.Set) (*config.Set, error) {
+func (r *Reader) readDependentsSettings(
+	ctx context.Context, s *Snapshot, candidates []*object.Meta, policies *config.Set,
+) (*config.Set, error) {
 	namespaces := sets.New[string]()
 	kinds := sets.New[*config.Policy]()
-	for _, m := range r.Cache.Candidates(s.Owner.Meta) {
+	for _, m := range candidates {
 		if !heldByOperator(m) {
 			continue
 		}

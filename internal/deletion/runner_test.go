@@ -115,6 +115,37 @@ func TestNothingIsDeletedOnTheWordOfACache(t *testing.T) {
 	}
 }
 
+func TestWhatKubernetesWouldLeaveIsNotDeletedUnderCachedSettings(t *testing.T) {
+	enforcing := fixture.Label(v1alpha1.ModeKey, "enforce")
+	for name, c := range map[string]struct {
+		meanwhile func(staleEnv)
+		deleted   bool
+	}{
+		"nothing has changed":         {func(staleEnv) {}, true},
+		"the kind opted out":          {meanwhile: func(s staleEnv) { s.Define(fixture.Definition(fixture.Memcached)) }},
+		"its namespace opted out":     {meanwhile: func(s staleEnv) { s.Put(fixture.Object(fixture.Namespace, "depot")) }},
+		"its namespace is unreadable": {meanwhile: func(s staleEnv) { s.Fail("GET namespaces/depot") }},
+		"the kind was paused": {meanwhile: func(s staleEnv) {
+			s.Define(fixture.Enforced(fixture.Memcached, "paused=true"))
+		}},
+		"everything was paused": {meanwhile: func(s staleEnv) {
+			s.Define(fixture.Definition(kube.Records, "paused=true"))
+		}},
+		"the owner's namespace opted out": {meanwhile: func(s staleEnv) {
+			s.Put(fixture.Object(fixture.Namespace, "shop"))
+		}},
+		"the owner's namespace was paused": {meanwhile: func(s staleEnv) {
+			s.Put(fixture.Object(fixture.Namespace, "shop", enforcing, pausedMark))
+		}},
+	} {
+		s := newEnv(t, dying, witnessSealedWith("its-own"), childByLabel())
+		c.meanwhile(s)
+		if got := s.step(); slices.Contains(got, deleteChild) != c.deleted {
+			t.Errorf("%s: writes %q", name, got)
+		}
+	}
+}
+
 func TestNothingIsReleasedOnTheWordOfACache(t *testing.T) {
 	for name, meanwhile := range map[string]func(staleEnv){
 		"the owner was paused":    func(s staleEnv) { s.Put(fixture.With(stuck, newer, pausedMark)) },

@@ -191,11 +191,13 @@ func (s *Snapshot) decidesDependents() bool {
 	return s.Mode != config.Enforce || len(s.Holding()) == 0
 }
 
-// mayBeIrreversible reports whether the next write may be one that cached settings must not decide:
-// a release, or the deletion of an owner that only its namespace's deletion calls for.
-func (s *Snapshot) mayBeIrreversible(candidates func(owner *object.Meta) []*object.Meta) bool {
-	return !s.Owner.Terminating() || len(s.Holding()) > 0 ||
-		slices.ContainsFunc(candidates(s.Owner.Meta), heldByOperator)
+// mayBeIrreversible reports whether the next write may be one that cached settings must not decide: a
+// release, or a deletion that Kubernetes alone would not make. p is nil for an object of a built-in kind.
+func (s *Snapshot) mayBeIrreversible(p *config.Policy, candidates []*object.Meta) bool {
+	atStake := func(m *object.Meta) bool {
+		return heldByOperator(m) || p != nil && !link.GoesAnyway(m, s.Owner.Meta, p)
+	}
+	return !s.Owner.Terminating() || len(s.Holding()) > 0 || slices.ContainsFunc(candidates, atStake)
 }
 
 func heldByOperator(m *object.Meta) bool {

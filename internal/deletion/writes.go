@@ -57,7 +57,11 @@ type Exempt struct {
 }
 
 // Delete deletes a dependent.
-type Delete struct{ On }
+type Delete struct {
+	On
+	// ConfirmOptIn asks for a live read of the dependent's namespace first. The snapshot has read only the owner's.
+	ConfirmOptIn bool
+}
 
 // Unlink takes back the link of a dependent that stays.
 type Unlink struct {

@@ -33,6 +33,12 @@ func followable(dependent *object.Meta, ref metav1.OwnerReference, owner *object
 	return Legal(dependent, owner) && Wellformed(ref, owner, p)
 }
 
+// GoesAnyway reports whether Kubernetes deletes an object with its owner, by a reference that is not Sexton's work.
+func GoesAnyway(m, owner *object.Meta, p *config.Policy) bool {
+	ref, referenced := m.ReferenceTo(owner.UID)
+	return referenced && !Marked(m) && followable(m, ref, owner, p)
+}
+
 // repairReferences repairs malformed references, and replaces illegal ones with label links.
 func (d *draft) repairReferences(kept bool) {
 	for _, ref := range slices.Clone(d.references) {

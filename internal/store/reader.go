@@ -156,10 +156,13 @@ func (r *Reader) PoliciesFor(ctx context.Context, namespace string) (*config.Set
 	return r.PoliciesIn(ctx, namespace, kube.Live)
 }
 
-// CheckSettings returns ErrBehind if a CRD's settings have changed since its policy was made.
+// CheckSettings returns ErrBehind if a CRD has gone, or its settings have changed, since its policy was made.
 func (r *Reader) CheckSettings(ctx context.Context, p *config.Policy) error {
 	read := func(ctx context.Context) (map[string]string, error) {
 		crd, err := r.Clients.Objects(kube.CRDs, "").Get(ctx, p.Name(), metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, ErrBehind
+		}
 		if err != nil {
 			return nil, fmt.Errorf("reading the settings of %s: %w", p.Name(), err)
 		}

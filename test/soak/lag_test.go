@@ -40,6 +40,7 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 	e.run("spares a dependent that got a keep mark", sparesNewlyKept)
 	e.run("spares a dependent that got a keep mark while Sexton was down", unheld(sparesKeptWhileDown))
 	e.run("spares the namesake of a dependent", sparesNamesake)
+	e.run("spares the dependents in a namespace that was paused", sparesNewlyPausedNamespace)
 	e.run("neither releases nor collects for a paused owner", sparesNewlyPaused)
 	e.run("links a child to the namesake of an owner", unheld(linksToNamesake))
 	e.run("holds up the barrier", barrierOutlastsALaggingWatch)
@@ -78,6 +79,17 @@ func sparesNewlyKept(e faultEnv) {
 	e.AwaitGone(f.sibling, f.owner)
 	catchUp()
 	e.Survive(f.child)
+}
+
+func sparesNewlyPausedNamespace(e faultEnv) {
+	f := e.newFamily()
+	catchUp := e.proxy.lag(e.t, "namespaces")
+	e.Update(harness.Namespace(f.namespace), mark(v1alpha1.PausedKey, true))
+	e.Delete(f.owner)
+
+	e.AwaitGone(f.owner) // It had Sexton's finalizer, so Sexton has seen its deletion.
+	catchUp()
+	e.Survive(f.child, f.sibling)
 }
 
 // unheld plays with owners that never get Sexton's finalizer. By default that
@@ -184,15 +196,24 @@ func linksToNamesake(e faultEnv, namespace string) {
 	e.Untouched(child)
 }
 
-// Sexton looks at an operator live, and so can find its pods gone before the watch has shown when they went.
-func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) {
-	e := newFaultEnv(t)
+// undeclaredOperator returns an operator, its kind and one owner, once Sexton has learnt who writes to that owner.
+func (e faultEnv) undeclaredOperator(deadline harness.KindOption) (*harness.Operator, *harness.Kind, *harness.Object) {
 	namespace := e.Namespace("shop")
 	operator := e.Operator(e.PlainNamespace("ops"), "redis-operator")
-	kind := e.Kind("Redis", harness.ManagedBy(operator), harness.Set("release-after-gone", "1s"))
+	kind := e.Kind("Redis", harness.ManagedBy(operator), deadline)
 	owner := e.Create(kind.New(namespace, "cache", harness.Finalizer(operatorFinalizer)))
 	owner = operator.SetStatus(owner, map[string]any{"phase": "Creating"})
 	awaitRemembered(e.Env, operator, `"managers":["redis-operator"]`)
+	return operator, kind, owner
+}
+
+// endsLook reports whether a call is the last of a look: the one for the Lease that remembers the operator.
+func endsLook(c call) bool { return strings.Contains(c.URL.Path, "/leases/sexton-operator-") }
+
+// Sexton looks at an operator live, and so can find its pods gone before the watch has shown when they went.
+func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) {
+	e := newFaultEnv(t)
+	operator, _, owner := e.undeclaredOperator(harness.Set("release-after-gone", "1s"))
 	e.CatchUp()
 
 	// Sexton looks again once a new pod is 30 seconds old, and takes an operator to run for 15 after a look.
@@ -204,8 +225,7 @@ func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) 
 	operator.Undeploy()
 	var looked atomic.Bool
 	e.proxy.intercept(func(c call, send forward) (*http.Response, error) {
-		// A look ends with the Lease in which Sexton remembers the operator.
-		if strings.Contains(c.URL.Path, "/leases/sexton-operator-") {
+		if endsLook(c) {
 			defer looked.Store(true)
 		}
 		return send()
@@ -221,12 +241,7 @@ func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) 
 // A slow look finds no pod, and the operator is back and has written before Sexton stores that.
 func TestWriteAfterALookIsNotTakenForASuccessors(t *testing.T) {
 	e := newFaultEnv(t)
-	namespace := e.Namespace("shop")
-	operator := e.Operator(e.PlainNamespace("ops"), "redis-operator")
-	kind := e.Kind("Redis", harness.ManagedBy(operator), harness.Set("release-after-down", "1s"))
-	owner := e.Create(kind.New(namespace, "cache", harness.Finalizer(operatorFinalizer)))
-	owner = operator.SetStatus(owner, map[string]any{"phase": "Creating"})
-	awaitRemembered(e.Env, operator, `"managers":["redis-operator"]`)
+	operator, kind, owner := e.undeclaredOperator(harness.Set("release-after-down", "1s"))
 	operator.StopPod()
 	operator.ReportPods()
 	e.Eventually("Sexton has seen the pod go", func() bool {
@@ -239,8 +254,7 @@ func TestWriteAfterALookIsNotTakenForASuccessors(t *testing.T) {
 	resume := sync.OnceFunc(func() { close(resumed) })
 	t.Cleanup(resume)
 	e.proxy.intercept(func(c call, send forward) (*http.Response, error) {
-		// A look ends with the Lease in which Sexton remembers the operator.
-		if strings.Contains(c.URL.Path, "/leases/sexton-operator-") {
+		if endsLook(c) {
 			looked.Store(true)
 			<-resumed
 		}
@@ -255,7 +269,7 @@ func TestWriteAfterALookIsNotTakenForASuccessors(t *testing.T) {
 	owner = operator.SetStatus(owner, map[string]any{"phase": "Failed"})
 	// The same watch brings this later deletion, so it shows that Sexton has seen the write.
 	paused := harness.Annotation(v1alpha1.PausedKey, "true")
-	e.Delete(e.Create(kind.New(namespace, "later", harness.Finalizer(operatorFinalizer), paused)))
+	e.Delete(e.Create(kind.New(owner.GetNamespace(), "later", harness.Finalizer(operatorFinalizer), paused)))
 	e.AwaitMetric(1, "sexton_owners_terminating", "kind", kind.Name)
 	resume()
 	operator.ReportPods()
