@@ -105,10 +105,6 @@ func (r *KindReconciler) serve(ctx context.Context, p *config.Policy) (*ownerCon
 		// A controller's number of workers is fixed when it starts. The resync that follows fills the new queue.
 		owners.stop()
 		owners = r.startOwners(r.working, p, owners.since)
-		// The resync does not know of an owner that has gone and left neither a record nor a witness.
-		for _, uid := range r.deletions.Followed(p.Name()) {
-			owners.Add(uid)
-		}
 	}
 	owners.policy = p
 	metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
@@ -124,6 +120,11 @@ func (r *KindReconciler) resync(owners *ownerController) {
 		if owner, found := r.store.Cache.Object(uid); found {
 			r.queueDependentsOf(owner)
 		}
+	}
+	// An owner that has just gone may have left neither a record nor a witness. If its CRD
+	// goes too, Sexton takes over the dependents that Kubernetes has yet to collect.
+	for _, uid := range r.deletions.Followed(owners.policy.Name()) {
+		owners.Add(uid)
 	}
 }
 

@@ -122,9 +122,13 @@ func TestWhatKubernetesWouldLeaveIsNotDeletedUnderCachedSettings(t *testing.T) {
 		deleted   bool
 	}{
 		"nothing has changed":         {func(staleEnv) {}, true},
-		"the kind opted out":          {meanwhile: func(s staleEnv) { s.Define(fixture.Definition(fixture.Memcached)) }},
-		"its namespace opted out":     {meanwhile: func(s staleEnv) { s.Put(fixture.Object(fixture.Namespace, "depot")) }},
 		"its namespace is unreadable": {meanwhile: func(s staleEnv) { s.Fail("GET namespaces/depot") }},
+		"its namespace opted out": {meanwhile: func(s staleEnv) {
+			s.Put(fixture.Object(fixture.Namespace, "depot"))
+		}},
+		"the kind opted out": {meanwhile: func(s staleEnv) {
+			s.Define(fixture.Definition(fixture.Memcached))
+		}},
 		"the kind was paused": {meanwhile: func(s staleEnv) {
 			s.Define(fixture.Enforced(fixture.Memcached, "paused=true"))
 		}},

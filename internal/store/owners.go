@@ -67,7 +67,7 @@ func (c *Cache) traced(uid types.UID) (*object.Meta, bool) {
 	return nil, false
 }
 
-// Known lists the UID of every owner of a kind that Owner may return.
+// Known lists the UID of every owner of a kind that is cached, or has an open record or a witness.
 func (c *Cache) Known(p *config.Policy) []types.UID {
 	var uids []types.UID
 	c.OfKind(p.Resource.GroupKind(), func(m *object.Meta) bool {

@@ -42,6 +42,7 @@ func TestLaggingWatchChangesOnlyTheTiming(t *testing.T) {
 	e.run("spares the namesake of a dependent", sparesNamesake)
 	e.run("spares the dependents in a namespace that was paused", sparesNewlyPausedNamespace)
 	e.run("neither releases nor collects for a paused owner", sparesNewlyPaused)
+	e.run("collects for a deleted CRD", collectsForDeletedCRD)
 	e.run("links a child to the namesake of an owner", unheld(linksToNamesake))
 	e.run("holds up the barrier", barrierOutlastsALaggingWatch)
 	e.run("as a frozen Sexton does", barrierOutlastsAFrozenSexton)
@@ -90,6 +91,24 @@ func sparesNewlyPausedNamespace(e faultEnv) {
 	e.AwaitGone(f.owner) // It had Sexton's finalizer, so Sexton has seen its deletion.
 	catchUp()
 	e.Survive(f.child, f.sibling)
+}
+
+// Sexton's finalizer looks idle, and comes off. But Kubernetes cannot follow a reference to a kind that has gone.
+func collectsForDeletedCRD(e faultEnv) {
+	namespace := e.Namespace("shop")
+	kind := e.Kind("Redis")
+	owner := e.Create(kind.New(namespace, "cache", harness.Finalizer(operatorFinalizer)))
+	child := e.Create(harness.ConfigMap(namespace, "child", harness.OwnedBy(owner)))
+	part := e.Create(e.parts.New(namespace, "part", harness.OwnedBy(owner)))
+	e.CatchUp()
+
+	catchUp := e.proxy.lag(e.t, "customresourcedefinitions")
+	e.DeleteAnyway(kind.CRD)
+	e.Await(owner, "has lost Sexton's finalizer", func(o *harness.Object) bool { return !harness.Held(o) })
+	e.RemoveFinalizer(owner, operatorFinalizer)
+	e.AwaitGone(kind.CRD)
+	catchUp()
+	e.AwaitGone(child, part)
 }
 
 // unheld plays with owners that never get Sexton's finalizer. By default that
