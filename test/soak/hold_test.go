@@ -36,6 +36,7 @@ func TestHoldOutlastsAFaultAtEveryCallAndTheDeathOfEitherReplica(t *testing.T) {
 	injector.endOutages()
 	e.await(ownerDeleted)
 	e.replicas.Start(follower)
+	e.await(recorded)
 	e.cleanUp(slices.Concat(controls, faulty, []*heldCase{afterFollower})...)
 	e.await(ownerDeleted)
 	injector.expectToHaveFailed(t, controls)
@@ -135,6 +136,8 @@ const (
 	// refused is once Kubernetes has made a whole pass.
 	refused
 	ownerDeleted
+	// recorded is once the deletion has lasted long enough to get a record, whose calls must meet the faults too.
+	recorded
 )
 
 // await waits until each thawed case has gone, and each other deleted one has come to a stage.
@@ -198,5 +201,6 @@ func (e *holdEnv) judge(cluster view, c *heldCase, want stage) (v verdict) {
 	marked := namespace != nil && namespace.Annotations[v1alpha1.TeardownKey] != ""
 	v.await(want < ownerDeleted || marked, "the namespace lacks the mark of its hold")
 	v.await(want < ownerDeleted || owner != nil && owner.DeletionTimestamp != nil, "the owner is not being deleted")
+	v.await(want < recorded || cluster.records[c.owner.GetUID()] != nil, "the deletion has no record")
 	return v
 }
