@@ -26,6 +26,7 @@ func TestWhyNamesTheOperatorThatWentWithItsNamespaceAndItsCommandFreesIt(t *test
 	cache := s.finalizedOwner("cache")
 	child := s.child("settings", harness.OwnedBy(cache), harness.Finalizer(memcachedFinalizer))
 	abroad := s.Create(harness.ConfigMap(env.Namespace("elsewhere"), "settings", harness.NamesOwner(cache)))
+	s.AwaitWitness(cache) // The command goes by it, and a terminating namespace takes no new one.
 	namespace := s.deleteNamespace(cache)
 	s.AwaitGone(s.operator.ServiceAccount)
 	s.Await(child, "is terminating", harness.Terminating)
