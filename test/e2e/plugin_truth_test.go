@@ -206,6 +206,8 @@ func TestReleaseOfANamespaceFailsWithWhatStillHoldsIt(t *testing.T) {
 	configuration := s.Validating(webhook)
 	s.AwaitRefusal(guarded)
 	s.operator.Uninstall()
+	// Kubernetes reports only the first of two refusals, and Sexton's hold would be a second.
+	s.Update(harness.Namespace(s.namespace), harness.Annotation(v1alpha1.TeardownTimeoutKey, "1s"))
 	namespace := s.deleteNamespace(cache)
 	s.Await(namespace, "reports the refusal", func(current *harness.Object) bool {
 		return strings.Contains(fmt.Sprint(current.Object["status"]), "serves traffic")
