@@ -105,12 +105,23 @@ func (r *KindReconciler) serve(ctx context.Context, p *config.Policy) (*ownerCon
 		// A controller's number of workers is fixed when it starts. The resync that follows fills the new queue.
 		owners.stop()
 		owners = r.startOwners(r.working, p, owners.since)
+		r.queueFollowed(owners, p)
+	}
+	if !p.Deleted.IsZero() {
+		r.queueFollowed(owners, p) // Sexton takes over the dependents that Kubernetes has yet to collect.
 	}
 	owners.policy = p
 	metrics.KindWorkers.WithLabelValues(p.Name()).Set(float64(p.Workers))
 	logr.FromContextOrDiscard(ctx).Info("Serving a kind",
 		"kind", p.Name(), "mode", p.Mode.Shown(), "workers", p.Workers)
 	return owners, true
+}
+
+// queueFollowed also reaches an owner that has gone and left neither a record nor a witness, which a resync does not.
+func (r *KindReconciler) queueFollowed(owners *ownerController, p *config.Policy) {
+	for _, uid := range r.deletions.Followed(p.Name()) {
+		owners.Add(uid)
+	}
 }
 
 func (r *KindReconciler) resync(owners *ownerController) {
@@ -120,11 +131,6 @@ func (r *KindReconciler) resync(owners *ownerController) {
 		if owner, found := r.store.Cache.Object(uid); found {
 			r.queueDependentsOf(owner)
 		}
-	}
-	// An owner that has just gone may have left neither a record nor a witness. If its CRD
-	// goes too, Sexton takes over the dependents that Kubernetes has yet to collect.
-	for _, uid := range r.deletions.Followed(owners.policy.Name()) {
-		owners.Add(uid)
 	}
 }
 
