@@ -210,7 +210,8 @@ func (p *planner) collect(d Dependent, entry *v1alpha1.DependentStatus, before v
 		return
 	}
 	elsewhere := d.Namespace != "" && d.Namespace != p.Owner.Namespace
-	p.toDependents = append(p.toDependents, Delete{On: On{d.Meta}, ConfirmOptIn: elsewhere && !d.Followed})
+	confirm := elsewhere && !link.GoesAnyway(d.Meta, p.Owner.Meta, p.Policy)
+	p.toDependents = append(p.toDependents, Delete{On: On{d.Meta}, ConfirmOptIn: confirm})
 	p.waiting = p.waiting || len(d.Finalizers) > 0
 }
 

@@ -129,6 +129,9 @@ func TestWhatKubernetesWouldLeaveIsNotDeletedUnderCachedSettings(t *testing.T) {
 		"the kind opted out": {meanwhile: func(s staleEnv) {
 			s.Define(fixture.Definition(fixture.Memcached))
 		}},
+		"the kind has gone": {meanwhile: func(s staleEnv) {
+			s.Remove(fixture.Object(kube.CRDs, fixture.Memcached.String()))
+		}},
 		"the kind was paused": {meanwhile: func(s staleEnv) {
 			s.Define(fixture.Enforced(fixture.Memcached, "paused=true"))
 		}},
@@ -146,6 +149,48 @@ func TestWhatKubernetesWouldLeaveIsNotDeletedUnderCachedSettings(t *testing.T) {
 		c.meanwhile(s)
 		if got := s.step(); slices.Contains(got, deleteChild) != c.deleted {
 			t.Errorf("%s: writes %q", name, got)
+		}
+	}
+}
+
+// Kubernetes cannot look up the owners of a kind that has gone, so it may never follow the reference.
+func TestDependentIsNotDeletedUnderCachedSettingsWhileTheCRDGoes(t *testing.T) {
+	for _, paused := range []bool{false, true} {
+		s := newEnv(t, dying, child)
+		definition := fixture.Enforced(fixture.Memcached)
+		definition.Deleted = longAgo
+		s.load(definition)
+		if paused {
+			s.Define(fixture.Enforced(fixture.Memcached, "paused=true"))
+		}
+		if got := s.step(); slices.Contains(got, deleteChild) == paused {
+			t.Errorf("paused %t: writes %q", paused, got)
+		}
+	}
+}
+
+func TestDependentOfAClusterScopedOwnerIsNotDeletedInANamespaceThatHasJustOptedOut(t *testing.T) {
+	region := fixture.Object(fixture.Region, "north", fixture.Created(longAgo), fixture.Finalizers(ours))
+	definition := fixture.Enforced(fixture.Region)
+	named := fixture.Object(fixture.ConfigMap, "depot/conf",
+		fixture.Created(longAgo), fixture.Annotation(v1alpha1.OwnerKey, region.Key().String()))
+	policies := fixture.Cluster(config.Options{}, definition)
+	verdict := link.Decide(link.Input{Object: named, Policies: policies, Owners: link.Owners{{Meta: region}}})
+	linked := fixture.With(named, fixture.Edited(verdict.Edit))
+	if _, referenced := linked.ReferenceTo(region.UID); !referenced {
+		t.Fatalf("Sexton added no reference: %+v", verdict)
+	}
+
+	for _, optedOut := range []bool{false, true} {
+		s := newEnv(t, fixture.With(region, fixture.Deleted(longAgo)), linked)
+		s.load(definition)
+		s.fill(fixture.Region, fixture.ConfigMap)
+		if optedOut {
+			s.Put(fixture.Object(fixture.Namespace, "depot"))
+		}
+		s.stepOf(region.UID)
+		if got := s.writes(); slices.Contains(got, deleteChild) == optedOut {
+			t.Errorf("opted out %t: writes %q", optedOut, got)
 		}
 	}
 }
@@ -279,10 +324,7 @@ func TestDependentOfAKindThatHasJustBeenPausedIsNotReleased(t *testing.T) {
 	for _, paused := range []bool{false, true} {
 		s := newEnv(t, fixture.With(dying, addedByOperator), held)
 		s.configure("release-after=0s", "extra-dependents="+held.Resource.String())
-		err := s.runner.Reader.Cache.Fill(t.Context(), held.Resource, "", func(*object.Meta) bool { return true })
-		if err != nil {
-			t.Fatal(err)
-		}
+		s.fill(held.Resource)
 		if paused {
 			s.Define(fixture.Definition(held.Resource, "paused=true"))
 		}

@@ -132,9 +132,26 @@ func (s staleEnv) step() []string {
 // configure replaces the kind's settings, in the caches too.
 func (s staleEnv) configure(settings ...string) {
 	s.t.Helper()
-	s.Define(fixture.Enforced(fixture.Memcached, settings...))
+	s.load(fixture.Enforced(fixture.Memcached, settings...))
+}
+
+// load creates or replaces a CRD, in the caches too.
+func (s staleEnv) load(definition *config.Definition) {
+	s.t.Helper()
+	s.Define(definition)
 	if err := s.runner.Reader.Settings.Load(s.t.Context()); err != nil {
 		s.t.Fatal(err)
+	}
+}
+
+// fill reads every object of some resources into the caches.
+func (s staleEnv) fill(resources ...*object.Resource) {
+	s.t.Helper()
+	for _, resource := range resources {
+		err := s.runner.Reader.Cache.Fill(s.t.Context(), resource, "", func(*object.Meta) bool { return true })
+		if err != nil {
+			s.t.Fatal(err)
+		}
 	}
 }
 

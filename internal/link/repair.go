@@ -34,9 +34,10 @@ func followable(dependent *object.Meta, ref metav1.OwnerReference, owner *object
 }
 
 // GoesAnyway reports whether Kubernetes deletes an object with its owner, by a reference that is not Sexton's work.
+// It may not while the owner's CRD goes, since it cannot look up an owner whose kind has gone.
 func GoesAnyway(m, owner *object.Meta, p *config.Policy) bool {
 	ref, referenced := m.ReferenceTo(owner.UID)
-	return referenced && !Marked(m) && followable(m, ref, owner, p)
+	return referenced && !Marked(m) && followable(m, ref, owner, p) && p.Deleted.IsZero()
 }
 
 // repairReferences repairs malformed references, and replaces illegal ones with label links.
