@@ -140,7 +140,7 @@ func (p *planner) plan() Plan {
 		p.giveUp(v1alpha1.ModeOff, "The opt-in ended before the deletion did.")
 	case p.crdForceDeleted():
 		p.awaitReinstall()
-	case p.endedOutsideTheOptIn():
+	case p.endedInAnotherMode():
 		p.Status = p.Previous
 		p.deleteWitness()
 	case !p.Owner.Terminating():

@@ -53,6 +53,20 @@ func TestStoredRecordIsOutdatedOnlyByNews(t *testing.T) {
 	}
 }
 
+func TestDeletionThatHasEndedGetsNoRecordWhenTheModeChanges(t *testing.T) {
+	for _, setting := range []string{"mode=audit", "mode=off", "workers=many"} {
+		d := newDeletion()
+		d.Owner.Gone = true
+		finished := d.at(0)
+		if finished.Record || finished.Status.Phase != v1alpha1.PhaseFinished {
+			t.Fatalf("the deletion was no ordinary one: %+v", finished)
+		}
+		if p := d.set(setting).at(time.Second); p.Record || p.Status.Mode != v1alpha1.ModeEnforce {
+			t.Errorf("%s: got %+v", setting, p)
+		}
+	}
+}
+
 func TestWithdrawalTakesBackOnlyWhatTheCommandDidNotDo(t *testing.T) {
 	status := func(state v1alpha1.FinalizerState, by string, fromDependent ...string) v1alpha1.CleanupStatus {
 		return v1alpha1.CleanupStatus{

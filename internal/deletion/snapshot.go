@@ -164,10 +164,11 @@ func (s *Snapshot) crdForceDeleted() bool {
 		})
 }
 
-// endedOutsideTheOptIn reports whether the deletion is over, so that enforcing now must not collect
-// what it left. But the controller also closes the record of a person's release, if the kind is not opted in.
-func (s *Snapshot) endedOutsideTheOptIn() bool {
-	return s.finished() && !s.Forced && s.Mode == config.Enforce && s.Previous.Mode != v1alpha1.ModeEnforce
+// endedInAnotherMode reports whether the deletion is over, so that enforcing now must not collect what it left, and
+// an audit must not record it. A person's release goes on all the same, since the controller closes its record
+// if the kind is not opted in.
+func (s *Snapshot) endedInAnotherMode() bool {
+	return s.finished() && !s.Forced && s.Previous.Mode != s.Mode.Shown()
 }
 
 func (s *Snapshot) finished() bool { return s.Owner.Gone && s.Previous.Phase == v1alpha1.PhaseFinished }

@@ -64,6 +64,21 @@ func TestKindInAuditModeIsOnlyRecordedUntilItIsEnforced(t *testing.T) {
 	s.AwaitGone(family.owner, family.named, family.malformed)
 }
 
+func TestSwitchToAuditRecordsNoDeletionThatHasEnded(t *testing.T) {
+	s := openShop(harness.Shared(t))
+	cache := s.finalizedOwner("cache")
+	s.Delete(cache)
+	s.CatchUp()
+	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
+	s.AwaitGone(cache)
+	s.Stays("the deletion has no record", func() bool { return s.Record(cache) == nil })
+
+	s.Configure(s.memcached, "mode", "audit")
+
+	s.AwaitMetric(1, "sexton_kind_info", "kind", s.memcached.Name, "mode", "audit")
+	s.Stays("the deletion still has no record", func() bool { return s.Record(cache) == nil })
+}
+
 func TestNamespaceInAuditModeWeakensAnEnforcedKind(t *testing.T) {
 	s := openShop(harness.Shared(t), releaseAtOnce)
 
