@@ -87,7 +87,7 @@ linters:
             - "!**/internal/protect/{read_,write_}*.go"
             - "!**/internal/bypass/{diagnose,quote,exemptions,writer}.go"
             - "!**/internal/record/{client,client_restore}.go"
-            - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,parts}.go"
+            - "!**/internal/operator/{finder,presence,rights,progress,memory,learner,identify,parts}.go"
             - "!**/internal/registration/{register,probe}.go"
             - "!**/internal/rights/role.go"
             - "!**/internal/plugin/*/{command,read_,write_}*.go"

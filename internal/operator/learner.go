@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,8 +28,6 @@ const (
 	relearn = time.Hour
 	// watchLag is how long a look, which reads live, waits for the watches to show what it has found.
 	watchLag = 30 * time.Second
-	// maxLooks bounds the finalizers of a kind in a namespace, and the accounts for each, that are looked at.
-	maxLooks = 8
 )
 
 // A Request asks for a look at an account, or else for the operators of a kind's owners in a namespace.
@@ -68,6 +65,8 @@ type ownerGroup struct {
 	clues sets.Set[clue]
 	// settings sums up the opt-in and the declared operators, as the group was last looked at.
 	settings string
+	// operators are those that the last look found installed. Only Step uses the field, so it needs no lock.
+	operators []config.Account
 }
 
 // NewLearner makes a Learner, which passes its Requests to queue, with a delay. self is Sexton's user name.
@@ -210,8 +209,9 @@ func (l *Learner) review() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for request, group := range l.owners {
-		if settings := settingsFor(policies, request); settings != group.settings {
+		if settings := settingsFor(policies, request); settings != group.settings || l.anyGone(group.operators) {
 			group.settings = settings
+			group.operators = nil
 			l.ask(request, 0)
 		}
 	}
@@ -222,112 +222,20 @@ func (l *Learner) review() {
 	}
 }
 
+// anyGone reports whether one of some operators has gone, and so may have a successor.
+func (l *Learner) anyGone(operators []config.Account) bool {
+	return slices.ContainsFunc(operators, func(account config.Account) bool {
+		k := l.memory.Get(account)
+		return k == nil || k.Gone
+	})
+}
+
 func settingsFor(policies *config.Set, request Request) string {
 	if !optedIn(policies, request.CRD, request.Namespace) {
 		return ""
 	}
 	p := policies.Named(request.CRD)
 	return fmt.Sprint(p.UID, p.Operators)
-}
-
-// identify finds the operator of each finalizer that a kind's owners have in a namespace.
-func (l *Learner) identify(ctx context.Context, request Request, since time.Time) error {
-	policies := l.finder.policies()
-	var clues []clue
-	l.mu.Lock()
-	if group := l.owners[request]; group != nil {
-		group.settings = settingsFor(policies, request)
-		clues = group.clues.UnsortedList()
-	}
-	l.mu.Unlock()
-	if !optedIn(policies, request.CRD, request.Namespace) {
-		return nil
-	}
-
-	var errs []error
-	summaries := summarize(clues)
-	for _, finalizer := range firstFew(slices.Sorted(maps.Keys(summaries))) {
-		duty := Duty{CRD: request.CRD, Finalizer: finalizer, Namespace: request.Namespace}
-		errs = append(errs, l.assign(ctx, policies.Named(request.CRD), duty, summaries[finalizer], since))
-	}
-	return errors.Join(errs...)
-}
-
-func firstFew[T any](all []T) []T { return all[:min(len(all), maxLooks)] }
-
-// assign gives a duty to the accounts that are named for it. If none of those is there, it goes by roles.
-func (l *Learner) assign(ctx context.Context, p *config.Policy, duty Duty, shown summary, since time.Time) error {
-	request := Request{CRD: duty.CRD, Namespace: duty.Namespace}
-	present := 0
-	for _, k := range l.memory.covering(duty) {
-		if k.Gone {
-			l.await(request, k.Account.Namespace)
-		} else {
-			present++
-		}
-	}
-	for _, k := range l.memory.nearest(duty) {
-		if k.HasPods && !sets.New(k.Managers...).HasAll(shown.managers...) {
-			l.mu.Lock()
-			l.ask(Request{Account: k.Account}, 0)
-			l.mu.Unlock()
-		}
-	}
-
-	try := func(accounts []config.Account) error {
-		for _, account := range accounts {
-			if k := l.memory.Get(account); k != nil && k.covers(duty) || present >= maxLooks {
-				continue
-			}
-			appointed, err := l.appoint(ctx, account, p, duty, since)
-			if err != nil {
-				return fmt.Errorf("looking at ServiceAccount %s: %w", account, err)
-			}
-			if appointed {
-				present++
-			}
-		}
-		return nil
-	}
-	named := slices.Concat(p.Operators, firstFew(sortedAccounts(shown.adders)))
-	if err := try(named); err != nil || present > 0 || shown.outside {
-		return err
-	}
-	l.await(request, duty.Namespace)
-	byRole, err := l.finder.controllersOf(ctx, p, duty.Namespace, l.maxAge(since))
-	if err != nil {
-		return err
-	}
-	return try(firstFew(slices.DeleteFunc(byRole, func(account config.Account) bool {
-		return shown.isPipeline(account) || slices.Contains(named, account)
-	})))
-}
-
-// appoint gives an account a duty, if the account is installed and may update the owners.
-// The duty holds everywhere only if that right does, so a tenant's account counts only in the tenant's namespace.
-func (l *Learner) appoint(
-	ctx context.Context, account config.Account, p *config.Policy, duty Duty, since time.Time,
-) (bool, error) {
-	request := Request{CRD: duty.CRD, Namespace: duty.Namespace}
-	if account.Username() == l.finder.self {
-		return false, nil
-	}
-	l.await(request, account.Namespace)
-	in, err := l.installation(ctx, account, since)
-	if err != nil || !in.present() {
-		return false, err
-	}
-	for _, scope := range slices.Compact([]Duty{duty.everywhere(), duty}) {
-		owners := &object.Meta{Resource: p.Resource, Namespace: scope.Namespace}
-		allowed, err := l.finder.mayUpdate(ctx, account, owners, kube.Cached, l.maxAge(since))
-		if err != nil {
-			return false, err
-		}
-		if allowed {
-			return true, l.remember(ctx, account, since, scope)
-		}
-	}
-	return false, nil
 }
 
 // maxAge lets Requests share the look-ups that began after they were made.

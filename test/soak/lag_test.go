@@ -257,6 +257,23 @@ func TestOperatorsLastWriteIsNotTakenForASuccessorsWhenAWatchLags(t *testing.T) 
 	e.AwaitGone(owner)
 }
 
+// Sexton looks for no successor while it remembers an operator as installed, and its memory comes by a watch.
+func TestSuccessorIsFoundAlthoughItsPredecessorsEndIsSeenLate(t *testing.T) {
+	e := newFaultEnv(t)
+	operator, kind, _ := e.undeclaredOperator(harness.Set("release-after-gone", "never"))
+	e.CatchUp()
+
+	catchUp := e.proxy.lag(t, "leases")
+	operator.Uninstall()
+	successor := e.Operator(operator.Namespace, "renamed")
+	successor.Grant("", kind.Rights())
+	awaitRemembered(e.Env, operator, `"gone":true`)
+	e.Throughout(2*harness.Quiet, "the successor is unknown", func() bool { return remembered(e.Env, successor) == "" })
+	catchUp()
+
+	awaitRemembered(e.Env, successor, `"hasPods":true`)
+}
+
 // A slow look finds no pod, and the operator is back and has written before Sexton stores that.
 func TestWriteAfterALookIsNotTakenForASuccessors(t *testing.T) {
 	e := newFaultEnv(t)
