@@ -173,12 +173,15 @@ func TestMalformedReferenceIsRepairedInPlaceAndGetsNoLabels(t *testing.T) {
 func TestReferenceIsLeftAsItIsWhereARepairCouldHarm(t *testing.T) {
 	malformed := configMap("shop/conf", fixture.References(fixture.Malformed(cache)))
 	orphaning := fixture.With(dying, fixture.Finalizers("orphan"))
+	paused := fixture.With(cache, fixture.Annotation(v1alpha1.PausedKey, "true"))
 	served := fixture.Controller(cache)
 	served.APIVersion = "cache.example.com/v1beta1"
 	for name, verdict := range map[string]link.Verdict{
 		"another UID":            newWorld().with(reborn).decide(malformed, nil),
 		"a keep mark":            newWorld().decide(fixture.With(malformed, kept), nil),
 		"an orphaning owner":     newWorld().with(orphaning).decide(malformed, nil),
+		"a paused owner":         newWorld().with(paused).decide(malformed, nil),
+		"a paused kind":          newWorld("paused=true").decide(malformed, nil),
 		"audit mode":             newWorld("mode=audit").decide(malformed, nil),
 		"a fighting operator":    newWorld("inject-owner-references=false").decide(malformed, nil),
 		"another served version": newWorld().decide(configMap("shop/conf", fixture.References(served)), nil),

@@ -70,7 +70,7 @@ func (d *draft) repairOrReplace(ref metav1.OwnerReference, owner Owner, p *confi
 	switch {
 	case kept:
 		d.dropIllegal(ref)
-	case legal && p.WritesReferences():
+	case legal && p.WritesReferences() && !d.paused(owner, p): // Kubernetes would follow it in spite of the pause.
 		d.repair(ref, owner)
 	case fatal || !legal && p.WritesReferences():
 		d.replace(ref, owner, p)

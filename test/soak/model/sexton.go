@@ -79,7 +79,7 @@ func (w *World) updateLinkForm(d *Dependent, o *Owner) {
 }
 
 func (w *World) repair(d *Dependent, o *Owner) {
-	if o.Life != Deleted && w.Enforces(o) && !d.Kept && o.Kind.writesReferences() {
+	if o.Life != Deleted && w.Enforces(o) && !d.Kept && !o.Paused && o.Kind.writesReferences() {
 		d.Broken = nil
 		d.References = []*Owner{o}
 		if o.Life == Terminating && (!o.Held || o.MayBeUnheld) && (!o.waitsForOthers() || w.releaseIsDue(o)) {
