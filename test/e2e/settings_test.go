@@ -136,8 +136,12 @@ func TestMistakeOnAnOwnerWarnsAndHoldsItsReleaseUntilItIsFixed(t *testing.T) {
 }
 
 func TestMistakeSparesDependentsButNeverKeepsSextonsFinalizerOn(t *testing.T) {
-	s := openShop(harness.Shared(t), childrenByName, harness.Set("collect-timeout", "4s"))
+	s := openShop(harness.Shared(t), childrenByName,
+		harness.Set("collect-timeout", "4s"), harness.Set("inject-finalizer", "true"))
 	cache, paused := s.finalizedOwner("cache"), s.owner("held", harness.Label("sexton.dev/Pause", "true"))
+	if !harness.Held(paused) {
+		t.Fatalf("%s lacks Sexton's finalizer", harness.Describe(paused))
+	}
 	marked, ofPaused := s.child("cache-data"), s.child("held-data")
 	expectReferenceLink(t, marked, cache)
 	expectLabelLink(t, ofPaused, paused)
@@ -159,7 +163,7 @@ func TestMistakeSparesDependentsButNeverKeepsSextonsFinalizerOn(t *testing.T) {
 	s.operator.RemoveFinalizer(cache, memcachedFinalizer)
 
 	s.AwaitGone(cache, paused, copied)
-	expectFreeOfSexton(t, s.Get(ofPaused))
+	s.Await(ofPaused, "is detached", freeOfSexton)
 	s.Survive(marked, ofPaused)
 }
 
