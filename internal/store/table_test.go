@@ -155,3 +155,29 @@ func TestNamesakeAdoptsNothingThatAWitnessShowsToBeOrphaned(t *testing.T) {
 		}
 	}
 }
+
+func TestSealedWitnessIsNotStrayWhileItsOwnersAreFirstListed(t *testing.T) {
+	policies, owner := fixture.Policies(), fixture.Object(fixture.Memcached, "shop/cache")
+	sealed := fixture.Object(fixture.Lease, link.WitnessAt(owner, policies).String(),
+		fixture.UID("w"),
+		fixture.Finalizers(v1alpha1.Finalizer),
+		fixture.Label(v1alpha1.WitnessKey, string(owner.UID)),
+		fixture.Annotation(v1alpha1.WitnessSealKey, "w"),
+		fixture.Annotation(v1alpha1.WitnessOfKey, owner.Key().String()),
+	)
+	// In each round the list comes in at another moment of the search.
+	for round := range 200 {
+		c := newCache(nil, clocktesting.NewFakeClock(fixture.Now))
+		c.use(policies)
+		c.witnesses.put(sealed)
+		owners := ownerTable(c.Tables)
+		go owners.replace([]*object.Meta{owner})
+
+		for listed := false; !listed; {
+			listed = c.HasSynced(fixture.Memcached.GroupKind())
+			if len(c.StrayWitnesses()) > 0 {
+				t.Fatalf("in round %d, the witness of an owner that exists counts as stray", round)
+			}
+		}
+	}
+}

@@ -76,10 +76,12 @@ func (c *Cache) StrayWitnesses() []*object.Meta {
 		if !witness.HasFinalizer(v1alpha1.Finalizer) {
 			return true
 		}
+		// Asked first, so that no owner is listed between the two questions and missed by both.
+		named, placed := link.WitnessedOwner(witness, c.current.Load())
+		awaitsList := placed && len(c.NotSynced([]*object.Resource{named.Resource})) > 0
 		if owner, known := c.Owner(link.Witnessed(witness)); known {
 			return link.InPlace(witness, owner.Meta, c.current.Load())
 		}
-		owner, placed := link.WitnessedOwner(witness, c.current.Load())
-		return placed && len(c.NotSynced([]*object.Resource{owner.Resource})) > 0
+		return awaitsList
 	})
 }
