@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -80,9 +79,9 @@ func (c *ControlPlane) Reset(ctx context.Context, baseline *Baseline) error {
 	if err != nil {
 		return err
 	}
-	const mostInATransaction = 128
-	for operations := range slices.Chunk(baseline.undo(present), mostInATransaction) {
-		if err := c.writeEtcd(ctx, "kv/txn", map[string]any{"success": operations}); err != nil {
+	// Each write needs a revision of its own. A watch that breaks resumes after the last revision that it has seen.
+	for _, write := range baseline.undo(present) {
+		if err := c.writeEtcd(ctx, "kv/txn", map[string]any{"success": []operation{write}}); err != nil {
 			return err
 		}
 	}
