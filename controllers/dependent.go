@@ -34,8 +34,12 @@ func (r *DependentReconciler) Reconcile(ctx context.Context, key object.Key) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if verdict.Linked && !ownersSynced {
-		return requeueAfter(deletion.AwaitEvent, nil)
+	if !ownersSynced {
+		// An unknown owner may yet turn up. Only the withdrawal of a link cannot wait for that.
+		if verdict.Linked || verdict.Edit.Empty() && slices.ContainsFunc(verdict.Reports, ofUnknownOwner) {
+			return requeueAfter(deletion.AwaitEvent, nil)
+		}
+		verdict.Reports = slices.DeleteFunc(verdict.Reports, ofUnknownOwner)
 	}
 	for _, report := range verdict.Reports {
 		if r.events.Record(ctx, eventOfReport(m, report)) && report.Reason != "" {
@@ -59,10 +63,7 @@ func (r *DependentReconciler) decide(ctx context.Context, m *object.Meta) (link.
 	policies := r.store.Policies()
 	owners := r.store.Cache.CachedOwners(link.LookupsFor(m, nil, policies), policies)
 	verdict := link.Decide(link.Input{Object: m, Policies: policies, Owners: owners})
-	ownerUnknown := slices.ContainsFunc(verdict.Reports, func(report link.Report) bool {
-		return report.Reason == v1alpha1.ReasonOwnerUnknown
-	})
-	if verdict.Edit.Empty() && !ownerUnknown {
+	if verdict.Edit.Empty() && !slices.ContainsFunc(verdict.Reports, ofUnknownOwner) {
 		return verdict, nil
 	}
 
@@ -78,6 +79,8 @@ func (r *DependentReconciler) decide(ctx context.Context, m *object.Meta) (link.
 	}
 	return link.Decide(link.Input{Object: m, Policies: policies, Owners: owners}), nil
 }
+
+func ofUnknownOwner(report link.Report) bool { return report.Reason == v1alpha1.ReasonOwnerUnknown }
 
 // triggerWebhook has admission make an edit that would cost the object's applier a conflict if the controller made it.
 func (r *DependentReconciler) triggerWebhook(

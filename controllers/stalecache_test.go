@@ -89,6 +89,27 @@ func TestNothingIsRelinkedBeforeTheRecordsAndWitnessesAreKnown(t *testing.T) {
 	}
 }
 
+func TestOwnerIsNotCalledUnknownBeforeTheRecordsAndWitnessesAreKnown(t *testing.T) {
+	dependent := linkedByLabel()
+	_, s := withStaleCache(t, dependent)
+	var events []string
+	s.events.Echo = func(message string) { events = append(events, message) }
+	dependents := &DependentReconciler{s}
+
+	result, err := dependents.Reconcile(t.Context(), dependent.Key())
+	if err != nil || len(events) > 0 || result.RequeueAfter == 0 {
+		t.Fatalf("want no Event and another look, got %q, %+v and %v", events, result, err)
+	}
+
+	if _, err := s.store.Cache.FillRecords(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	_, err = dependents.Reconcile(t.Context(), dependent.Key())
+	if err != nil || len(events) != 1 || !strings.Contains(events[0], "does not know") {
+		t.Errorf("want one Event about the unknown owner, got %q and %v", events, err)
+	}
+}
+
 // The watch of the witnesses may be ahead of the owners'.
 func TestWitnessOfAnOrphanRequestIsNotReplacedOnTheWordOfACache(t *testing.T) {
 	stripped := fixture.Object(fixture.Lease, "shop/sexton-"+string(living.UID), fixture.UID("its-own"),
