@@ -128,18 +128,23 @@ func TestOwnerThatWentIsRememberedForAWhile(t *testing.T) {
 	}
 }
 
+func sealedWitness(owner *object.Meta) *object.Meta {
+	return fixture.Object(fixture.Lease, link.WitnessAt(owner, fixture.Policies()).String(),
+		fixture.UID("w"),
+		fixture.Finalizers(v1alpha1.Finalizer),
+		fixture.Label(v1alpha1.WitnessKey, string(owner.UID)),
+		fixture.Annotation(v1alpha1.WitnessSealKey, "w"),
+		fixture.Annotation(v1alpha1.WitnessOfKey, owner.Key().String()),
+	)
+}
+
 func TestNamesakeAdoptsNothingThatAWitnessShowsToBeOrphaned(t *testing.T) {
 	policies, owner := fixture.Policies(), fixture.Object(fixture.Memcached, "shop/cache")
 	namesOwner := fixture.Annotation(v1alpha1.OwnerKey, owner.Key().String())
 	child := fixture.Object(fixture.ConfigMap, "depot/child", namesOwner)
 	linking := link.Decide(link.Input{Object: child, Policies: policies, Owners: link.Owners{{Meta: owner}}})
 	child = fixture.With(child, fixture.Edited(linking.Edit))
-	stripped := fixture.Object(fixture.Lease, link.WitnessAt(owner, policies).String(),
-		fixture.UID("w"),
-		fixture.Label(v1alpha1.WitnessKey, string(owner.UID)),
-		fixture.Annotation(v1alpha1.WitnessSealKey, "w"),
-		fixture.Annotation(v1alpha1.WitnessOfKey, owner.Key().String()),
-	)
+	stripped := fixture.With(sealedWitness(owner), fixture.Finalizers())
 	for name, earlier := range map[string][]*object.Meta{"before the first list": nil, "in a gap": {owner}} {
 		c := newCache(nil, clocktesting.NewFakeClock(fixture.Now))
 		c.use(policies)
@@ -158,18 +163,11 @@ func TestNamesakeAdoptsNothingThatAWitnessShowsToBeOrphaned(t *testing.T) {
 
 func TestSealedWitnessIsNotStrayWhileItsOwnersAreFirstListed(t *testing.T) {
 	policies, owner := fixture.Policies(), fixture.Object(fixture.Memcached, "shop/cache")
-	sealed := fixture.Object(fixture.Lease, link.WitnessAt(owner, policies).String(),
-		fixture.UID("w"),
-		fixture.Finalizers(v1alpha1.Finalizer),
-		fixture.Label(v1alpha1.WitnessKey, string(owner.UID)),
-		fixture.Annotation(v1alpha1.WitnessSealKey, "w"),
-		fixture.Annotation(v1alpha1.WitnessOfKey, owner.Key().String()),
-	)
 	// In each round the list comes in at another moment of the search.
 	for round := range 200 {
 		c := newCache(nil, clocktesting.NewFakeClock(fixture.Now))
 		c.use(policies)
-		c.witnesses.put(sealed)
+		c.witnesses.put(sealedWitness(owner))
 		owners := ownerTable(c.Tables)
 		go owners.replace([]*object.Meta{owner})
 
