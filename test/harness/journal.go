@@ -68,6 +68,10 @@ func (j *journal) note(change controlplane.Change) {
 	if strings.HasPrefix(change.Key, "secrets/"+SystemNamespace+"/") {
 		return
 	}
+	// Every opt-in rewrites this role, which lists all scopes. The first of them would never catch up.
+	if change.Key == "clusterroles/sexton-granted" {
+		return
+	}
 	mark := scopeMark.FindString(change.Key)
 	if mark == "" {
 		mark = string(scopeMark.Find(change.Stored))
