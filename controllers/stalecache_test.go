@@ -5,17 +5,15 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
-	"sexton.dev/sexton/internal/config"
 	"sexton.dev/sexton/internal/kube"
 	"sexton.dev/sexton/internal/link"
 	"sexton.dev/sexton/internal/object"
 	"sexton.dev/sexton/internal/operator"
-	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
+	"sexton.dev/sexton/test/fixture/stale"
 )
 
 var (
@@ -38,23 +36,7 @@ func withStaleCache(t *testing.T, objects ...*object.Meta) (*fixture.API, *share
 	api := fixture.NewAPI(t)
 	api.Define(fixture.Definition(kube.Records))
 	api.Put(objects...)
-	clients, err := kube.New(&rest.Config{Host: api.URL, QPS: -1})
-	if err != nil {
-		t.Fatal(err)
-	}
-	cached := store.New(clients, config.Options{Namespace: "sexton-system"}, clock.RealClock{})
-	if err := cached.Settings.Load(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	dependents := cached.Policies().Kind(fixture.Memcached.GroupKind()).Dependents()
-	for _, resource := range append(dependents, fixture.Memcached) {
-		if err := cached.Cache.Fill(t.Context(), resource, "", func(*object.Meta) bool { return true }); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if _, err := cached.Cache.FillWitnesses(t.Context(), ""); err != nil {
-		t.Fatal(err)
-	}
+	cached := stale.Store(t, api)
 	options := Options{Namespace: "sexton-system", Username: "sexton"}
 	return api, New(cached, operator.NewMemory(cached), clock.RealClock{}, options).shared
 }
@@ -107,6 +89,28 @@ func TestOwnerIsNotCalledUnknownBeforeTheRecordsAndWitnessesAreKnown(t *testing.
 	_, err = dependents.Reconcile(t.Context(), dependent.Key())
 	if err != nil || len(events) != 1 || !strings.Contains(events[0], "does not know") {
 		t.Errorf("want one Event about the unknown owner, got %q and %v", events, err)
+	}
+}
+
+func TestCopiedLinkIsWithdrawnAtOnceWithoutCallingAnotherOwnerUnknown(t *testing.T) {
+	dependent := fixture.With(linkedByLabel(),
+		fixture.Label(v1alpha1.OwnerUIDKey+".2", "another"), fixture.Label(v1alpha1.LinkKey+".2", "copied"))
+	api, s := withStaleCache(t, dependent)
+	var events []string
+	s.events.Echo = func(message string) { events = append(events, message) }
+
+	_, err := (&DependentReconciler{s}).Reconcile(t.Context(), dependent.Key())
+
+	writes := api.Writes()
+	if err != nil || len(writes) != 1 {
+		t.Fatalf("writes %+v, %v", writes, err)
+	}
+	body := writes[0].Body
+	if !strings.Contains(body, v1alpha1.LinkKey+`.2":null`) || !strings.Contains(body, string(living.UID)) {
+		t.Errorf("want the copied link dropped and the other kept, got %s", body)
+	}
+	if len(events) > 0 {
+		t.Errorf("want no Event, got %q", events)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 
 	"sexton.dev/sexton/api/v1alpha1"
@@ -18,6 +17,7 @@ import (
 	"sexton.dev/sexton/internal/operator"
 	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
+	"sexton.dev/sexton/test/fixture/stale"
 )
 
 const (
@@ -74,26 +74,10 @@ func newTimedEnv(t *testing.T, runnersClock clock.Clock, deadline time.Duration,
 	api.Define(fixture.Definition(fixture.Dashboard))
 	api.Define(fixture.Definition(kube.Records))
 	api.Put(objects...)
-	clients, err := kube.New(&rest.Config{Host: api.URL, QPS: -1})
-	if err != nil {
-		t.Fatal(err)
-	}
-	cached := store.New(clients, config.Options{Namespace: "sexton-system"}, clock.RealClock{})
-	if err := cached.Settings.Load(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	dependents := cached.Policies().Kind(fixture.Memcached.GroupKind()).Dependents()
-	for _, resource := range append(dependents, fixture.Memcached) {
-		if err := cached.Cache.Fill(t.Context(), resource, "", func(*object.Meta) bool { return true }); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if _, err := cached.Cache.FillWitnesses(t.Context(), ""); err != nil {
-		t.Fatal(err)
-	}
+	cached := stale.Store(t, api)
 
 	reader := newReader(cached, clock.RealClock{})
-	events := kube.NewEventRecorder(clients, cached.Policies, "sexton-system", clock.RealClock{})
+	events := kube.NewEventRecorder(cached.Live.Clients, cached.Policies, "sexton-system", clock.RealClock{})
 	return staleEnv{api, t, deletion.NewRunner(deletion.Options{
 		Reader:            reader,
 		Writer:            bypass.NewWriter(reader.Diagnoser, events),
@@ -147,12 +131,7 @@ func (s staleEnv) load(definition *config.Definition) {
 // fill reads every object of some resources into the caches.
 func (s staleEnv) fill(resources ...*object.Resource) {
 	s.t.Helper()
-	for _, resource := range resources {
-		err := s.runner.Reader.Cache.Fill(s.t.Context(), resource, "", func(*object.Meta) bool { return true })
-		if err != nil {
-			s.t.Fatal(err)
-		}
-	}
+	stale.Fill(s.t, s.runner.Reader.Cache, resources...)
 }
 
 func (s staleEnv) writes() []string {
