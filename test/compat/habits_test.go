@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"slices"
 	"testing"
 
 	"sexton.dev/sexton/test/harness"
@@ -107,15 +108,17 @@ func (t *trial) delete(owner *harness.Object) {
 	t.awaitOperator()
 }
 
-// awaitOperator waits for the events first, so that the retry finds all that they brought about.
+// awaitOperator waits until the operator has handled every event, and trying again changes nothing.
+// If an object changes meanwhile, a reconcile that waits for it needs another try.
 func (t *trial) awaitOperator() {
 	t.t.Helper()
 	controller := t.operator.controller
-	idle := func() bool { return len(controller.pending(listAll(t.t, t.API, t.operator.kinds))) == 0 }
 	t.Eventually("the operator has nothing left to do", func() bool {
-		wasIdle := idle()
+		before := listAll(t.t, t.API, t.operator.kinds)
+		wasIdle := len(controller.pending(before)) == 0
 		controller.retry()
-		return wasIdle && idle()
+		after := listAll(t.t, t.API, t.operator.kinds)
+		return wasIdle && slices.EqualFunc(before, after, sameVersion) && len(controller.pending(after)) == 0
 	})
 }
 

@@ -75,8 +75,11 @@ func listAll(t *testing.T, api client.Client, kinds []*harness.Kind) []*metav1.P
 	return objects
 }
 
+func sameVersion(a, b *metav1.PartialObjectMetadata) bool {
+	return a.ResourceVersion == b.ResourceVersion
+}
+
 func (w *world) equal(other *world) bool {
-	sameVersion := func(a, b *metav1.PartialObjectMetadata) bool { return a.ResourceVersion == b.ResourceVersion }
 	return maps.EqualFunc(w.objects, other.objects, sameVersion) &&
 		maps.EqualFunc(w.namespaces, other.namespaces, sameVersion) &&
 		maps.Equal(w.externals, other.externals)
