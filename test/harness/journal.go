@@ -64,12 +64,7 @@ func (j *journal) of(ctx context.Context, plane *controlplane.ControlPlane, scop
 
 func (j *journal) note(change controlplane.Change) {
 	j.read = change.Revision
-	// A manifest calls for no work, and shows no scope. Other tests' releases would keep everybody from catching up.
-	if strings.HasPrefix(change.Key, "secrets/"+SystemNamespace+"/") {
-		return
-	}
-	// Every opt-in rewrites this role, which lists all scopes. The first of them would never catch up.
-	if change.Key == "clusterroles/sexton-granted" {
+	if neverSettles(change.Key) {
 		return
 	}
 	mark := scopeMark.FindString(change.Key)
@@ -87,6 +82,20 @@ func (j *journal) note(change controlplane.Change) {
 	if resource == "leases" && bytes.Contains(change.Stored, []byte(v1alpha1.RememberedKey)) {
 		j.latest[mark]["operators"] = change.Revision
 	}
+}
+
+// neverSettles tells whether an etcd key is written all the time, whatever one test does.
+// Such a write calls for no work, and a test that waited for the last one would never catch up.
+func neverSettles(key string) bool {
+	switch {
+	case strings.HasPrefix(key, "secrets/"+SystemNamespace+"/"):
+		return true // The manifests of every test's releases show no scope.
+	case key == "clusterroles/sexton-granted":
+		return true // Every opt-in rewrites this role, which lists all scopes.
+	case strings.HasPrefix(key, "leases/kube-system/apiserver-"), key == "leases/"+SystemNamespace+"/sexton":
+		return true // The API server and Sexton's leader renew these every few seconds.
+	}
+	return false
 }
 
 // concerns tells whether a thing with that mark, or with none, is a scope's business.
