@@ -28,6 +28,7 @@ import (
 	"sexton.dev/sexton/internal/protect"
 	"sexton.dev/sexton/internal/store"
 	"sexton.dev/sexton/test/fixture"
+	"sexton.dev/sexton/test/fixture/stale"
 	"sexton.dev/sexton/webhook"
 )
 
@@ -53,12 +54,10 @@ func newServer(t testing.TB) server {
 		t.Fatal(err)
 	}
 	objects := store.New(clients, config.Options{}, clock.RealClock{})
-	if err := errors.Join(
-		objects.Settings.Load(t.Context()),
-		objects.Cache.Fill(t.Context(), fixture.Memcached, "", func(*object.Meta) bool { return true }),
-	); err != nil {
+	if err := objects.Settings.Load(t.Context()); err != nil {
 		t.Fatal(err)
 	}
+	stale.Fill(t, objects.Cache, fixture.Memcached)
 	return server{API: api, store: objects, sources: webhook.Sources{
 		Settings:   objects.Settings,
 		Cache:      objects.Cache,

@@ -65,7 +65,7 @@ func Rights(group, resources string, verbs ...string) rbacv1.PolicyRule {
 // It returns the binding, once the API server honours it.
 func (a *Account) Grant(namespace string, rules ...rbacv1.PolicyRule) *Object {
 	a.t.Helper()
-	// Without the scope in its name, every other test would have to catch up on a ClusterRole.
+	// The name shows which test the role belongs to, so that the other tests' CatchUp does not wait for it.
 	name := a.env.Unique(a.Name + "-" + rand.String(8))
 	role := Build(&rbacv1.ClusterRole{Rules: rules}, "", name)
 	if namespace != "" {
