@@ -51,6 +51,12 @@ func (n stuckNamespace) play(s shell, operator *harness.Operator, namespace stri
 func (n stuckNamespace) without(s shell) {
 	namespace := s.PlainNamespace("team")
 	n.play(s, n.install(s, "cloud-system"), namespace)
+	// Kubernetes waits five seconds before it deletes anything in the namespace.
+	for _, kind := range []*harness.Kind{n.services, n.bindings} {
+		for _, object := range s.List(kind.New(namespace, "")) {
+			s.Await(&object, "is terminating", harness.Terminating)
+		}
+	}
 	s.stays(harness.Namespace(namespace))
 	s.say("%s later the namespace is still there, and it always will be.", longEnough)
 	s.kubectl("get", "namespace", namespace)
